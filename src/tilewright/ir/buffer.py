@@ -1,0 +1,158 @@
+"""Memories, the buffers in them, and rectangular parts of buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+from tilewright.errors import Span
+from tilewright.ir.algebra import ZERO, as_int, index
+from tilewright.ir.dtypes import DType
+from tilewright.ir.expr import Expr, serial_numbers
+
+BLOCK_BYTES = 32
+FRACTAL_ROWS = 16
+
+
+class Core(Enum):
+    CUBE = "Cube"
+    VECTOR = "Vector"
+
+
+class Space(Enum):
+    """Where a buffer lies. SHARED and FRAGMENT stand until the level is inferred from use."""
+
+    GM = "GM"
+    UB = "UB"
+    L1 = "L1"
+    L0A = "L0A"
+    L0B = "L0B"
+    L0C = "L0C"
+    BT = "BT"  # the Cube's bias table
+    SHARED = "shared"
+    FRAGMENT = "fragment"
+
+    @property
+    def core(self) -> Core | None:
+        """The kind of core that owns this memory."""
+        if self in (Space.GM, Space.SHARED, Space.FRAGMENT):
+            return None
+        return Core.VECTOR if self is Space.UB else Core.CUBE
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A tensor in GM or a tile on chip, equal only to itself. Only GM shapes may be symbolic.
+
+    GM and UB hold dense rows; the Cube's memories hold each matrix (the last two axes) as whole fractals.
+    """
+
+    name: str
+    shape: tuple[Expr, ...]
+    dtype: DType
+    space: Space
+    span: Span | None = None
+    base: Buffer | None = None  # set on a view: the buffer whose bytes it shares, from the first on
+    address: int | None = None  # a byte offset that the user pinned
+    layout: Literal["ND", "zN", "nZ"] | None = None  # asked for by the user; "zN" on GM is a tensor packed ahead
+    declared: bool = False  # the user's, rather than made by the compiler
+    transient: bool = False  # carries nothing between trips of any loop that holds all its uses
+    slots: int = 1  # copies in rotation; `InSlots` says which one is meant
+    serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
+
+    @classmethod
+    def scratch(cls, name: str, shape: Iterable[int], dtype: DType, space: Space, span: Span | None = None) -> Buffer:
+        """A temporary of the compiler's. In GM it is workspace, of which each group of cores has its own."""
+        return cls(name, tuple(map(index, shape)), dtype, space, span, transient=True)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def root(self) -> Buffer:
+        """The buffer that owns the bytes."""
+        return self if self.base is None else self.base.root
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """The shape, which must be constant."""
+        assert all(as_int(size) is not None for size in self.shape), f"{self.name} has a symbolic shape"
+        return tuple(int(size.hi) for size in self.shape)
+
+    @property
+    def stored_dims(self) -> tuple[int, ...]:
+        """The shape with the padding that its memory needs. A vector in the Cube's memories is a one-row matrix."""
+        if self.space.core is not Core.CUBE or self.space is Space.BT or self.layout == "ND":
+            return self.dims
+        *batch, rows, columns = (1, *self.dims) if len(self.dims) == 1 else self.dims
+        side = FRACTAL_ROWS if self.space is Space.L0C else max(FRACTAL_ROWS, self.dtype.per_block)
+        return (*batch, round_up(rows, side), round_up(columns, side))
+
+    @property
+    def alignment(self) -> int:
+        """What the byte address of each slot must be a multiple of."""
+        return _ALIGNMENT.get(self.space, BLOCK_BYTES)
+
+    @property
+    def slot_bytes(self) -> int:
+        return round_up(self.dtype.size_bytes(math.prod(self.stored_dims)), self.alignment)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.slot_bytes * self.slots
+
+    def whole(self) -> Region:
+        return Region(self, tuple(Axis(ZERO, size) for size in self.shape))
+
+
+# Workspace starts on a cache line of L2; Mmad writes L0C only from a multiple of 1024.
+_ALIGNMENT = {Space.GM: 512, Space.L0A: 512, Space.L0B: 512, Space.L0C: 1024, Space.BT: 64}
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """`extent` positions from `start`, `step` apart. With no extent it is one position, and not part of the shape."""
+
+    start: Expr
+    extent: Expr | None = None
+    step: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A box in a buffer, with one entry for each of the buffer's axes. Extents may be run-time values."""
+
+    buffer: Buffer
+    axes: tuple[Axis, ...]
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        """The buffer's axes that make up the region's shape."""
+        return tuple(at for at, axis in enumerate(self.axes) if axis.extent is not None)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(axis.extent for axis in self.axes if axis.extent is not None)
+
+    @property
+    def starts(self) -> tuple[Expr, ...]:
+        return tuple(axis.start for axis in self.axes)
+
+    def element(self, position: Sequence[Expr]) -> tuple[Expr, ...]:
+        """The buffer indices of the element at `position` in the region's shape."""
+        offsets = dict(zip(self.kept, position, strict=True))
+        return tuple(axis.start + offsets.get(at, ZERO) * axis.step for at, axis in enumerate(self.axes))
+
+    def part(self, dimension: int, start: Expr | int, extent: Expr | int | None) -> Region:
+        """The region cut down along one dimension of its shape; with no extent, that dimension is dropped."""
+        at = self.kept[dimension]
+        old = self.axes[at]
+        new = Axis(old.start + index(start) * old.step, None if extent is None else index(extent), old.step)
+        return Region(self.buffer, (*self.axes[:at], new, *self.axes[at + 1 :]))
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

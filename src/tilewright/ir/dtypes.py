@@ -1,0 +1,69 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DType:
+    """One element type. Each exists once, so `is` and `==` agree."""
+
+    name: str
+    kind: Literal["float", "int", "uint", "bool"]
+    bits: int
+    c_name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        if self.kind == "bool":
+            return 0, 1
+        if self.kind == "uint":
+            return 0, 2**self.bits - 1
+        if self.kind == "int" and self is not INDEX:
+            return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
+        return -float("inf"), float("inf")
+
+    @property
+    def per_block(self) -> int:
+        """Elements in a 32-byte block."""
+        return 256 // self.bits
+
+    def size_bytes(self, count: int) -> int:
+        return (count * self.bits + 7) // 8
+
+
+BOOL = DType("bool", "bool", 8, "uint8_t")
+INT4 = DType("int4", "int", 4, "AscendC::int4b_t")
+INT8 = DType("int8", "int", 8, "int8_t")
+INT16 = DType("int16", "int", 16, "int16_t")
+INT32 = DType("int32", "int", 32, "int32_t")
+INT64 = DType("int64", "int", 64, "int64_t")
+UINT8 = DType("uint8", "uint", 8, "uint8_t")
+UINT16 = DType("uint16", "uint", 16, "uint16_t")
+UINT32 = DType("uint32", "uint", 32, "uint32_t")
+UINT64 = DType("uint64", "uint", 64, "uint64_t")
+FLOAT16 = DType("float16", "float", 16, "half")
+BFLOAT16 = DType("bfloat16", "float", 16, "bfloat16_t")
+FLOAT32 = DType("float32", "float", 32, "float")
+
+# Loop variables, sizes and offsets: 64 bits wide and taken never to wrap, which is what lets `algebra` reason on them.
+INDEX = DType("index", "int", 64, "int64_t")
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (BOOL, INT4, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, BFLOAT16, FLOAT32)
+}

@@ -1,0 +1,73 @@
+"""What every pass is given beside the kernel: the chip, the user's switches, and a place to say what it did."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.chips import Chip
+from tilewright.errors import Span
+
+_SWITCHES = {
+    "tl.ascend_auto_sync": "auto_sync",
+    "tl.ascend_auto_cv_combine": "auto_cv_combine",
+    "tl.ascend_auto_cross_core_sync": "auto_cross_core_sync",
+    "tl.ascend_memory_planning": "memory_planning",
+    "tl.disable_safe_memory_legalize": "unguarded_elements",
+    "tilewright.reschedule": "reschedule",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PassConfig:
+    """The switches of `pass_configs`."""
+
+    auto_sync: bool = True
+    auto_cv_combine: bool = True
+    auto_cross_core_sync: bool = True
+    memory_planning: bool = True
+    unguarded_elements: bool = False
+    reschedule: bool = True
+
+    @classmethod
+    def parse(cls, pass_configs: Mapping[Any, Any] | None) -> PassConfig:
+        """Read `pass_configs`. TileLang's and TVM's other keys steer passes that we do not have, and are ignored."""
+        if pass_configs is not None and not isinstance(pass_configs, Mapping):
+            raise TypeError(f"pass_configs must be a dict, not {type(pass_configs).__name__}")
+        chosen = {}
+        for key, value in (pass_configs or {}).items():
+            name = str(getattr(key, "value", key))
+            if name in _SWITCHES:
+                if value not in (True, False):
+                    raise TypeError(f"pass_configs[{name!r}] must be True or False, not {value!r}")
+                chosen[_SWITCHES[name]] = bool(value)
+            elif name.startswith("tl.ascend_") or not name.startswith(("tl.", "tir.", "cuda.")):
+                near = difflib.get_close_matches(name, _SWITCHES, n=1, cutoff=0)
+                raise ValueError(f"pass_configs has the unknown key {name!r}; did you mean {near[0]!r}?")
+        return cls(**chosen)
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    message: str
+    span: Span | None = None
+
+
+@dataclass(slots=True)
+class Context:
+    """One attempt at lowering a kernel. If its buffers do not fit, the next attempt is given less memory to spend."""
+
+    chip: Chip
+    config: PassConfig = PassConfig()
+    scratch_bytes: int = 64 * 1024  # UB that the temporaries of one operation may take; larger work goes in strips
+    thrift: int = 0  # 0 spends memory freely on speed; each step gives up more
+    warnings: list[Remark] = field(default_factory=list)  # issued once an attempt succeeds
+    decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
+
+    def warn(self, message: str, span: Span | None) -> None:
+        self.warnings.append(Remark(message, span))
+
+    def explain(self, message: str, span: Span | None) -> None:
+        self.decisions.append(Remark(message, span))
