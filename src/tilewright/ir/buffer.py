@@ -85,9 +85,11 @@ class Buffer:
     @property
     def stored_dims(self) -> tuple[int, ...]:
         """The shape with the padding that its memory needs. A vector in the Cube's memories is a one-row matrix."""
-        if self.space.core is not Core.CUBE or self.space is Space.BT or self.layout == "ND":
+        if self.space.core is not Core.CUBE:
             return self.dims
         *batch, rows, columns = (1, *self.dims) if len(self.dims) == 1 else self.dims
+        if self.space is Space.BT or self.layout == "ND":  # rows of parameters, which are read 128 bytes at a time
+            return (*batch, rows, round_up(columns, max(32, 4 * self.dtype.per_block)))
         side = FRACTAL_ROWS if self.space is Space.L0C else max(FRACTAL_ROWS, self.dtype.per_block)
         return (*batch, round_up(rows, side), round_up(columns, side))
 

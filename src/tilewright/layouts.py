@@ -1,0 +1,142 @@
+"""Packing weights on the host into the forms that the Cube takes. Each function takes a NumPy array or a torch tensor.
+
+These forms are the hardware's own, so they do not change with Tilewright's version.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+__all__ = [
+    "pack_int4",
+    "pack_nz",
+    "pack_scales",
+    "pack_sparse",
+    "unpack_int4",
+    "unpack_nz",
+    "unpack_scales",
+    "unpack_sparse",
+]
+
+SCALE_DROPPED_BITS = 13  # of a float32's fraction, which Fixpipe ignores
+SCALE_SIGNED_RESULT = 1 << 46
+_FRACTAL_ROWS, _BLOCK_BYTES = 16, 32
+_SPARSE_DEPTH = 64  # values along K that one line of a sparse operand stands for
+
+
+def pack_nz(matrix: Any) -> Any:
+    """Reorder the last two axes into NZ fractals, for a tensor declared with `layout="zN"`.
+
+    Rows are padded with zeros to a multiple of 16 and columns to 32 bytes; the result has that padded shape.
+    """
+    *batch, rows, columns = _matrix_shape(matrix)
+    line = _BLOCK_BYTES // matrix.itemsize
+    shape = (*batch, rows + -rows % _FRACTAL_ROWS, columns + -columns % line)
+    padded = np.zeros(shape, matrix.dtype) if isinstance(matrix, np.ndarray) else matrix.new_zeros(shape)
+    padded[..., :rows, :columns] = matrix
+    return padded.reshape(*shape[:-1], shape[-1] // line, line).swapaxes(-2, -3).reshape(shape)
+
+
+def unpack_nz(packed: Any) -> Any:
+    """The row-major matrices that `pack_nz` was given, with their padding."""
+    *batch, rows, columns = _matrix_shape(packed)
+    line = _BLOCK_BYTES // packed.itemsize
+    if rows % _FRACTAL_ROWS or columns % line:
+        raise ValueError(f"packed must be whole {_FRACTAL_ROWS}x{line} fractals, not {rows}x{columns}")
+    return packed.reshape(*batch, columns // line, rows, line).swapaxes(-2, -3).reshape(packed.shape)
+
+
+def pack_int4(values: Any) -> Any:
+    """Integers from -8 to 7 as bytes, two to each along the last axis, the first in the low half."""
+    array = _integers(values, "values", -8, 7)
+    if array.ndim == 0 or array.shape[-1] % 2:
+        raise ValueError(f"values must have a last axis of even length, not the shape {array.shape}")
+    nibbles = array.astype(np.uint8) & 15
+    return _like(values, nibbles[..., 0::2] | nibbles[..., 1::2] << 4)
+
+
+def unpack_int4(packed: Any) -> Any:
+    """The values that `pack_int4` was given, as int8."""
+    array = _integers(packed, "packed", -128, 255).astype(np.int8)
+    pairs = np.stack([array << 4 >> 4, array >> 4], axis=-1)
+    return _like(packed, pairs.reshape(*array.shape[:-1], 2 * array.shape[-1]))
+
+
+def pack_scales(scales: Any, *, signed: bool = True) -> Any:
+    """One 64-bit word for each column's scale, for `T.copy(..., scale=)`. Scales keep 11 significant bits.
+
+    `signed` says whether an 8-bit result is int8 or uint8.
+    """
+    array = np.ascontiguousarray(np.asarray(scales), np.float32)
+    if not np.all((array == 0) | ((array >= 2.0**-126) & (array < 2.0**127))):
+        raise ValueError("scales must be zero, or positive normal float32 numbers")
+    rounded = (array.view(np.uint32) + 2 ** (SCALE_DROPPED_BITS - 1)) >> SCALE_DROPPED_BITS << SCALE_DROPPED_BITS
+    return _like(scales, rounded.astype(np.uint64) | np.uint64(SCALE_SIGNED_RESULT if signed else 0))
+
+
+def unpack_scales(words: Any) -> Any:
+    """The float32 scales that Fixpipe reads from these words."""
+    bits = np.asarray(words).astype(np.uint32) >> SCALE_DROPPED_BITS << SCALE_DROPPED_BITS
+    return _like(words, bits.view(np.float32))
+
+
+def pack_sparse(weights: Any) -> tuple[Any, Any]:
+    """The values and the index of int8 weights [N, K] in which at most two of every four along K are not zero.
+
+    K is padded to a multiple of 64. The values are int8 [N, K/2]; the index is uint8 [K/64, 8N], with 8 bytes for each
+    row of each 64 columns. Of each pair of 2-bit fields, the first is a position in its four, the second one less.
+    """
+    array = _integers(weights, "weights", -128, 127)
+    if array.ndim != 2:
+        raise ValueError(f"weights must be a matrix [N, K], not of shape {array.shape}")
+    rows = len(array)
+    fours = np.pad(array.astype(np.int8), ((0, 0), (0, -array.shape[1] % _SPARSE_DEPTH))).reshape(rows, -1, 4)
+    crowded = np.argwhere(np.count_nonzero(fours, axis=-1) > 2)
+    if len(crowded):
+        row, group = crowded[0]
+        raise ValueError(f"weights[{row}, {4 * group}:{4 * group + 4}] has more than two values that are not zero")
+    kept = np.sort(np.argsort(fours == 0, axis=-1, kind="stable")[..., :2], axis=-1)
+    values = np.take_along_axis(fours, kept, axis=-1).reshape(rows, -1)
+    fields = (kept - (0, 1)).reshape(rows, -1, 8, 4)
+    index = (fields << (0, 2, 4, 6)).sum(axis=-1).astype(np.uint8).swapaxes(0, 1).reshape(-1, 8 * rows)
+    return _like(weights, values), _like(weights, index)
+
+
+def unpack_sparse(values: Any, index: Any) -> Any:
+    """The dense weights [N, K] that `pack_sparse` was given."""
+    kept, packed = np.asarray(values), np.asarray(index)
+    if kept.ndim != 2 or packed.shape != (2 * kept.shape[1] / _SPARSE_DEPTH, 8 * len(kept)):
+        raise ValueError(f"index of shape {packed.shape} does not belong to values of shape {kept.shape}")
+    rows = len(kept)
+    fields = packed.reshape(-1, rows, 8, 1).swapaxes(0, 1) >> np.array((0, 2, 4, 6)) & 3
+    positions = fields.reshape(rows, -1, 2) + np.array((0, 1))
+    fours = ((positions[..., None] == np.arange(4)) * kept.reshape(rows, -1, 2, 1)).sum(axis=-2)
+    return _like(values, fours.reshape(rows, -1).astype(kept.dtype))
+
+
+def _matrix_shape(matrix: Any) -> tuple[int, ...]:
+    if not hasattr(matrix, "itemsize"):
+        raise TypeError(f"matrix must be a NumPy array or a torch tensor, not {type(matrix).__name__}")
+    if len(matrix.shape) < 2:
+        raise ValueError(f"matrix must have at least two axes, not the shape {tuple(matrix.shape)}")
+    return tuple(matrix.shape)
+
+
+def _integers(given: Any, name: str, least: int, greatest: int) -> np.ndarray:
+    array = np.asarray(given)
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.size and not least <= array.min() <= array.max() <= greatest:
+        raise ValueError(f"{name} must lie between {least} and {greatest}, not {array.min()} and {array.max()}")
+    return array
+
+
+def _like(given: Any, result: np.ndarray) -> Any:
+    """The result as a torch tensor if that is what was given."""
+    if type(given).__module__.partition(".")[0] != "torch":
+        return np.ascontiguousarray(result)
+    import torch
+
+    return torch.from_numpy(np.ascontiguousarray(result))

@@ -1,0 +1,114 @@
+"""Rewrite Cube work that has no instruction of its own into work that has.
+
+Only Mmad writes L0C, so an accumulator that is cleared on its own gets a product of zeros; so does one whose bias the
+real product cannot take, or whose K may turn out to be 0. Biases, scales and sparse indices are laid out as plain rows
+in L1, and are brought there if they were given in GM.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, index
+from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT32
+from tilewright.ir.effects import own_effects
+from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt, loop_var
+from tilewright.ir.visit import rewrite, substitute, walk
+from tilewright.passes.context import Context
+from tilewright.passes.select.cube.fills import is_zero
+from tilewright.passes.select.cube.mmad import check_types
+from tilewright.passes.select.cube.transfers import branch, repeat
+
+_BIAS_TYPES = {FLOAT32: (FLOAT32, FLOAT16), INT32: (INT32,)}
+
+
+def prepare_products(kernel: Kernel, context: Context) -> Kernel:
+    rows = {row.buffer for stmt in walk(kernel.body) for row in _plain_rows(stmt) if row.buffer.space is Space.L1}
+    kernel = substitute(kernel, {tile: dataclasses.replace(tile, layout="ND") for tile in rows})
+
+    def rule(stmt: Stmt) -> list[Stmt] | None:
+        match stmt:
+            case Gemm():
+                return _product(stmt, context)
+            case Map(buffer=Buffer(space=Space.L0C)):
+                return _clear(stmt)
+            case Copy(scale=Region(buffer=Buffer(space=Space.GM)) as scale) if stmt.src.buffer.space is Space.L0C:
+                load = _into_l1(scale, stmt.src.buffer.dims[-1], stmt)
+                return [load, dataclasses.replace(stmt, scale=load.dst)]
+        return None
+
+    return dataclasses.replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def _plain_rows(stmt: Stmt) -> Iterator[Region]:
+    if isinstance(stmt, Gemm):
+        yield from filter(None, (stmt.bias, stmt.sparse_index))
+    elif isinstance(stmt, Copy) and isinstance(stmt.scale, Region) and stmt.src.buffer.space is Space.L0C:
+        yield stmt.scale
+
+
+def _into_l1(row: Region, columns: int, user: Stmt) -> Copy:
+    tile = Buffer.scratch(f"{row.buffer.name}_l1", [columns], row.buffer.dtype, Space.L1, user.span)
+    dst = dataclasses.replace(tile, layout="ND").whole()
+    return Copy(dst, _last_axis(row), const(0, tile.dtype), span=user.span, core=Core.CUBE)
+
+
+def _last_axis(row: Region) -> Region:
+    """A row of rank 1, whatever axes of extent one came before it."""
+    return row if len(row.kept) == 1 else _last_axis(row.part(0, 0, None))
+
+
+def _product(gemm: Gemm, context: Context) -> list[Stmt]:
+    check_types(gemm, context)
+    before: list[Stmt] = []
+    if gemm.bias is not None:
+        bias, total = _last_axis(gemm.bias), gemm.c.buffer.dtype
+        if bias.buffer.dtype not in _BIAS_TYPES[total] or bias.buffer.space not in (Space.GM, Space.L1):
+            raise CompileError(
+                f"the bias of a {total} accumulator must be {' or '.join(map(str, _BIAS_TYPES[total]))} in L1 or "
+                f"global memory, and {bias.buffer.name} is {bias.buffer.dtype} in {bias.buffer.space.value}",
+                gemm.span,
+                "Convert it beforehand, or add it to the result in a T.Parallel loop.",
+            )
+        if bias.buffer.space is Space.GM:
+            load = _into_l1(bias, gemm.c.buffer.dims[-1], gemm)
+            before, bias = branch(gemm.init, [load]), load.dst
+        gemm = dataclasses.replace(gemm, bias=None if gemm.init is FALSE else bias)
+    if gemm.bias is not None and (gemm.sparse_index is not None or gemm.a.buffer.dtype is INT4):
+        start = branch(gemm.init, _zero_product(gemm.c, gemm.bias, gemm))
+        return [*before, *start, dataclasses.replace(gemm, init=FALSE, bias=None)]
+    empty = all_of(gemm.init, at_most(gemm.a.shape[0 if gemm.transpose_a else 1], 0))
+    return [*before, *([] if empty is FALSE else branch(empty, _zero_product(gemm.c, gemm.bias, gemm))), gemm]
+
+
+def _clear(stmt: Map) -> list[Stmt]:
+    target = own_effects(stmt)[-1]
+    if not (is_zero(stmt.value) and target.exact):
+        raise CompileError(
+            f"{stmt.buffer.name} is in L0C, which only a product can write",
+            stmt.span,
+            "Copy it to a tile in UB and change that.",
+        )
+    *batch, rows, columns = target.region.axes
+    matrix = (Axis(axis.start, axis.extent or index(1)) for axis in (rows, columns))
+    return _each_matrix(Region(stmt.buffer, (*batch, *matrix)), stmt)
+
+
+def _each_matrix(region: Region, user: Stmt) -> list[Stmt]:
+    if len(region.kept) == 2:
+        return _zero_product(region, None, user)
+    return repeat("matrix", region.shape[0], lambda at: _each_matrix(region.part(0, at, None), user))
+
+
+def _zero_product(c: Region, bias: Region | None, user: Stmt) -> list[Stmt]:
+    dtype = FLOAT16 if c.buffer.dtype.is_float else INT8
+    zeros = Buffer.scratch("zeros", [max(c.buffer.dims[-2:]), dtype.per_block], dtype, Space.L1, user.span)
+    at = tuple(loop_var(name, size) for name, size in zip("ij", zeros.shape, strict=True))
+    a, b = (zeros.whole().part(0, ZERO, size) for size in c.shape)
+    return [
+        Map(at, zeros.shape, zeros, at, const(0, dtype), span=user.span, core=Core.CUBE),
+        Gemm(c, a, b, transpose_b=True, init=TRUE, bias=bias, span=user.span, core=Core.CUBE),
+    ]

@@ -1,0 +1,232 @@
+"""L1 to L0A, L0B and the bias table, on arch 2201.
+
+In both L0A and L0B a fractal's lines run along K, and fractals lie in runs. A load *turns* its source when that has
+its lines along M or N instead: a transposed left operand, or a right operand as it is usually given.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tilewright.errors import CompileError, Span
+from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, negate
+from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
+from tilewright.ir.expr import Expr
+from tilewright.ir.instr import Instr, Operand, Struct, Use
+from tilewright.ir.stmt import Copy, Pipe, Stmt
+from tilewright.passes.select.cube.fills import fill
+from tilewright.passes.select.cube.fractals import Window, aligned, divides, is_staged, square_side, strided
+from tilewright.passes.select.cube.transfers import Transfer, branch, fills_destination, record, repeat
+
+INDEX_BYTES_PER_LINE = 8  # two bits for each of the 32 values in a line of a sparse operand
+_BIAS_UNIT_BYTES = 64
+
+
+def load_l0(copy: Copy) -> list[Stmt]:
+    """Load an operand of the Cube."""
+    dst, src = copy.dst.buffer, copy.src.buffer
+    move = Transfer.of(copy)
+    transposed = not move.src.is_matrix()
+    if dst.dtype is not src.dtype or copy.relu or copy.scale is not None:
+        raise CompileError(
+            f"a copy from {src.name} ({src.dtype}) to {dst.name} ({dst.dtype}) cannot change the values",
+            copy.span,
+            "Give both tiles one type.",
+        )
+    if not move.dst.is_matrix() or not move.src.is_matrix(transposed=transposed) or src.layout == "ND":
+        raise CompileError(
+            f"the Cube takes a matrix from the last two axes of {src.name}, in fractals and with no step",
+            copy.span,
+            "Copy the elements that you need into a tile of their own.",
+        )
+    short = FALSE if copy.pad is None else negate(fills_destination(copy))
+    padding = [] if short is FALSE or copy.pad is None else branch(short, fill(copy.dst, copy.pad, copy.span))
+    return padding + move.each(lambda one: _load(one, transposed, copy.span))
+
+
+def _load(move: Transfer, transposed: bool, span: Span | None) -> list[Stmt]:
+    dst = move.dst.window(move.rows, move.columns)
+    src = move.src.window(*((move.columns, move.rows) if transposed else (move.rows, move.columns)))
+    dtype, left = dst.buffer.dtype, dst.buffer.space is Space.L0A
+    turns = transposed == left
+    _check_start(src, (1, src.line), span)
+    _check_start(dst, dst.grain, span)
+    grain = (square_side(dtype),) * 2 if turns else dst.grain
+    if not is_staged(dst.buffer) and not all(_ends_cleanly(move, dst, at, grain[at]) for at in (0, 1)):
+        raise CompileError(
+            f"a copy into part of {dst.buffer.name} moves whole {grain[0]}x{grain[1]} blocks, "
+            f"which {dst.rows}x{dst.columns} elements are not",
+            span,
+            "Fill the whole tile with one copy, or let T.gemm take the operand from L1.",
+        )
+    if turns and dtype.bits < 16:
+        if left and dtype.bits < 8:
+            raise CompileError(
+                f"the Cube cannot transpose a left operand of {dtype}", span, "Store it with K as its last axis."
+            )
+        return _turn_squares(dst, src)
+    # Load3D writes its runs back to back, each as long as a whole number of squares.
+    packed = aligned(dst.columns, square_side(dtype)) * dst.grain[0] is dst.pitch
+    if (left or turns) and (packed or dst.rows.hi <= dst.grain[0]):
+        return [_load_3d(dst, src, turns)]
+    if turns and dtype.bits == 32:
+        if left:
+            return repeat("strip", ceildiv(dst.rows, FRACTAL_ROWS), lambda at: [_turn_strip(dst, src, at)])
+        raise CompileError(
+            f"a copy of {dtype} into {dst.buffer.name} must fill all its {dst.buffer.dims[-1]} columns",
+            span,
+            "Give each group of columns a tile of its own.",
+        )
+    return _load_fractals(dst, src, transposed, turns)
+
+
+def _ends_cleanly(move: Transfer, dst: Window, dimension: int, multiple: int) -> bool:
+    """Whether what a load writes beyond its own elements is padding, or is left undefined by the copy anyway."""
+    region = Window.of(move.dst.region)
+    return dst.ends_cleanly(dimension, multiple) or (region is not None and region.ends_cleanly(dimension, multiple))
+
+
+def _check_start(window: Window, grain: tuple[int, int], span: Span | None) -> None:
+    for name, start, multiple in zip(("row", "column"), (window.row, window.column), grain, strict=True):
+        if not divides(multiple, start):
+            raise CompileError(
+                f"the Cube takes {window.buffer.name} ({window.buffer.dtype}, {window.buffer.space.value}) "
+                f"from a {name} that is a multiple of {multiple}, and {start} is not known to be one",
+                span,
+                "Start the region there, or copy it from global memory into a tile of its own.",
+            )
+
+
+def _load_3d(dst: Window, src: Window, turns: bool) -> Instr:
+    """The whole window at once, as a 1x1 convolution over an image that is one pixel high."""
+    dtype = dst.buffer.dtype
+    rows, columns = aligned(src.rows, FRACTAL_ROWS), aligned(src.columns, square_side(dtype))
+    read = src.part(0, 0, rows, columns)
+    first = src.row if divides(FRACTAL_ROWS, src.row) else ZERO
+    params = record(
+        f"LoadData3DParamsV2<{dtype.c_name}>",
+        by_name=True,
+        l1H=("uint16_t", 1),
+        l1W=("uint16_t", src.pitch // src.line),
+        channelSize=("uint16_t", columns),
+        kExtension=("uint16_t", columns),
+        mExtension=("uint16_t", rows),
+        **({} if first is ZERO else {"mStartPt": ("uint16_t", first)}),
+        **({"enTranspose": ("bool", TRUE)} if turns else {}),
+    )
+    side = square_side(dtype)
+    written = dst.part(0, 0, aligned(dst.rows, FRACTAL_ROWS), aligned(dst.columns, side)).operand(Use.WRITE)
+    if first is ZERO:
+        return Instr("LoadData", Pipe.MTE1, (written, read.operand(Use.READ), params))
+    # The argument names the top of the tile, of which nothing is read unless the window starts there.
+    top = dataclasses.replace(src.part(-first, 0, rows, columns).operand(Use.READ), length=ZERO, rows=ONE, pitch=ZERO)
+    return Instr("LoadData", Pipe.MTE1, (written, top, params), implied=(read.operand(Use.READ),))
+
+
+def _turn_strip(dst: Window, src: Window, at: Expr) -> Instr:
+    first = at * FRACTAL_ROWS
+    return _load_3d(dst.part(first, 0, FRACTAL_ROWS, dst.columns), src.part(0, first, src.rows, FRACTAL_ROWS), True)
+
+
+def _load_fractals(dst: Window, src: Window, transposed: bool, turns: bool) -> list[Stmt]:
+    """One call for each run of the destination, or one in all if the fractals follow each other on both sides."""
+    tall, wide = dst.grain
+    fractal = tall * wide
+    runs, count = ceildiv(dst.rows, tall), ceildiv(dst.columns, wide)
+    # Along a run, the source's fractals go down a column of them if it is transposed, else across.
+    step, run_step = (index(fractal), src.pitch) if transposed else (src.pitch, index(fractal))
+
+    def call(run: Expr, repeats: Expr) -> list[Stmt]:
+        to = strided(dst.buffer, Use.WRITE, dst.offset + run * dst.pitch, repeats * fractal, ONE, ZERO)
+        source = strided(src.buffer, Use.READ, src.offset + run * run_step, index(fractal), repeats, step)
+        return [Instr("LoadData", Pipe.MTE1, (to, source, _params_2d(repeats, step // fractal, turns)))]
+
+    if count * fractal is dst.pitch and count * step is run_step:
+        return call(ZERO, runs * count)
+    return repeat("run", runs, lambda run: call(run, count))
+
+
+def _params_2d(repeats: Expr, source_stride: Expr, turns: bool) -> Struct:
+    return record(
+        "LoadData2DParams",
+        startIndex=("uint16_t", 0),
+        repeatTimes=("uint8_t", repeats),
+        srcStride=("uint16_t", source_stride),
+        sid=("uint8_t", 0),
+        dstGap=("uint16_t", 0),
+        ifTranspose=("bool", TRUE if turns else FALSE),
+        addrMode=("uint8_t", 0),
+    )
+
+
+def _turn_squares(dst: Window, src: Window) -> list[Stmt]:
+    """Types of under 16 bits turn in squares of several fractals, one row of the destination's squares at a call.
+
+    Where N ends inside a square, its last fractals spill into the next run, which the next call then overwrites.
+    """
+    side, left = dst.line, dst.buffer.space is Space.L0A
+    fractal, per_square = side * FRACTAL_ROWS, side // FRACTAL_ROWS
+    squares = ceildiv(dst.columns, side)
+
+    def call(at: Expr) -> list[Stmt]:
+        if left:
+            source = src.part(0, at * side, squares * side, side)
+            to = strided(
+                dst.buffer, Use.WRITE, dst.offset + at * per_square * dst.pitch, squares * fractal, index(2), dst.pitch
+            )
+        else:
+            source = src.part(at * side, 0, side, squares * side)
+            to = strided(dst.buffer, Use.WRITE, dst.offset + at * dst.pitch, squares * side * side, ONE, ZERO)
+        params = record(
+            "LoadData2dTransposeParams",
+            startIndex=("uint16_t", 0),
+            repeatTimes=("uint8_t", squares),
+            srcStride=("uint16_t", ONE if left else src.pitch // (side * side)),
+            dstGap=("uint16_t", 0 if left else per_square - 1),
+            dstFracGap=("uint16_t", dst.pitch // fractal - 1 if left else ZERO),
+        )
+        return [Instr("LoadDataWithTranspose", Pipe.MTE1, (to, source.operand(Use.READ), params))]
+
+    return repeat("run", ceildiv(dst.rows, side), call)
+
+
+def load_sparse(dst: Region, values: Region, positions: Region, span: Span | None) -> list[Stmt]:
+    """Load the kept half of a 2:4 sparse operand, given as N by K/2, and with it the positions of those values."""
+    to, src, where = Window.of(dst), Window.of(values), Window.of(positions)
+    if to is None or src is None or where is None:
+        raise CompileError("the values and the index of a sparse operand must be matrices with no step", span)
+    _check_start(src, (1, src.line), span)
+    _check_start(where, (1, where.line), span)
+    lines = aligned(src.rows, FRACTAL_ROWS)
+
+    def call(run: Expr) -> list[Stmt]:
+        operands: tuple[Operand, ...] = (
+            strided(to.buffer, Use.WRITE, to.offset + run * to.pitch, to.pitch, ONE, ZERO),
+            src.part(0, run * src.line, lines, src.line).operand(Use.READ),
+            where.part(run, 0, 1, lines * INDEX_BYTES_PER_LINE).operand(Use.READ),
+        )
+        params = _params_2d(lines // FRACTAL_ROWS, ZERO, False)
+        return [Instr("LoadDataWithSparse", Pipe.MTE1, (*operands, params), span=span, core=dst.buffer.space.core)]
+
+    return repeat("run", ceildiv(src.columns, src.line), call)
+
+
+def load_bias(copy: Copy) -> list[Stmt]:
+    """Load a row into the bias table, which widens float16 to float32."""
+
+    def call(move: Transfer) -> list[Stmt]:
+        src = move.src.window(ONE, move.columns)
+        _check_start(src, (1, src.line), copy.span)
+        per_unit = _BIAS_UNIT_BYTES * 8 // src.buffer.dtype.bits
+        count = aligned(move.columns, per_unit)
+        params = record(
+            "DataCopyParams",
+            blockCount=("uint16_t", 1),
+            blockLen=("uint16_t", count // per_unit),
+            srcGap=("uint16_t", 0),
+            dstGap=("uint16_t", 0),
+        )
+        operands = (move.dst.window(ONE, count).operand(Use.WRITE), src.part(0, 0, 1, count).operand(Use.READ))
+        return [Instr("DataCopy", Pipe.MTE1, (*operands, params))]
+
+    return Transfer.of(copy).each(call)

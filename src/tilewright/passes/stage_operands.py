@@ -1,0 +1,298 @@
+"""Bring the operands of each product from L1 into L0A and L0B, in steps that fit.
+
+    gemm(c, a_l1, b_l1)    becomes, for each step along K,    copy(a_l0, a_l1[:, step])
+                                                              copy(b_l0, b_l1[step, :])
+                                                              gemm(c, a_l0, b_l0)
+
+All steps of a kernel take turns in the same two halves of L0A and L0B, so that each loads while the one before it
+multiplies. A bias goes to the bias table in the same way.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import FALSE, ZERO, all_of, as_int, ceildiv, equal, index, minimum
+from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Core, Region, Space, round_up
+from tilewright.ir.dtypes import INT8, UINT8
+from tilewright.ir.effects import effects_in
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
+from tilewright.ir.visit import bodies, buffers_in, map_bodies, walk
+from tilewright.passes.context import Context
+from tilewright.passes.prepare_products import prepare_products
+from tilewright.passes.select.cube.fractals import Window, aligned, divides, padded_bytes, square_side
+from tilewright.passes.select.cube.l0_loads import INDEX_BYTES_PER_LINE, load_sparse
+from tilewright.passes.select.cube.transfers import branch
+
+_UNROLLED_STEPS = 4
+_MAX_DEPTH = 2048  # of one step; Mmad stops at 4095
+_SPARSE_DEPTH = 64
+_LEAST_HALF_BYTES = 4096
+
+
+def stage_operands(kernel: Kernel, context: Context) -> Kernel:
+    buffers = buffers_in(kernel.body)
+    if not any(buffer.space is Space.L0C for buffer in buffers):
+        return kernel
+    kernel = prepare_products(kernel, context)
+    _check_splices(kernel, context)
+    room = {
+        Space.L0A: _half(context.chip.l0a_bytes, Space.L0A, buffers),
+        Space.L0B: _half(context.chip.l0b_bytes, Space.L0B, buffers),
+    }
+    plans = {gemm: _plan(gemm, room, kernel, context) for gemm in walk(kernel.body) if isinstance(gemm, Gemm)}
+    halves = {}
+    for space in room:
+        if size := max((plan.staged_bytes(space) for plan in plans.values()), default=0):
+            halves[space] = dataclasses.replace(Buffer.scratch(space.value.lower(), [size], UINT8, space), slots=2)
+    return dataclasses.replace(kernel, body=_Stager(plans, halves).trip(kernel.body, ZERO))
+
+
+def _half(capacity: int, space: Space, buffers: list[Buffer]) -> int:
+    """Half of what the user's own tiles leave. If they fill the memory, steps can share it only between their uses."""
+    taken = sum(root.size_bytes for root in {buffer.root for buffer in buffers if buffer.space is space})
+    half = (capacity - taken) // 1024 * 512
+    return half if half >= _LEAST_HALF_BYTES else capacity // 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """The M, N and K of a product, and of each of its steps.
+
+    Mmad can skip no rows of its accumulator. So where the product takes only the first rows and nobody looks at the
+    others, it is `widened` to all of them.
+    """
+
+    gemm: Gemm
+    sizes: tuple[Expr, ...]
+    steps: tuple[int, ...]
+    widened: bool
+
+    @property
+    def counts(self) -> tuple[Expr, ...]:
+        pairs = zip(self.sizes, self.steps, strict=True)
+        return tuple(index(1) if size.hi <= step else ceildiv(size, step) for size, step in pairs)
+
+    @property
+    def unrolled(self) -> int:
+        """The number of steps if they are written out, else 0."""
+        total = math.prod(as_int(count) or 0 for count in self.counts)
+        return total if total <= _UNROLLED_STEPS else 0
+
+    def operand(self, space: Space) -> Region:
+        return self.gemm.a if space is Space.L0A else self.gemm.b
+
+    def staged_shape(self, space: Space) -> tuple[int, int]:
+        m, n, k = self.steps
+        return (m, k) if space is Space.L0A else (k if self.gemm.sparse_index is None else k // 2, n)
+
+    def staged_bytes(self, space: Space) -> int:
+        tile = self.operand(space).buffer
+        return padded_bytes(*self.staged_shape(space), tile.dtype) if tile.space is Space.L1 else 0
+
+
+def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) -> _Plan:
+    """The deepest steps that fit, over as much of the accumulator as can be had."""
+    c, a = Window.of(gemm.c), Window.of(gemm.a)
+    if c is None or a is None or Window.of(gemm.b) is None:
+        raise CompileError(
+            "a product takes each operand from the last two axes of its tile, with no step",
+            gemm.span,
+            "Copy the elements that you need into a tile of their own.",
+        )
+    depth = a.rows if gemm.transpose_a else a.columns
+    side = square_side(a.buffer.dtype)
+    unit = _sparse_depth(gemm, depth, context) if gemm.sparse_index else side
+    spare = [_rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
+    _check_ends(gemm, c, spare, context)
+    whole_rows = aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
+    widened = not whole_rows and spare[0] and a.buffer.space is Space.L1
+    m = c.buffer.dims[-2] if widened else max(int(c.rows.hi), 1)
+    n, k = max(int(c.columns.hi), 1), max(int(depth.hi), 1)
+    if gemm.bias is not None:
+        n = _even_step(n, context.chip.bias_table_bytes // 4, side)
+    staged = [space for space in room if (gemm.a if space is Space.L0A else gemm.b).buffer.space is Space.L1]
+
+    def lines(space: Space, across: int) -> int:
+        """How many lines of that length fit, in whole squares."""
+        fitting = room[space] * 8 // (a.buffer.dtype.bits * round_up(across, side))
+        return fitting // side * side if space in staged else _MAX_DEPTH * 2
+
+    if m > lines(Space.L0A, unit):
+        m, whole_rows, widened = _even_step(m, lines(Space.L0A, unit), side), False, False
+    if staged and not (whole_rows or widened):
+        n = min(n, FRACTAL_ROWS if gemm.transpose_b else side)
+    # A left operand that is in L0A already is best taken whole.
+    n = _even_step(n, lines(Space.L0B, unit if Space.L0A in staged else k) or side, side)
+    if staged:
+        k = _even_step(k, min(lines(Space.L0A, m), lines(Space.L0B, n), _MAX_DEPTH), unit)
+    return _Plan(gemm, (c.rows, c.columns, depth), (m, n, k), widened)
+
+
+def _even_step(size: int, limit: int, multiple: int) -> int:
+    """The size itself if it is within the limit, else a multiple that cuts it into the fewest steps, evenly."""
+    if size <= limit:
+        return size
+    count = -(-size // max(limit // multiple * multiple, multiple))
+    return round_up(-(-size // count), multiple)
+
+
+def _sparse_depth(gemm: Gemm, depth: Expr, context: Context) -> int:
+    assert gemm.sparse_index is not None
+    in_l1 = all(region.buffer.space is Space.L1 for region in (gemm.b, gemm.sparse_index))
+    if context.chip.arch != 2201:
+        raise CompileError(f"{context.chip.name} has no 2:4 sparse matmul", gemm.span, "The A2 and A3 chips have.")
+    if gemm.a.buffer.dtype is not INT8 or not (in_l1 and gemm.transpose_b and divides(_SPARSE_DEPTH, depth)):
+        raise CompileError(
+            f"a sparse product takes int8 values [N, K/2] and their index from L1, with K a multiple of "
+            f"{_SPARSE_DEPTH}; here they are {gemm.b.buffer.dtype} in {gemm.b.buffer.space.value} and K is {depth}",
+            gemm.span,
+            "tilewright.layouts.pack_sparse makes both.",
+        )
+    return _SPARSE_DEPTH
+
+
+def _rest_is_unobserved(gemm: Gemm, dimension: int, kernel: Kernel) -> bool:
+    """Whether the kernel uses the accumulator's rows (0) or columns (1) only as far as this product goes."""
+    tile, at = gemm.c.buffer, dimension - 2
+    axis = gemm.c.axes[at]
+    if axis.start is not ZERO or axis.extent is None or not axis.extent.is_pure:
+        return False
+    if axis.extent is tile.shape[at]:
+        return True
+    uses = [effect.region for effect in effects_in(kernel.body) if effect.buffer is tile.root]
+    # An accumulation whose extent changes on the way could come back to what an earlier part has spoilt.
+    return not axis.extent.variables & gemm.init.variables and all(
+        use.buffer is tile and (use.axes[at].start + (use.axes[at].extent or 1) - axis.extent).hi <= 0 for use in uses
+    )
+
+
+def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> None:
+    for dimension, (name, extent) in enumerate((("rows", c.rows), ("columns", c.columns))):
+        if not (spare[dimension] or c.ends_cleanly(dimension, FRACTAL_ROWS)):
+            message = (
+                f"this product takes {extent} {name} of {c.buffer.name}, but the Cube writes {FRACTAL_ROWS} at a time, "
+                f"and the {name} after them are in use"
+            )
+            hint = f"Multiply whole tiles, or use only those {name} of the result."
+            if as_int(extent) is not None:
+                raise CompileError(message, gemm.span, hint)
+            context.warn(f"{message}. {hint}", gemm.span)
+
+
+def _check_splices(kernel: Kernel, context: Context) -> None:
+    """A load into L1 sets the rest of its last 32-byte block to zero, which matters if other data lies there."""
+    loads = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.space is Space.L1]
+    for load in loads:
+        tile, columns = load.dst.buffer, load.dst.axes[-1]
+        window = Window(tile, load.dst.starts, ZERO, columns.extent or index(1))
+        others = (other for other in loads if other.dst.buffer is tile and other.dst.axes[-1] != columns)
+        if not window.ends_cleanly(1, window.line) and any(others):
+            context.warn(
+                f"this copy of {window.columns} columns also zeroes {tile.name} up to the next multiple of "
+                f"{window.line} columns, where another copy may have put data",
+                load.span,
+            )
+
+
+@dataclass(slots=True)
+class _Stager:
+    plans: dict[Gemm, _Plan]
+    halves: dict[Space, Buffer]
+
+    def trip(self, body: Block, turn: Expr) -> Block:
+        """Stage one trip of a loop. Its steps are numbered on from those of the trips before."""
+        per_trip = sum(self._unrolled(body))
+        numbers = (turn * per_trip + position for position in itertools.count())
+
+        def stage(block: Block) -> Iterator[Stmt]:
+            for stmt in block:
+                if isinstance(stmt, For):
+                    yield dataclasses.replace(stmt, body=self.trip(stmt.body, stmt.turn))
+                elif isinstance(stmt, Gemm):
+                    yield from self._steps(dataclasses.replace(self.plans[stmt], gemm=stmt), numbers)
+                else:
+                    yield map_bodies(stmt, stage)
+
+        return tuple(stage(body))
+
+    def _unrolled(self, block: Block) -> Iterator[int]:
+        for stmt in block:
+            if isinstance(stmt, Gemm):
+                yield self.plans[stmt].unrolled
+            elif not isinstance(stmt, For):
+                yield max((sum(self._unrolled(body)) for body in bodies(stmt)), default=0)
+
+    def _steps(self, plan: _Plan, numbers: Iterator[Expr]) -> list[Stmt]:
+        tiles = {space: self._view(plan, space) for space in self.halves if plan.staged_bytes(space)}
+        if plan.unrolled:
+            points = itertools.product(*(map(index, range(int(count.hi))) for count in plan.counts))
+            return [stmt for point in points for stmt in self._step(plan, tiles, point, next(numbers))]
+        total = plan.counts[0] * plan.counts[1] * plan.counts[2]
+        step, turn = loop_var("step", total), Var("turn", lo=0)
+        body = self._step(plan, tiles, _unflatten(step, plan.counts), turn)
+        return [For(step, ZERO, total, tuple(body), turn=turn, span=plan.gemm.span)]
+
+    def _view(self, plan: _Plan, space: Space) -> Buffer:
+        source = plan.operand(space).buffer
+        tile = Buffer.scratch(f"{source.name}_{space.value.lower()}", plan.staged_shape(space), source.dtype, space)
+        return dataclasses.replace(tile, base=self.halves[space], span=plan.gemm.span)
+
+    def _step(self, plan: _Plan, tiles: dict[Space, Buffer], point: tuple[Expr, ...], number: Expr) -> list[Stmt]:
+        gemm = plan.gemm
+        rows, columns, depth = map(_piece, plan.sizes, plan.steps, point)
+        sparse = gemm.sparse_index
+        kept = depth if sparse is None else (depth[0] // 2, depth[1] // 2)
+        a = _part(gemm.a, rows, depth, gemm.transpose_a)
+        b = _part(gemm.b, kept, columns, gemm.transpose_b)
+        init = all_of(gemm.init, equal(depth[0], 0))
+        computed = (ZERO, index(plan.steps[0])) if plan.widened else rows
+        product = dataclasses.replace(gemm, c=_part(gemm.c, computed, columns), a=a, b=b, init=init, bias=None)
+
+        def load(dst: Region, src: Region, transpose: bool = False) -> Copy:
+            return Copy(dst, src, transpose=transpose, span=gemm.span, core=Core.CUBE)
+
+        loads: list[Stmt] = []
+        if Space.L0A in tiles:
+            staged = _part(tiles[Space.L0A].whole(), (ZERO, computed[1]), (ZERO, depth[1]))
+            loads.append(load(staged, a, gemm.transpose_a))
+            product = dataclasses.replace(product, a=staged, transpose_a=False)
+        if Space.L0B in tiles:
+            staged = _part(tiles[Space.L0B].whole(), (ZERO, kept[1]), (ZERO, columns[1]))
+            if sparse is None:
+                loads.append(load(staged, b, gemm.transpose_b))
+            else:
+                lines = (depth[0] // _SPARSE_DEPTH, depth[1] // _SPARSE_DEPTH)
+                where = (columns[0] * INDEX_BYTES_PER_LINE, columns[1] * INDEX_BYTES_PER_LINE)
+                loads += load_sparse(staged, b, _part(sparse, lines, where), gemm.span)
+            product = dataclasses.replace(product, b=staged, transpose_b=False)
+        if gemm.bias is not None and init is not FALSE:
+            table = Buffer.scratch("bias", [plan.steps[1]], gemm.c.buffer.dtype, Space.BT, gemm.span).whole()
+            loads += branch(init, [load(table, gemm.bias.part(0, *columns))])
+            product = dataclasses.replace(product, bias=table)
+        slots = tuple((self.halves[space], number % 2) for space in tiles)
+        return [InSlots(slots, (*loads, product), span=gemm.span)] if slots else [*loads, product]
+
+
+def _unflatten(step: Expr, counts: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The place of a step along M, N and K, of which K goes fastest."""
+    _, n, k = counts
+    if (counts[0] * n).hi <= 1:
+        return ZERO, ZERO, step
+    return step // (n * k), step // k % n, step % k
+
+
+def _piece(size: Expr, step: int, at: Expr) -> tuple[Expr, Expr]:
+    """Where one step starts along a dimension, and how far it goes."""
+    return at * step, minimum(size - at * step, step)
+
+
+def _part(region: Region, rows: tuple[Expr, Expr], columns: tuple[Expr, Expr], transposed: bool = False) -> Region:
+    first, second = (columns, rows) if transposed else (rows, columns)
+    return region.part(0, *first).part(1, *second)
