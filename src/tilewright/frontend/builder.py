@@ -1,0 +1,111 @@
+"""The kernel that is being built, to which every `T.*` operation appends."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.errors import CompileError, Span
+from tilewright.ir.buffer import Buffer
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Let, Stmt
+
+MAX_STATEMENTS = 50_000
+MAX_NESTING = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What `T.Kernel` said. `is_npu` kernels follow tilelang-ascend's conventions where the two styles differ."""
+
+    grid: tuple[Expr, ...]
+    block_vars: tuple[Var, ...]
+    vid: Var | None
+    vector_cores: int
+    is_npu: bool
+
+
+@dataclass(slots=True)
+class Builder:
+    span: Span | None = None  # of the syntax being evaluated
+    launch: Launch | None = None
+    inside_launch: bool = False
+    buffers: list[Buffer] = field(default_factory=list)
+    prologue: list[Stmt] = field(default_factory=list)  # goes before the body
+    epilogue: list[Stmt] = field(default_factory=list)  # and after it
+    loops: list[str] = field(default_factory=list)  # the kinds of the loops that are open, outermost first
+    deq_scale: Var | None = None
+    paddings: dict[Buffer, Any] = field(default_factory=dict)
+    spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin
+    _blocks: list[list[Stmt]] = field(default_factory=list)
+    _statements: int = 0
+
+    @property
+    def is_npu(self) -> bool:
+        return self.launch is not None and self.launch.is_npu
+
+    def emit(self, stmt: Stmt) -> None:
+        if not self.inside_launch and not isinstance(stmt, Let):
+            raise CompileError("This must stand inside `with T.Kernel(...)`.")
+        self._statements += 1
+        if self._statements > MAX_STATEMENTS:
+            raise CompileError(f"The kernel has more than {MAX_STATEMENTS} statements.", hint="Use a T.serial loop.")
+        self._blocks[-1].append(stmt if stmt.span else dataclasses.replace(stmt, span=self.span))
+
+    @property
+    def statements(self) -> list[Stmt]:
+        """The innermost open block."""
+        return self._blocks[-1]
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Stmt]]:
+        """Collect what is emitted meanwhile. Afterwards the span is again that of the statement that owns the block."""
+        if len(self._blocks) > MAX_NESTING:
+            raise CompileError(f"Blocks are nested more than {MAX_NESTING} deep.")
+        span = self.span
+        self._blocks.append([])
+        yield self._blocks[-1]
+        self._blocks.pop()
+        self.span = span
+
+    def snapshot(self, value: Expr, name: str) -> Expr:
+        """The value as it is now, whatever is stored later."""
+        if value.is_pure:
+            return value
+        var = Var.like(value, name)
+        self.emit(Let(var, value))
+        return var
+
+
+def amend(buffer: Buffer, **fields: Any) -> None:
+    """Complete a declaration. A tile gets its name, address and layout from lines after the one that allocates it."""
+    for name, value in fields.items():
+        object.__setattr__(buffer, name, value)
+
+
+_current: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def current() -> Builder:
+    builder = _current.get()
+    if builder is None:
+        raise CompileError("Tile operations and macros work only inside a function marked @T.prim_func.")
+    return builder
+
+
+def emit(stmt: Stmt) -> None:
+    current().emit(stmt)
+
+
+@contextlib.contextmanager
+def building() -> Iterator[Builder]:
+    builder = Builder()
+    token = _current.set(builder)
+    try:
+        yield builder
+    finally:
+        _current.reset(token)

@@ -1,0 +1,118 @@
+"""Turning a whole function into a kernel: its parameters, its sizes and its body."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import building
+from tilewright.frontend.parser import Parser, surroundings
+from tilewright.frontend.scalars import Scalar, ScalarType, to_dtype
+from tilewright.frontend.scopes import Scopes
+from tilewright.frontend.source import find_source
+from tilewright.frontend.tiles import TensorType, Tile
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.printer import format_kernel
+from tilewright.ir.stmt import Kernel
+from tilewright.ir.visit import bound_in, own_variables, walk
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PrimFunc:
+    """What `@T.prim_func` gives. Compile it with `tilewright.compile`, or return it from a `tilewright.jit` factory."""
+
+    kernel: Kernel
+
+    def script(self) -> str:
+        """The tile IR as text."""
+        return format_kernel(self.kernel)
+
+    __str__ = script
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise TypeError(f"`{self.kernel.name}` is not compiled yet; call tilewright.compile({self.kernel.name}) first")
+
+
+def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -> PrimFunc:
+    source = find_source(function)
+    span = source.span(source.tree)
+    with building() as builder, builder.block() as body:
+        parser = Parser(source, Scopes(surroundings(function, defining_locals)), builder)
+        signature = source.tree.args
+        if signature.vararg or signature.kwarg or signature.kwonlyargs:
+            raise CompileError("A kernel takes only plain positional parameters.", span)
+        params = tuple(_parameter(parser, function, arg) for arg in (*signature.posonlyargs, *signature.args))
+        try:
+            parser.function_body()
+        except RecursionError:
+            message = "Macros or expressions are nested too deeply."
+            raise CompileError(message, builder.span, "Does a macro call itself without end?") from None
+    launch = builder.launch
+    if launch is None:
+        raise CompileError(f"`{function.__name__}` has no `with T.Kernel(...)` block.", span)
+    kernel = Kernel(
+        function.__name__,
+        params,
+        _symbols(params),
+        launch.grid,
+        launch.block_vars,
+        (*builder.prologue, *body, *builder.epilogue),
+        launch.vid,
+        launch.vector_cores,
+        tuple(builder.buffers),
+        span=span,
+    )
+    _check_variables(kernel)
+    return PrimFunc(kernel)
+
+
+def _parameter(parser: Parser, function: FunctionType, arg: ast.arg) -> Buffer | Var:
+    span = parser.source.span(arg)
+    kind = function.__annotations__.get(arg.arg)
+    if type(kind) is str and arg.annotation:  # postponed by `from __future__ import annotations`, or quoted
+        kind = parser.evaluate(arg.annotation)
+        if type(kind) is str:
+            kind = parser.evaluate(ast.copy_location(_relocated(kind, arg.annotation), arg.annotation))
+    param: Buffer | Var
+    if isinstance(kind, TensorType):
+        param = Buffer(arg.arg, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
+    elif isinstance(kind, ScalarType) or kind in (int, float, bool):
+        param = Var(arg.arg, to_dtype(kind))
+    else:
+        hint = f"Write `{arg.arg}: T.Tensor(shape, dtype)` for a tensor, or `{arg.arg}: T.int32` for a number."
+        raise CompileError(f"The parameter `{arg.arg}` needs a type.", span, hint)
+    parser.scopes.bind(arg.arg, Tile.of(param) if isinstance(param, Buffer) else Scalar(param), span)
+    return param
+
+
+def _relocated(text: str, where: ast.expr) -> ast.expr:
+    tree = ast.parse(text, mode="eval").body
+    for node in ast.walk(tree):
+        ast.copy_location(node, where)
+    return tree
+
+
+def _symbols(params: tuple[Buffer | Var, ...]) -> tuple[Var, ...]:
+    """Those that are a whole dimension, in order of appearance, and then those that only stand in expressions."""
+    sizes: list[Expr] = [size for param in params if isinstance(param, Buffer) for size in param.shape]
+    whole = (size for size in sizes if isinstance(size, Var))
+    others = (var for size in sizes for var in sorted(size.variables, key=lambda var: var.order))
+    return tuple(var for var in dict.fromkeys(itertools.chain(whole, others)) if var not in params)
+
+
+def _check_variables(kernel: Kernel) -> None:
+    """Every variable must get its value from somewhere."""
+    known = {*kernel.symbols, *(param for param in kernel.params if isinstance(param, Var))}
+    uses = [(size.variables - known, kernel.span) for size in kernel.grid]
+    known |= {*kernel.block_vars, *filter(None, [kernel.vid]), *bound_in(kernel.body)}
+    uses += [(frozenset(own_variables(stmt) - known), stmt.span) for stmt in walk(kernel.body)]
+    for unknown, span in uses:
+        for var in unknown:
+            hint = "A symbolic size must appear in the shape of a parameter; the grid may use only those and scalars."
+            raise CompileError(f"Nothing gives `{var.name}` its value at launch.", span, hint)

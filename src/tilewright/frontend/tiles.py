@@ -1,0 +1,153 @@
+"""Buffers, their regions and their elements as the user's code sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import emit
+from tilewright.frontend.scalars import Scalar, ScalarType, convert, describe, from_index, to_dtype, to_index, to_int
+from tilewright.ir.algebra import ZERO, ceildiv, load, maximum
+from tilewright.ir.buffer import Axis, Buffer, Region, Space
+from tilewright.ir.dtypes import DType
+from tilewright.ir.expr import Expr, Load
+from tilewright.ir.stmt import Store
+
+
+class Element(Scalar):
+    """`buffer[i, j]`: a number in arithmetic, and the corner of a tile where an operation wants a tile."""
+
+    __slots__ = ()
+    expr: Load
+
+
+class Tile:
+    """A buffer, or a region of one. `named` is false until a fresh allocation has been assigned to a name."""
+
+    __slots__ = ("is_whole", "named", "region")
+
+    def __init__(self, region: Region, *, is_whole: bool = False, named: bool = True) -> None:
+        self.region, self.is_whole, self.named = region, is_whole, named
+
+    @classmethod
+    def of(cls, buffer: Buffer, *, named: bool = True) -> Tile:
+        return cls(buffer.whole(), is_whole=True, named=named)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.region.buffer
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def shape(self) -> tuple[int | Scalar, ...]:
+        return tuple(map(from_index, self.region.shape))
+
+    @property
+    def dtype(self) -> ScalarType:
+        return ScalarType(self.buffer.dtype.name)
+
+    def __repr__(self) -> str:
+        return self.name if self.is_whole else f"{self.name}[...]"
+
+    def __iter__(self) -> Any:
+        raise CompileError(f"A loop cannot run over `{self}`.", hint="Loop over its indices with T.serial.")
+
+    def __getitem__(self, subscript: Any) -> Tile | Element:
+        entries = self._entries(subscript)
+        axes = list(self.region.axes)
+        for at, entry in zip(self.region.kept, entries, strict=True):
+            axes[at] = self._cut(at, entry)
+        region = Region(self.buffer, tuple(axes))
+        return Tile(region) if region.kept else Element(load(self.buffer, region.starts))
+
+    def __setitem__(self, subscript: Any, value: Any) -> None:
+        target = self[subscript]
+        if isinstance(target, Tile):
+            raise CompileError("A slice cannot be assigned to.", hint="Use T.copy, T.fill or a T.Parallel loop.")
+        emit(Store(self.buffer, target.expr.indices, convert(value, self.buffer.dtype)))
+
+    def _entries(self, subscript: Any) -> tuple[Any, ...]:
+        entries = tuple(subscript) if isinstance(subscript, (tuple, list)) else (subscript,)
+        rank = len(self.region.kept)
+        for at, entry in enumerate(entries):
+            if entry is ...:
+                entries = (*entries[:at], *[slice(None)] * (rank - len(entries) + 1), *entries[at + 1 :])
+                break
+        if len(entries) != rank:
+            raise CompileError(
+                f"`{self}` has shape {shape_text(self.region.shape)}, so needs {rank} subscripts, not {len(entries)}.",
+                hint="Write `:` for an axis that is taken whole.",
+            )
+        return entries
+
+    def _cut(self, at: int, entry: Any) -> Axis:
+        old = self.region.axes[at]
+        assert old.extent is not None
+        if not isinstance(entry, slice):
+            start = to_index(entry)
+            self._check(at, start, start + 1, old.extent)
+            return Axis(old.start + start * old.step)
+        start = ZERO if entry.start is None else to_index(entry.start)
+        stop = old.extent if entry.stop is None else to_index(entry.stop)
+        step = 1 if entry.step is None else to_int(entry.step, "A slice's step")
+        if step < 1:
+            raise CompileError(f"A slice's step must be positive, not {step}.")
+        if (stop - start).hi < 0:
+            raise CompileError(f"The slice {start}:{stop} of `{self}` ends before it starts.", hint=_NO_NEGATIVES)
+        extent = maximum(ceildiv(stop - start, step), 0)
+        self._check(at, start, start + (extent - 1) * step + 1, old.extent)
+        return Axis(old.start + start * old.step, extent, old.step * step)
+
+    def _check(self, at: int, start: Expr, stop: Expr, size: Expr) -> None:
+        """Refuse what is outside on every run. Copies stop at the end of a tensor in GM, so that end is not checked."""
+        if start.hi < 0 and not start.variables:
+            raise CompileError(f"The index {start} of `{self}` is negative.", hint=_NO_NEGATIVES)
+        if self.buffer.space is not Space.GM and (stop - size).lo > 0:
+            raise CompileError(f"Axis {at} of `{self}` has {size} elements, but this reaches element {stop - 1}.")
+
+
+_NO_NEGATIVES = "Indices do not count from the end."
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """The annotation of a tensor parameter."""
+
+    shape: tuple[Expr, ...]
+    dtype: DType
+    layout: Any = None
+
+    @classmethod
+    def of(cls, shape: Any, dtype: Any, layout: Any = None) -> TensorType:
+        return cls(to_shape(shape), to_dtype(dtype), layout)
+
+
+def to_shape(shape: Any) -> tuple[Expr, ...]:
+    sizes = tuple(to_index(size, "A size") for size in (shape if isinstance(shape, (tuple, list)) else (shape,)))
+    if any(size.hi < 0 for size in sizes):
+        raise CompileError(f"The shape {shape_text(sizes)} has a negative size.")
+    return sizes
+
+
+def shape_text(shape: Sequence[Expr | int]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def to_region(value: Any, what: str) -> Region:
+    """The region that an operand names; that of an element has no dimensions."""
+    if isinstance(value, Tile):
+        return value.region
+    if isinstance(value, Element):
+        return Region(value.expr.buffer, tuple(map(Axis, value.expr.indices)))
+    raise CompileError(f"{what} must be a buffer or a part of one, not {describe(value)}.")
+
+
+def to_buffer(value: Any, what: str) -> Buffer:
+    if not (isinstance(value, Tile) and value.region == value.buffer.whole()):
+        raise CompileError(f"{what} must be a whole buffer, not {describe(value)}.")
+    return value.buffer

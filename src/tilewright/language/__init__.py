@@ -1,0 +1,143 @@
+"""The names that kernels use, as `import tilewright.language as T`."""
+
+import builtins
+import operator
+
+from tilewright.frontend.scalars import ScalarType
+from tilewright.language import copies, functions, matrix, memory, refusals, structure, sync, tile
+
+prim_func = structure.prim_func
+macro = structure.macro
+meta_var = structure.meta_var
+Kernel = structure.Kernel
+Scope = structure.Scope
+If = structure.If
+Then = structure.Then
+Else = structure.Else
+grid = structure.grid
+Parallel = structure.Parallel
+Pipelined = structure.Pipelined
+Persistent = structure.Persistent
+loop_break = structure.loop_break
+dyn = structure.dyn
+func_attr = structure.func_attr
+sync_threads = structure.sync_threads
+Tensor = Buffer = structure.Tensor
+symbolic = dynamic = structure.symbolic
+serial = Serial = unroll = Unroll = structure.serial
+vectorized = structure.Parallel
+use_swizzle = npu_use_swizzle = structure.use_swizzle
+
+alloc_shared = memory.alloc_shared
+alloc_fragment = memory.alloc_fragment
+alloc_ub = memory.alloc_ub
+alloc_L1 = memory.alloc_L1
+alloc_L0A = memory.alloc_L0A
+alloc_L0B = memory.alloc_L0B
+alloc_L0C = memory.alloc_L0C
+alloc_var = memory.alloc_var
+view = memory.view
+reshape = memory.reshape
+reinterpretcast = memory.reinterpretcast
+annotate_address = memory.annotate_address
+annotate_layout = memory.annotate_layout
+annotate_padding = memory.annotate_padding
+
+copy = copies.copy
+atomic_add = copies.atomic_add
+set_deq_scale = copies.set_deq_scale
+fill = tile.fill
+clear = tile.clear
+
+gemm = matrix.gemm
+gemm_v0 = matrix.gemm_v0
+mma = matrix.mma
+gemm_sp = matrix.gemm_sp
+GemmWarpPolicy = matrix.GemmWarpPolicy
+reduce_sum = matrix.reduction("sum")
+reduce_max = matrix.reduction("max")
+reduce_min = matrix.reduction("min")
+reduce_abssum = matrix.reduction("sum", magnitude=True)
+reduce_absmax = matrix.reduction("max", magnitude=True)
+
+set_flag = sync.set_flag
+wait_flag = sync.wait_flag
+init_flag = sync.init_flag
+clear_flag = sync.clear_flag
+pipe_barrier = sync.pipe_barrier
+barrier_all = sync.barrier_all
+set_cross_flag = sync.set_cross_flag
+wait_cross_flag = sync.wait_cross_flag
+sync_all = sync.sync_all
+printf = sync.printf
+dump_tensor = sync.dump_tensor
+
+abs = functions.unary("abs")
+exp = functions.unary("exp")
+exp2 = functions.unary("exp2")
+expm1 = functions.unary("expm1")
+log = functions.unary("log")
+log2 = functions.unary("log2")
+log10 = functions.unary("log10")
+log1p = functions.unary("log1p")
+sqrt = functions.unary("sqrt")
+rsqrt = functions.unary("rsqrt")
+reciprocal = functions.unary("reciprocal")
+sin = functions.unary("sin")
+cos = functions.unary("cos")
+tan = functions.unary("tan")
+atan = functions.unary("atan")
+sinh = functions.unary("sinh")
+cosh = functions.unary("cosh")
+tanh = functions.unary("tanh")
+erf = functions.unary("erf")
+sigmoid = functions.unary("sigmoid")
+floor = functions.unary("floor")
+ceil = functions.unary("ceil")
+trunc = functions.unary("trunc")
+round = functions.unary("round")
+Not = functions.unary("not")
+bitwise_not = functions.unary("bitnot")
+min = Min = functions.folding("min", builtins.min)
+max = Max = functions.folding("max", builtins.max)
+pow = functions.folding("pow", operator.pow)
+floordiv = functions.folding("floordiv", operator.floordiv)
+floormod = functions.folding("floormod", operator.mod)
+And = functions.folding("and", lambda a, b: builtins.bool(a and b))
+Or = functions.folding("or", lambda a, b: builtins.bool(a or b))
+bitwise_and = functions.folding("bitand", operator.and_)
+bitwise_or = functions.folding("bitor", operator.or_)
+bitwise_xor = functions.folding("bitxor", operator.xor)
+shift_left = functions.folding("shl", operator.lshift)
+shift_right = functions.folding("shr", operator.rshift)
+if_then_else = Select = functions.if_then_else
+ceildiv = functions.ceildiv
+truncdiv = functions.truncdiv
+truncmod = functions.truncmod
+clamp = functions.clamp
+isnan = functions.isnan
+isinf = functions.isinf
+isfinite = functions.isfinite
+cast = functions.cast
+Cast = functions.Cast
+reinterpret = functions.reinterpret
+infinity = functions.infinity
+max_value = functions.max_value
+min_value = functions.min_value
+
+bool = ScalarType("bool")
+int4 = ScalarType("int4")
+int8 = ScalarType("int8")
+int16 = ScalarType("int16")
+int32 = ScalarType("int32")
+int64 = ScalarType("int64")
+uint8 = ScalarType("uint8")
+uint16 = ScalarType("uint16")
+uint32 = ScalarType("uint32")
+uint64 = ScalarType("uint64")
+float16 = ScalarType("float16")
+bfloat16 = ScalarType("bfloat16")
+float32 = ScalarType("float32")
+half, float = float16, float32
+
+__getattr__ = refusals.missing_name

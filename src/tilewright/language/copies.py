@@ -1,0 +1,231 @@
+"""`T.copy`: turning corners, slices and whole buffers into two regions of one rank."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import current
+from tilewright.frontend.scalars import convert, is_number
+from tilewright.frontend.tiles import Tile, shape_text, to_region
+from tilewright.ir.algebra import ONE, ZERO, as_int, cast, minimum, op
+from tilewright.ir.buffer import Axis, Core, Region, Space
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Assign, Copy, Let
+from tilewright.language import regions
+from tilewright.language.elementwise import map_tiles
+from tilewright.language.memory import set_layout
+from tilewright.language.regions import count, differ, extents, keeping, long_axes, resized, squeezed
+
+
+def copy(
+    src: Any,
+    dst: Any,
+    enable_relu: bool = False,
+    transpose: bool = False,
+    pad_value: Any = None,
+    *,
+    scale: Any = None,
+    layout: Any = None,
+    coalesced_width: Any = None,
+    disable_tma: bool = False,
+    eviction_policy: Any = None,
+) -> None:
+    """Copies a tile between any two memories, converting its type. An element stands for the corner of a tile.
+
+    A copy stops at the edge of a tensor, and a load fills the rest of its destination with `pad_value` (default 0).
+    Values are multiplied by `scale`, a number or a float32 for each column, then clipped at zero if `enable_relu`.
+    `layout` is that of `T.annotate_layout`, for the destination.
+    """
+    builder = current()
+    source, target = to_region(src, "The source of a copy"), to_region(dst, "The destination of a copy")
+    if isinstance(src, Tile) and isinstance(dst, Tile) and src.is_whole and dst.is_whole:
+        _check_whole(source, target, transpose)
+    if layout is not None:
+        set_layout(target.buffer, layout)
+    factor = _scale(scale, source, target)
+    if not (transpose or enable_relu or factor) and _is_flat(source, target):
+        map_tiles(
+            dst, [src], lambda x: x if x.dtype is target.buffer.dtype else cast(x, target.buffer.dtype, "cast_rint")
+        )
+        return
+    source, target = _fit(source, target, bool(transpose))
+    if isinstance(factor, Region) and differ(count(factor), target.shape[-1]):
+        raise CompileError(f"`scale` has {count(factor)} values, for {target.shape[-1]} columns.")
+    pad = None
+    if _in_gm(source) and not _in_gm(target):
+        pad = convert(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
+    builder.emit(Copy(target, source, pad, bool(transpose), bool(enable_relu), scale=factor))
+
+
+def atomic_add(dst: Any, src: Any) -> None:
+    """Adds a tile into global memory, safely against other blocks. Corners and edges are as in `T.copy`."""
+    target, source = to_region(dst, "The destination"), to_region(src, "The source")
+    if not _in_gm(target) or _in_gm(source):
+        raise CompileError(
+            f"An atomic add goes from a tile to a tensor, not from `{source.buffer}` to `{target.buffer}`."
+        )
+    source, target = _fit(source, target, False)
+    current().emit(Copy(target, source, atomic=True))
+
+
+def set_deq_scale(scale: Any) -> None:
+    """Sets the factor by which later conversions from int32 to float16 multiply."""
+    builder = current()
+    if builder.deq_scale is None:
+        builder.deq_scale = Var("deq_scale", FLOAT32, mutable=True)
+        builder.prologue.append(Let(builder.deq_scale, convert(1, FLOAT32), span=builder.span))
+    builder.emit(Assign(builder.deq_scale, convert(scale, FLOAT32)))
+
+
+def _in_gm(region: Region) -> bool:
+    return region.buffer.space is Space.GM
+
+
+def _scale(scale: Any, source: Region, target: Region) -> Expr | Region | None:
+    if scale is None:
+        return current().deq_scale if (source.buffer.dtype, target.buffer.dtype) == (INT32, FLOAT16) else None
+    if is_number(scale):
+        return convert(scale, FLOAT32)
+    region = to_region(scale, "`scale`")
+    if region.buffer.dtype is not FLOAT32 or len(long_axes(region)) > 1:
+        shape = shape_text(region.shape)
+        raise CompileError(f"`scale` must be one row of float32, not {region.buffer.dtype} of shape {shape}.")
+    return keeping(region, long_axes(region) or [len(region.axes) - 1])
+
+
+def _check_whole(source: Region, target: Region, transpose: bool) -> None:
+    a, b = squeezed(source).shape, squeezed(target).shape
+    same = len(a) == len(b) and not any(map(differ, _swapped(a) if transpose else a, b))
+    if not same and not (transpose and current().is_npu) and not (len(a) != len(b) and count(source) is count(target)):
+        raise CompileError(
+            f"`{source.buffer}` has shape {shape_text(source.shape)}, but `{target.buffer}` has "
+            f"{shape_text(target.shape)}.",
+            hint="To copy a part, name its corner, as in `A[0, 0]`, or slice it.",
+        )
+
+
+def _swapped(shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return (*shape[:-2], *shape[:-3:-1])
+
+
+def _is_flat(source: Region, target: Region) -> bool:
+    """Whether this is a copy within UB between tiles of unlike shape, which goes by row-major position."""
+    if any(_in_gm(side) or side.buffer.space.core is Core.CUBE for side in (source, target)):
+        return False
+    if not source.kept or not target.kept:
+        corner, other = (source, target) if target.kept else (target, source)
+        shape = _matrix_shape(other)
+        return len(shape) > len(corner.axes) or (shape[-1] - corner.buffer.shape[-1]).lo > 0
+    a, b = squeezed(source).shape, squeezed(target).shape
+    return count(source) is count(target) and (len(a) != len(b) or any(map(differ, a, b)))
+
+
+def _matrix_shape(region: Region) -> tuple[Expr, ...]:
+    """The extents without unit axes, except that the last axis always counts as the columns."""
+    *leading, columns = extents(region) or (ONE,)
+    return (*(extent for extent in leading if extent is not ONE), columns)
+
+
+def _from_corner(corner: Region, other: Region, transpose: bool) -> Region:
+    """The tile at a corner: the other side's extents, laid on the buffer's last axes."""
+    rank = len(corner.axes)
+    shape = extents(other) if _in_gm(corner) or transpose else _matrix_shape(other)
+    shape = _swapped(shape) if transpose else shape
+    if any(extent is not ONE for extent in shape[: max(len(shape) - rank, 0)]):
+        shape = tuple(extent for extent in shape if extent is not ONE)
+    if len(shape) > rank and not _in_gm(corner):
+        return regions.reshaped(corner, shape)
+    if len(shape) > rank and not current().is_npu:
+        raise CompileError(f"`{corner.buffer}` has {rank} dimensions, too few for a tile of {shape_text(shape)}.")
+    shape = ((ONE,) * rank + shape)[len(shape) :]
+    return Region(corner.buffer, tuple(map(Axis, corner.starts, shape)))
+
+
+def _with_rank(region: Region, rank: int) -> Region:
+    """The region with as many unit axes in its shape, from the last on, as bring it to that rank."""
+    missing = rank - len(region.axes)
+    if missing > 0:
+        view = regions.alias(region.buffer, (ONE,) * missing + region.buffer.shape)
+        region = Region(view, (Axis(ZERO),) * missing + region.axes)
+    long = long_axes(region)
+    units = [at for at in reversed(range(len(region.axes))) if at not in long]
+    return keeping(region, long + units[: rank - len(long)])
+
+
+def _fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
+    if source.kept and not target.kept:
+        target = _from_corner(target, source, transpose)
+    elif target.kept and not source.kept:
+        source = _from_corner(source, target, transpose)
+    if _in_gm(source) and not _in_gm(target):
+        target = _tile_for(_whole_if_padded(target), source, transpose)
+    elif _in_gm(target) and not _in_gm(source):
+        source = _tile_for(source, target, transpose)
+    rank = max(len(long_axes(source)), len(long_axes(target)), 2 if transpose else 1)
+    source, target = _with_rank(source, rank), _with_rank(target, rank)
+    if _in_gm(source) != _in_gm(target):
+        tensor, tile = (source, target) if _in_gm(source) else (target, source)
+        tile = _holding(tile, tensor, transpose)
+        return (tensor, tile) if _in_gm(source) else (tile, tensor)
+    wanted = _swapped(target.shape) if transpose else target.shape
+    if source.buffer.space is Space.L1 and target.buffer.space in (Space.L0A, Space.L0B):
+        source = resized(source, [minimum(a, b) for a, b in zip(wanted, _space_left(source), strict=True)])
+    for side in (source, target) if not _in_gm(source) else ():
+        if any((extent - left).lo > 0 for extent, left in zip(side.shape, _space_left(side), strict=True)):
+            raise _too_large(side, side.shape)
+    return source, target
+
+
+def _whole_if_padded(tile: Region) -> Region:
+    """In tilelang-ascend a load to the origin of an L1 tile zeroes all the rest, and kernels count on it."""
+    builder, buffer = current(), tile.buffer
+    if any(start is not ZERO for start in tile.starts[-2:]):
+        builder.spliced.add(buffer)
+    at_origin = all(axis.start is ZERO and axis.step == 1 for axis in tile.axes)
+    if not (builder.is_npu and buffer.space is Space.L1 and at_origin) or buffer in builder.spliced:
+        return tile
+    return Region(buffer, (*tile.axes[:-2], *buffer.whole().axes[-2:]))
+
+
+def _tile_for(tile: Region, tensor: Region, transpose: bool) -> Region:
+    """The tile, seen in the tensor's shape where one side is a single run of the elements of the other's rows."""
+    have, moved = squeezed(tile).shape, squeezed(tensor).shape
+    if transpose or tile.buffer.space.core is Core.CUBE or not moved or not regions.is_contiguous(tile):
+        return tile
+    if len(moved) == 1 and (moved[0] - tile.buffer.shape[-1]).lo > 0 and long_axes(tensor) == [len(tensor.axes) - 1]:
+        if len(have) > 1 or (long_axes(tile) == [len(tile.axes) - 1] and len(tile.axes) > 1):
+            return regions.reshaped(tile, (minimum(op("max", count(tile), moved[0]), regions.room(tile)),))
+    if len(moved) > 1 and len(have) != len(moved) and not differ(count(tile), count(tensor)):
+        if len(have) == 1 or count(tile) is count(tensor):
+            return regions.reshaped(tile, moved)
+    return tile
+
+
+def _space_left(region: Region) -> list[Expr]:
+    """How far each dimension could reach before the buffer ends."""
+    axes = [(region.axes[at], region.buffer.shape[at]) for at in region.kept]
+    return [(size - axis.start + axis.step - 1) // axis.step for axis, size in axes]
+
+
+def _holding(tile: Region, tensor: Region, transpose: bool) -> Region:
+    """The tensor's side says how much moves. The tile's side grows to match, as far as its buffer goes."""
+    moved = tuple(map(minimum, tensor.shape, _space_left(tensor)))
+    asked = tensor.shape
+    if transpose:
+        moved, asked = _swapped(moved), _swapped(asked)
+    shape = []
+    for extent, left, needed, most in zip(tile.shape, _space_left(tile), moved, asked, strict=True):
+        if (needed - left).lo > 0 or (as_int(most) or 0) > left.hi < needed.hi:
+            raise _too_large(tile, asked)
+        extent = most if (most - extent).lo > 0 else extent
+        shape.append(minimum(extent, left) if as_int(left) is not None and extent.lo > left.lo else extent)
+    return resized(tile, shape)
+
+
+def _too_large(tile: Region, shape: tuple[Expr, ...]) -> CompileError:
+    return CompileError(
+        f"A tile of shape {shape_text(shape)} does not fit in `{tile.buffer}`, of shape "
+        f"{shape_text(tile.buffer.shape)}, from {shape_text(tile.starts)} on."
+    )

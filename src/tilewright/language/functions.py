@@ -1,0 +1,123 @@
+"""Scalar functions. In a `T.Parallel` body they become vector instructions."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.scalars import Scalar, apply, choose, convert, to_dtype, to_expr
+from tilewright.ir import algebra
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INDEX, INT32, INT64
+from tilewright.ir.operations import OPERATIONS
+
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
+_LARGEST = {FLOAT16: 65504.0, BFLOAT16: (2 - 2**-7) * 2.0**127, FLOAT32: (2 - 2**-23) * 2.0**127}
+
+
+def _is_plain(*values: Any) -> bool:
+    return not any(isinstance(value, Scalar) for value in values)
+
+
+def unary(name: str) -> Callable[[Any], Scalar]:
+    def function(x: Any) -> Scalar:
+        return Scalar(to_expr(x)) if name in _ROUNDINGS and to_expr(x).dtype.is_integer else apply(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = OPERATIONS[name].meaning
+    return function
+
+
+def folding(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation on two or more values, which is Python's own on Python numbers."""
+
+    def function(a: Any, b: Any, *more: Any) -> Any:
+        return functools.reduce(plain if _is_plain(a, b, *more) else functools.partial(apply, name), (a, b, *more))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = OPERATIONS[name].meaning
+    return function
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """The quotient, rounded up."""
+    if any(to_expr(value).dtype.is_float for value in (a, b)):
+        raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.")
+    return (a + b - 1) // b
+
+
+def truncdiv(a: Any, b: Any) -> Scalar:
+    """The quotient of integers, rounded toward zero."""
+    return choose(apply("ne", a < 0, b < 0), -(builtins.abs(a) // builtins.abs(b)), builtins.abs(a) // builtins.abs(b))
+
+
+def truncmod(a: Any, b: Any) -> Scalar:
+    """The remainder of integers, with the dividend's sign."""
+    return a - truncdiv(a, b) * b
+
+
+def clamp(x: Any, min_val: Any, max_val: Any) -> Scalar:
+    """min(max(x, min_val), max_val)."""
+    return apply("min", apply("max", x, min_val), max_val)
+
+
+def if_then_else(cond: Any, t: Any, f: Any) -> Any:
+    """`t` where `cond` holds, and otherwise `f`. Only the chosen one is read."""
+    return (t if cond else f) if _is_plain(cond, t, f) and type(t) is type(f) else choose(cond, t, f)
+
+
+def isnan(x: Any) -> Scalar:
+    """Whether x is not a number."""
+    return apply("not", apply("eq", x, x))
+
+
+def isinf(x: Any) -> Scalar:
+    """Whether x is infinite."""
+    return apply("eq", apply("abs", x), math.inf)
+
+
+def isfinite(x: Any) -> Scalar:
+    """Whether x is neither infinite nor NaN."""
+    return apply("lt", apply("abs", x), math.inf)
+
+
+def cast(value: Any, dtype: Any) -> Scalar:
+    """Converts as C does: floats to integers truncate, and integers wrap."""
+    return Scalar(convert(value, to_dtype(dtype)))
+
+
+def Cast(dtype: Any, value: Any) -> Scalar:
+    """`T.cast` with the type first."""
+    return cast(value, dtype)
+
+
+def reinterpret(dtype: Any, value: Any) -> Scalar:
+    """The same bits as another type of the same width. The arguments may come in either order."""
+    if isinstance(value, str):
+        dtype, value = value, dtype
+    target, expr = to_dtype(dtype), to_expr(value)
+    if expr.dtype is INDEX:
+        expr = algebra.cast(expr, INT64 if target.bits == 64 else INT32)
+    if expr.dtype.bits != target.bits:
+        raise CompileError(f"{expr.dtype} has {expr.dtype.bits} bits and {target} has {target.bits}; they must agree.")
+    return Scalar(algebra.cast(expr, target, "reinterpret"))
+
+
+def infinity(dtype: Any) -> Scalar:
+    """Positive infinity of a float type."""
+    return cast(math.inf, dtype)
+
+
+def max_value(dtype: Any) -> Scalar:
+    """The greatest finite value of a type."""
+    kind = to_dtype(dtype)
+    return cast(_LARGEST[kind] if kind.is_float else kind.limits[1], kind)
+
+
+def min_value(dtype: Any) -> Scalar:
+    """The least finite value of a type."""
+    kind = to_dtype(dtype)
+    return cast(-_LARGEST[kind] if kind.is_float else kind.limits[0], kind)

@@ -1,0 +1,228 @@
+"""Matrix multiplication and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import current, emit
+from tilewright.frontend.scalars import describe, to_condition, to_index, to_int
+from tilewright.frontend.tiles import Tile, shape_text, to_region
+from tilewright.ir.algebra import ZERO, cast, load, op, product
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.dtypes import FLOAT32, INT4, INT8, INT32, UINT8
+from tilewright.ir.expr import Expr
+from tilewright.ir.stmt import Gemm, Reduce
+from tilewright.language import regions
+from tilewright.language.elementwise import map_region, on_chip
+from tilewright.language.regions import differ, keeping, long_axes, resized, squeezed
+
+
+def _matrix(value: Any, what: str) -> Region:
+    region = to_region(value, what)
+    if region.buffer.space is Space.GM:
+        raise CompileError(
+            f"{what} must be on chip, but `{region.buffer}` is in global memory.", hint="T.copy it first."
+        )
+    rank = len(region.axes)
+    if not region.kept and rank >= 2:  # a corner: the rest of its matrix
+        ends = zip(region.axes[-2:], region.buffer.shape[-2:], strict=True)
+        return resized(keeping(region, [rank - 2, rank - 1]), [size - axis.start for axis, size in ends])
+    if rank < 2 or any(at < rank - 2 for at in long_axes(region)):
+        raise CompileError(
+            f"{what} must be a matrix on its buffer's last two axes, but has shape {shape_text(region.shape)}."
+        )
+    return keeping(region, [rank - 2, rank - 1])
+
+
+def _multiply(
+    A: Any, B: Any, C: Any, transpose_a: Any, transpose_b: Any, init: Any, bias: Any, index: Any = None
+) -> None:
+    a, b, c = _matrix(A, "The left operand"), _matrix(B, "The right operand"), _matrix(C, "The accumulator")
+    _check_types(a.buffer, b.buffer, c.buffer)
+    (rows, depth), (b_depth, columns) = a.shape[:: -1 if transpose_a else 1], b.shape[:: -1 if transpose_b else 1]
+    m, n = c.shape
+    lenient = current().is_npu  # tilelang-ascend takes M and N from the accumulator
+
+    def misfits(operand: Expr, result: Expr) -> bool:
+        return (result - operand).lo > 0 if lenient else differ(operand, result)
+
+    if differ(depth, b_depth * (1 if index is None else 2)) or misfits(rows, m) or misfits(columns, n):
+        raise CompileError(
+            f"The shapes do not multiply: `{a.buffer}` is {rows} x {depth}, `{b.buffer}` is {b_depth} x {columns} and "
+            f"`{c.buffer}` is {m} x {n}{', after transposing' if transpose_a or transpose_b else ''}.",
+            hint=None if index is None else "A sparse operand holds half of K.",
+        )
+    a, b = a.part(1 if transpose_a else 0, 0, m), b.part(0 if transpose_b else 1, 0, n)
+    first = to_condition(bias is not None if init is None else init)
+    sparse = None if index is None else _sparse_index(index, b)
+    emit(Gemm(c, a, b, bool(transpose_a), bool(transpose_b), first, None if bias is None else _bias(bias, c), sparse))
+
+
+def _check_types(a: Buffer, b: Buffer, c: Buffer) -> None:
+    if a.dtype is not b.dtype:
+        raise CompileError(f"The operands must have one type, but `{a}` is {a.dtype} and `{b}` is {b.dtype}.")
+    if not (a.dtype.is_float or a.dtype in (INT8, INT4)):
+        raise CompileError(f"The Cube multiplies float16, bfloat16, float32, int8 and int4, not {a.dtype}.")
+    wanted = FLOAT32 if a.dtype.is_float else INT32
+    if c.dtype is not wanted:
+        hint = f'Allocate it as "{wanted}"; T.copy converts on the way out.'
+        raise CompileError(f"The Cube accumulates {a.dtype} in {wanted}, but `{c}` is {c.dtype}.", hint=hint)
+
+
+def _bias(bias: Any, c: Region) -> Region:
+    row = to_region(bias, "The bias")
+    row = keeping(row, long_axes(row) or [len(row.axes) - 1])
+    row = row if isinstance(bias, Tile) else resized(row, c.shape[1:])
+    if len(row.shape) != 1 or differ(row.shape[0], c.shape[1]):
+        raise CompileError(f"The bias needs one value for each of {c.shape[1]} columns, not {shape_text(row.shape)}.")
+    if row.buffer.dtype.is_float != c.buffer.dtype.is_float or (
+        c.buffer.dtype is INT32 and row.buffer.dtype is not INT32
+    ):
+        raise CompileError(f"A bias of {row.buffer.dtype} cannot start an accumulator of {c.buffer.dtype}.")
+    return row
+
+
+def _sparse_index(index: Any, b: Region) -> Region:
+    region = _matrix(index, "The sparse index")
+    if b.buffer.dtype is not INT8 or region.buffer.dtype is not UINT8:
+        found = f"{b.buffer.dtype} and {region.buffer.dtype}"
+        raise CompileError(f"A sparse matmul takes int8 operands and a uint8 index, not {found}.")
+    if differ(regions.count(region) * 4, regions.count(b)):
+        raise CompileError(
+            f"{regions.count(b)} values need {regions.count(b) // 4} index bytes, not {regions.count(region)}."
+        )
+    return region
+
+
+def gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: Any = None,
+    clear_accum: Any = None,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+    *,
+    init: Any = None,
+    bias: Any = None,
+) -> None:
+    """`C += A @ B`. Where `clear_accum` (or `init`) holds, C starts from zero, or from the row `bias`.
+
+    With a bias and no condition, C always starts from the bias.
+    """
+    _multiply(A, B, C, transpose_A, transpose_B, clear_accum if init is None else init, bias)
+
+
+def gemm_v0(
+    A: Any, B: Any, C: Any, transpose_A: bool = False, transpose_B: bool = False, init: Any = None, *, bias: Any = None
+) -> None:
+    """`T.gemm` under tilelang-ascend's name."""
+    _multiply(A, B, C, transpose_A, transpose_B, init, bias)
+
+
+def mma(A: Any, B: Any, C: Any, init: Any = None, *, bias: Any = None) -> None:
+    """`T.gemm` on operands that are already in L0A and L0B."""
+    _multiply(A, B, C, False, False, init, bias)
+
+
+def gemm_sp(
+    A: Any, B: Any, index: Any, C: Any, transpose_B: bool = True, init: Any = None, *, bias: Any = None
+) -> None:
+    """`C += A @ B.T` in int8, where B keeps two of every four values along K; see `tilewright.pack_sparse`."""
+    _multiply(A, B, C, False, transpose_B, init, bias, index)
+
+
+class GemmWarpPolicy:
+    """Accepted as the `policy` of `T.gemm`, and has no effect."""
+
+    Square, FullRow, FullCol = range(3)
+
+
+Reduction = Literal["sum", "max", "min"]
+
+
+def _reduce(kind: Reduction, buffer: Any, out: Any, dim: Any, clear: Any, real_shape: Any, magnitude: bool) -> None:
+    source, target = on_chip(buffer, "The source"), on_chip(out, "The result")
+    if not source.kept:
+        raise CompileError("The source of a reduction must be a tile or a slice, not one element.")
+    if not isinstance(clear, bool):
+        raise CompileError(f"`clear` must be True or False, not {describe(clear)}.")
+    source, axis = _reduced_axis(source, to_int(dim, "`dim`"))
+    if real_shape is not None:
+        source = _corner(source, real_shape)
+    reduced = source.kept[axis]
+    source = keeping(source, [reduced, *long_axes(source)])
+    axis = source.kept.index(reduced)
+    target = _results(target, (*source.shape[:axis], *source.shape[axis + 1 :]), exact=real_shape is None)
+    if magnitude or source.buffer.dtype is not target.buffer.dtype:
+        source = _prepared(source, target.buffer, magnitude)
+    emit(Reduce(kind, target, source, axis, merge=not clear))
+
+
+def _reduced_axis(source: Region, dim: int) -> tuple[Region, int]:
+    """In tilelang-ascend's kernels a stack of one matrix is that matrix, and an integer subscript keeps its axis."""
+    rank = len(source.axes)
+    if current().is_npu and rank >= 2 and all(at >= rank - 2 for at in long_axes(source)):
+        source = keeping(source, [rank - 2, rank - 1])
+        dim = 1 if dim == rank - 1 else dim
+    if not -len(source.shape) <= dim < len(source.shape):
+        raise CompileError(f"`dim` is {dim}, but `{source.buffer}` has shape {shape_text(source.shape)} here.")
+    return source, dim % len(source.shape)
+
+
+def _corner(source: Region, real_shape: Any) -> Region:
+    sizes = [to_index(size, "A size") for size in real_shape][-len(source.shape) :]
+    if len(sizes) != len(source.shape) or any((a - b).lo > 0 for a, b in zip(sizes, source.shape, strict=False)):
+        raise CompileError(f"real_shape {shape_text(sizes)} is not a corner of {shape_text(source.shape)}.")
+    return resized(source, [full if size is ZERO else size for size, full in zip(sizes, source.shape, strict=True)])
+
+
+def _results(out: Region, shape: tuple[Expr, ...], exact: bool) -> Region:
+    """Where results of that shape go: in order, from the start of `out`."""
+    own, needed = squeezed(out), product(shape)
+    has = regions.count(out) if out.kept else regions.room(out)
+    if (needed - has).lo > 0 or (exact and out.kept and not current().is_npu and differ(needed, has)):
+        raise CompileError(
+            f"The reduction gives shape {shape_text(shape)}, but `{out.buffer}` has {shape_text(out.shape)}."
+        )
+    if not shape:
+        return keeping(out, [])
+    if len(own.shape) == len(shape) and not any(map(differ, own.shape[1:], shape[1:])):
+        return resized(own, shape)
+    return regions.reshaped(out, shape)
+
+
+def _prepared(source: Region, result: Buffer, magnitude: bool) -> Region:
+    """A copy of the source in the result's type."""
+    dims = [
+        int(min(extent.hi, source.buffer.shape[at].hi)) for at, extent in zip(source.kept, source.shape, strict=True)
+    ]
+    staged = Buffer.scratch(f"{source.buffer.name}_terms", dims, result.dtype, Space.UB, current().span)
+
+    def term(at: tuple[Expr, ...]) -> Expr:
+        value = cast(load(source.buffer, source.element(at)), result.dtype)
+        return op("abs", value) if magnitude else value
+
+    map_region(region := resized(staged.whole(), source.shape), term)
+    return region
+
+
+def reduction(kind: Reduction, *, magnitude: bool = False) -> Callable[..., None]:
+    def function(buffer: Any, out: Any, dim: Any = -1, *args: Any, clear: Any = True, real_shape: Any = None) -> None:
+        for extra in args:
+            if isinstance(extra, (list, tuple)):
+                real_shape = extra
+            elif extra is not None:
+                clear = extra
+        _reduce(kind, buffer, out, dim, clear, real_shape, magnitude)
+
+    function.__name__ = function.__qualname__ = f"reduce_{'abs' * magnitude}{kind}"
+    function.__doc__ = (
+        f"The {kind}{' of the magnitudes' * magnitude} along `dim`. `clear=False` takes in what `out` held, and "
+        "`real_shape` reduces only a corner."
+    )
+    return function

@@ -1,0 +1,160 @@
+"""Allocating tiles and variables, and saying where and how they lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import amend, current
+from tilewright.frontend.scalars import Variable, convert, describe, to_dtype, to_int
+from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
+from tilewright.ir.algebra import as_int, const, product
+from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.dtypes import DTYPES
+from tilewright.ir.expr import Var
+from tilewright.ir.stmt import Let
+
+Layout = Literal["ND", "zN", "nZ"]
+_LAYOUTS: dict[str, Layout] = {"ND": "ND", "NZ": "zN", "zN": "zN", "ZN": "nZ", "nZ": "nZ"}
+
+
+def _allocate(shape: Any, dtype: Any, space: Space) -> Tile:
+    builder = current()
+    if not builder.inside_launch:
+        raise CompileError("Tiles are allocated inside `with T.Kernel(...)`.")
+    sizes = to_shape(shape) or (const(1),)
+    if any(as_int(size) is None for size in sizes):
+        hint = "Allocate the largest tile that can occur, and use a slice of it."
+        raise CompileError(f"A tile's shape must be constant, not {shape_text(sizes)}.", hint=hint)
+    if any(as_int(size) == 0 for size in sizes):
+        raise CompileError(f"A tile cannot be empty, but its shape is {shape_text(sizes)}.")
+    buffer = Buffer(f"tile_{len(builder.buffers)}", sizes, to_dtype(dtype), space, builder.span, declared=True)
+    builder.buffers.append(buffer)
+    return Tile.of(buffer, named=False)
+
+
+def alloc_shared(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
+    """A tile in L1 if it feeds a matmul, and otherwise in UB."""
+    return _allocate(shape, dtype, Space.SHARED)
+
+
+def alloc_fragment(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
+    """A tile in L0A, L0B, L0C or UB, according to its use."""
+    return _allocate(shape, dtype, Space.FRAGMENT)
+
+
+def alloc_ub(shape: Any, dtype: Any) -> Tile:
+    """A tile in a Vector core's Unified Buffer."""
+    return _allocate(shape, dtype, Space.UB)
+
+
+def alloc_L1(shape: Any, dtype: Any) -> Tile:
+    """A tile in the Cube core's L1."""
+    return _allocate(shape, dtype, Space.L1)
+
+
+def alloc_L0A(shape: Any, dtype: Any) -> Tile:
+    """A left operand of the Cube."""
+    return _allocate(shape, dtype, Space.L0A)
+
+
+def alloc_L0B(shape: Any, dtype: Any) -> Tile:
+    """A right operand of the Cube."""
+    return _allocate(shape, dtype, Space.L0B)
+
+
+def alloc_L0C(shape: Any, dtype: Any) -> Tile:
+    """An accumulator of the Cube."""
+    return _allocate(shape, dtype, Space.L0C)
+
+
+def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None) -> Variable:
+    """A mutable scalar, which starts at `init` or 0. Assigning to its name stores to it, from any depth."""
+    initial = [value for value in (*args, init) if value is not None and not isinstance(value, str)]
+    if len(initial) > 1:
+        raise CompileError("T.alloc_var takes one initial value.")
+    var = Var("variable", to_dtype(dtype), mutable=True)
+    current().emit(Let(var, convert(initial[0] if initial else 0, var.dtype)))
+    return Variable(var)
+
+
+def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
+    if buffer.space.core is Core.CUBE or buffer.layout in ("zN", "nZ"):
+        raise CompileError(f"`{buffer.name}` is stored in fractals, so it cannot be seen with another shape or type.")
+    view = Buffer(name, to_shape(shape), to_dtype(dtype), buffer.space, current().span, base=buffer.root, declared=True)
+    needs, has = (product(each.shape) * each.dtype.bits for each in (view, buffer.root))
+    if (needs - has).lo > 0:
+        raise CompileError(f"The view needs {needs // 8} bytes, but `{buffer.name}` has {has // 8}.")
+    return view
+
+
+def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
+    """The same bytes with another shape or type. With no shape, the last axis grows or shrinks to suit the type."""
+    buffer = to_buffer(src, "The source of a view")
+    new = buffer.dtype if dtype is None else to_dtype(dtype)
+    if shape is None:
+        shape = (*src.shape[:-1], src.shape[-1] * buffer.dtype.bits // new.bits)
+    elif isinstance(shape, (tuple, list)) and (unknown := [type(n) is int and n == -1 for n in shape]).count(True) == 1:
+        known = math.prod(size for size, free in zip(shape, unknown, strict=True) if not free)
+        rest = math.prod(src.shape) * buffer.dtype.bits // new.bits // known
+        shape = [rest if free else size for size, free in zip(shape, unknown, strict=True)]
+    return Tile.of(_view(buffer, buffer.name, shape, new), named=False)
+
+
+def reshape(src: Any, shape: Any) -> Tile:
+    """The same elements with another shape."""
+    return view(src, shape)
+
+
+def reinterpretcast(dst: Any, src: Any, casttype: str) -> None:
+    """From here on, `dst` is a view of the bytes of `src`. `casttype` is the C name of `dst`'s type."""
+    old = to_buffer(dst, "The destination")
+    named = [dtype for dtype in DTYPES.values() if casttype in (dtype.c_name, dtype.name)]
+    if not any(dtype.bits == old.dtype.bits for dtype in named):
+        raise CompileError(f"`{old.name}` holds {old.dtype}, whose C name is {old.dtype.c_name!r}, not {casttype!r}.")
+    dst.region = _view(to_buffer(src, "The source"), old.name, dst.shape, old.dtype).whole()
+
+
+def _entries(mapping: Any, function: str) -> list[tuple[Buffer, Any]]:
+    if not isinstance(mapping, Mapping):
+        raise CompileError(f"T.{function} takes a dict with tiles as its keys, not {describe(mapping)}.")
+    return [(to_buffer(tile, f"A key of T.{function}"), value) for tile, value in mapping.items()]
+
+
+def annotate_address(address_map: Any) -> None:
+    """Pins tiles to byte offsets in their memories: `{tile: offset}`. Pinned tiles may overlap."""
+    for buffer, value in _entries(address_map, "annotate_address"):
+        address = to_int(value, "An address")
+        if buffer.space is Space.GM or buffer.base is not None:
+            raise CompileError(f"`{buffer.name}` is not an allocated tile, so it has no address to pin.")
+        if address < 0 or address % 32:
+            raise CompileError(f"The address of `{buffer.name}` must be a multiple of 32 from 0 up, not {address}.")
+        amend(buffer, address=address)
+
+
+def to_layout(layout: Any) -> Layout | None:
+    if layout is not None and not (isinstance(layout, str) and layout in _LAYOUTS):
+        raise CompileError(f'A layout is "ND", "zN" (also "NZ") or "nZ" (also "ZN"), not {describe(layout)}.')
+    return None if layout is None else _LAYOUTS[layout]
+
+
+def set_layout(buffer: Buffer, layout: Any) -> None:
+    wanted = to_layout(layout)
+    if buffer.layout not in (None, wanted):
+        raise CompileError(f"`{buffer.name}` was given the layout {buffer.layout} before, and cannot also be {wanted}.")
+    if buffer.space is not Space.GM or wanted != "ND":
+        amend(buffer, layout=wanted)
+
+
+def annotate_layout(layout_map: Any) -> None:
+    """Chooses how tiles are stored: `{tile: "zN"}`, `"nZ"` or `"ND"`. Values are the same under every layout."""
+    for buffer, layout in _entries(layout_map, "annotate_layout"):
+        if layout is not None:
+            set_layout(buffer, layout)
+
+
+def annotate_padding(padding_map: Any) -> None:
+    """Sets the default `pad_value` of later copies into these tiles: `{tile: value}`."""
+    current().paddings.update(_entries(padding_map, "annotate_padding"))

@@ -1,0 +1,306 @@
+"""Kernels, their parameters, loops and scopes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import Launch, current
+from tilewright.frontend.control import Body, Construct, Loop, counter, inside_loop, leave_loop, serial_loop
+from tilewright.frontend.function import PrimFunc, build_function
+from tilewright.frontend.parser import Macro, Verbatim
+from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_index, to_int
+from tilewright.frontend.tiles import TensorType
+from tilewright.ir import algebra, stmt
+from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatten
+from tilewright.ir.buffer import Core
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.visit import walk
+from tilewright.language.memory import to_layout
+
+
+def prim_func(function: Any) -> PrimFunc:
+    """Marks a function as a kernel, and builds it from its source."""
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"T.prim_func decorates a function, not {describe(function)}")
+    try:
+        return build_function(function, sys._getframe(1).f_locals)
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+
+
+def macro(function: Any = None, *, hygienic: bool = True) -> Any:
+    """Marks a function whose body is built in place at each call. It may return a value."""
+    return macro if function is None else Macro(function)
+
+
+def meta_var(value: Any) -> Verbatim:
+    """Binds a value as it is: an element is then read again at each use of the name."""
+    return Verbatim(value)
+
+
+class _TensorAnnotation:
+    """A dense row-major tensor in global memory. With `layout="NZ"` it is a matrix packed by `tilewright.pack_nz`."""
+
+    def __call__(self, shape: Any, dtype: Any = "float32", *, layout: Any = None) -> TensorType:
+        tensor = TensorType.of(shape, dtype, to_layout(layout))
+        if tensor.layout == "nZ" or (tensor.layout == "zN" and len(tensor.shape) < 2):
+            raise CompileError('A tensor is either "ND", or "NZ" with at least two dimensions.')
+        return dataclasses.replace(tensor, layout=None) if tensor.layout == "ND" else tensor
+
+    def __getitem__(self, arguments: tuple[Any, ...]) -> TensorType:
+        return self(*arguments)
+
+
+Tensor = _TensorAnnotation()
+
+
+def symbolic(name: str, dtype: Any = "int32") -> Any:
+    """A size that each call reads from its tensors, so that one build serves all sizes. `"M, N"` gives two."""
+    if not to_dtype(dtype).is_integer:
+        raise CompileError(f"A symbolic size is an integer, not {dtype}.")
+    sizes = tuple(Scalar(Var(part, lo=0)) for part in re.split(r"[,\s]+", name.strip()))
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class _Dyn:
+    """`T.dyn["N"]` is a symbolic size for use in annotations. The same name is the same size."""
+
+    def __getitem__(self, name: str | tuple[str, Any]) -> Scalar:
+        return _named_size(name if isinstance(name, str) else name[0])
+
+    def __call__(self, name: str, dtype: Any = "int32") -> Scalar:
+        return self[name]
+
+
+_named_size = functools.cache(symbolic)
+dyn = _Dyn()
+
+
+def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct:
+    """Runs the body once for each point of a grid of one to three dimensions, and gives the block's indices.
+
+    With `is_npu=True` and no `threads` it gives `(cid, vid)`, and both Vector cores run the body. With `threads` of
+    1 or 2 that many Vector cores share the work. Without `is_npu`, `threads` is only a hint.
+    """
+    grid = tuple(to_index(size, "The grid's size") for size in blocks)
+    if not 1 <= len(grid) <= (1 if is_npu else 3):
+        wanted = "one dimension with is_npu=True" if is_npu else "one to three dimensions"
+        raise CompileError(f"The grid has {wanted}, not {len(grid)}.")
+    if any(size.hi < 0 or not size.is_pure for size in grid):
+        raise CompileError("The grid's size must not be negative or read from memory.")
+    if is_npu and threads not in (None, 1, 2):
+        raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
+
+    def build(body: Body) -> None:
+        builder = current()
+        if builder.launch is not None:
+            raise CompileError("A function has one T.Kernel block.", hint="Write a second T.prim_func.")
+        block_vars = tuple(map(counter, grid))
+        vid = counter(algebra.const(2)) if is_npu and threads is None else None
+        builder.launch = Launch(grid, block_vars, vid, threads if is_npu and threads else 2, is_npu)
+        builder.inside_launch = True
+        body(_indices([*block_vars, *([vid] if vid else [])]))
+        builder.inside_launch = False
+        for var in filter(None, (*block_vars, vid)):
+            var.name = var.name if var.name.strip("_") else "vid" if var is vid else "cid"
+
+    return Construct(build)
+
+
+def _indices(values: Sequence[Expr]) -> Scalar | tuple[Scalar, ...]:
+    return Scalar(values[0]) if len(values) == 1 else tuple(map(Scalar, values))
+
+
+def Scope(name: str) -> Construct:
+    """Runs the body only on the Vector cores (`"V"`) or the Cube core (`"C"`)."""
+    if not isinstance(name, str) or name.upper() not in ("V", "C", "VECTOR", "CUBE"):
+        raise CompileError(f'A scope is "C" or "V", not {describe(name)}.')
+
+    def build(body: Body) -> None:
+        with current().block() as block:
+            body(None)
+        current().emit(stmt.Scope(tuple(block), core=Core.VECTOR if name[0] in "Vv" else Core.CUBE))
+
+    return Construct(build)
+
+
+def If(condition: Any) -> Construct:
+    """An `if`, spelt as `with T.If(c):` around `with T.Then():` and `with T.Else():`."""
+    test = to_condition(condition)
+
+    def build(body: Body) -> None:
+        with current().block() as arms:
+            body(None)
+        marked = {arm.condition: arm.then for arm in arms if isinstance(arm, stmt.If)}
+        if _THEN not in marked or len(arms) != len(marked.keys() & {_THEN, _ELSE}):
+            raise CompileError(
+                "`with T.If` holds one `with T.Then():`, at most one `with T.Else():`, and nothing else."
+            )
+        current().emit(stmt.If(test, marked[_THEN], marked.get(_ELSE, ())))
+
+    return Construct(build)
+
+
+# Conditions that mark an arm until its `T.If` collects it. One left over is reported as a variable with no value.
+_THEN, _ELSE = Var("T.Then"), Var("T.Else")
+
+
+def _arm(mark: Var, body: Body) -> None:
+    with current().block() as block:
+        body(None)
+    current().emit(stmt.If(mark, tuple(block)))
+
+
+def Then() -> Construct:
+    """The first arm of `T.If`."""
+    return Construct(functools.partial(_arm, _THEN))
+
+
+def Else() -> Construct:
+    """The second arm of `T.If`."""
+    return Construct(functools.partial(_arm, _ELSE))
+
+
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
+    """A loop with the arguments of `range`, which means the same. Any of them may be a run-time value."""
+    return serial_loop(start, stop, step)
+
+
+def grid(*extents: Any) -> Loop:
+    """Nested serial loops, the last innermost."""
+
+    def nest(body: Body, outer: list[Expr]) -> None:
+        if len(outer) == len(extents):
+            body(_indices(outer))
+        else:
+            serial_loop(extents[len(outer)]).build(lambda at: nest(body, [*outer, at.expr]))
+
+    return Loop(lambda body: nest(body, []))
+
+
+def Pipelined(
+    start: Any,
+    stop: Any = None,
+    num_stages: int = 0,
+    order: Any = None,
+    stage: Any = None,
+    sync: Any = None,
+    group: Any = None,
+    cross_interval: int = 1,
+) -> Loop:
+    """A serial loop in which `num_stages` trips may be in flight at once. The compiler plans the stages itself."""
+    stages = to_int(num_stages, "num_stages")
+    if stages < 0:
+        raise CompileError(f"num_stages cannot be negative, but is {stages}.")
+    return serial_loop(start, stop, stages=stages)
+
+
+_SCALAR_STATEMENTS = (stmt.Let, stmt.Assign, stmt.Store, stmt.If, stmt.For, stmt.While, stmt.Parallel)
+_SCALAR_STATEMENTS += (stmt.Break, stmt.Continue)  # type: ignore[assignment]
+
+
+def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
+    """An element-wise loop of any rank, which becomes vector instructions and copies."""
+    if not extents:
+        raise CompileError("T.Parallel needs at least one extent.")
+    sizes = [to_index(extent, "A loop's extent") for extent in extents]
+
+    def build(body: Body) -> None:
+        builder = current()
+        box = tuple(builder.snapshot(size, "extent") for size in sizes)
+        points = tuple(map(counter, box))
+        with builder.block() as block, inside_loop("T.Parallel"):
+            body(_indices(points))
+        for var in points:
+            var.name = var.name or "i"
+        if not all(isinstance(inner, _SCALAR_STATEMENTS) for inner in walk(block)):
+            for var, size in zip(points[::-1], box[::-1], strict=True):  # tile operations go one at a time
+                block = [stmt.For(var, ZERO, size, tuple(block), span=builder.span)]
+            builder.emit(block[0])
+        elif len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_box(inner, points):
+            builder.emit(stmt.Parallel(points + inner.vars, box + inner.extents, inner.body))
+        elif block:
+            builder.emit(stmt.Parallel(points, box, tuple(block)))
+
+    return Loop(build)
+
+
+def _is_box(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
+    return not any(extent.variables.intersection(outer) for extent in inner.extents)
+
+
+def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Loop:
+    """Visits tasks `index`, `index + wave_size`, ... of the box `domain`, in bands of `group_size` columns."""
+    sizes = [to_index(size, "A size") for size in domain]
+    if not sizes:
+        raise CompileError("T.Persistent needs a domain of at least one dimension.")
+    arguments = [to_index(value, "An argument of T.Persistent") for value in (wave_size, index, group_size)]
+    if arguments[0].hi < 1 or arguments[2].hi < 1:
+        raise CompileError("`wave_size` and `group_size` must be positive.")
+
+    def build(body: Body) -> None:
+        builder = current()
+        wave, first, group, *box = (builder.snapshot(value, "bound") for value in (*arguments, *sizes))
+        waves = ceildiv(product(box), wave)
+        var = stmt.loop_var("wave", waves)
+        task = var * wave + first
+        with builder.block() as block, inside_loop("serial"):
+            _, row, column = _banded(task, product(box[:-1]), box[-1], group)
+            body(_indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column]))
+        inside = less(task, product(box))
+        guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
+        builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), kind="persistent"))
+
+    return Loop(build)
+
+
+def _banded(task: Expr, length: Expr, breadth: Expr, band_width: Expr) -> tuple[Expr, Expr, Expr]:
+    """A task's band, its place along it and its place across the box. Only the last band may be narrower."""
+    full = algebra.maximum(minimum(band_width, breadth), 1)
+    band, within = task // (full * length), task % (full * length)
+    width = full if breadth % full is ZERO else algebra.maximum(minimum(full, breadth - band * full), 1)
+    return band, within // width, band * full + within % width
+
+
+def use_swizzle(*args: Any, **keywords: Any) -> Scalar | None:
+    """`use_swizzle(task, M, N, K, block_M, block_N, off=1, dir=0)` gives a row-major tile number for a task.
+
+    Tasks snake through bands of `off` tile rows (columns if `dir=1`), which keeps operands in L2. The GPU form,
+    `use_swizzle(panel_size)`, is accepted as a hint; the compiler orders blocks itself.
+    """
+    is_hint = len(args) <= 3 and keywords.keys() <= {"panel_size", "order", "enable"}
+    return None if is_hint else _swizzled(*args, **keywords)
+
+
+def _swizzled(
+    cid: Any, m: Any, n: Any, k: Any, block_m: Any, block_n: Any, off: Any = 1, dir: int = 0, in_loop: bool = False
+) -> Scalar:
+    rows, columns = ceildiv(to_index(m), to_index(block_m)), ceildiv(to_index(n), to_index(block_n))
+    length, breadth = (rows, columns) if to_int(dir, "dir") else (columns, rows)
+    band, along, across = _banded(to_index(cid) % (rows * columns), length, breadth, to_index(off))
+    along = algebra.select(algebra.equal(band % 2, 1), length - 1 - along, along)
+    return Scalar(along * columns + across if dir else across * columns + along)
+
+
+def loop_break() -> None:
+    """The same as `break`."""
+    leave_loop(stmt.Break())
+
+
+def _ignored(doc: str) -> Callable[..., None]:
+    def accept(*args: Any, **keywords: Any) -> None:
+        pass
+
+    accept.__doc__ = doc
+    return accept
+
+
+func_attr = _ignored("Accepted, and has no effect.")
+sync_threads = _ignored("Accepted, and has no effect: the statements of a block already take effect in order.")

@@ -1,0 +1,114 @@
+"""Synchronisation by hand, and printing from a kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import emit
+from tilewright.frontend.scalars import convert, describe, to_expr, to_index, to_int
+from tilewright.frontend.tiles import Tile, to_region
+from tilewright.ir.dtypes import FLOAT32
+from tilewright.ir.expr import Expr
+from tilewright.ir.stmt import Barrier, Dump, Pipe, Print, SetCrossFlag, SetFlag, SyncAll, WaitCrossFlag, WaitFlag
+
+
+def _pipe(name: Any, *, or_all: bool = False) -> Pipe:
+    options = {pipe.name: pipe for pipe in Pipe if or_all or pipe is not Pipe.ALL}
+    pipe = options.get(name.upper().removeprefix("PIPE_")) if isinstance(name, str) else None
+    if pipe is None:
+        raise CompileError(f"The pipe {describe(name)} is unknown.", hint=f"The pipes are {', '.join(options)}.")
+    return pipe
+
+
+def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
+    return _pipe(src), _pipe(dst), to_index(event, "An event id")
+
+
+def set_flag(src: str, dst: str, eventId: Any) -> None:
+    """Fires an event once the earlier work of pipe `src` is done. Pipes are s, v, m, mte1, mte2, mte3 and fix."""
+    emit(SetFlag(*_event(src, dst, eventId)))
+
+
+def wait_flag(src: str, dst: str, eventId: Any) -> None:
+    """Holds pipe `dst` until the event has fired, and consumes it."""
+    emit(WaitFlag(*_event(src, dst, eventId)))
+
+
+def _events(flags: Any) -> Iterator[tuple[Pipe, Pipe, Expr]]:
+    return (_event(src, dst, each) for src, targets in flags.items() for dst, ids in targets.items() for each in ids)
+
+
+def init_flag(fmap: Any) -> None:
+    """Sets every event of `{src: {dst: ids}}`."""
+    for event in _events(fmap):
+        emit(SetFlag(*event))
+
+
+def clear_flag(fmap: Any) -> None:
+    """Waits for every event of `{src: {dst: ids}}`."""
+    for event in _events(fmap):
+        emit(WaitFlag(*event))
+
+
+def pipe_barrier(pipe: str) -> None:
+    """Lets one pipe of this core, or `"all"`, finish its earlier work."""
+    emit(Barrier(_pipe(pipe, or_all=True)))
+
+
+def barrier_all() -> None:
+    """Lets every pipe of this core finish its earlier work."""
+    emit(Barrier(Pipe.ALL))
+
+
+def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> None:
+    """Credits a counter once `pipe` is done: between Cube and Vector (mode 2), both Vector cores (1) or all (0)."""
+    if to_int(mode, "The mode") not in (0, 1, 2):
+        raise CompileError(f"The mode of a cross-core flag is 0, 1 or 2, not {mode}.")
+    emit(SetCrossFlag(_pipe(pipe), to_index(flag, "A flag id"), int(mode)))
+
+
+def wait_cross_flag(flag: Any, pipe: str = "") -> None:
+    """Blocks until the counter has a credit, and takes it."""
+    emit(WaitCrossFlag(to_index(flag, "A flag id"), _pipe(pipe) if pipe else None))
+
+
+def sync_all() -> None:
+    """A barrier over every core of the launch."""
+    emit(SyncAll())
+
+
+_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d+)?(?:hh|h|ll|l|z)?(.?)", re.DOTALL)
+
+
+def printf(format_str: str, *args: Any) -> None:
+    """Prints from the device, with %d, %u, %x, %f and %s as in C."""
+    if not isinstance(format_str, str):
+        raise CompileError(f"The format must be a string, not {describe(format_str)}.")
+    wanted = sum(match[1] != "%" for match in _CONVERSION.finditer(format_str))
+    if wanted != len(args):
+        raise CompileError(f"The format takes {wanted} values, but {len(args)} are given.")
+    pending, values = iter(args), []
+
+    def conversion(match: re.Match[str]) -> str:
+        if match[1] == "%":
+            return "%%"
+        if not match[1] or match[1] not in "diuxfsp":
+            raise CompileError(f"The device cannot print {match[0]!r}.", hint="It knows %d, %i, %u, %x, %f, %s and %p.")
+        value = next(pending)
+        if isinstance(value, (str, Tile)):  # known now; a buffer has no address until memory is planned
+            return str(value).replace("%", "%%")
+        values.append(expr := convert(value, FLOAT32) if match[1] == "f" else to_expr(value))
+        return (
+            "%f" if expr.dtype.is_float else "%x" if match[1] in "xp" else "%u" if expr.dtype.kind == "uint" else "%d"
+        )
+
+    emit(Print(_CONVERSION.sub(conversion, format_str), tuple(values)))
+
+
+def dump_tensor(tensor: Any, desc: Any, dump_size: Any, shape_info: Any = ()) -> None:
+    """Prints the first `dump_size` elements of a buffer under the number `desc`."""
+    shape = tuple(to_int(size, "A size") for size in shape_info)
+    emit(Dump(to_region(tensor, "What is dumped"), to_index(desc, "The tag"), to_index(dump_size, "The count"), shape))
