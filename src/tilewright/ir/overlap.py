@@ -46,6 +46,15 @@ def _periods(value: Expr) -> dict[Var, int]:
     return periods
 
 
+def least(value: Expr) -> float:
+    """A lower bound that sees through `x // c * c`."""
+    for term, scale in terms_of(value)[0].items():
+        if isinstance(term, Op) and term.name == "floordiv" and (size := as_int(term.args[1])) and scale % size == 0:
+            rest = Var("rest", lo=0, hi=size - 1)
+            return max(value.lo, least(value + (term.args[0] - rest) * (scale // size) - term * scale))
+    return value.lo
+
+
 def reach(axis: Axis) -> Expr:
     """Positions from an axis's first to just past its last."""
     return ONE if axis.extent is None else (axis.extent - 1) * axis.step + 1

@@ -163,6 +163,7 @@ class Copy(Stmt):
     What is left of an on-chip destination region is set to `pad`, or holds anything if `pad` is None.
     `transpose` swaps the source's last two dimensions. Values are multiplied by `scale` (one number, or a region with
     one float32 for each column), then clipped at zero if `relu`; `atomic` adds to GM instead of overwriting it.
+    A `chained` copy is the one that the `Handover` of the products before it speaks of.
     """
 
     dst: Region
@@ -172,6 +173,19 @@ class Copy(Stmt):
     relu: bool = False
     atomic: bool = False
     scale: Expr | Region | None = None
+    chained: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """A promise that one copy takes the first `rows` and `columns` of an accumulator, and nothing else reads it.
+
+    `last` holds for the product that comes last before that copy.
+    """
+
+    rows: Expr
+    columns: Expr
+    last: Expr
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +203,7 @@ class Gemm(Stmt):
     init: Expr = FALSE
     bias: Region | None = None
     sparse_index: Region | None = None
+    handover: Handover | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, ind
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT32
 from tilewright.ir.effects import own_effects
-from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt, loop_var
+from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.visit import rewrite, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fills import is_zero
@@ -78,10 +78,11 @@ def _product(gemm: Gemm, context: Context) -> list[Stmt]:
             before, bias = branch(gemm.init, [load]), load.dst
         gemm = dataclasses.replace(gemm, bias=None if gemm.init is FALSE else bias)
     if gemm.bias is not None and (gemm.sparse_index is not None or gemm.a.buffer.dtype is INT4):
-        start = branch(gemm.init, _zero_product(gemm.c, gemm.bias, gemm))
+        early = gemm.handover and dataclasses.replace(gemm.handover, last=FALSE)
+        start = branch(gemm.init, zero_product(gemm.c, gemm.bias, gemm, early))
         return [*before, *start, dataclasses.replace(gemm, init=FALSE, bias=None)]
     empty = all_of(gemm.init, at_most(gemm.a.shape[0 if gemm.transpose_a else 1], 0))
-    return [*before, *([] if empty is FALSE else branch(empty, _zero_product(gemm.c, gemm.bias, gemm))), gemm]
+    return [*before, *([] if empty is FALSE else branch(empty, zero_product(gemm.c, gemm.bias, gemm))), gemm]
 
 
 def _clear(stmt: Map) -> list[Stmt]:
@@ -99,16 +100,17 @@ def _clear(stmt: Map) -> list[Stmt]:
 
 def _each_matrix(region: Region, user: Stmt) -> list[Stmt]:
     if len(region.kept) == 2:
-        return _zero_product(region, None, user)
+        return zero_product(region, None, user)
     return repeat("matrix", region.shape[0], lambda at: _each_matrix(region.part(0, at, None), user))
 
 
-def _zero_product(c: Region, bias: Region | None, user: Stmt) -> list[Stmt]:
+def zero_product(c: Region, bias: Region | None, user: Stmt, handover: Handover | None = None) -> list[Stmt]:
+    """Statements that set an accumulator to zero, or each of its rows to `bias`."""
     dtype = FLOAT16 if c.buffer.dtype.is_float else INT8
     zeros = Buffer.scratch("zeros", [max(c.buffer.dims[-2:]), dtype.per_block], dtype, Space.L1, user.span)
     at = tuple(loop_var(name, size) for name, size in zip("ij", zeros.shape, strict=True))
     a, b = (zeros.whole().part(0, ZERO, size) for size in c.shape)
     return [
         Map(at, zeros.shape, zeros, at, const(0, dtype), span=user.span, core=Core.CUBE),
-        Gemm(c, a, b, transpose_b=True, init=TRUE, bias=bias, span=user.span, core=Core.CUBE),
+        Gemm(c, a, b, transpose_b=True, init=TRUE, bias=bias, handover=handover, span=user.span, core=Core.CUBE),
     ]

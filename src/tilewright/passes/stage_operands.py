@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, ZERO, all_of, as_int, ceildiv, equal, index, minimum
+from tilewright.ir.algebra import FALSE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Core, Region, Space, round_up
 from tilewright.ir.dtypes import INT8, UINT8
 from tilewright.ir.effects import effects_in
@@ -99,7 +99,9 @@ class _Plan:
 
 def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) -> _Plan:
     """The deepest steps that fit, over as much of the accumulator as can be had."""
-    c, a = Window.of(gemm.c), Window.of(gemm.a)
+    handover = gemm.handover
+    c = Window.of(_part(gemm.c, (ZERO, handover.rows), (ZERO, handover.columns)) if handover else gemm.c)
+    a = Window.of(gemm.a)
     if c is None or a is None or Window.of(gemm.b) is None:
         raise CompileError(
             "a product takes each operand from the last two axes of its tile, with no step",
@@ -109,9 +111,9 @@ def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) 
     depth = a.rows if gemm.transpose_a else a.columns
     side = square_side(a.buffer.dtype)
     unit = _sparse_depth(gemm, depth, context) if gemm.sparse_index else side
-    spare = [_rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
+    spare = [handover is not None or _rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
     _check_ends(gemm, c, spare, context)
-    whole_rows = aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
+    whole_rows = handover is not None or aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
     widened = not whole_rows and spare[0] and a.buffer.space is Space.L1
     m = c.buffer.dims[-2] if widened else max(int(c.rows.hi), 1)
     n, k = max(int(c.columns.hi), 1), max(int(depth.hi), 1)
@@ -255,6 +257,10 @@ class _Stager:
         computed = (ZERO, index(plan.steps[0])) if plan.widened else rows
         product = dataclasses.replace(gemm, c=_part(gemm.c, computed, columns), a=a, b=b, init=init, bias=None)
 
+        if gemm.handover:
+            last = all_of(gemm.handover.last, at_most(plan.sizes[2], depth[0] + plan.steps[2]))
+            product = dataclasses.replace(product, handover=dataclasses.replace(gemm.handover, last=last))
+
         def load(dst: Region, src: Region, transpose: bool = False) -> Copy:
             return Copy(dst, src, transpose=transpose, span=gemm.span, core=Core.CUBE)
 
@@ -290,7 +296,7 @@ def _unflatten(step: Expr, counts: tuple[Expr, ...]) -> tuple[Expr, ...]:
 
 def _piece(size: Expr, step: int, at: Expr) -> tuple[Expr, Expr]:
     """Where one step starts along a dimension, and how far it goes."""
-    return at * step, minimum(size - at * step, step)
+    return at * step, index(step) if divides(step, size) and size.hi > step else minimum(size - at * step, step)
 
 
 def _part(region: Region, rows: tuple[Expr, Expr], columns: tuple[Expr, Expr], transposed: bool = False) -> Region:

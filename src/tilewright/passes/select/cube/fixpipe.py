@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from tilewright.ir.algebra import ONE, TRUE, cast, const, negate, op
+from tilewright.ir.algebra import ONE, TRUE, cast, const, index, negate, op
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT32, UINT64, DType
 from tilewright.ir.expr import Const, Expr
@@ -13,6 +13,7 @@ from tilewright.ir.stmt import Copy, Pipe, Stmt
 from tilewright.layouts import SCALE_DROPPED_BITS, SCALE_SIGNED_RESULT
 from tilewright.passes.select.cube.fills import can_fill, fill
 from tilewright.passes.select.cube.fractals import Window, aligned, divides
+from tilewright.passes.select.cube.mmad import RELEASE_UNIT
 from tilewright.passes.select.cube.transfers import Obstacle, Transfer, branch, fills_destination, record
 
 # Fixpipe's mode for each conversion: those that only round, and those that multiply by a scale first.
@@ -110,7 +111,7 @@ def drain(copy: Copy) -> list[Stmt]:
 
 def _fixpipe(copy: Copy, move: Transfer) -> Instr:
     result, mode = move.dst.buffer.dtype, _mode(copy)
-    src = move.src.window(move.rows, move.columns)
+    src = Window(move.src.buffer, move.src.origin, move.rows, move.columns, packed=copy.chained)
     if move.dst.buffer.space is Space.GM:
         columns, form = move.columns, "CFG_ROW_MAJOR"
         dst = move.dst.dense_operand(Use.UPDATE if copy.atomic else Use.WRITE, move.rows, columns)
@@ -130,6 +131,8 @@ def _fixpipe(copy: Copy, move: Transfer) -> Instr:
         options["deqScalar"] = ("uint64_t", _scale_word(copy.scale, result))
     if copy.relu:
         options["reluEn"] = ("bool", TRUE)
+    if copy.chained:
+        options["unitFlag"] = ("uint8_t", index(RELEASE_UNIT))
     params = record(
         "FixpipeParamsV220",
         by_name=True,
@@ -140,4 +143,10 @@ def _fixpipe(copy: Copy, move: Transfer) -> Instr:
         **options,
     )
     template = (result.c_name, src.buffer.dtype.c_name, f"AscendC::{form}")
-    return Instr("Fixpipe", Pipe.FIX, (dst, src.operand(Use.READ), *scales, params), template)
+    return Instr(
+        "Fixpipe",
+        Pipe.FIX,
+        (dst, src.operand(Use.READ), *scales, params),
+        template,
+        chained="unit" if copy.chained else "",
+    )

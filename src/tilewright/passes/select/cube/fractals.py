@@ -37,12 +37,16 @@ def is_staged(buffer: Buffer) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """`rows` by `columns` elements of one matrix of an on-chip buffer, from the element `origin` on."""
+    """`rows` by `columns` elements of one matrix of an on-chip buffer, from the element `origin` on.
+
+    An accumulator that is `packed` is laid out as if it had no more rows than the window.
+    """
 
     buffer: Buffer
     origin: tuple[Expr, ...]
     rows: Expr
     columns: Expr
+    packed: bool = False
 
     @classmethod
     def of(cls, region: Region) -> Window | None:
@@ -82,6 +86,8 @@ class Window:
         buffer = self.buffer
         if self.is_plain:
             return index(self.line)
+        if self.packed:
+            return aligned(self.rows, FRACTAL_ROWS) * self.line
         if buffer.space in (Space.L1, Space.L0C):
             return index(buffer.stored_dims[-2] * self.line)
         width = self.columns if is_staged(buffer) else buffer.shape[-1]
@@ -107,7 +113,7 @@ class Window:
     def part(self, row: Expr | int, column: Expr | int, rows: Expr | int, columns: Expr | int) -> Window:
         """A window within this one."""
         origin = (*self.origin[:-2], self.row + row, self.column + column)[-len(self.origin) :]
-        return Window(self.buffer, origin, index(rows), index(columns))
+        return Window(self.buffer, origin, index(rows), index(columns), self.packed)
 
     def ends_cleanly(self, dimension: int, multiple: int) -> bool:
         """Whether rounding the rows (0) or the columns (1) up to a multiple reaches nothing but padding."""
@@ -117,7 +123,9 @@ class Window:
     def operand(self, use: Use, dtype: DType | None = None) -> Operand:
         """The lines that the window touches, or in L0A and L0B its fractals, seen as `dtype`."""
         tall, wide = self.grain
-        if self.buffer.space in (Space.L0A, Space.L0B):
+        if self.packed:
+            runs, length, pitch = ONE, ceildiv(self.columns, wide) * self.pitch, ZERO
+        elif self.buffer.space in (Space.L0A, Space.L0B):
             runs, length, pitch = ceildiv(self.rows, tall), aligned(self.columns, wide) * tall, self.pitch
         elif self.is_plain:
             runs, length, pitch = self.rows, aligned(self.columns, wide), index(self.row_pitch)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, ceildiv, equal, index, maximum, minimum
+from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, ceildiv, equal, index, less, maximum, minimum, select
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8, INT32
 from tilewright.ir.expr import Expr, Var
@@ -21,6 +21,10 @@ ACCUMULATORS = {
     3510: {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, FLOAT32: FLOAT32, INT8: INT32},
 }
 MAX_SIDE = 4095
+HOLD_UNIT, RELEASE_UNIT = (
+    2,
+    3,
+)  # values of the unit flag: keep a fractal for the next call, or pass it to the other pipe
 _SELF_ORDERING_FRACTALS = 10  # an Mmad that writes at least this many needs no barrier before the next
 
 
@@ -43,6 +47,7 @@ def select_gemm(stmt: Gemm, context: Context) -> list[Stmt]:
     """
     check_types(stmt, context)
     a, b, c = (_window(stmt, *pair) for pair in ((stmt.a, Space.L0A), (stmt.b, Space.L0B), (stmt.c, Space.L0C)))
+    c = dataclasses.replace(c, packed=stmt.handover is not None)
     m, n, k = c.rows, c.columns, a.columns
     if max(m.hi, n.hi, k.hi) > MAX_SIDE:
         raise CompileError(
@@ -55,6 +60,7 @@ def select_gemm(stmt: Gemm, context: Context) -> list[Stmt]:
     cut_m = not a_fits or (cut_k and m.hi > FRACTAL_ROWS)
     if cut_m and n.hi > FRACTAL_ROWS:
         cut_n, cut_k = True, k.hi > b.line
+    assert not (c.packed and (cut_m or cut_n or cut_k)), "a product that is handed over has staged operands"
     if cut_n or cut_k:
         context.warn(
             f"this product takes parts of tiles in L0 and is done in {FRACTAL_ROWS}-wide pieces, which is slow; "
@@ -106,24 +112,33 @@ def _mmad(gemm: Gemm, c: Window, a_start: Expr, b_start: Expr, k: Expr, column: 
     m, n = aligned(c.rows, FRACTAL_ROWS), aligned(c.columns, FRACTAL_ROWS)
     # Rows of a float operand are as long as a whole number of squares, which is what a transposing load leaves.
     padded_k = aligned(k, dtype.per_block if m.hi <= FRACTAL_ROWS else square_side(dtype))
-    widen_k = {} if padded_k is aligned(k, dtype.per_block) else {"kDirectionAlign": ("bool", TRUE)}
+    options = {} if padded_k is aligned(k, dtype.per_block) else {"kDirectionAlign": ("bool", TRUE)}
     a = strided(gemm.a.buffer, Use.READ, a_start, m * padded_k, ONE, ZERO)
     b = strided(gemm.b.buffer, Use.READ, b_start, aligned(k // 2 if sparse else k, dtype.per_block) * n, ONE, ZERO)
-    large = math.prod(max(side.lo, 0) // FRACTAL_ROWS for side in (c.rows, c.columns)) >= _SELF_ORDERING_FRACTALS
+    # A single row would be read as a plain vector instead of as fractals.
+    rows, columns = (m, n) if gemm.handover else (maximum(c.rows, 2), c.columns)
+    small = less(maximum(rows // FRACTAL_ROWS, 0) * maximum(columns // FRACTAL_ROWS, 0), _SELF_ORDERING_FRACTALS)
+    chained = "mmad" if small is FALSE else ""
+    after: list[Stmt] = []
+    if gemm.handover:
+        # Being chained to Fixpipe, it is not ordered against the next Mmad by anyone else.
+        chained, after = "unit", branch(small, [Instr("PipeBarrier", Pipe.M, (), ("PIPE_M",))])
+        options["unitFlag"] = ("uint8_t", select(gemm.handover.last, RELEASE_UNIT, HOLD_UNIT))
 
     def call(clears: Expr, bias: Region | None) -> list[Stmt]:
         params = record(
             "MmadParams",
             by_name=True,
-            m=("uint16_t", maximum(c.rows, 2)),  # a single row would be read as a plain vector, not as fractals
-            n=("uint16_t", c.columns),
+            m=("uint16_t", rows),
+            n=("uint16_t", columns),
             k=("uint16_t", k),
             cmatrixInitVal=("bool", clears),
-            **widen_k,
+            **options,
         )
         dst = strided(c.buffer, Use.WRITE if clears is TRUE or bias else Use.UPDATE, c.offset, m * n, ONE, ZERO)
         row = () if bias is None else (strided(bias.buffer, Use.READ, bias.starts[-1] + column, n, ONE, ZERO),)
         name = "MmadWithSparse" if sparse else "Mmad"
-        return [Instr(name, Pipe.M, (dst, a, b, *row, params), chained="mmad" if large else "")]
+        return [Instr(name, Pipe.M, (dst, a, b, *row, params), chained=chained)]
 
-    return call(init, None) if gemm.bias is None else branch(init, call(FALSE, gemm.bias), call(FALSE, None))
+    calls = call(init, None) if gemm.bias is None else branch(init, call(FALSE, gemm.bias), call(FALSE, None))
+    return calls + after

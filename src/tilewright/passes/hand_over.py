@@ -1,0 +1,165 @@
+"""Hand each finished accumulation to Fixpipe under the unit flag, and spare the Cube the padding of ragged tiles.
+
+    for k: gemm(c, a, b)          for k: gemm(c, a, b), of which Fixpipe takes rows x columns; last if k == n - 1
+    copy(C[...], c)         ->    copy(C[...], c), fractal by fractal as the last product finishes them
+
+The unit flag orders Mmad and Fixpipe on each fractal, so the next tile starts while this one drains. It demands that
+all that was computed is drained: so the products compute only what the copy takes. What lies beyond the edge of an
+operand is then never multiplied, and need not be filled with zeros first.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import Counter
+
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, as_int, at_most, equal, maximum, stride_of
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.effects import own_effects
+from tilewright.ir.expr import Expr, Op
+from tilewright.ir.overlap import least
+from tilewright.ir.stmt import Block, Copy, For, Gemm, Handover, If, Kernel, Map, Stmt
+from tilewright.ir.visit import bound_in, buffers_in, map_bodies, own_buffers, substitute, walk
+from tilewright.passes.context import Context
+from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.prepare_products import zero_product
+from tilewright.passes.select.cube.fills import is_zero
+from tilewright.passes.select.cube.transfers import Transfer
+
+_MAX_ROWS = 512  # up to here one step of a product takes all rows, which an accumulator packed to fit them needs
+
+
+def hand_over(kernel: Kernel, context: Context) -> Kernel:
+    tiles = buffers_in(kernel.body)
+    by_hand = has_manual_sync(kernel.body) or any(
+        tile.space in (Space.L0A, Space.L0B) or (tile.space is Space.L0C and (tile.base or tile.address is not None))
+        for tile in tiles
+    )
+    if by_hand or not (context.config.reschedule and context.config.auto_sync):
+        return kernel
+    uses = _uses(kernel.body)
+    return dataclasses.replace(kernel, body=_unpadded(_chained(kernel.body, uses, context), uses, None))
+
+
+def _uses(block: Block) -> Counter[Buffer]:
+    return Counter(tile.root for stmt in walk(block) for tile in own_buffers(stmt))
+
+
+def _chained(block: Block, uses: Counter[Buffer], context: Context) -> Block:
+    result = [map_bodies(stmt, lambda body: _chained(body, uses, context)) for stmt in block]
+    for drain in [stmt for stmt in result if isinstance(stmt, Copy) and stmt.src.buffer.space is Space.L0C]:
+        at = next(at for at, stmt in enumerate(result) if stmt is drain)
+        before = tuple(result[:at])
+        if _uses(before)[drain.src.buffer] + 1 == uses[drain.src.buffer] and (marked := _marked(before, drain)):
+            result[: at + 1] = (*marked, dataclasses.replace(drain, chained=True))
+            context.explain(f"{drain.src.buffer.name} is drained under the unit flag, as it is finished.", drain.span)
+    return tuple(result)
+
+
+def _marked(before: Block, drain: Copy) -> Block | None:
+    """The statements before a drain with their products marked, if one of those is sure to come last."""
+    tile, move = drain.src.buffer, Transfer.of(drain)
+    whole = drain.src == tile.whole() and len(tile.shape) == 2 and tile.dims[0] <= _MAX_ROWS
+    users = [at for at, stmt in enumerate(before) if tile in buffers_in((stmt,))]
+    if not whole or not users or drain.dst.buffer.space is not Space.GM or isinstance(drain.scale, Region):
+        return None
+    inner = set(bound_in(before[users[0] :]))
+    if any(not size.is_pure or size.variables & inner for size in (move.rows, move.columns)):
+        return None
+    final = before[users[-1]]
+    empty = at_most(final.stop, final.start) if isinstance(final, For) else FALSE
+    result: list[Stmt] = []
+    for at, stmt in enumerate(before):
+        new: Stmt | None = stmt
+        if at in users and isinstance(stmt, If) and stmt.condition is empty and _is_clear(stmt, tile):
+            zeros = zero_product(tile.whole(), None, stmt.then[0], Handover(move.rows, move.columns, TRUE))
+            new, empty = dataclasses.replace(stmt, then=tuple(zeros)), FALSE
+        elif at in users:
+            new = _mark(stmt, tile, Handover(move.rows, move.columns, TRUE if at == users[-1] else FALSE))
+        if new is None:
+            return None
+        result.append(new)
+    return tuple(result) if empty is FALSE else None
+
+
+def _is_clear(branch: If, tile: Buffer) -> bool:
+    only = branch.then[0] if len(branch.then) == 1 and not branch.otherwise else None
+    return isinstance(only, Map) and is_zero(only.value) and own_effects(only)[-1].region == tile.whole()
+
+
+def _mark(stmt: Stmt, tile: Buffer, handover: Handover) -> Stmt | None:
+    """The statement with its products marked; the last of them is the last of all where `handover.last` holds."""
+    if isinstance(stmt, Gemm):
+        depth = stmt.a.shape[0 if stmt.transpose_a else 1]
+        return dataclasses.replace(stmt, handover=handover) if stmt.c == tile.whole() and depth.lo >= 1 else None
+    if not isinstance(stmt, For) or stmt.done is not FALSE or not stmt.trips.is_pure:
+        return None
+    users = [at for at, inner in enumerate(stmt.body) if tile in buffers_in((inner,))]
+    body = list(stmt.body)
+    for at in users:
+        inner = body[at]
+        last = all_of(handover.last, equal(stmt.var, stmt.stop - 1)) if at == users[-1] else FALSE
+        marked = _mark(inner, tile, dataclasses.replace(handover, last=last))
+        if marked is None or (isinstance(inner, For) and last is not FALSE and inner.trips.lo < 1):
+            return None
+        body[at] = marked
+    return dataclasses.replace(stmt, body=tuple(body))
+
+
+def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
+    """The block without the padding of loads whose one product can leave it out."""
+    result = [
+        map_bodies(stmt, functools.partial(_unpadded, uses=uses, loop=stmt if isinstance(stmt, For) else loop))
+        for stmt in block
+    ]
+    for at, gemm in enumerate(result):
+        if not isinstance(gemm, Gemm) or gemm.sparse_index is not None:
+            continue
+        wanted = (gemm.handover.rows, gemm.handover.columns) if gemm.handover else gemm.c.shape
+        a = _operand_load(result[:at], gemm.a, int(gemm.transpose_a), wanted[0], uses)
+        b = _operand_load(result[:at], gemm.b, int(not gemm.transpose_b), wanted[1], uses)
+        full = gemm.a.shape[0 if gemm.transpose_a else 1]
+        depth = full
+        if a and b and a.depth is b.depth and a.depth is not full and _is_positive(a.depth, loop):
+            depth = a.depth
+            left = gemm.a.part(int(not gemm.transpose_a), 0, maximum(depth, 1))
+            right = gemm.b.part(int(gemm.transpose_b), 0, maximum(depth, 1))
+            result[at] = dataclasses.replace(gemm, a=left, b=right)
+        for load in (a, b):
+            if load and load.depth is depth:
+                result[load.place] = dataclasses.replace(load.copy, pad=None)
+    return tuple(result)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Load:
+    """A load that brings all the rows or columns that a product wants, and `depth` elements along K."""
+
+    copy: Copy
+    place: int
+    depth: Expr
+
+
+def _operand_load(
+    before: list[Stmt], operand: Region, across: int, wanted: Expr, uses: Counter[Buffer]
+) -> _Load | None:
+    for place, copy in enumerate(before):
+        if isinstance(copy, Copy) and copy.dst == operand and copy.src.buffer.space is Space.GM:
+            move = Transfer.of(copy)
+            sizes = (move.rows, move.columns)
+            alone = uses[operand.buffer.root] == 2 and operand.kept[0] == len(operand.axes) - 2
+            if alone and is_zero(copy.pad) and all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
+                return _Load(copy, place, sizes[1 - across])
+    return None
+
+
+def _is_positive(size: Expr, loop: For | None) -> bool:
+    """Whether a size is at least one in every trip; one that shrinks from trip to trip is judged by the last."""
+    if size.lo >= 1:
+        return True
+    if isinstance(size, Op) and size.name == "min":
+        return all(_is_positive(arg, loop) for arg in size.args)
+    if loop is None or not loop.stop.is_pure or (as_int(stride_of(size, loop.var) or ZERO) or 0) >= 0:
+        return False
+    return least(substitute(size, {loop.var: loop.stop - 1})) >= 1

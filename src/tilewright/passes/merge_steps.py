@@ -1,0 +1,120 @@
+"""Merge consecutive trips of a loop, so that each load brings several steps' worth.
+
+    for k < 64:                           for k < 16:
+        copy(a, A[:, k * 64]); ...    ->      copy(a, A[:, k * 256]); ...
+        gemm(c, a, b)                         gemm(c, a, b)
+
+Trips may run side by side if they pass nothing to each other but the sum in an accumulator, which the Cube still adds
+up in the same order.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.effects import Effect, effects_in
+from tilewright.ir.stmt import For, Gemm, Kernel, Stmt, loop_var
+from tilewright.ir.visit import own_buffers, rewrite, variables_in, walk
+from tilewright.passes.context import Context
+from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
+from tilewright.passes.liveness import Liveness
+from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.workload import Footprint, likely
+
+_FACTORS = (64, 32, 16, 8, 4, 3, 2)
+_ENOUGH_BYTES = {Space.L1: 192 * 1024, Space.UB: 32 * 1024}  # loaded in one trip; more hides no more latency
+_LEAST_TRIPS = 2  # so that loading still overlaps the work
+
+
+def merge_steps(kernel: Kernel, context: Context) -> Kernel:
+    if not may_reschedule(kernel, context):
+        return kernel
+    for var in [stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_innermost(stmt)]:
+        loop = next(stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is var)
+        try:
+            kernel = _merge(kernel, loop, context)
+        except Unmergeable as refusal:
+            context.explain(f"The steps of {var.name} were not merged: {refusal}.", refusal.span or loop.span)
+    return kernel
+
+
+def _is_innermost(loop: For) -> bool:
+    return not any(isinstance(stmt, For) for stmt in walk(loop.body))
+
+
+def _merge(kernel: Kernel, loop: For, context: Context) -> Kernel:
+    body = inline_lets(loop.body)
+    slides = find_slides(body, loop.var)
+    if not slides or likely(loop.trips) < 2 * _LEAST_TRIPS:
+        return kernel
+    _check_independent(kernel, dataclasses.replace(loop, body=body), slides)
+    factor, stages = _choose(kernel, loop, slides, context)
+    if factor == 1:
+        return kernel
+    trips = ceildiv(loop.stop - loop.start, factor)
+    var = loop_var(loop.var.name, trips)
+    lanes = Lanes(loop.var, loop.start + var * factor, factor, loop.start, loop.stop, in_order=True)
+    body, tiles = widen(body, lanes, slides)
+    merged = dataclasses.replace(loop, var=var, start=ZERO, stop=trips, body=body, stages=stages)
+    shapes = ", ".join(f"{tile.name} is now {'x'.join(map(str, tile.dims))}" for tile in tiles.values())
+    fewer = f", in {stages} stages" if stages != loop.stages else ""
+    context.explain(f"Merged the steps of {var.name}, {factor} at a time{fewer}: {shapes}.", loop.span)
+    return dataclasses.replace(
+        kernel,
+        body=rewrite(kernel.body, lambda stmt: merged if isinstance(stmt, For) and stmt.var is loop.var else None),
+        buffers=tuple(tiles.get(tile, tile) for tile in kernel.buffers),
+    )
+
+
+def _check_independent(kernel: Kernel, loop: For, slides: Slides) -> None:
+    if loop.done is not FALSE or loop.turn in variables_in(loop.body) or not (loop.start.is_pure and loop.stop.is_pure):
+        raise Unmergeable("its number of trips can change", loop)
+    carried = Liveness(kernel).flow(loop.body).exposed
+    everywhere, inside = (_mentions(walk(block)) for block in (kernel.body, loop.body))
+    for tile in slides:
+        if tile in carried or everywhere[tile] != inside[tile]:
+            raise Unmergeable(f"{tile.name} outlives a step", loop)
+    sums = Counter(stmt.c.buffer for stmt in walk(loop.body) if isinstance(stmt, Gemm))
+    for tile, products in sums.items():
+        if tile not in slides and (products > 1 or inside[tile] > 1):
+            raise Unmergeable(f"{tile.name} would be added up in another order, or is read on the way", loop)
+    effects = [effect for effect in effects_in(loop.body) if effect.buffer.space is Space.GM]
+    for write in (effect for effect in effects if effect.writes):
+        if any(_differ(write, other) for other in effects):
+            raise Unmergeable(f"a step may use what another wrote to {write.buffer.name}", loop)
+
+
+def _mentions(statements: Iterable[Stmt]) -> Counter[Buffer]:
+    return Counter(tile for stmt in statements for tile in own_buffers(stmt))
+
+
+def _differ(a: Effect, b: Effect) -> bool:
+    return a.buffer is b.buffer and a.region != b.region
+
+
+def _choose(kernel: Kernel, loop: For, slides: Slides, context: Context) -> tuple[int, int]:
+    """The largest factor that is useful and fits, and the stages to go with it: two long ones beat more short ones."""
+    if Footprint(kernel.body, context).overflow(dict.fromkeys(slides, 1)):
+        return 1, loop.stages  # what does not fit as it was declared is the user's to hear about
+    trips = as_int(loop.trips)
+    loaded = {space: sum(tile.size_bytes for tile in slides if tile.space is space) for space in _ENOUGH_BYTES}
+    for factor in _FACTORS:
+        if any(loaded[space] * factor > enough >> context.thrift for space, enough in _ENOUGH_BYTES.items()):
+            continue
+        if likely(loop.trips) < factor * _LEAST_TRIPS or (factor == 3 and (trips is None or trips % 3)):
+            continue
+        for stages in dict.fromkeys((loop.stages, min(loop.stages, 2))):
+            staged = rewrite(kernel.body, _with_stages(loop, stages))
+            if Footprint(staged, context).overflow(dict.fromkeys(slides, factor)) is None:
+                return factor, stages
+    return 1, loop.stages
+
+
+def _with_stages(loop: For, stages: int) -> Callable[[Stmt], Stmt | None]:
+    return lambda stmt: (
+        dataclasses.replace(stmt, stages=stages) if isinstance(stmt, For) and stmt.var is loop.var else None
+    )
