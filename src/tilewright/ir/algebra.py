@@ -283,7 +283,9 @@ def _split(value: Expr, size: int) -> tuple[Expr, Expr]:
     """`whole` and `rest` such that the value is `whole * size + rest`."""
     terms, constant = terms_of(value)
     whole = _linear([(term, scale // size) for term, scale in terms.items() if scale % size == 0], constant // size)
-    return whole, _linear([(term, scale) for term, scale in terms.items() if scale % size], constant % size)
+    rest = _linear([(term, scale) for term, scale in terms.items() if scale % size], constant % size)
+    borrowed = int(rest.lo // size) if -math.inf < rest.lo < 0 else 0  # so that C's division can do the rest
+    return (whole + borrowed, rest - borrowed * size) if borrowed else (whole, rest)
 
 
 def _floor(bound: float, size: float) -> float:

@@ -56,7 +56,8 @@ class Buffer:
     space: Space
     span: Span | None = None
     base: Buffer | None = None  # set on a view: the buffer whose bytes it shares, from the first on
-    address: int | None = None  # a byte offset that the user pinned
+    address: int | None = None  # a byte offset that the user pinned, or that the planner chose
+    planned: bool = field(default=False, kw_only=True)  # the address is the planner's
     layout: Literal["ND", "zN", "nZ"] | None = None  # asked for by the user; "zN" on GM is a tensor packed ahead
     declared: bool = False  # the user's, rather than made by the compiler
     transient: bool = False  # carries nothing between trips of any loop that holds all its uses
@@ -77,6 +78,11 @@ class Buffer:
         return self if self.base is None else self.base.root
 
     @property
+    def is_workspace(self) -> bool:
+        """Whether this is GM of the compiler's own, rather than a parameter."""
+        return self.space is Space.GM and self.root.transient
+
+    @property
     def dims(self) -> tuple[int, ...]:
         """The shape, which must be constant."""
         assert all(as_int(size) is not None for size in self.shape), f"{self.name} has a symbolic shape"
@@ -85,7 +91,8 @@ class Buffer:
     @property
     def stored_dims(self) -> tuple[int, ...]:
         """The shape with the padding that its memory needs. A vector in the Cube's memories is a one-row matrix."""
-        if self.space.core is not Core.CUBE:
+        plain_bytes = self.space in (Space.L0A, Space.L0B) and len(self.shape) == 1 and not self.declared
+        if self.space.core is not Core.CUBE or plain_bytes:
             return self.dims
         *batch, rows, columns = (1, *self.dims) if len(self.dims) == 1 else self.dims
         if self.space is Space.BT or self.layout == "ND":  # rows of parameters, which are read 128 bytes at a time

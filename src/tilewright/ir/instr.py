@@ -77,6 +77,8 @@ class Instr(Stmt):
     template: tuple[str, ...] = ()
     implied: tuple[Operand, ...] = ()
     chained: str = ""
+    origin: int = 0  # the same for all instructions of one tile operation
+    hidden: bool = False  # on a pipe that the operation's author would not expect, and so cannot synchronise
 
     @property
     def operands(self) -> Iterator[Operand]:

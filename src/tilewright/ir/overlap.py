@@ -33,7 +33,10 @@ def may_overlap(a: Expr, a_size: Expr, b: Expr, b_size: Expr) -> bool:
 def _apart(gap: Expr, a_size: Expr, b_size: Expr) -> bool:
     if a_size.hi <= 0 or b_size.hi <= 0 or gap.lo >= a_size.hi or gap.hi <= -b_size.hi:
         return True
-    return bool(a_size.variables or b_size.variables) and ((gap - a_size).lo >= 0 or (gap + b_size).hi <= 0)
+    if (a_size.variables or b_size.variables) and ((gap - a_size).lo >= 0 or (gap + b_size).hi <= 0):
+        return True
+    pitches = {abs(scale) for scale in terms_of(gap)[0].values() if abs(scale) >= a_size.hi + b_size.hi}
+    return any((phase := gap % pitch).lo >= a_size.hi and phase.hi <= pitch - b_size.hi for pitch in pitches)
 
 
 def _periods(value: Expr) -> dict[Var, int]:

@@ -46,6 +46,7 @@ class For(Stmt):
 
     `turn` counts the trips that this loop has made since the kernel began, over all the times it was entered.
     `stages` is `T.Pipelined`'s. The trips of a "blocks" loop are whole blocks of the grid, which share nothing.
+    Once loops are pipelined, `carries` holds the tiles whose contents pass from one trip to a later one.
     """
 
     var: Var
@@ -56,6 +57,7 @@ class For(Stmt):
     kind: Literal["serial", "persistent", "blocks"] = "serial"
     done: Expr = FALSE
     turn: Var = field(default_factory=lambda: Var("turn", lo=0))
+    carries: tuple[Buffer, ...] = ()
 
     @property
     def trips(self) -> Expr:

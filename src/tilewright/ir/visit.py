@@ -29,10 +29,20 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
             yield from walk(getattr(stmt, name))
 
 
+def with_bodies(stmt: Stmt, blocks: Iterable[Iterable[Stmt]]) -> Stmt:
+    """The statement with other blocks inside it."""
+    changed: dict[str, Any] = dict(zip(_BODIES.get(type(stmt), ()), map(tuple, blocks), strict=True))
+    return dataclasses.replace(stmt, **changed) if changed else stmt
+
+
 def map_bodies(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
     """The statement with `change` applied to each block directly inside it."""
-    changed: dict[str, Any] = {name: tuple(change(getattr(stmt, name))) for name in _BODIES.get(type(stmt), ())}
-    return dataclasses.replace(stmt, **changed) if changed else stmt
+    return with_bodies(stmt, map(change, bodies(stmt))) if type(stmt) in _BODIES else stmt
+
+
+def head_of(stmt: Stmt) -> Stmt:
+    """The statement with nothing inside it."""
+    return map_bodies(stmt, lambda _: ())
 
 
 def rewrite(block: Iterable[Stmt], rule: Callable[[Stmt], Stmt | Iterable[Stmt] | None]) -> Block:

@@ -10,6 +10,7 @@ something that nothing has written yet is taken that way: every other kernel alr
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import deque
 from collections.abc import Iterator
 
@@ -60,10 +61,11 @@ def _awaited(stmt: Stmt, unwritten: set[Buffer], always: bool = False) -> set[Bu
 def _ordered(block: Block, unwritten: set[Buffer]) -> Block:
     """The block with each read of an `unwritten` buffer after its first write, as far as that can be had."""
     unwritten = set(unwritten)
+    order_inside = functools.partial(_ordered, unwritten=unwritten)
     pending, result = deque(block), []
     while pending and unwritten:
         stmt = _next_ready(pending, unwritten)
-        result.append(map_bodies(stmt, lambda body: _ordered(body, unwritten)))
+        result.append(map_bodies(stmt, order_inside))
         unwritten -= written_in((stmt,))
     return (*result, *pending)
 

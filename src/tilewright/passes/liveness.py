@@ -59,7 +59,9 @@ class Liveness:
     """The flows of one kernel's statements, each worked out once."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._vid = kernel.vid
+        self._vid, self._body = kernel.vid, kernel.body
+        self._live_after: dict[int, frozenset[Buffer]] = {}
+        self._carried: dict[int, frozenset[Buffer]] = {}
         self._flows: dict[int, tuple[Stmt, Flow]] = {}
         writers: dict[Buffer, list[Stmt]] = {}
         for stmt in walk(kernel.body):
@@ -86,24 +88,35 @@ class Liveness:
             self._flows[id(stmt)] = (stmt, self._work_out(stmt))
         return self._flows[id(stmt)][1]
 
-    def live_after_each(self, block: Block, live_out: frozenset[Buffer]) -> list[frozenset[Buffer]]:
-        """For each statement, the buffers whose contents may be read after it."""
-        result = []
+    def live_after(self, stmt: Stmt) -> frozenset[Buffer]:
+        """The buffers whose contents may be read once the statement is done."""
+        if not self._live_after:
+            self._note_live(self._body, frozenset())
+        return self._live_after[id(stmt)]
+
+    def live_at_end_of(self, stmt: Stmt) -> frozenset[Buffer]:
+        """The buffers that are live at the end of a block directly inside `stmt`."""
+        return self.live_after(stmt) | self.carried(stmt) if isinstance(stmt, For) else self.live_after(stmt)
+
+    def is_private(self, buffer: Buffer, loop: For) -> bool:
+        """Whether what each trip puts in a buffer matters to that trip alone."""
+        return buffer not in self.live_after(loop) and buffer not in self.carried(loop)
+
+    def _note_live(self, block: Block, live: frozenset[Buffer]) -> None:
         for stmt in reversed(block):
-            result.append(live_out)
+            self._live_after[id(stmt)] = self._live_after.get(id(stmt), live) | live
+            for body in bodies(stmt):
+                self._note_live(body, self.live_at_end_of(stmt))
             flow = self.of(stmt)
             dead = {buffer for buffer in flow.defined if flow.covers(buffer.whole())}
-            if dead & live_out or not live_out.issuperset(flow.exposed):
-                live_out = (live_out - dead).union(flow.exposed)
-        return result[::-1]
-
-    def live_out_of_body(self, stmt: Stmt, live_after: frozenset[Buffer]) -> frozenset[Buffer]:
-        """The buffers that are live at the end of a block directly inside `stmt`."""
-        return live_after | self.carried(stmt) if isinstance(stmt, For) else live_after
+            if dead & live or not live.issuperset(flow.exposed):
+                live = (live - dead).union(flow.exposed)
 
     def carried(self, loop: For) -> frozenset[Buffer]:
         """The buffers in which a trip may read what was there before it."""
-        return frozenset() if loop.kind == "blocks" else frozenset(self.flow(loop.body).exposed)
+        if id(loop) not in self._carried:
+            self._carried[id(loop)] = frozenset(() if loop.kind == "blocks" else self.flow(loop.body).exposed)
+        return self._carried[id(loop)]
 
     def _work_out(self, stmt: Stmt) -> Flow:
         flow = Flow()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.dtypes import UINT64
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Copy, Gemm, Kernel
 from tilewright.ir.visit import buffers_in, substitute, walk
@@ -42,6 +43,8 @@ def infer_spaces(kernel: Kernel) -> Kernel:
         return spaces.get(buffer, Space.UB) if buffer.space in _UNDECIDED else buffer.space
 
     for copy in copies:
+        if isinstance(copy.scale, Region) and copy.scale.buffer.dtype is UINT64:  # Fixpipe's own form of a scale
+            spaces.setdefault(copy.scale.buffer.root, Space.L1)
         if space_of(copy.dst.buffer.root) in (Space.L0A, Space.L0B):
             spaces.setdefault(copy.src.buffer.root, Space.L1)
     roots = {buffer.root for buffer in (*kernel.buffers, *buffers_in(kernel.body))}

@@ -1,0 +1,190 @@
+"""Scalar expressions as C++ that means the same on the scalar unit and on any host."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable
+
+from tilewright.ir.algebra import flatten
+from tilewright.ir.buffer import Buffer
+from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, DType
+from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
+from tilewright.ir.operations import OPERATIONS
+
+# The definitions of the helpers that an expression may call, less their qualifiers.
+HELPERS = {
+    "Min": "T Min(T a, T b) { return a < b || a != a ? a : b; }",
+    "Max": "T Max(T a, T b) { return a > b || a != a ? a : b; }",
+    "FloorDiv": "T FloorDiv(T a, T b)\n{\n"
+    "    if (b == 0 || (b < 1 && b + 1 == 0)) return b == 0 ? 0 : T(0 - uint64_t(a));\n"
+    "    return a / b - (a % b != 0 && (a < 1) != (b < 1));\n}",
+    "FloorMod": "T FloorMod(T a, T b)\n{\n"
+    "    if (b == 0 || (b < 1 && b + 1 == 0)) return 0;\n"
+    "    return a % b + (a % b != 0 && (a < 1) != (b < 1) ? b : 0);\n}",
+    "BitCast": "T BitCast(U value) { union { U from; T to; } bits{value}; return bits.to; }",
+}
+_ATOM, _UNARY, _PRODUCT, _SUM, _OTHER = range(5)  # how tightly a piece of text binds
+_WRAPPING = ("add", "sub", "mul", "neg", "shl")
+
+Text = tuple[str, int]
+
+
+def c_type(dtype: DType) -> str:
+    """The type of a scalar; in memory a bool is a byte."""
+    return "bool" if dtype is BOOL else dtype.c_name
+
+
+class Scalars:
+    """`helpers` collects the ones called. On the host, which cannot call them, they are written out in place."""
+
+    def __init__(self, variable: Callable[[Var], str], tensor: Callable[[Buffer], str], on_host: bool = False) -> None:
+        self._variable, self._tensor, self._on_host = variable, tensor, on_host
+        self.helpers: set[str] = set()
+
+    def text(self, value: Expr) -> str:
+        return self._text(value)[0]
+
+    def typed(self, value: Expr) -> str:
+        """Text that has exactly the value's type, for overloads and templates to go by."""
+        untyped = not value.dtype.is_float and isinstance(value, Const) and value.dtype.name not in ("int32", "bool")
+        return (
+            f"{c_type(value.dtype)}({self.text(value)})" if untyped and value.dtype is not INDEX else self.text(value)
+        )
+
+    def _within(self, value: Expr, loosest: int) -> str:
+        text, binding = self._text(value)
+        return text if binding <= loosest else f"({text})"
+
+    def _text(self, value: Expr) -> Text:
+        match value:
+            case Const():
+                return _literal(value)
+            case Var():
+                return self._variable(value), _ATOM
+            case Load(buffer, indices):
+                element = f"{self._tensor(buffer)}.GetValue({self.text(flatten(indices, buffer.shape))})"
+                return (f"{element} != 0", _OTHER) if buffer.dtype is BOOL else (element, _ATOM)
+            case Sum():
+                return self._sum(value)
+        assert isinstance(value, Op)
+        if value.name == "select":
+            condition, a, b = (self._within(arg, _SUM) for arg in value.args)
+            chosen = f"{condition} ? {a} : {b}"
+            return (chosen, _OTHER) if value.dtype.is_float else (f"{c_type(value.dtype)}({chosen})", _ATOM)
+        if value.name == "reinterpret":
+            return self._call(
+                "BitCast", f"{c_type(value.dtype)}, {c_type(value.args[0].dtype)}", self.text(value.args[0])
+            )
+        if value.name == "cast" or (
+            value.name == "cast_rint" and value.dtype.is_float and value.dtype is not value.args[0].dtype
+        ):
+            return _converted(self.text(value.args[0]), value.args[0].dtype, value.dtype), _ATOM
+        return self._float(value) if value.args[0].dtype.is_float else self._integer(value)
+
+    def _sum(self, value: Sum) -> Text:
+        ordered = sorted(value.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
+        pieces = [(self._within(term, _PRODUCT) + (f" * {abs(n)}" if abs(n) != 1 else ""), n) for term, n in ordered]
+        if value.constant:
+            pieces.insert(
+                0 if pieces[0][1] < 0 < value.constant else len(pieces), (str(abs(value.constant)), value.constant)
+            )
+        first, *rest = pieces
+        text = first[0] if first[1] > 0 else f"-({first[0]})"
+        return text + "".join(f" {'-' if n < 0 else '+'} {piece}" for piece, n in rest), _SUM if rest else _PRODUCT
+
+    def _call(self, helper: str, types: str, *args: str) -> Text:
+        if self._on_host and helper in ("Min", "Max"):
+            return "(({0}) {2} ({1}) ? ({0}) : ({1}))".format(*args, "<" if helper == "Min" else ">"), _ATOM
+        if self._on_host:
+            a, b = args
+            quotient = f"(({b}) == 0 ? 0 : ({a}) / ({b}) - (({a}) % ({b}) != 0 && (({a}) < 0) != (({b}) < 0)))"
+            return quotient if helper == "FloorDiv" else f"(({a}) - {quotient} * ({b}))", _ATOM
+        self.helpers.add(helper)
+        return f"{helper}<{types}>({', '.join(args)})", _ATOM
+
+    def _float(self, value: Op) -> Text:
+        """The scalar unit computes in float alone, so narrower types are widened and each result is rounded."""
+        dtype, symbol = value.args[0].dtype, OPERATIONS[value.name].symbol
+        args = [
+            self._within(a, _ATOM) if dtype is FLOAT32 else _converted(self.text(a), dtype, FLOAT32) for a in value.args
+        ]
+        if symbol:
+            result = (f"{symbol}{args[0]}", _UNARY) if len(args) == 1 else (f" {symbol} ".join(args), _OTHER)
+        elif value.name in ("min", "max"):
+            result = self._call(value.name.title(), "float", *args)
+        elif value.name == "abs":
+            bits = self._call("BitCast", "uint32_t, float", args[0])[0]
+            result = self._call("BitCast", "float, uint32_t", f"{bits} & 0x7fffffffu")
+        else:
+            assert value.name == "sqrt", f"the scalar unit has no {value.name}"
+            result = f"sqrt({args[0]})", _ATOM
+        return result if value.dtype in (BOOL, FLOAT32) else (_converted(result[0], FLOAT32, value.dtype), _ATOM)
+
+    def _integer(self, value: Op) -> Text:
+        name, dtype, symbol = value.name, value.args[0].dtype, OPERATIONS[value.name].symbol
+        kind = c_type(dtype)
+        if name in ("floordiv", "floormod") and value.args[0].lo >= 0 and value.args[1].lo > 0:
+            symbol = "/" if name == "floordiv" else "%"
+        elif name in ("min", "max", "floordiv", "floormod"):
+            helper = {"floordiv": "FloorDiv", "floormod": "FloorMod"}.get(name, name.title())
+            return self._call(helper, kind, *map(self.text, value.args))
+        elif name == "abs":
+            return self._call("Max", kind, self.text(value.args[0]), self.text(-value.args[0]))
+        assert symbol, f"the scalar unit has no {name}"
+        if dtype is INDEX and symbol in "*/%":
+            return f"{self._within(value.args[0], _PRODUCT)} {symbol} {self._within(value.args[1], _UNARY)}", _PRODUCT
+        if name in _WRAPPING and not (dtype.kind == "uint" and dtype.bits >= 32 and name != "shl"):
+            args = [
+                f"uint{max(dtype.bits, 32)}_t({self.text(arg)})" for arg in value.args
+            ]  # signed overflow is undefined
+        else:
+            args = [self._within(arg, _SUM if value.dtype is BOOL else _ATOM) for arg in value.args]
+        text = (
+            f"{symbol}{self._within(value.args[0], _ATOM) if name == 'not' else args[0]}"
+            if len(args) == 1
+            else f" {symbol} ".join(args)
+        )
+        return (text, _OTHER) if value.dtype is BOOL else (f"{kind}({text})", _ATOM)
+
+
+def _converted(text: str, source: DType, target: DType) -> str:
+    """16-bit floats convert only to and from float, and floats only to and from signed integers."""
+    if source is target:
+        return text
+    if source is BFLOAT16 or target is BFLOAT16:
+        if FLOAT32 in (source, target):
+            return f"AscendC::Cast({text})"
+    if FLOAT32 not in (source, target) and (source.is_float or target.is_float):
+        return _converted(_converted(text, source, FLOAT32), FLOAT32, target)
+    if (
+        source.is_float != target.is_float
+        and target is not BOOL
+        and not {source.name, target.name} & {"int32", "int64", "index"}
+    ):
+        text = f"int64_t({text})"
+    return f"{c_type(target)}({text})"
+
+
+def _literal(value: Const) -> Text:
+    number, dtype = value.value, value.dtype
+    if dtype is BOOL:
+        return str(number).lower(), _ATOM
+    if not dtype.is_float:
+        if number == -(2**63):
+            return "(-9223372036854775807 - 1)", _ATOM
+        return f"{number}{'u' if dtype.kind == 'uint' and dtype.bits >= 32 else ''}", _UNARY if number < 0 else _ATOM
+    code = "e" if dtype is FLOAT16 else "f"
+    try:
+        (number,) = struct.unpack(f"<{code}", struct.pack(f"<{code}", number))
+    except OverflowError:
+        number = math.copysign(math.inf, number)
+    if math.isfinite(number):
+        exact = struct.pack("<f", number)
+        shortest = (float(f"{number:.{digits}g}") for digits in range(1, 18))
+        text = f"{next(x for x in shortest if abs(x) <= 3.4028235e38 and struct.pack('<f', x) == exact)!r}f"
+    else:
+        text = '__builtin_nanf("")' if math.isnan(number) else f"{'-' if number < 0 else ''}__builtin_huge_valf()"
+    return (
+        (text, _UNARY if text[0] == "-" else _ATOM) if dtype is FLOAT32 else (_converted(text, FLOAT32, dtype), _ATOM)
+    )

@@ -1,0 +1,177 @@
+"""The whole file: helpers, the kernel with its declarations, and the host's `call`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilewright.chips import Chip
+from tilewright.codegen.names import Names, comment, identifier
+from tilewright.codegen.scalars import HELPERS, Scalars, c_type
+from tilewright.codegen.statements import Line, StatementWriter
+from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.dtypes import DType
+from tilewright.ir.expr import Var
+from tilewright.ir.stmt import Kernel, Scope
+from tilewright.ir.visit import buffers_in, variables_in
+
+_POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
+_GUARDS = {Core.CUBE: "ASCEND_IS_AIC", Core.VECTOR: "ASCEND_IS_AIV"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Ascend C, line by line. `workspace_bytes` is what each hardware block takes of the launcher's own GM."""
+
+    lines: tuple[Line, ...]
+    workspace_bytes: int
+
+    @property
+    def text(self) -> str:
+        return "".join(f"{line.text}\n" for line in self.lines)
+
+
+def emit_source(kernel: Kernel, chip: Chip) -> Source:
+    """`kernel` has one `Scope` for each kind of core in its launch, and a grid of hardware blocks."""
+    return _File(kernel, chip).source()
+
+
+def _plain(texts: Iterable[str], depth: int = 0) -> list[Line]:
+    return [Line("    " * depth + text if text else "") for text in texts]
+
+
+class _File:
+    def __init__(self, kernel: Kernel, chip: Chip) -> None:
+        self._kernel, self._chip = kernel, chip
+        self._scopes = [stmt for stmt in kernel.body if isinstance(stmt, Scope)]
+        self._cores = {scope.core for scope in self._scopes}
+        self._names = Names()
+        self._helpers: set[str] = set()
+        self._name = self._names.of(kernel, f"{identifier(kernel.name).rstrip('_')}_kernel")
+        self._arguments = [
+            (self._names.of(("address", p), f"{p.name}_gm"), None)
+            if isinstance(p, Buffer)
+            else (self._names.of(p, p.name), p)
+            for p in (*kernel.params, *kernel.symbols)
+        ]
+        self._workspaces: dict[Buffer, int] = {}
+        self._workspace_bytes = 0
+        for buffer in dict.fromkeys(buffer.root for buffer in buffers_in(kernel.body) if buffer.is_workspace):
+            self._workspaces[buffer] = self._workspace_bytes
+            self._workspace_bytes += buffer.size_bytes
+
+    def source(self) -> Source:
+        kernel = self._device_function()
+        helpers = [
+            f"template <typename T{', typename U' if name == 'BitCast' else ''}>\n__aicore__ inline {text}"
+            for name, text in HELPERS.items()
+            if name in self._helpers
+        ]
+        head = [
+            f"// {comment(self._kernel.name)}, compiled by Tilewright for {self._chip.name}.",
+            '#include "kernel_operator.h"',
+            '#include "acl/acl.h"',
+            "",
+            *(line for helper in helpers for line in (*helper.split("\n"), "")),
+        ]
+        return Source((*_plain(head), *kernel, *_plain(["", *self._launcher()])), self._workspace_bytes)
+
+    def _parameters(self, address_type: str) -> list[str]:
+        return [f"{c_type(var.dtype) if var else address_type} {name}" for name, var in self._arguments]
+
+    def _device_function(self) -> list[Line]:
+        kinds = {Core.CUBE: "__cube__", Core.VECTOR: "__vector__"}
+        mixed = len(self._scopes) == 2
+        kind = f"__mix__(1, {self._kernel.vector_cores})" if mixed else kinds[self._scopes[0].core or Core.VECTOR]
+        parameters = self._parameters("GM_ADDR") + (["GM_ADDR workspace"] if self._workspaces else [])
+        lines = _plain([f'extern "C" __global__ {kind} void {self._name}({", ".join(parameters)})', "{"])
+        lines += _plain(["AscendC::TPipe pipe;"], 1)
+        for scope in self._scopes:
+            assert scope.core
+            body = self._core(scope, 1 + mixed)
+            lines += [*_plain([f"if {_GUARDS[scope.core]} {{"], 1), *body, *_plain(["}"], 1)] if mixed else body
+        return [*lines, *_plain(["AscendC::PipeBarrier<PIPE_ALL>();"], 1), Line("}")]
+
+    def _core(self, scope: Scope, depth: int) -> list[Line]:
+        kernel, names = self._kernel, Names(self._names)
+        tensors: dict[tuple[Buffer, str], DType] = {}
+
+        def tensor(buffer: Buffer, dtype: DType) -> str:
+            root = buffer.root
+            tensors[root, dtype.c_name] = dtype
+            return names.of((root, dtype.c_name), root.name if dtype is root.dtype else f"{root.name}_as_{dtype.name}")
+
+        (block,) = kernel.block_vars
+        pairs = scope.core is Core.VECTOR and kernel.vector_cores == 2
+        ids = [f"const int64_t {names.of(block, block.name)} = AscendC::GetBlockIdx(){' / 2' if pairs else ''};"]
+        if kernel.vid in variables_in(scope.body) and kernel.vid:
+            ids.append(f"const int64_t {names.of(kernel.vid, kernel.vid.name)} = AscendC::GetBlockIdx() % 2;")
+        for buffer in buffers_in(scope.body):  # the user's names are given out first
+            if buffer.root.declared or buffer.root in kernel.params:
+                names.of((buffer.root, buffer.root.dtype.c_name), buffer.root.name)
+        writer = StatementWriter(names, tensor, has_cube=Core.CUBE in self._cores)
+        body = writer.write(scope.body, depth)
+        self._helpers |= writer.scalars.helpers
+        declarations = self._declarations(tensors, names, block)
+        used = block in variables_in(scope.body) or any(root.is_workspace for root, _ in tensors)
+        return [*_plain([*ids[not used :], *declarations, ""], depth), *body]
+
+    def _declarations(self, tensors: dict[tuple[Buffer, str], DType], names: Names, block: Var) -> list[str]:
+        """One `TBuf` for each memory, with each tile at its planned offset; then the tensors in GM."""
+        lines: list[str] = []
+        memories: dict[Space, str] = {}
+        for space, position in _POSITIONS.items():
+            if ends := [(root.address or 0) + root.size_bytes for root, _ in tensors if root.space is space]:
+                memories[space] = name = names.of(space, space.value.lower())
+                lines += [
+                    f"AscendC::TBuf<AscendC::TPosition::{position}> {name};",
+                    f"pipe.InitBuffer({name}, {max(ends)});",
+                ]
+        lines.append("pipe.Destroy();  // hands back the event ids that TPipe holds; the flags below are our own")
+        for (root, kind), dtype in sorted(
+            tensors.items(), key=lambda item: (item[0][0].space.value, item[0][0].address or 0)
+        ):
+            name = names.of((root, kind), root.name)
+            if root.space is not Space.GM:
+                count, slots = root.size_bytes * 8 // dtype.bits, f"  // {root.slots} slots" if root.slots > 1 else ""
+                lines.append(
+                    f"auto {name} = {memories[root.space]}.GetWithOffset<{kind}>({count}, {root.address});{slots}"
+                )
+                continue
+            if root.is_workspace:
+                address = (
+                    f"workspace + {names.of(block, block.name)} * {self._workspace_bytes} + {self._workspaces[root]}"
+                )
+            else:
+                address = names.of(("address", root), "")
+            lines.append(f"AscendC::GlobalTensor<{kind}> {name};")
+            lines.append(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {kind}*>({address}));")
+        return lines
+
+    def _launcher(self) -> list[str]:
+        kernel = self._kernel
+        scalars = Scalars(lambda var: self._names.of(var, var.name), lambda buffer: buffer.name, on_host=True)
+        arguments = [name for name, _ in self._arguments] + (
+            ["static_cast<uint8_t*>(workspace)"] if self._workspaces else []
+        )
+        pairs = self._cores == {Core.VECTOR} and kernel.vector_cores == 2
+        launch = (
+            f"{self._name}<<<uint32_t(blocks{' * 2' if pairs else ''}), nullptr, stream>>>({', '.join(arguments)});"
+        )
+        body = [f"const int64_t blocks = {scalars.text(kernel.grid[0])};"]
+        body += ["if (blocks <= 0) {", "    return;", "}"] if kernel.grid[0].lo <= 0 else []
+        if self._workspaces:
+            body += [
+                "void* workspace = nullptr;",
+                f"const size_t bytes = blocks * {self._workspace_bytes};",
+                "if (aclrtMalloc(&workspace, bytes, ACL_MEM_MALLOC_HUGE_FIRST) != ACL_SUCCESS) {",
+                "    __builtin_abort();  // `call` has no way to report it, and the outputs would be left unwritten",
+                "}",
+                launch,
+                "aclrtSynchronizeStream(stream);",
+                "aclrtFree(workspace);",
+            ]
+        else:
+            body.append(launch)
+        parameters = ", ".join([*self._parameters("uint8_t*"), "aclrtStream stream"])
+        return [f'extern "C" void call({parameters})', "{", *(f"    {line}" for line in body), "}"]

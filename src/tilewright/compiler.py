@@ -1,0 +1,110 @@
+"""From a parsed kernel to Ascend C: run the passes, and spend less memory on speed if the tiles do not fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.chips import Chip
+from tilewright.codegen import Source, emit_source
+from tilewright.codegen.names import identifier
+from tilewright.errors import CompileError, warn
+from tilewright.ir.buffer import Space
+from tilewright.ir.printer import format_kernel
+from tilewright.ir.stmt import Kernel
+from tilewright.ir.visit import buffers_in
+from tilewright.passes.context import Context, PassConfig, Remark
+from tilewright.passes.order import PASSES
+from tilewright.passes.plan_memory import DoesNotFit
+
+_SUPPORTED_ARCHS = (2201,)
+# How thrifty to be, and how many KiB of UB one operation's temporaries may take: from the fastest to the smallest.
+_ATTEMPTS = ((0, 64), (0, 32), (0, 16), (1, 32), (2, 16), (2, 4), (3, 16), (3, 4), (3, 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a tile lies: `size` bytes, all its stages included, from byte `offset` of `memory`."""
+
+    memory: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """A lowered kernel. `kernel` is the one that was given; `decisions` says what the passes did with it."""
+
+    kernel: Kernel
+    source: Source
+    address_map: Mapping[str, Placement]
+    decisions: tuple[Remark, ...]
+
+    @property
+    def kernel_source(self) -> str:
+        return self.source.text
+
+    def line(self, cpp_line: int) -> str | None:
+        """The user's line behind a line of the Ascend C."""
+        span = self.source.lines[cpp_line - 1].span if 0 < cpp_line <= len(self.source.lines) else None
+        return f"{span}: {span.text.strip()}" if span else None
+
+    def buffer(self, cpp_line: int, memory: str, offset: int) -> str | None:
+        """The name of the tile through which a line of the Ascend C touches that byte."""
+        named = self.source.lines[cpp_line - 1].buffers if 0 < cpp_line <= len(self.source.lines) else ()
+        tiles = [tile for tile in named if tile.space.value == memory and tile.address is not None]
+        holding = [tile for tile in tiles if 0 <= offset - (tile.address or 0) < tile.size_bytes]
+        return next((tile.name for tile in holding + tiles), None)
+
+
+def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
+    if chip.arch not in _SUPPORTED_ARCHS:
+        raise CompileError(f"{chip.name} is of architecture {chip.arch}, which is not supported", None, "Use A2 or A3.")
+    overflow: DoesNotFit | None = None
+    failed = -1
+    for thrift, scratch_kib in _ATTEMPTS:
+        if overflow and overflow.space is not Space.UB and thrift == failed:
+            continue  # smaller temporaries relieve only UB
+        context = Context(chip, config, scratch_kib * 1024, thrift)
+        try:
+            lowered = _run_passes(kernel, context)
+        except DoesNotFit as error:
+            overflow, failed = error, thrift
+            continue
+        for remark in dict.fromkeys(context.warnings):
+            warn(remark.message, remark.span)
+        decisions = tuple(dict.fromkeys(context.decisions))
+        return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions)
+    assert overflow
+    raise CompileError(overflow.message, overflow.span or kernel.span, overflow.hint)
+
+
+def _run_passes(kernel: Kernel, context: Context) -> Kernel:
+    _dump(kernel, 0, "parse")
+    for number, run in enumerate(PASSES, 1):
+        kernel = run(kernel, context)
+        _dump(kernel, number, run.__name__)
+    return kernel
+
+
+def _dump(kernel: Kernel, number: int, name: str) -> None:
+    if root := os.environ.get("TILEWRIGHT_DUMP_DIR"):
+        folder = Path(root) / identifier(kernel.name).rstrip("_")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{number:02}-{name}.txt").write_text(format_kernel(kernel), encoding="utf-8")
+
+
+def _address_map(kernel: Kernel) -> dict[str, Placement]:
+    """The user's tiles under their own names, then the compiler's, numbered where a name is taken."""
+    tiles = dict.fromkeys(buffer.root for buffer in buffers_in(kernel.body) if buffer.space is not Space.GM)
+    placements: dict[str, Placement] = {}
+    namesakes: dict[str, int] = {}
+    for tile in sorted(tiles, key=lambda tile: not tile.declared):
+        count = namesakes[tile.name] = namesakes.get(tile.name, -1) + 1
+        if tile.address is not None:
+            placements[f"{tile.name}.{count}" if count else tile.name] = Placement(
+                tile.space.value, tile.address, tile.size_bytes
+            )
+    return placements

@@ -1,0 +1,42 @@
+"""Shorthands for the statements that passes build most often."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilewright.errors import CompileError, Span
+from tilewright.ir.algebra import FALSE, TRUE, ZERO
+from tilewright.ir.buffer import Axis, Buffer, Region, Space
+from tilewright.ir.dtypes import DType
+from tilewright.ir.expr import Expr
+from tilewright.ir.stmt import Block, If, Map, loop_var
+
+
+def scratch_like(region: Region, space: Space, dtype: DType | None = None, span: Span | None = None) -> Region:
+    """A region of the same shape, in a new temporary that is just large enough for it."""
+    dims = [min(extent.hi, region.buffer.shape[at].hi) for at, extent in zip(region.kept, region.shape, strict=True)]
+    if math.inf in dims:
+        raise CompileError(
+            f"this part of `{region.buffer.name}` must pass through {space.value}, but its size has no constant bound",
+            span,
+            "Copy it tile by tile, in a loop.",
+        )
+    name = f"{region.buffer.name}_{space.value.lower()}"
+    buffer = Buffer.scratch(
+        name, [max(int(size), 1) for size in dims] or [1], dtype or region.buffer.dtype, space, span
+    )
+    return Region(buffer, tuple(Axis(ZERO, extent) for extent in region.shape) or (Axis(ZERO),))
+
+
+def elementwise(dst: Region, value_at: Callable[[tuple[Expr, ...]], Expr], span: Span | None) -> Map:
+    """Set each element of `dst` from its position in the region's shape."""
+    position = tuple(loop_var(f"i{at}", extent) for at, extent in enumerate(dst.shape))
+    return Map(position, dst.shape, dst.buffer, dst.element(position), value_at(position), span=span)
+
+
+def branch(condition: Expr, then: Block, otherwise: Block = (), span: Span | None = None) -> Block:
+    """An `If`, or just the side that is sure to be taken."""
+    if condition is TRUE or condition is FALSE:
+        return then if condition is TRUE else otherwise
+    return (If(condition, then, otherwise, span=span),) if then or otherwise else ()

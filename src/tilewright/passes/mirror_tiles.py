@@ -1,0 +1,153 @@
+"""Give each tile that both kinds of core use a second copy, in UB.
+
+    gemm(a, b, acc)                 gemm(a, b, acc)
+    acc[i, j] = f(acc[i, j])   ->   copy(acc, acc_ub); acc_ub[i, j] = f(acc_ub[i, j])
+    copy(acc, C)                    copy(acc_ub, C)
+
+Nothing leads from UB to L0C. So an accumulator that is changed element-wise and then accumulated into again lives in
+UB, and each product is added to it there. A matmul operand that the Vector cores compute is made in UB and moved to L1.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import TRUE, ZERO, load
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.effects import own_effects
+from tilewright.ir.expr import Const
+from tilewright.ir.overlap import contains
+from tilewright.ir.stmt import Block, Copy, Dump, For, Gemm, If, Kernel, Map, Stmt
+from tilewright.ir.tiles import branch, elementwise, scratch_like
+from tilewright.ir.visit import bodies, buffers_in, rewrite, substitute, walk
+from tilewright.passes.coherence import Mirror
+from tilewright.passes.context import Context
+from tilewright.passes.liveness import Liveness
+
+
+def mirror_tiles(kernel: Kernel, context: Context) -> Kernel:
+    kernel = dataclasses.replace(kernel, body=rewrite(kernel.body, _operands_in_l1))
+    shared = {
+        effect.buffer: stmt
+        for stmt in walk(kernel.body)
+        for effect in own_effects(stmt)
+        if effect.buffer.space.core and effect.buffer.space is not Space.UB and _on_vector(stmt, effect.buffer)
+    }
+    for buffer, use in shared.items():
+        if buffer.space not in (Space.L0C, Space.L1) or any(
+            b.base for b in buffers_in(kernel.body) if b.root is buffer
+        ):
+            where = f"is in {buffer.space.value}" if buffer.space in (Space.L0A, Space.L0B) else "has a view"
+            raise CompileError(
+                f"`{buffer.name}` {where}, so only the Cube can use it",
+                use.span,
+                "Do element-wise work on a `T.alloc_shared` tile, and pass that to the matmul.",
+            )
+        twin = Buffer.scratch(f"{buffer.name}_ub", buffer.dims, buffer.dtype, Space.UB, buffer.span)
+        mirror = _mirror_accumulator if buffer.space is Space.L0C else _mirror_operand
+        kernel = dataclasses.replace(kernel, body=mirror(kernel, buffer, twin, context))
+    return dataclasses.replace(kernel, body=rewrite(kernel.body, _accumulate_in_ub))
+
+
+def is_clear(stmt: Stmt) -> bool:
+    """Whether a statement zeroes whole matrices of an accumulator, which the Cube can do itself."""
+    if not (isinstance(stmt, Map) and isinstance(stmt.value, Const) and stmt.buffer.space is Space.L0C):
+        return False
+    effect = own_effects(stmt)[-1]
+    matrices = all(
+        a.start is ZERO and a.extent is size
+        for a, size in zip(effect.region.axes[-2:], stmt.buffer.shape[-2:], strict=True)
+    )
+    return stmt.value.value == 0 and effect.exact and matrices
+
+
+def _on_vector(stmt: Stmt, buffer: Buffer) -> bool:
+    """Whether this use of a tile in the Cube's memory is one that only a Vector core can make."""
+    match stmt:
+        case Copy(dst, src) if buffer in (dst.buffer.root, src.buffer.root):
+            if buffer.space is Space.L1 and src.buffer.root is buffer:
+                return dst.buffer.space not in (Space.L0A, Space.L0B, Space.BT)
+            return buffer.space is Space.L0C and dst.buffer.root is buffer
+        case Copy():
+            return not (isinstance(stmt.scale, Region) and stmt.scale.buffer.root is buffer)
+        case Map(_, _, target, _, Const()) if target.root is buffer:
+            return not (buffer.space is Space.L1 or is_clear(stmt))
+    return not isinstance(stmt, (Gemm, Dump))
+
+
+def _operands_in_l1(gemm: Stmt) -> Block | None:
+    if not isinstance(gemm, Gemm):
+        return None
+    a, b = (
+        operand if operand.buffer.space in (Space.L1, level) else scratch_like(operand, Space.L1, span=gemm.span)
+        for operand, level in ((gemm.a, Space.L0A), (gemm.b, Space.L0B))
+    )
+    copies = (Copy(new, old, span=gemm.span) for new, old in ((a, gemm.a), (b, gemm.b)) if new is not old)
+    return (*copies, dataclasses.replace(gemm, a=a, b=b))
+
+
+def _mirror_operand(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Context) -> Block:
+    def reads_on_cube(stmt: Stmt) -> bool:
+        return not _on_vector(stmt, buffer) and not any(e.writes and e.buffer is buffer for e in own_effects(stmt))
+
+    def rename(stmt: Stmt) -> Block:
+        return (stmt if reads_on_cube(stmt) else substitute(stmt, {buffer: twin}),)
+
+    transfer = Copy(buffer.whole(), twin.whole(), span=buffer.span)
+    return Mirror(buffer, Liveness(kernel), reads_on_cube, rename, transfer).apply(kernel.body)
+
+
+def _mirror_accumulator(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Context) -> Block:
+    liveness = Liveness(kernel)
+    changed: set[int] = set()
+    _note_changed(kernel.body, False, buffer, liveness, changed.add)
+    gemms = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Gemm) and stmt.c.buffer is buffer]
+    accumulates = any(id(gemm) in changed and gemm.init is not TRUE for gemm in gemms)
+    if accumulates or any(not contains(gemm.c, buffer.whole()) for gemm in gemms):
+        context.explain(f"`{buffer.name}` lives in UB: it is accumulated into after element-wise work", buffer.span)
+        return substitute(kernel.body, {buffer: twin})
+
+    def uses_twin(stmt: Stmt) -> bool:
+        return _on_vector(stmt, buffer) or (isinstance(stmt, (Copy, Dump)) and id(stmt) in changed)
+
+    def rename(stmt: Stmt) -> Block:
+        return (substitute(stmt, {buffer: twin}) if uses_twin(stmt) else stmt,)
+
+    transfer = Copy(twin.whole(), buffer.whole(), span=buffer.span)
+    return Mirror(buffer, liveness, uses_twin, rename, transfer, lambda s: id(s) not in changed).apply(kernel.body)
+
+
+def _note_changed(block: Block, changed: bool, buffer: Buffer, liveness: Liveness, note: Callable[[int], None]) -> bool:
+    """Note each statement that an element-wise change to the accumulator may reach; say whether one reaches the end."""
+    for stmt in block:
+        flow = liveness.of(stmt)
+        if buffer not in flow.exposed and (flow.covers(buffer.whole()) or buffer not in liveness.live_after(stmt)):
+            changed = False
+        if changed:
+            note(id(stmt))
+        ends = [_note_changed(body, changed, buffer, liveness, note) for body in bodies(stmt)]
+        if isinstance(stmt, For):
+            if ends[0] and not changed:
+                _note_changed(stmt.body, True, buffer, liveness, note)
+            changed |= ends[0]
+        elif isinstance(stmt, If):
+            changed = any(ends)
+        elif any(effect.writes and effect.buffer is buffer for effect in own_effects(stmt)):
+            changed = _on_vector(stmt, buffer)
+    return changed
+
+
+def _accumulate_in_ub(gemm: Stmt) -> Block | None:
+    if not isinstance(gemm, Gemm) or gemm.c.buffer.space is not Space.UB:
+        return None
+    total, span = gemm.c, gemm.span
+    product, term = (scratch_like(total, space, span=span) for space in (Space.L0C, Space.UB))
+    first = (dataclasses.replace(gemm, c=product, init=TRUE), Copy(total, product, span=span))
+    later = (
+        dataclasses.replace(gemm, c=product, init=TRUE, bias=None),
+        Copy(term, product, span=span),
+        elementwise(total, lambda at: load(total.buffer, total.element(at)) + load(term.buffer, at), span),
+    )
+    return branch(gemm.init, first, later, span)

@@ -1,0 +1,62 @@
+"""The passes, in the order that they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilewright.ir.stmt import Kernel
+from tilewright.passes import cores, place
+from tilewright.passes.context import Context
+from tilewright.passes.exits import structure_exits
+from tilewright.passes.fold_clears import fold_clears
+from tilewright.passes.map_blocks import map_blocks
+from tilewright.passes.mirror_tiles import mirror_tiles
+from tilewright.passes.pipeline import pipeline_loops
+from tilewright.passes.plan_memory import plan_memory
+from tilewright.passes.resolve_slots import resolve_slots
+from tilewright.passes.route_copies import route_copies
+from tilewright.passes.select import select_instructions
+from tilewright.passes.share_rows import share_rows
+from tilewright.passes.split_cores import isolate_loads, split_cores
+from tilewright.passes.stage_operands import stage_operands
+from tilewright.passes.strip_mine import strip_mine
+from tilewright.passes.sync import insert_sync
+
+Pass = Callable[[Kernel, Context], Kernel]
+
+
+def infer_spaces(kernel: Kernel, context: Context) -> Kernel:
+    return place.infer_spaces(kernel)
+
+
+def assign_cores(kernel: Kernel, context: Context) -> Kernel:
+    return cores.assign_cores(kernel)
+
+
+def retag_cores(kernel: Kernel, context: Context) -> Kernel:
+    return cores.retag_cores(kernel)
+
+
+PASSES: tuple[Pass, ...] = (
+    # These two settle what the kernel means, and the reference interpreter starts from their result.
+    infer_spaces,
+    assign_cores,
+    # Tile IR
+    structure_exits,
+    mirror_tiles,
+    fold_clears,  # after mirror_tiles, which decides whether an accumulator stays in L0C
+    route_copies,
+    retag_cores,
+    share_rows,
+    strip_mine,  # after share_rows: what must fit is one core's half
+    map_blocks,
+    pipeline_loops,  # after map_blocks, so that one block overlaps the next
+    stage_operands,  # after pipeline_loops, since L0 rotates with the loops as they finally are
+    # Instruction IR
+    select_instructions,
+    resolve_slots,
+    isolate_loads,
+    plan_memory,
+    insert_sync,  # after plan_memory: hazards are on physical bytes
+    split_cores,  # after insert_sync, which needs both cores' work in one order
+)

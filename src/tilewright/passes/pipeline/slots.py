@@ -1,0 +1,165 @@
+"""Choose each loop's lags and its tiles' slots, within the memory there is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tilewright.ir.algebra import FALSE
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.effects import effects_in, own_effects, written_in
+from tilewright.ir.stmt import Copy, For, Kernel, Let
+from tilewright.ir.visit import buffers_in, walk
+from tilewright.passes.capacity import capacity, peak_bytes
+from tilewright.passes.context import Context
+from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.liveness import Liveness
+from tilewright.passes.pipeline.stages import Body, Unit
+
+MAX_SLOTS = 8  # a cross-core flag counts to 15, and there are six event ids for each pair of pipes
+_MAX_CORES_APART = 3
+
+
+@dataclass
+class Plan:
+    """`lags` is by the id of each unit's statement. `crossing` tiles are filled in one stage and used in a later one.
+
+    With `runs_on`, the loop's last trips load for its first trips in the next trip of the loop around it.
+    """
+
+    lags: dict[int, int]
+    rotating: list[Buffer]
+    crossing: list[Buffer] = field(default_factory=list)
+    runs_on: bool = False
+
+
+class Planner:
+    """Plans loops from the inside out; `slots` collects how many copies each tile has by then."""
+
+    def __init__(self, kernel: Kernel, liveness: Liveness, context: Context) -> None:
+        self._kernel, self._liveness, self._context = kernel, liveness, context
+        self._written = written_in(kernel.body)
+        self._rotating: dict[int, list[Buffer]] = {}
+        self._manual = has_manual_sync(kernel.body) or not context.config.auto_sync
+        self._pinned = any(buffer.root.address is not None for buffer in buffers_in(kernel.body))
+        self.slots: dict[Buffer, int] = {}
+
+    def plan(self, loop: For) -> Plan | None:
+        context = self._context
+        asked = loop.stages > 1
+        free = loop.stages == 0 and context.thrift == 0 and not self._manual and not self._pinned
+        unasked = free and (context.config.reschedule or loop.kind != "serial")
+        if not (asked or unasked) or (loop.trips.hi <= 1 and not asked) or (asked and not self._may_reorder(loop)):
+            return None
+        stages = min(loop.stages, MAX_SLOTS) if asked else 2
+        body = Body(loop, self._written)
+        inside = {tile for inner in walk(loop.body) for tile in self._rotating.get(id(inner), ())}
+        private = {
+            tile: None
+            for tile in (effect.buffer for effect in effects_in(loop.body))
+            if (tile.space is not Space.GM or tile.is_workspace)
+            and tile.address is None
+            and tile not in inside
+            and self._liveness.is_private(tile, loop)
+        }
+        lagged = not inside and not self._pinned and loop.done is FALSE and loop.trips.is_pure
+        loads = body.loads(private)
+        apart = min(stages - 1, _MAX_CORES_APART) if lagged and body.is_mixed and context.thrift < 3 else 0
+        required = asked and not body.is_mixed and (context.thrift < 3 or _fills(loads, Space.L1))
+        lead = stages - 1 if required else 1
+        attempts = [(apart, loads if lagged else []), (apart, []), (0, [])]
+        for cores_apart, early in attempts:
+            body.assign_lags(private, cores_apart, early, lead)
+            needed = self._crossing(body.units, private)
+            if required:
+                needed.update((tile, max(needed.get(tile, 1), stages)) for unit in loads for tile in _tiles(unit))
+            if required or self._fits(needed) or (asked and not early and context.thrift < 2):
+                break
+        self._grant(needed)
+        rotating = [*needed, *self._spares(loop, body, list(private), needed, stages)]
+        if asked and not rotating:
+            context.explain("this loop's stages cannot overlap: no tile is a trip's own", loop.span)
+        self._rotating[id(loop)] = rotating
+        plan = Plan({id(unit.stmt): unit.lag for unit in body.units}, rotating, list(needed))
+        plan.runs_on = context.config.reschedule and self._can_run_on(loop, body, loads)
+        return plan if rotating or any(plan.lags.values()) else None
+
+    def _may_reorder(self, loop: For) -> bool:
+        """A loop that its author synchronises stays as written; so does every loop when nothing else would."""
+        return self._context.config.auto_sync and not has_manual_sync(loop.body)
+
+    def _crossing(self, units: list[Unit], private: dict[Buffer, None]) -> dict[Buffer, int]:
+        """The tiles that a later stage takes over from an earlier one, and how many trips' worth are then in flight."""
+        needed: dict[Buffer, int] = {}
+        for lag in sorted({unit.lag for unit in units})[1:]:
+            for tile in self._liveness.flow(unit.stmt for unit in units if unit.lag == lag).exposed:
+                first = min((unit.lag for unit in units if tile in unit.writes), default=lag)
+                if tile in private and first < lag:
+                    lags = [unit.lag for unit in units if tile in unit.reads or tile in unit.writes]
+                    needed[tile] = max(lags) - min(lags) + 1
+        return needed
+
+    def _spares(
+        self, loop: For, body: Body, private: list[Buffer], needed: dict[Buffer, int], stages: int
+    ) -> list[Buffer]:
+        """Give further slots to the tiles that one pipe fills while another empties them, the smallest first."""
+        copies = [stmt for stmt in walk(loop.body) if isinstance(stmt, Copy) and _moves_between_memories(stmt)]
+        filled, emptied = ({getattr(copy, side).buffer.root for copy in copies} for side in ("dst", "src"))
+        added = []
+        for tile in sorted(private, key=lambda tile: tile.size_bytes):
+            if tile.is_workspace:
+                wanted = min(needed.get(tile, 1) + stages - 1, MAX_SLOTS)
+            elif tile.space is Space.UB:
+                wanted = max(needed.get(tile, 1), 1 + (tile in filled)) + (tile in emptied)
+            else:
+                wanted = 2 if tile in filled or tile in emptied else 1
+            room = tile.is_workspace or (self._context.thrift == 0 and self._fits({tile: wanted}))
+            if wanted > needed.get(tile, 1) and room:
+                self._grant({tile: wanted})
+                added += [] if tile in needed else [tile]
+        return added
+
+    def _grant(self, slots: dict[Buffer, int]) -> None:
+        self.slots.update({tile: max(count, self.slots.get(tile, 1)) for tile, count in slots.items()})
+
+    def _fits(self, slots: dict[Buffer, int]) -> bool:
+        more = {tile: count for tile, count in slots.items() if count > self.slots.get(tile, 1) and tile.space.core}
+        if more and self._context.thrift > 0:
+            return False
+        for space in {tile.space for tile in more}:
+            spare = self._context.scratch_bytes // 2 if space is Space.UB else 0
+            taken = peak_bytes(self._kernel.body, space, self.slots | more, self._liveness.carried)
+            if taken + spare > capacity(self._context.chip, space):
+                return False
+        return True
+
+    def _can_run_on(self, loop: For, body: Body, loads: list[Unit]) -> bool:
+        """Whether the early loads can be made for the next trip of the loop around this one."""
+        outer = next(
+            (s for s in walk(self._kernel.body) if isinstance(s, For) and any(i is loop for i in s.body)), None
+        )
+        early = [unit for unit in body.units if unit.lag == 0]
+        if outer is None or outer.stages > 1 or outer.done is not FALSE or not outer.trips.is_pure or self._manual:
+            return False
+        if len({unit.lag for unit in body.units}) != 2 or any(unit not in loads for unit in early):
+            return False
+        around = Body(outer, self._written)
+        fixed = {unit.stmt.var for unit in around.units if isinstance(unit.stmt, Let)}
+        named = {stmt.var for stmt in outer.body if isinstance(stmt, Let)} | {outer.var}
+        tiles = {tile for unit in early for tile in _tiles(unit)}
+        own = {id(stmt) for stmt in walk((loop,))}
+        elsewhere = {e.buffer for stmt in walk(self._kernel.body) if id(stmt) not in own for e in own_effects(stmt)}
+        inputs_only = all(r not in self._written and isinstance(r, Buffer) for unit in early for r in unit.reads)
+        steady = named.isdisjoint(loop.start.variables | loop.stop.variables)
+        return not fixed and steady and inputs_only and tiles.isdisjoint(elsewhere)
+
+
+def _tiles(unit: Unit) -> list[Buffer]:
+    return sorted((tile for tile in unit.writes if isinstance(tile, Buffer)), key=lambda tile: tile.serial)
+
+
+def _fills(loads: list[Unit], space: Space) -> bool:
+    return any(tile.space is space for unit in loads for tile in _tiles(unit))
+
+
+def _moves_between_memories(copy: Copy) -> bool:
+    return copy.dst.buffer.space is not copy.src.buffer.space

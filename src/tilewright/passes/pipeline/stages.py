@@ -1,0 +1,124 @@
+"""How many trips each statement of a loop may lag behind the first, as far as its dependences allow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.effects import effects_in
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Assign, Block, Copy, Dump, For, If, Let, Print, Stmt
+from tilewright.ir.visit import variables_in, walk
+from tilewright.passes.cores import cores_in
+
+Resource = Buffer | Var | type[Print]
+
+
+@dataclass(eq=False)
+class Unit:
+    """A statement that moves as a whole. `depth` counts the hand-offs between cores on the way to it."""
+
+    stmt: Stmt
+    reads: set[Resource]
+    writes: set[Resource]
+    cores: set[Core]
+    depth: int = 0
+    lag: int = 0
+
+
+class Body:
+    """A loop's body as units. Scalars that can be worked out again for any trip, and branches on them, are no units."""
+
+    def __init__(self, loop: For, written: Collection[Buffer]) -> None:
+        self._written = written
+        self._fixed: set[Var] = set()  # bound in the body to something that cannot be worked out again
+        self.units = list(self._units(loop.body))
+
+    def _replayable(self, value: Expr) -> bool:
+        steady = all(e.buffer.space is Space.GM and e.buffer.root not in self._written for e in value.loads)
+        return steady and not any(var.mutable or var in self._fixed for var in value.variables)
+
+    def _units(self, block: Block) -> Iterator[Unit]:
+        for stmt in block:
+            if isinstance(stmt, Let) and not stmt.var.mutable and self._replayable(stmt.value):
+                continue
+            if isinstance(stmt, If) and not stmt.otherwise and self._replayable(stmt.condition):
+                yield from self._units(stmt.then)
+                continue
+            effects = list(effects_in((stmt,)))
+            reads: set[Resource] = {effect.buffer for effect in effects if not effect.writes}
+            writes: set[Resource] = {effect.buffer for effect in effects if effect.writes}
+            reads.update(var for var in variables_in((stmt,)) if var.mutable or var in self._fixed)
+            for inner in walk((stmt,)):
+                if isinstance(inner, Assign) or (isinstance(inner, Let) and inner is stmt):
+                    self._fixed.add(inner.var)
+                    writes.add(inner.var)
+                elif isinstance(inner, (Print, Dump)):
+                    writes.add(Print)
+            yield Unit(stmt, reads, writes, cores_in((stmt,)))
+
+    @property
+    def is_mixed(self) -> bool:
+        return len({core for unit in self.units for core in unit.cores}) == 2
+
+    def loads(self, private: Collection[Buffer]) -> list[Unit]:
+        """The units that only bring the kernel's inputs into tiles of the trip's own, and wait for nothing else."""
+        produced = {resource for unit in self.units for resource in unit.writes}
+        first_use: dict[Resource, Unit] = {}
+        for unit in self.units:
+            for resource in unit.reads | unit.writes:
+                first_use.setdefault(resource, unit)
+        found: list[Unit] = []
+        for unit in self.units:
+            leaves = [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
+            fetches = all(isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM for stmt in leaves)
+            own = all(tile in private and first_use[tile] in (unit, *found) for tile in unit.writes)
+            if leaves and fetches and own and produced.isdisjoint(unit.reads):
+                found.append(unit)
+        return found
+
+    def assign_lags(self, private: Collection[Buffer], cores_apart: int, early: Collection[Unit], lead: int) -> None:
+        """A core that gets work back from the other lags `cores_apart` trips; the `early` loads go `lead` ahead."""
+        self._measure_depths()
+        for unit in self.units:
+            unit.lag = unit.depth // 2 * cores_apart + (0 if unit in early else lead)
+        users: dict[Resource, list[Unit]] = {}
+        for unit in self.units:
+            for resource in unit.reads | unit.writes:
+                users.setdefault(resource, []).append(unit)
+        changing = {r: units for r, units in users.items() if any(r in unit.writes for unit in units)}
+        while sum(_raise_lags(resource, units, resource in private) for resource, units in changing.items()):
+            pass
+        least = min((unit.lag for unit in self.units), default=0)
+        for unit in self.units:
+            unit.lag -= least
+
+    def _measure_depths(self) -> None:
+        writer: dict[Resource, Unit] = {}
+        consumers: dict[Unit, list[Unit]] = {unit: [] for unit in self.units}
+        handed: set[Unit] = set()
+        for unit in self.units:
+            unit.depth = 0
+            for source in {writer[resource] for resource in unit.reads if resource in writer}:
+                crosses = bool(source.cores and unit.cores and source.cores != unit.cores)
+                unit.depth = max(unit.depth, source.depth + crosses)
+                consumers[source].append(unit)
+                if crosses:
+                    handed.add(source)
+            writer.update(dict.fromkeys(unit.writes, unit))
+        for unit in reversed(self.units):  # what depends on no hand-off is done just before it is needed
+            if unit.depth == 0 and unit not in handed and consumers[unit]:
+                unit.depth = min(consumer.depth for consumer in consumers[unit])
+
+
+def _raise_lags(resource: Resource, users: list[Unit], rotates: bool) -> bool:
+    """Keep the uses of one thing in order; unless each trip has its own, they all stay in one stage."""
+    before = [unit.lag for unit in users]
+    after_writes = after_all = 0 if rotates else max(before)
+    for unit in users:
+        unit.lag = max(unit.lag, after_all if resource in unit.writes else after_writes)
+        after_all = max(after_all, unit.lag)
+        if resource in unit.writes:
+            after_writes = unit.lag
+    return before != [unit.lag for unit in users]

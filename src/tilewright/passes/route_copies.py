@@ -1,0 +1,187 @@
+"""Break each copy into steps that the chip has a path for.
+
+    copy(acc, scores)      ->      copy(acc, workspace)         on the Cube
+                                   copy(workspace, scores)      on the Vector cores, just before `scores` is used
+
+Tiles pass between a Cube and its Vector cores only through GM. Each group of cores has its own workspace for that, so
+it grows with the cores and not with the problem. The flags come later, from the hazards on the workspace.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tilewright.chips import Chip
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import ONE, ZERO, cast, const, load, op
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.dtypes import FLOAT32, DType
+from tilewright.ir.effects import effects_in, own_effects
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.overlap import widen_region
+from tilewright.ir.stmt import Block, Copy, Kernel, Stmt
+from tilewright.ir.tiles import elementwise, scratch_like
+from tilewright.ir.visit import map_bodies, parts, substitute, walk
+from tilewright.passes.coherence import Mirror
+from tilewright.passes.context import Context
+from tilewright.passes.liveness import Liveness
+from tilewright.passes.select.cube import fixpipe_can, l1_load_can
+
+_L0 = (Space.L0A, Space.L0B)
+
+
+def route_copies(kernel: Kernel, context: Context) -> Kernel:
+    router = _Router(context.chip, kernel.vid)
+    kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
+    for buffer in _filled_from_ub(kernel.body):
+        kernel = dataclasses.replace(kernel, body=_through_workspace(kernel, buffer))
+    router.keep_ub_to_l1 = False
+    return dataclasses.replace(kernel, body=router.routed(kernel.body))
+
+
+def _workspace(buffer: Buffer, dtype: DType) -> Buffer:
+    return Buffer.scratch(f"{buffer.name}_handoff", buffer.dims, dtype, Space.GM, buffer.span)
+
+
+def _is_ub_to_l1(stmt: Stmt) -> bool:
+    return isinstance(stmt, Copy) and (stmt.src.buffer.space, stmt.dst.buffer.space) == (Space.UB, Space.L1)
+
+
+def _filled_from_ub(block: Block) -> list[Buffer]:
+    """The L1 tiles that only Vector cores write: however many pieces they come in, one load can fetch them."""
+    only: dict[Buffer, bool] = {}
+    for stmt in walk(block):
+        for effect in own_effects(stmt):
+            if effect.writes and effect.buffer.space is Space.L1:
+                plain = _is_ub_to_l1(stmt) and effect.region.buffer.base is None
+                only[effect.buffer] = only.get(effect.buffer, True) and plain
+    return [buffer for buffer, holds in only.items() if holds]
+
+
+def _through_workspace(kernel: Kernel, buffer: Buffer) -> Block:
+    workspace = _workspace(buffer, buffer.dtype)
+
+    def writes(stmt: Stmt) -> bool:
+        return isinstance(stmt, Copy) and stmt.dst.buffer is buffer
+
+    def rename(stmt: Stmt) -> Block:
+        return (substitute(stmt, {buffer: workspace}) if writes(stmt) else stmt,)
+
+    transfer = Copy(buffer.whole(), workspace.whole(), span=buffer.span)
+    return Mirror(buffer, Liveness(kernel), lambda stmt: not writes(stmt), rename, transfer).apply(kernel.body)
+
+
+@dataclasses.dataclass
+class _Router:
+    chip: Chip
+    vid: Var | None
+    keep_ub_to_l1: bool = True
+
+    def routed(self, block: Block) -> Block:
+        result: list[Stmt] = []
+        late: list[Copy] = []  # loads of hand-offs, held back so that the Vector cores do not wait before they must
+        for original in block:
+            for stmt in self._steps(original) if isinstance(original, Copy) else (map_bodies(original, self.routed),):
+                if late:
+                    touched = {effect.buffer for effect in effects_in((stmt,))}
+                    result += [copy for copy in late if copy.dst.buffer.root in touched]
+                    late = [copy for copy in late if copy.dst.buffer.root not in touched]
+                if isinstance(stmt, Copy) and stmt is not original and _can_wait(stmt):
+                    late.append(stmt)
+                else:
+                    result.append(stmt)
+        return (*result, *late)
+
+    def _steps(self, copy: Copy) -> Block:
+        split = self._split(copy)
+        if split is None:
+            return (copy,)
+        return tuple(step for part in split for step in (self._steps(part) if isinstance(part, Copy) else (part,)))
+
+    def _split(self, copy: Copy) -> Block | None:
+        """Simpler statements that do the copy, or None if it is one step already."""
+        src, dst = copy.src.buffer.space, copy.dst.buffer.space
+        if src in _L0:
+            raise CompileError(f"`{copy.src.buffer.name}` is in {src.value}, which only a matmul can read", copy.span)
+        if src is Space.L0C:
+            if dst is Space.UB:
+                return self._from_accumulator(copy)
+            return None if dst in (Space.GM, Space.L1) and fixpipe_can(copy, self.chip) else _via(copy, Space.UB)
+        if src is Space.L1:
+            return None
+        if copy.relu or copy.scale is not None:
+            return _scaled_on_vector(copy)
+        if dst in _L0:
+            return _via(copy, Space.L1)
+        if src is Space.GM and (dst is Space.GM or (dst is Space.L1 and not l1_load_can(copy, self.chip))):
+            return _via(copy, Space.UB)
+        return self._to_operand(copy) if _is_ub_to_l1(copy) and not self.keep_ub_to_l1 else None
+
+    def _from_accumulator(self, copy: Copy) -> Block:
+        both_halves = widen_region(copy.src, [self.vid] if self.vid else [])
+        workspace = _workspace(copy.src.buffer, copy.dst.buffer.dtype)
+        store = Copy(Region(workspace, both_halves.axes), both_halves, relu=copy.relu, scale=copy.scale, span=copy.span)
+        fetch = dataclasses.replace(copy, relu=False, scale=None)
+        if not fixpipe_can(store, self.chip) or (isinstance(copy.scale, Region) and both_halves != copy.src):
+            workspace = _workspace(copy.src.buffer, copy.src.buffer.dtype)
+            store, fetch = Copy(Region(workspace, both_halves.axes), both_halves, span=copy.span), copy
+        return store, dataclasses.replace(fetch, src=Region(workspace, copy.src.axes))
+
+    def _to_operand(self, copy: Copy) -> Block:
+        staged = Region(_workspace(copy.dst.buffer, copy.dst.buffer.dtype), copy.dst.axes)
+        fetch = Copy(copy.dst, staged, span=copy.span)
+        fetches = [substitute(fetch, {self.vid: half}) for half in (ZERO, ONE)] if self.vid else [fetch]
+        return dataclasses.replace(copy, dst=staged), *dict.fromkeys(fetches)
+
+
+def _can_wait(copy: Copy) -> bool:
+    handed = copy.dst.buffer.space is Space.UB and copy.src.buffer.is_workspace
+    return handed and all(part.is_pure for part in parts(copy) if isinstance(part, Expr))
+
+
+def _via(copy: Copy, space: Space) -> Block:
+    """The copy in two steps. The first converts and pads, so that the second is a plain move."""
+    tile = scratch_like(copy.dst, space, span=copy.span)
+    if copy.dst.buffer.space is Space.GM:  # nothing may be stored beyond what the source has
+        tile = _cut_to(tile, copy)
+    return dataclasses.replace(copy, dst=tile, atomic=False), Copy(copy.dst, tile, atomic=copy.atomic, span=copy.span)
+
+
+def _cut_to(tile: Region, copy: Copy) -> Region:
+    """`tile` cut to the part that the copy's source fills."""
+    src = copy.src
+    extents = [
+        op("max", op("min", extent, (src.buffer.shape[at] - src.axes[at].start - 1) // src.axes[at].step + 1), 0)
+        for at, extent in zip(src.kept, src.shape, strict=True)
+    ]
+    if copy.transpose:
+        extents[-2:] = extents[:-3:-1]
+    for dimension, (have, room) in enumerate(zip(extents, tile.shape, strict=True)):
+        tile = tile.part(dimension, 0, op("min", have, room))
+    return tile
+
+
+def _scaled_on_vector(copy: Copy) -> Block:
+    """Scaling and ReLU as element-wise work, for a copy that Fixpipe does not make."""
+    span, scale = copy.span, copy.scale
+    raw, done = (
+        _cut_to(scratch_like(copy.dst, Space.UB, dtype, span), copy)
+        for dtype in (copy.src.buffer.dtype, copy.dst.buffer.dtype)
+    )
+    steps: list[Stmt] = [Copy(raw, copy.src, transpose=copy.transpose, span=span)]
+    if isinstance(scale, Region):
+        given, scale = scale, scratch_like(scale, Space.UB, span=span)
+        steps.append(Copy(scale, given, span=span))
+
+    def value_at(position: tuple[Expr, ...]) -> Expr:
+        value: Expr = load(raw.buffer, raw.element(position))
+        if isinstance(scale, Region):
+            column = (ZERO,) * (len(scale.shape) - 1) + position[-1:]
+            value = cast(value, FLOAT32) * load(scale.buffer, scale.element(column))
+        elif scale is not None:
+            value = cast(value, FLOAT32) * cast(scale, FLOAT32)
+        if copy.relu:
+            value = op("max", value, const(0, value.dtype))
+        return value if value.dtype is done.buffer.dtype else cast(value, done.buffer.dtype, "cast_rint")
+
+    return *steps, elementwise(done, value_at, span), Copy(copy.dst, done, copy.pad, atomic=copy.atomic, span=span)

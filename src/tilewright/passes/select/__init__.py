@@ -1,0 +1,81 @@
+"""Replace each tile operation by the Ascend C calls that do it.
+
+A selector may answer with simpler tile operations among its instructions; those are selected in turn. None of them
+emits a flag or an address: memory is planned and synchronisation inserted afterwards, with every call in sight.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tilewright.ir.buffer import Core, Space
+from tilewright.ir.instr import Instr
+from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
+from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
+from tilewright.passes.context import Context
+from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
+
+_COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
+
+
+def select_instructions(kernel: Kernel, context: Context) -> Kernel:
+    origins = itertools.count(1)
+
+    def select(stmt: Stmt) -> Iterable[Stmt] | None:
+        chosen = _select(stmt, context)
+        return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
+
+    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
+
+
+def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
+    match stmt:
+        case Map(buffer=buffer) if buffer.space is not Space.UB:
+            return select_cube_fill(stmt, context)
+        case Copy(dst, src) if Core.CUBE in (dst.buffer.space.core, src.buffer.space.core):
+            return select_cube_copy(stmt, context)
+        case Gemm():
+            return select_gemm(stmt, context)
+    return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
+
+    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
+
+
+def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
+    match stmt:
+        case Map(buffer=buffer):
+            return select_map(stmt, context) if buffer.space is Space.UB else select_cube_fill(stmt, context)
+        case Copy(dst, src):
+            on_cube = Core.CUBE in (dst.buffer.space.core, src.buffer.space.core)
+            return select_cube_copy(stmt, context) if on_cube else select_vector_copy(stmt, context)
+        case Gemm():
+            return select_gemm(stmt, context)
+        case Reduce():
+            return select_reduce(stmt, context)
+        case TileCall():
+            return select_tile_call(stmt, context)
+    return None
+
+
+def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:
+    """The statements selected all the way down, each marked with where it came from."""
+    expected = _expected_pipe(source)
+    for stmt in chosen:
+        stmt = dataclasses.replace(stmt, span=stmt.span or source.span, core=None if bodies(stmt) else source.core)
+        if isinstance(stmt, Instr):
+            yield dataclasses.replace(stmt, origin=origin, hidden=stmt.pipe is not expected)
+        elif (further := _select(stmt, context)) is not None:
+            yield from _finished(further, source, origin, context)
+        else:
+            yield map_bodies(stmt, lambda body: _finished(body, source, origin, context))
+
+
+def _expected_pipe(stmt: Stmt) -> Pipe | None:
+    """The pipe that an author who places flags by hand knows this operation to run on, if the author wrote it."""
+    if any(not buffer.root.declared and buffer.space.core is Core.CUBE for buffer in own_buffers(stmt)):
+        return None
+    if isinstance(stmt, Copy):
+        return _COPY_PIPES.get(stmt.src.buffer.space) or (Pipe.MTE3 if stmt.dst.buffer.space is Space.GM else Pipe.V)
+    return Pipe.M if isinstance(stmt, Gemm) else Pipe.V

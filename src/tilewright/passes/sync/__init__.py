@@ -1,0 +1,23 @@
+"""Insert the flags and barriers that make the pipes, and the two kinds of core, agree with program order.
+
+Both cores' instructions still stand in one sequence here, so a hand-off through GM is a hazard like any other, and
+every wait comes after its set in an order that can run: nothing inserted here can deadlock.
+
+`accesses` finds the bytes that each statement touches and `hazards` the pairs that conflict. `plan` covers those with
+as few edges as it can, asking `ordering` what the edges so far imply. `events` gives the edges ids and writes them out.
+An edge always joins two statements of one block, so it is paired on every path, whichever branches are skipped and
+however few trips a loop makes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tilewright.ir.stmt import Kernel
+from tilewright.passes.context import Context
+from tilewright.passes.sync.events import written_out
+from tilewright.passes.sync.plan import plan_kernel
+
+
+def insert_sync(kernel: Kernel, context: Context) -> Kernel:
+    return dataclasses.replace(kernel, body=written_out(plan_kernel(kernel, context), kernel))

@@ -1,0 +1,134 @@
+"""The physical bytes that statements touch, and on which pipe."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilewright.errors import Span
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, flatten
+from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.instr import Instr, Operand, Use
+from tilewright.ir.overlap import may_overlap, reach, regions_may_overlap, widen, widen_region
+from tilewright.ir.stmt import Dump, Pipe, Stmt, Store
+from tilewright.ir.visit import own_loads, substitute
+
+_ANYWHERE = (const(-(1 << 60)), const(1 << 61))
+
+
+class Lane(NamedTuple):
+    """One pipe of one kind of core."""
+
+    core: Core
+    pipe: Pipe
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """`size` bytes from `start` in a buffer; with a `pitch`, only the first `run` bytes of every `pitch`.
+
+    Seen from outside the loops and branches that hold it, it is already ordered before all later work of the lanes in
+    `after`, and after all earlier work of those in `before`. `streams` names, by their turns, the loops in which its
+    address depends on the turn alone; such a loop orders it against its like across all the times it is entered.
+    """
+
+    lane: Lane
+    buffer: Buffer
+    writes: bool
+    start: Expr
+    size: Expr
+    pitch: int = 0
+    run: int = 0
+    box: Region | None = None
+    chained: str = ""
+    origin: int = dataclasses.field(default=0, compare=False)
+    hidden: bool = False
+    span: Span | None = dataclasses.field(default=None, compare=False)
+    after: frozenset[Lane] = frozenset()
+    before: frozenset[Lane] = frozenset()
+    streams: frozenset[Var] = frozenset()
+
+    @property
+    def memory(self) -> Space | Buffer:
+        """Accesses to different memories never meet; each tensor in GM counts as one."""
+        return self.buffer if self.buffer.space is Space.GM else self.buffer.space
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        in_box = (
+            v for axis in (self.box.axes if self.box else ()) for v in axis.start.variables | reach(axis).variables
+        )
+        return self.start.variables.union(self.size.variables, in_box)
+
+    def widened(self, variables: Collection[Var]) -> Access:
+        """An access that holds this one for all values of the variables and of memory."""
+        start, size = widen(self.start, self.size, variables) or _ANYWHERE
+        box = self.box and widen_region(self.box, variables)
+        if (start, size) == (self.start, self.size) and box == self.box:
+            return self
+        rows_only = self.pitch and (self.start - start).divisor % self.pitch == 0
+        return dataclasses.replace(self, start=start, size=size, box=box, pitch=self.pitch if rows_only else 0)
+
+    def substituted(self, mapping: Mapping[Any, Expr]) -> Access:
+        if self.variables.isdisjoint(mapping):
+            return self
+        start, size, box = substitute((self.start, self.size, self.box), mapping)
+        return dataclasses.replace(self, start=start, size=size, box=box)
+
+
+def may_share_bytes(a: Access, b: Access) -> bool:
+    """A cheap test that holds for any values of the variables: tiles stay within their own bytes."""
+    x, y = a.buffer, b.buffer
+    if x is y or x.address is None or y.address is None:
+        return x is y
+    return x.address < y.address + y.size_bytes and y.address < x.address + x.size_bytes
+
+
+def overlap(a: Access, b: Access) -> bool:
+    if a.box and b.box and not regions_may_overlap(a.box, b.box):
+        return False
+    other = b.start + ((b.buffer.address or 0) - (a.buffer.address or 0))
+    if a.pitch and a.pitch == b.pitch:
+        column = (other - a.start) % a.pitch
+        if column.lo >= a.run and column.hi + b.run <= a.pitch:
+            return False
+    return may_overlap(a.start, a.size, other, b.size)
+
+
+def accesses_of(stmt: Stmt, cores: Collection[Core], values: Mapping[Var, Expr]) -> list[Access]:
+    """What a statement itself touches. `values` gives the variables that are only names for pure expressions."""
+    found: list[Access] = []
+    for core in [stmt.core] if stmt.core else cores:
+        if isinstance(stmt, Instr):
+            lane = Lane(core, stmt.pipe)
+            found += [_access(lane, operand, stmt) for operand in stmt.operands]
+            continue
+        elements = [(element.buffer, element.indices, Use.READ) for element in own_loads(stmt)]
+        elements += [(stmt.buffer, stmt.indices, Use.WRITE)] if isinstance(stmt, Store) else []
+        for buffer, indices, use in elements:
+            box = Region(buffer, tuple(map(Axis, indices))) if buffer.space is Space.GM and not buffer.base else None
+            element = Operand(buffer, buffer.dtype, use, flatten(indices, buffer.shape), ONE, box=box)
+            found.append(_access(Lane(core, Pipe.S), element, stmt))
+        if isinstance(stmt, Dump):
+            shown = stmt.src.buffer
+            found.append(Access(Lane(core, Pipe.S), shown.root, False, *_ANYWHERE, span=stmt.span))
+    return [access.substituted(values).widened(()) for access in found]
+
+
+def _access(lane: Lane, operand: Operand, stmt: Stmt) -> Access:
+    bits, root = operand.dtype.bits, operand.buffer.root
+    start, size = operand.offset * bits // 8, ceildiv(operand.reach * bits, 8)
+    pitch = as_int(operand.pitch) or 0
+    strided = operand.rows is not ONE and operand.length.hi < pitch and bits >= 8
+    if operand.pitch.lo < 0 and operand.pitch is not ZERO and as_int(operand.pitch) is not None:
+        start, size, strided = *_ANYWHERE, False
+    access = Access(lane, root, Use.WRITE in operand.use, start, size, box=operand.box, span=stmt.span)
+    if strided:
+        access = dataclasses.replace(access, pitch=pitch * bits // 8, run=int(operand.length.hi) * bits // 8)
+    if isinstance(stmt, Instr):
+        chained = stmt.chained if root.space is Space.L0C else ""
+        access = dataclasses.replace(access, chained=chained, origin=stmt.origin, hidden=stmt.hidden)
+    return access

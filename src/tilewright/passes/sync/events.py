@@ -1,0 +1,204 @@
+"""Give each edge its flag ids, and write the edges out as statements.
+
+An edge across trips is a ring of tokens, handed out before the loop and collected after it. Where ids allow, that is
+done around the outermost loop, so that an inner loop need not drain each time it ends. An edge for which no id is free
+has its set moved down to its wait: that orders more, never less, and one spare id serves all such pairs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import ZERO, const
+from tilewright.ir.buffer import Core
+from tilewright.ir.expr import Expr
+from tilewright.ir.stmt import Barrier, Block, For, Kernel, Pipe, SetCrossFlag, SetFlag, Stmt, WaitCrossFlag, WaitFlag
+from tilewright.ir.visit import walk, with_bodies
+from tilewright.passes.sync.ordering import Edge
+from tilewright.passes.sync.plan import Plan
+
+EVENT_IDS = 6  # of eight; the vendor's compiler and libraries keep the last two
+CROSS_CORE_IDS = 11
+
+Interval = tuple[int, int]
+_ALWAYS = (-1, 1 << 60)
+
+
+@dataclass(eq=False)
+class _Event:
+    """An edge's claim on ids. `first` stays None if it gets none of its own; `around` is the loop its tokens span."""
+
+    edge: Edge
+    loop: For | None
+    depth: int
+    interval: Interval
+    outermost: tuple[For, Interval] | None
+    first: int | None = None
+    around: For | None = None
+
+    @property
+    def pool(self) -> object:
+        return None if self.edge.crosses_cores else (self.edge.src, self.edge.dst)
+
+    @property
+    def width(self) -> int:
+        """An event is one bit, so each token in flight has its own id; a cross-core flag is a counter."""
+        edge = self.edge
+        return 1 if edge.crosses_cores else max(edge.distance + (edge.target > edge.source), 1)
+
+    def id(self, trips_back: int) -> Expr:
+        assert self.first is not None
+        return self.first + ((self.loop.turn - trips_back) % self.width if self.loop else ZERO)
+
+
+def written_out(plan: Plan, kernel: Kernel) -> Block:
+    events = list(_events(plan, itertools.count(), []))
+    spare = _assign_ids(events, kernel)
+    return _Writer({id(event.edge): event for event in events}, spare).block(plan)
+
+
+def _events(plan: Plan, clock: Iterator[int], loops: list[tuple[For, list[int]]]) -> list[_Event]:
+    """The flags of a plan and of those inside it. A loop's interval is filled in once its end is known."""
+    events: list[_Event] = []
+    extent = [next(clock)]
+    loops = [*loops, (plan.loop, extent)] if plan.loop else loops
+    starts, ends = [], []
+    for inner in plan.inner:
+        starts.append(next(clock))
+        events += [event for block in inner for event in _events(block, clock, loops)]
+        ends.append(next(clock))
+    extent.append(next(clock))
+    for edge in plan.edges:
+        if edge.is_flag:
+            interval = (extent[0], extent[1]) if edge.distance else (ends[edge.source], starts[edge.target])
+            events.append(_Event(edge, plan.loop if edge.distance else None, len(loops), interval, None))
+    if plan.loop and len(loops) == 1:
+        for event in events:
+            event.outermost = (plan.loop, (extent[0], extent[1]))
+    return events
+
+
+def _assign_ids(events: list[_Event], kernel: Kernel) -> dict[object, int]:
+    """Give events their ids, those of the innermost loops first; the result holds the spare id of each pipe pair."""
+    spare: dict[object, int] = {}
+    pools: dict[object, list[_Event]] = {}
+    for event in sorted(events, key=lambda event: (-event.depth, not event.edge.distance, event.interval)):
+        pools.setdefault(event.pool, []).append(event)
+    for pool, members in pools.items():
+        ids = [*range(CROSS_CORE_IDS)] if pool is None else _unused_ids(members[0].edge, kernel)
+        if not _share_out(members, ids):
+            for key in dict.fromkeys(_spare_key(event.edge) for event in members):
+                if ids:
+                    spare[key] = ids.pop()
+            _share_out(members, ids)
+    return spare
+
+
+def _spare_key(edge: Edge) -> object:
+    return edge.src if edge.crosses_cores else (edge.src, edge.dst)
+
+
+def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
+    theirs = [
+        stmt.id
+        for stmt in walk(kernel.body)
+        if isinstance(stmt, (SetFlag, WaitFlag))
+        and (stmt.core, stmt.src, stmt.dst) == (edge.src.core, edge.src.pipe, edge.dst.pipe)
+    ]
+    return [number for number in range(EVENT_IDS) if not any(used.lo <= number <= used.hi for used in theirs)]
+
+
+def _share_out(events: list[_Event], ids: list[int]) -> bool:
+    """Whether every event got ids of its own."""
+    claims: dict[int, dict[_Event, Interval]] = {number: {} for number in ids}
+
+    def claim(event: _Event, interval: Interval) -> bool:
+        # Sets of different pipes can arrive in any order, so a cross-core id is never used for two things.
+        low, high = _ALWAYS if event.edge.crosses_cores else interval
+        for first in ids:
+            wanted = range(first, first + event.width)
+            if all(
+                number in claims and all(e is event or b < low or high < a for e, (a, b) in claims[number].items())
+                for number in wanted
+            ):
+                for number in ids:
+                    claims[number].pop(event, None)
+                for number in wanted:
+                    claims[number][event] = (low, high)
+                event.first = first
+                return True
+        return False
+
+    for event in events:
+        event.first = None
+        event.around = event.loop if claim(event, event.interval) else None
+    for event in events:
+        if event.around and event.outermost and claim(event, event.outermost[1]):
+            event.around = event.outermost[0]
+    return all(event.first is not None for event in events)
+
+
+@dataclass
+class _Writer:
+    events: dict[int, _Event]
+    spare: dict[object, int]
+
+    def block(self, plan: Plan) -> Block:
+        before: dict[int, list[Stmt]] = {}
+        after: dict[int, list[Stmt]] = {}
+        for edge in plan.edges:
+            event, span = self.events.get(id(edge)), plan.block[edge.target].span
+            waits = before.setdefault(edge.target, [])
+            if event is None:
+                waits.append(Barrier(edge.src.pipe, edge.note, span=span, core=edge.src.core))
+            elif event.first is not None:
+                after.setdefault(edge.source, []).extend(_set(edge, event.id(0), plan.block[edge.source]))
+                waits.append(_wait(edge, event.id(edge.distance), edge.note, plan.block[edge.target]))
+            else:
+                waits += self._on_the_spot(edge, plan.block[edge.target])
+        result: list[Stmt] = []
+        for at, (stmt, inner) in enumerate(zip(plan.block, plan.inner, strict=True)):
+            rings = [event for event in self.events.values() if event.around is stmt] if isinstance(stmt, For) else []
+            tokens = [(event.edge, number) for event in rings for number in _token_ids(event)]
+            result += before.get(at, ())
+            result += [new for edge, number in tokens for new in _set(edge, number, stmt)]
+            result.append(with_bodies(stmt, map(self.block, inner)))
+            result += [_wait(edge, number, f"collects a token; {edge.note}", stmt) for edge, number in tokens]
+            result += after.get(at, ())
+        return tuple(result)
+
+    def _on_the_spot(self, edge: Edge, place: Stmt) -> list[Stmt]:
+        number = self.spare.get(_spare_key(edge))
+        if number is not None:
+            return [*_set(edge, const(number), place), _wait(edge, const(number), edge.note, place)]
+        if edge.crosses_cores:
+            raise CompileError(f"the hand-offs between cores need more than {CROSS_CORE_IDS} flag ids", place.span)
+        note = f"{edge.note}; the kernel's own flags leave no event id"
+        return [Barrier(Pipe.ALL, note, span=place.span, core=edge.src.core)]
+
+
+def _token_ids(event: _Event) -> list[Expr]:
+    assert event.first is not None
+    if event.width == event.edge.distance:
+        return [const(event.first + number) for number in range(event.width)]
+    return [event.id(back) for back in range(event.edge.distance, 0, -1)]
+
+
+def _set(edge: Edge, number: Expr, place: Stmt) -> list[Stmt]:
+    core, pipe, span = edge.src.core, edge.src.pipe, place.span
+    if not edge.crosses_cores:
+        return [SetFlag(pipe, edge.dst.pipe, number, span=span, core=core)]
+    if pipe is not Pipe.S:
+        return [SetCrossFlag(pipe, number, span=span, core=core)]
+    carrier = Pipe.FIX if core is Core.CUBE else Pipe.MTE3
+    drained = Barrier(Pipe.ALL, "the scalar pipe cannot set a cross-core flag itself", span=span, core=core)
+    return [drained, SetCrossFlag(carrier, number, span=span, core=core)]
+
+
+def _wait(edge: Edge, number: Expr, note: str, place: Stmt) -> Stmt:
+    if edge.crosses_cores:
+        return WaitCrossFlag(number, None, note, span=place.span, core=edge.dst.core)
+    return WaitFlag(edge.src.pipe, edge.dst.pipe, number, note, span=place.span, core=edge.dst.core)

@@ -1,0 +1,148 @@
+"""Which earlier accesses each statement of a block must wait for, in its own trip or from an earlier one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.expr import Var
+from tilewright.ir.stmt import For, Let, Pipe
+from tilewright.passes.sync.accesses import Access, Lane, may_share_bytes, overlap
+
+MAX_DISTANCE = 8  # in trips; anything further back is waited for as if it were this far
+_REMEMBERED = 64  # accesses of one lane to one memory; older ones count as touching all that they span
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    """`later`, in statement `target`, must follow `earlier`, in statement `source` of `distance` trips before."""
+
+    earlier: Access
+    source: int
+    later: Access
+    target: int
+    distance: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Which hazards are the compiler's to mend."""
+
+    within_cores: bool
+    between_cores: bool
+
+    def covers(self, a: Access, b: Access) -> bool:
+        if not (a.writes or b.writes):
+            return False
+        if a.lane.core is not b.lane.core:
+            return self.between_cores
+        pipes = (a.lane.pipe, b.lane.pipe)
+        if pipes == (Pipe.S, Pipe.S):
+            return False
+        if (
+            a.chained
+            and b.chained
+            and (pipes == (Pipe.M, Pipe.M) or (a.chained == b.chained == "unit" and a.lane != b.lane))
+        ):
+            return False
+        return self.within_cores or self._beyond_the_author(a, b)
+
+    def _beyond_the_author(self, a: Access, b: Access) -> bool:
+        """With automatic flags off: what bisheng would add, and what the author cannot see to."""
+        pipes = (a.lane.pipe, b.lane.pipe)
+        by_bisheng = a.lane.core is Core.VECTOR and (pipes == (Pipe.V, Pipe.V) or Pipe.S in pipes)
+        ours = any(x.hidden or x.buffer.is_workspace or (x.buffer.space.core and not x.buffer.declared) for x in (a, b))
+        reused = a.buffer is not b.buffer and (a.buffer.planned or b.buffer.planned)
+        return by_bisheng or ours or reused or (a.origin == b.origin != 0 and a is not b and a.lane == b.lane)
+
+
+class _History:
+    """The latest statement to make each access, by memory and lane."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Space | Buffer, dict[Lane, dict[Access, int]]] = {}
+        self._forgotten: dict[Space | Buffer, dict[tuple[Lane, bool], tuple[Access, int]]] = {}
+
+    def add(self, access: Access, at: int) -> None:
+        known = self._latest.setdefault(access.memory, {}).setdefault(access.lane, {})
+        known.pop(access, None)
+        known[access] = at
+        if len(known) > _REMEMBERED:
+            oldest = next(iter(known))
+            blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="", hidden=True)
+            self._forgotten.setdefault(access.memory, {})[oldest.lane, oldest.writes] = blurred, known.pop(oldest)
+
+    def candidates(self, access: Access) -> Iterator[tuple[Access, int, bool]]:
+        """Each access that may meet this one, latest first in its lane, and whether its address is remembered."""
+        for known in self._latest.get(access.memory, {}).values():
+            for earlier, at in reversed(known.items()):
+                if (earlier.writes or access.writes) and may_share_bytes(earlier, access):
+                    yield earlier, at, True
+        for earlier, at in self._forgotten.get(access.memory, {}).values():
+            yield earlier, at, False
+
+
+def find_hazards(items: Sequence[Sequence[Access]], loop: For | None, policy: Policy) -> list[Hazard]:
+    """The hazards among a block's statements, given what each touches; of like ones, only the latest."""
+    hazards: list[Hazard] = []
+    history = _History()
+    for target, accesses in enumerate(items):
+        seen: dict[object, int] = {}
+        for later in accesses:
+            for earlier, source, exact in history.candidates(later):
+                kind = (earlier.lane, earlier.after, later.lane, later.before)
+                if seen.get(kind, -1) < source and policy.covers(earlier, later):
+                    if not exact or overlap(earlier, later):
+                        seen[kind] = source
+                        hazards.append(Hazard(earlier, source, later, target))
+        for access in accesses:
+            history.add(access, target)
+    return hazards + (_carried(items, history, loop, policy) if loop else [])
+
+
+def _carried(items: Sequence[Sequence[Access]], history: _History, loop: For, policy: Policy) -> list[Hazard]:
+    hazards: list[Hazard] = []
+    trips = _Trips(loop)
+    met: set[Access] = set()  # whatever is waited for before an access's first place is waited for at its later ones
+    for target, accesses in enumerate(items):
+        seen: dict[object, tuple[int, int]] = {}
+        for later in accesses:
+            apart = loop.kind == "blocks" and later.buffer.space is Space.GM and not later.buffer.is_workspace
+            if later in met or apart:
+                continue
+            met.add(later)
+            for earlier, source, exact in history.candidates(later):
+                kind = (earlier.lane, earlier.after, later.lane, later.before)
+                if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
+                    continue
+                distance = (trips.distance(earlier, later) if exact else 1) if policy.covers(earlier, later) else None
+                if distance and (distance, -source) < seen.get(kind, (MAX_DISTANCE + 1, 0)):
+                    seen[kind] = (distance, -source)
+                    hazards.append(Hazard(earlier, source, later, target, distance))
+    return hazards
+
+
+class _Trips:
+    """Compares accesses that are made in different trips of a loop."""
+
+    def __init__(self, loop: For) -> None:
+        self._loop = loop
+        self._changing = [stmt.var for stmt in loop.body if isinstance(stmt, Let)]
+        self._further = Var("further", lo=1)
+
+    def distance(self, earlier: Access, later: Access) -> int | None:
+        """The fewest trips after `earlier` that `later` can touch the same bytes, if it ever can."""
+        loop = self._loop
+        earlier, later = earlier.widened(self._changing), later.widened(self._changing)
+        if later.variables.isdisjoint((loop.var, loop.turn)) and earlier.variables.isdisjoint((loop.var, loop.turn)):
+            return 1 if overlap(earlier, later) else None
+        for distance in range(1, MAX_DISTANCE + 1):
+            if overlap(earlier, later.substituted({loop.var: loop.var + distance, loop.turn: loop.turn + distance})):
+                return distance
+            if distance == 1:
+                any_later = {loop.var: loop.var + self._further, loop.turn: loop.turn + self._further}
+                if not overlap(earlier, later.substituted(any_later)):
+                    return None
+        return MAX_DISTANCE
