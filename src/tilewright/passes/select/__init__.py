@@ -25,38 +25,7 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
 
     def select(stmt: Stmt) -> Iterable[Stmt] | None:
         chosen = _select(stmt, context)
-        return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
-
-    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
-
-
-def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
-    match stmt:
-        case Map(buffer=buffer) if buffer.space is not Space.UB:
-            return select_cube_fill(stmt, context)
-        case Copy(dst, src) if Core.CUBE in (dst.buffer.space.core, src.buffer.space.core):
-            return select_cube_copy(stmt, context)
-        case Gemm():
-            return select_gemm(stmt, context)
-    return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
-
-    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
-
-
-def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
-    match stmt:
-        case Map(buffer=buffer):
-            return select_map(stmt, context) if buffer.space is Space.UB else select_cube_fill(stmt, context)
-        case Copy(dst, src):
-            on_cube = Core.CUBE in (dst.buffer.space.core, src.buffer.space.core)
-            return select_cube_copy(stmt, context) if on_cube else select_vector_copy(stmt, context)
-        case Gemm():
-            return select_gemm(stmt, context)
-        case Reduce():
-            return select_reduce(stmt, context)
-        case TileCall():
-            return select_tile_call(stmt, context)
-    return None
+        return None
 
 
 def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:
