@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
+from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Stmt
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
@@ -25,7 +25,20 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
 
     def select(stmt: Stmt) -> Iterable[Stmt] | None:
         chosen = _select(stmt, context)
-        return None
+        return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
+
+    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
+
+
+def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
+    match stmt:
+        case Map(buffer=buffer) if buffer.space is not Space.UB:
+            return select_cube_fill(stmt, context)
+        case Copy(dst, src) if Core.CUBE in (dst.buffer.space.core, src.buffer.space.core):
+            return select_cube_copy(stmt, context)
+        case Gemm():
+            return select_gemm(stmt, context)
+    return None
 
 
 def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:
