@@ -1,6 +1,46 @@
 """Tilewright: tile kernels in Python, compiled to Ascend C."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tilewright.errors import CompileError, KernelError, KernelWarning, ToolchainError
 
+if TYPE_CHECKING:
+    from tilewright.layouts import pack_int4, pack_nz, pack_scales, pack_sparse, unpack_int4, unpack_nz
+    from tilewright.runtime.jit import compile, jit, lower
+    from tilewright.runtime.kernel import Kernel
+
 __version__ = "0.1.0"
-__all__ = ["CompileError", "KernelError", "KernelWarning", "ToolchainError"]
+__all__ = [
+    "CompileError",
+    "Kernel",
+    "KernelError",
+    "KernelWarning",
+    "ToolchainError",
+    "compile",
+    "jit",
+    "lower",
+    "pack_int4",
+    "pack_nz",
+    "pack_scales",
+    "pack_sparse",
+    "unpack_int4",
+    "unpack_nz",
+]
+
+# Imported on first use, so that `import tilewright.language` does not wait for NumPy or the compiler.
+_HOMES = {
+    **dict.fromkeys(("jit", "compile", "lower"), "runtime.jit"),
+    **dict.fromkeys((name for name in __all__ if "pack_" in name), "layouts"),
+    "Kernel": "runtime.kernel",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tilewright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -19,8 +19,8 @@ from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
-from tilewright.ir.stmt import Kernel
-from tilewright.ir.visit import bound_in, own_variables, walk
+from tilewright.ir.stmt import Copy, Kernel
+from tilewright.ir.visit import bound_in, own_buffers, own_variables, walk
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,6 +69,7 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
         span=span,
     )
     _check_variables(kernel)
+    _check_packed_tensors(kernel)
     return PrimFunc(kernel)
 
 
@@ -104,6 +105,14 @@ def _symbols(params: tuple[Buffer | Var, ...]) -> tuple[Var, ...]:
     whole = (size for size in sizes if isinstance(size, Var))
     others = (var for size in sizes for var in sorted(size.variables, key=lambda var: var.order))
     return tuple(var for var in dict.fromkeys(itertools.chain(whole, others)) if var not in params)
+
+
+def _check_packed_tensors(kernel: Kernel) -> None:
+    packed = {param for param in kernel.params if isinstance(param, Buffer) and param.layout in ("zN", "nZ")}
+    for stmt in walk(kernel.body) if packed else ():
+        for buffer in packed.intersection(each.root for each in own_buffers(stmt)):
+            if not (isinstance(stmt, Copy) and stmt.dst.buffer.space in (Space.L1, Space.SHARED)):
+                raise CompileError(f"`{buffer}` is packed in fractals, so it can only be copied into L1.", stmt.span)
 
 
 def _check_variables(kernel: Kernel) -> None:

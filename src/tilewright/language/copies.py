@@ -10,7 +10,7 @@ from tilewright.frontend.scalars import convert, is_number
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ONE, ZERO, as_int, cast, minimum, op
 from tilewright.ir.buffer import Axis, Core, Region, Space
-from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Copy, Let
 from tilewright.language import regions
@@ -89,9 +89,11 @@ def _scale(scale: Any, source: Region, target: Region) -> Expr | Region | None:
     if is_number(scale):
         return convert(scale, FLOAT32)
     region = to_region(scale, "`scale`")
-    if region.buffer.dtype is not FLOAT32 or len(long_axes(region)) > 1:
+    if region.buffer.dtype not in (FLOAT32, UINT64) or len(long_axes(region)) > 1:
         shape = shape_text(region.shape)
-        raise CompileError(f"`scale` must be one row of float32, not {region.buffer.dtype} of shape {shape}.")
+        raise CompileError(
+            f"`scale` must be one row of float32 or packed uint64, not {region.buffer.dtype} of shape {shape}."
+        )
     return keeping(region, long_axes(region) or [len(region.axes) - 1])
 
 

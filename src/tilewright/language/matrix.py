@@ -129,11 +129,9 @@ def mma(A: Any, B: Any, C: Any, init: Any = None, *, bias: Any = None) -> None:
     _multiply(A, B, C, False, False, init, bias)
 
 
-def gemm_sp(
-    A: Any, B: Any, index: Any, C: Any, transpose_B: bool = True, init: Any = None, *, bias: Any = None
-) -> None:
+def gemm_sp(A: Any, B: Any, index: Any, C: Any, clear_accum: Any = None, *, init: Any = None, bias: Any = None) -> None:
     """`C += A @ B.T` in int8, where B keeps two of every four values along K; see `tilewright.pack_sparse`."""
-    _multiply(A, B, C, False, transpose_B, init, bias, index)
+    _multiply(A, B, C, False, True, clear_accum if init is None else init, bias, index)
 
 
 class GemmWarpPolicy:

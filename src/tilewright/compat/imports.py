@@ -1,0 +1,68 @@
+"""Getting the stand-ins into Python's import system."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class StandInFinder:
+    """Serves `tilelang` and `torch_npu`, and adapts `torch` as soon as it has been imported."""
+
+    def __init__(self, has_real_plugin: bool) -> None:
+        self._has_real_plugin = has_real_plugin
+
+    @classmethod
+    def install(cls) -> None:
+        finder = cls("torch_npu" in sys.modules or importlib.util.find_spec("torch_npu") is not None)
+        sys.meta_path.insert(0, finder)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "tilelang"]:
+            del sys.modules[name]
+        if "torch" in sys.modules and not finder._has_real_plugin:
+            _adapt_torch()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package = name.partition(".")[0]
+        if package == "tilelang" or (package == "torch_npu" and not self._has_real_plugin):
+            return ModuleSpec(name, self, is_package=True) if name in _contents(package) else None  # type: ignore[arg-type]
+        if name != "torch" or self._has_real_plugin:
+            return None
+        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, others), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_adapt(module: ModuleType) -> None:
+                load(module)
+                _adapt_torch()
+
+            spec.loader.exec_module = load_and_adapt  # type: ignore[method-assign]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        contents = _contents(module.__name__.partition(".")[0])
+        vars(module).update(contents[module.__name__])
+        for name in contents:
+            if name.rpartition(".")[0] == module.__name__:
+                importlib.import_module(name)
+        vars(module).update(contents[module.__name__])  # `tilelang.jit` is the decorator, not the module
+
+
+def _contents(package: str) -> dict[str, dict[str, Any]]:
+    """The names in each module of a stand-in."""
+    home = "tilelang_api" if package == "tilelang" else "npu_device"
+    return importlib.import_module(f"tilewright.compat.{home}").MODULES
+
+
+def _adapt_torch() -> None:
+    if (
+        "tilewright.compat.npu_device" not in sys.modules
+    ):  # else it is importing torch itself, and will go on to adapt it
+        importlib.import_module("tilewright.compat.npu_device")

@@ -1,0 +1,150 @@
+"""The host API of tilelang-ascend, module by module."""
+
+from __future__ import annotations
+
+import enum
+import os
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import tilewright
+import tilewright.language as T
+from tilewright.compat import tuning
+from tilewright.errors import CompileError, warn
+from tilewright.frontend.scalars import ScalarType, to_dtype
+from tilewright.runtime import jit as runtime
+
+
+class PassConfigKey(str, enum.Enum):
+    """The keys of `pass_configs`. Only the Ascend switches and the guard on elements have an effect."""
+
+    TL_ASCEND_AUTO_SYNC = "tl.ascend_auto_sync"
+    TL_ASCEND_MEMORY_PLANNING = "tl.ascend_memory_planning"
+    TL_ASCEND_AUTO_CV_COMBINE = "tl.ascend_auto_cv_combine"
+    TL_ASCEND_AUTO_CV_SYNC = "tl.ascend_auto_cross_core_sync"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_SIMPLIFY = "tl.Simplify"
+    TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
+    TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
+    TIR_ENABLE_EQUIV_TERMS_IN_CSE = "tir.enable_equiv_terms_in_cse_tir"
+    TIR_DISABLE_CSE = "tir.disable_cse_tir"
+    TIR_SIMPLIFY = "tir.Simplify"
+    TIR_DISABLE_STORAGE_REWRITE = "tir.disable_storage_rewrite"
+    TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+    TIR_USE_ASYNC_COPY = "tir.use_async_copy"
+    TIR_ENABLE_DEBUG = "tir.enable_debug"
+    TIR_MERGE_STATIC_SMEM = "tir.merge_static_smem"
+    TIR_ADD_LOWER_PASS = "tir.add_lower_pass"
+    TIR_NOALIAS = "tir.noalias"
+    CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
+
+
+def jit(func: Any = None, **options: Any) -> Any:
+    decorate = runtime.jit(**{"target": "auto", **options}, lax=True)
+    return decorate if func is None else decorate(func)
+
+
+def compile(func: Any, out_idx: Any = None, workspace_idx: Any = None, **options: Any) -> Any:
+    return runtime.compile(func, out_idx, workspace_idx, **options, lax=True)
+
+
+def lower(func: Any, target: str = "auto", **options: Any) -> Any:
+    return runtime.lower(func, target=target, **options)
+
+
+def determine_platform(platform: str = "auto") -> str:
+    """The family of the chip: as given, from `TL_PLATFORM`, by the device's name, or else A3."""
+    if platform != "auto" or os.environ.get("TL_PLATFORM"):
+        return os.environ["TL_PLATFORM"] if platform == "auto" else platform
+    import torch
+
+    name = torch.npu.get_device_properties(torch.npu.current_device()).name if torch.npu.is_available() else ""
+    families = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95": "A5", "910": "A2"}
+    return next((family for part, family in families.items() if part in name), "A3")
+
+
+def do_bench(fn: Callable[[], Any], *args: Any, **keywords: Any) -> float:
+    """The milliseconds that one call takes on this host. Repeating it would only measure the simulator again."""
+    warn("do_bench gives the time of the simulation on this CPU, which says nothing of the time on a card.")
+    start = time.perf_counter()
+    fn()
+    return (time.perf_counter() - start) * 1e3
+
+
+def _leave_cache_alone(*args: Any) -> None:
+    """Scripts clear TileLang's cache because it can go stale. Ours is keyed on all that affects a binary."""
+
+
+def _set_cache_dir(path: Any) -> None:
+    os.environ["TILEWRIGHT_CACHE_DIR"] = os.fspath(path)
+
+
+def _get_cache_dir() -> Any:
+    from tilewright.cache import cache_dir
+
+    return cache_dir()
+
+
+def _late_name(name: str) -> Any:
+    if name != "JITKernel":
+        raise AttributeError(f"the tilelang stand-in has no {name!r}")
+    return tilewright.Kernel
+
+
+def _tvm_names() -> SimpleNamespace:
+    """Enough of TVM for a script to be imported. Its IR does not exist here."""
+    return SimpleNamespace(tir=SimpleNamespace(), TVMError=CompileError, DataType=_data_type)
+
+
+def _data_type(name: Any) -> ScalarType:
+    return ScalarType(to_dtype(name).name)
+
+
+_CACHE: dict[str, Any] = {
+    **dict.fromkeys(("clear_cache", "disable_cache", "enable_cache"), _leave_cache_alone),
+    "set_cache_dir": _set_cache_dir,
+    "get_cache_dir": _get_cache_dir,
+}
+_MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
+_LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}
+
+MODULES: dict[str, dict[str, Any]] = {
+    "tilelang": {
+        **_CACHE,
+        **_MATH,
+        "__version__": tilewright.__version__,
+        "__getattr__": _late_name,
+        "jit": jit,
+        "compile": compile,
+        "lower": lower,
+        "autotune": tuning.autotune,
+        "PassConfigKey": PassConfigKey,
+        "DataType": _data_type,
+        "tvm": _tvm_names(),
+    },
+    "tilelang.language": {name: value for name, value in vars(T).items() if name[0] != "_" or name == "__getattr__"},
+    "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
+    "tilelang.cache": _CACHE,
+    "tilelang.math": _MATH,
+    "tilelang.jit": {"jit": jit, "compile": compile, "__getattr__": _late_name},
+    "tilelang.engine": {"lower": lower},
+    "tilelang.transform": {"PassConfigKey": PassConfigKey},
+    "tilelang.transform.pass_config": {"PassConfigKey": PassConfigKey},
+    "tilelang.intrinsics": _LAYOUTS,
+    "tilelang.intrinsics.ascend_layout": _LAYOUTS,
+    "tilelang.layout": {"make_swizzled_layout": lambda tile: None},  # a GPU's remedy for bank conflicts
+    "tilelang.profiler": {"do_bench": do_bench},
+    "tilelang.autotuner": {"autotune": tuning.autotune},
+    "tilelang.utils": {},
+    "tilelang.utils.target": {"determine_platform": determine_platform},
+    "tilelang.carver": {"MatmulTemplate": tuning.MatmulTemplate},
+    "tilelang.carver.arch": {"Ascend": tuning.Ascend},
+    "tilelang.carver.arch.ascend": {"Ascend": tuning.Ascend},
+}

@@ -1,0 +1,179 @@
+"""The meaning of each tile operation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright import layouts
+from tilewright.ir.algebra import flatten, stride_of
+from tilewright.ir.buffer import Region, Space
+from tilewright.ir.dtypes import FLOAT32, UINT64
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import (
+    Assign,
+    Block,
+    Copy,
+    Dump,
+    For,
+    Gemm,
+    If,
+    Let,
+    Map,
+    Parallel,
+    Print,
+    Reduce,
+    Stmt,
+    Store,
+    TileCall,
+)
+from tilewright.ir.visit import bound_in, walk
+from tilewright.reference.arithmetic import convert
+from tilewright.reference.state import State
+from tilewright.reference.tile_calls import run_tile_call
+
+
+def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None:
+    """Do a statement that is not control flow. `serially` runs a block of scalar statements."""
+    match stmt:
+        case Copy():
+            _copy(stmt, state)
+        case Gemm():
+            _gemm(stmt, state)
+        case Map(variables, extents, buffer, indices, value):
+            if _open_box(variables, extents, state):
+                _lockstep((Store(buffer, indices, value),), state, True)
+        case Parallel(variables, extents, body) if _has_independent_points(stmt):
+            if _open_box(variables, extents, state):
+                _lockstep(body, state, True)
+        case Parallel(variables, extents, body):
+            for point in itertools.product(*map(range, state.integers(extents))):
+                state.values.update(zip(variables, point, strict=True))
+                serially(body)
+        case Let() | Assign() | Store():
+            _lockstep((stmt,), state, True)
+        case Reduce():
+            _reduce(stmt, state)
+        case TileCall():
+            run_tile_call(stmt, state)
+        case Print(text, values):
+            print(text % tuple(np.asarray(state.value(value)).item() for value in values), end="")
+        case Dump(src, tag, count, shape):
+            shown = state.run(src)[: state.value(count)]
+            print(
+                f"DumpTensor: desc={state.value(tag)}, data_type={src.buffer.dtype}, position={src.buffer.space.value}"
+            )
+            print(shown.reshape(shape) if shape and np.prod(shape) == shown.size else shown)
+
+
+def _open_box(variables: Sequence[Var], extents: Sequence[Expr], state: State) -> bool:
+    """Give each variable all its values, along an axis of its own. False if the box is empty."""
+    sizes = state.integers(extents)
+    state.values.update(zip(variables, np.ix_(*(np.arange(size) for size in sizes)), strict=True))
+    return all(size > 0 for size in sizes)
+
+
+def _has_independent_points(loop: Parallel) -> bool:
+    """False for a body that accumulates over points, or whose control flow goes its own way at each."""
+    local = {*loop.vars, *bound_in(loop.body)}
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Store):
+            position = flatten(stmt.indices, stmt.buffer.shape)
+            moves = [stride_of(position, var) for var in loop.vars if var.hi > 0]
+            distinct = all(move is not None and move.divisor != 0 for move in moves) and len(set(moves)) == len(moves)
+            if not distinct and any(element.buffer.root is stmt.buffer.root for element in _loads(loop.body)):
+                return False
+        elif isinstance(stmt, For):
+            if (stmt.start.variables | stmt.stop.variables) & local:
+                return False
+        elif not isinstance(stmt, (Let, If)) and not (isinstance(stmt, Assign) and stmt.var in local):
+            return False
+    return True
+
+
+def _loads(block: Block) -> set[Any]:
+    return {element for stmt in walk(block) if isinstance(stmt, (Let, Assign, Store)) for element in stmt.value.loads}
+
+
+def _lockstep(block: Block, state: State, mask: Any) -> None:
+    """Do each statement at all the points where `mask` holds before the next one starts."""
+    for stmt in block:
+        match stmt:
+            case Let(var, value):
+                state.values[var] = state.value(value, mask)
+            case Assign(var, value):
+                new = state.value(value, mask)
+                state.values[var] = new if mask is True else np.where(mask, new, state.values[var])
+            case Store(buffer, indices, value):
+                state.store(buffer, [state.value(at, mask) for at in indices], state.value(value, mask), mask)
+            case If(condition, then, otherwise):
+                holds = np.asarray(state.value(condition, mask))
+                for arm, taken in ((then, mask & holds), (otherwise, mask & ~holds)):
+                    if np.any(taken):
+                        _lockstep(arm, state, taken)
+            case For(var, start, stop, body):
+                for trip in range(*state.integers((start, stop))):
+                    state.values[var] = trip
+                    _lockstep(body, state, mask)
+
+
+def _copy(copy: Copy, state: State) -> None:
+    def turned(shape: Sequence[int]) -> list[int]:
+        return [*shape[:-2], *shape[:-3:-1]] if copy.transpose else list(shape)
+
+    shape = list(map(min, state.integers(copy.dst.shape), turned(state.integers(copy.src.shape))))
+    if copy.src.buffer.space is Space.GM:
+        shape = turned(state.view(copy.src, turned(shape)).shape)
+    target = state.view(copy.dst, shape)
+    values = state.view(copy.src, turned(target.shape))
+    values = values.swapaxes(-1, -2) if copy.transpose else values
+    given = copy.src.buffer.dtype
+    if copy.scale is not None:
+        values, given = values.astype(np.float32) * _scales(copy.scale, state, values.shape[-1]), FLOAT32
+    if copy.relu:
+        values = np.maximum(values, values.dtype.type(0))
+    if given is not copy.dst.buffer.dtype:
+        values = convert(values, given, copy.dst.buffer.dtype, "cast_rint")
+    if copy.pad is not None and list(target.shape) != state.integers(copy.dst.shape):
+        state.view(copy.dst)[...] = state.value(copy.pad)
+    target[...] = target + values if copy.atomic else values
+
+
+def _scales(scale: Expr | Region, state: State, columns: int) -> Any:
+    if isinstance(scale, Expr):
+        return state.value(scale)
+    row = _row(scale, state, columns)
+    return layouts.unpack_scales(row) if scale.buffer.dtype is UINT64 else row
+
+
+def _row(region: Region, state: State, columns: int) -> np.ndarray:
+    row = state.view(region, [columns])
+    return np.pad(row, (0, columns - len(row)))
+
+
+def _gemm(gemm: Gemm, state: State) -> None:
+    a, b, c = map(state.view, (gemm.a, gemm.b, gemm.c))
+    if gemm.sparse_index is not None:
+        b = layouts.unpack_sparse(b, state.view(gemm.sparse_index))
+    working = np.float32 if gemm.c.buffer.dtype.is_float else np.float64  # exact for int8, and faster than integers
+    a, b = a.astype(working), b.astype(working)
+    a, b = a.T if gemm.transpose_a else a, b.T if gemm.transpose_b else b
+    depth = min(a.shape[1], len(b))
+    if state.value(gemm.init):
+        c[...] = 0 if gemm.bias is None else _row(gemm.bias, state, c.shape[1])
+    c += (a[:, :depth] @ b[:depth]).astype(c.dtype, copy=False)
+
+
+def _reduce(reduce: Reduce, state: State) -> None:
+    values, target, dtype = state.view(reduce.src), state.view(reduce.dst), reduce.dst.buffer.dtype
+    values = values.astype(np.float64) if dtype.is_float else values
+    combine, identity = {
+        "sum": (np.add, 0),
+        "max": (np.maximum, dtype.limits[0]),
+        "min": (np.minimum, dtype.limits[1]),
+    }[reduce.op]
+    result = np.asarray(combine.reduce(values, reduce.axis, initial=identity)).astype(target.dtype)
+    target[...] = combine(target, result) if reduce.merge else result

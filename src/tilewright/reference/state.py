@@ -1,0 +1,176 @@
+"""What one core holds while it runs: its variables and its view of memory, and the value of an expression there."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import KernelError
+from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.dtypes import BOOL, INDEX, INT4
+from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
+from tilewright.reference.arithmetic import compute, numpy_type
+
+_POISON = 0xFF  # a NaN in every float type
+_ON_INDICES: dict[str, Callable[[int, int], Any]] = {
+    "mul": operator.mul,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "floormod": lambda a, b: a % b if b else 0,
+    "min": min,
+    "max": max,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le")},
+}
+
+
+class Memory:
+    """The tiles of one core, made on first use. Tiles pinned in UB share bytes as their addresses say."""
+
+    def __init__(self, pinned_bytes: int = 0) -> None:
+        self.bytes: dict[Buffer, np.ndarray] = {}
+        self._pinned = np.full(pinned_bytes, _POISON, np.uint8)
+
+    def of(self, root: Buffer) -> np.ndarray:
+        if root not in self.bytes:
+            size = math.prod(root.dims) * numpy_type(root.dtype).itemsize
+            if root.space is Space.UB and root.address is not None and root.dtype is not INT4:
+                self.bytes[root] = self._pinned[root.address : root.address + size]
+            else:
+                self.bytes[root] = np.full(size, _POISON, np.uint8)
+        return self.bytes[root]
+
+
+@dataclass(slots=True)
+class State:
+    """`values` holds Python numbers for indices, and NumPy scalars otherwise. In a parallel loop it holds arrays."""
+
+    values: dict[Var, Any]
+    tensors: Memory
+    cube: Memory
+    ub: Memory
+    arrays: dict[Buffer, np.ndarray] = field(default_factory=dict)
+
+    def array(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self.arrays:
+            root, dtype = buffer.root, numpy_type(buffer.dtype)
+            memory = {Space.GM: self.tensors, Space.UB: self.ub}.get(root.space, self.cube)
+            shape = self.integers(buffer.shape)
+            self.arrays[buffer] = memory.of(root)[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+        return self.arrays[buffer]
+
+    def integers(self, exprs: Sequence[Expr]) -> list[int]:
+        return [int(self.value(expr)) for expr in exprs]
+
+    def view(self, region: Region, shape: Sequence[int] | None = None) -> np.ndarray:
+        """The elements of a region, or of a box of `shape` at its corner. In GM it is cut short where an axis ends."""
+        array, extents = self.array(region.buffer), iter(self.integers(region.shape) if shape is None else shape)
+        slices, whole = [], []
+        for axis in region.axes:
+            start, extent = int(self.value(axis.start)), 1 if axis.extent is None else max(next(extents), 0)
+            slices.append(slice(start, start + extent * axis.step, axis.step) if start >= 0 else slice(0))
+            whole.append(extent)
+        box = array[tuple(slices)] if slices else array
+        kept = [box.shape[at] for at in region.kept]
+        if box.size != math.prod(whole):
+            starts = self.integers(region.starts)
+            if region.buffer.space is not Space.GM or min(starts) < 0 or box.size != math.prod(kept):
+                raise out_of_bounds(region.buffer, f"a box of {tuple(whole)} at {tuple(starts)}", array)
+        return box.reshape(kept)
+
+    def run(self, region: Region) -> np.ndarray:
+        """The elements from the corner of a region to the end of its buffer."""
+        array, starts = self.array(region.buffer), self.integers(region.starts)
+        return array.reshape(-1)[_position(starts, array.shape) :]
+
+    def value(self, expr: Expr, mask: Any = True, known: dict[Expr, Any] | None = None) -> Any:
+        """The value at the points where `mask` holds; elsewhere it is arbitrary, and nothing is a fault."""
+        if type(expr) is Var:
+            return self.values[expr]
+        if type(expr) is Const:
+            return expr.value if expr.dtype in (INDEX, BOOL) else numpy_type(expr.dtype).type(expr.value)
+        known = {} if known is None else known
+        if expr not in known:
+            known[expr] = self._compound(expr, mask, known)
+        return known[expr]
+
+    def _compound(self, expr: Expr, mask: Any, known: dict[Expr, Any]) -> Any:
+        match expr:
+            case Sum(terms, constant):
+                return sum((self.value(term, mask, known) * scale for term, scale in terms), constant)
+            case Load(buffer, indices):
+                return self._load(buffer, [self.value(at, mask, known) for at in indices], mask)
+            case Op("select" | "and" | "or" as name, (first, *rest)):
+                condition = self.value(first, mask, known)
+                arms = {"select": rest, "and": (rest[0], first), "or": (first, rest[0])}[name]
+                if np.ndim(condition) == 0:
+                    return self.value(arms[0 if condition else 1], mask, known)
+                masks = (mask & condition, mask & ~condition)
+                a, b = (self.value(x, m, dict(known) if x.loads else known) for x, m in zip(arms, masks, strict=True))
+                return np.where(condition, a, b)
+        assert isinstance(expr, Op)
+        args = [self.value(arg, mask, known) for arg in expr.args]
+        if expr.name in _ON_INDICES and type(args[0]) is int and type(args[1]) is int:
+            return _ON_INDICES[expr.name](*args)
+        result = compute(expr.name, args, expr.args[0].dtype, expr.dtype)
+        return int(result) if expr.dtype is INDEX and np.ndim(result) == 0 else result
+
+    def _load(self, buffer: Buffer, indices: list[Any], mask: Any) -> Any:
+        array = self.array(buffer)
+        if (box := _as_box(array, indices)) is not None:
+            return box.copy()[()]
+        position, inside = self._locate(buffer, indices, mask)
+        found = array.reshape(-1)[np.where(inside, position, 0)] if array.size else array.dtype.type(0)
+        return np.where(inside, found, array.dtype.type(0))[()]
+
+    def store(self, buffer: Buffer, indices: list[Any], value: Any, mask: Any = True) -> None:
+        """As on the device, an element outside a tensor is not written, and reads as 0."""
+        array = self.array(buffer)
+        box = _as_box(array, indices)
+        if box is not None and box.shape == np.broadcast_shapes(box.shape, np.shape(value), np.shape(mask)):
+            np.copyto(box, value, where=mask, casting="unsafe")
+            return
+        position, inside = self._locate(buffer, indices, mask)
+        position, value, inside = np.broadcast_arrays(position, value, inside & mask)
+        array.reshape(-1)[position[inside]] = value[inside]
+
+    def _locate(self, buffer: Buffer, indices: list[Any], mask: Any) -> tuple[Any, Any]:
+        array = self.array(buffer)
+        position = np.asarray(_position(indices, array.shape))
+        inside = (position >= 0) & (position < array.size)
+        if buffer.space is Space.GM:
+            for at, size in zip(indices, array.shape, strict=True):
+                inside = inside & (at >= 0) & (at < size)
+        elif np.any(outside := ~inside & mask):
+            raise out_of_bounds(buffer, f"element {np.broadcast_to(position, outside.shape)[outside][0]}", array)
+        return position, inside
+
+
+def _position(indices: Sequence[Any], shape: Sequence[int]) -> Any:
+    position = 0
+    for at, size in zip(indices, shape, strict=True):
+        position = position * size + at
+    return position
+
+
+def _as_box(array: np.ndarray, indices: list[Any]) -> np.ndarray | None:
+    """The elements as a view, if each index is fixed or counts up along its own axis of the loop, in order."""
+    slices, shape, last = [], [1] * max(map(np.ndim, indices), default=0), -1
+    for at, size in zip(indices, array.shape, strict=True):
+        first, length = int(np.ravel(at)[0]), np.size(at)
+        if length > 1:
+            axis = int(np.argmax(at.shape))
+            if at.shape[axis] != length or axis <= last or np.any(np.diff(at.ravel()) != 1):
+                return None
+            shape[last := axis] = length
+        if not 0 <= first <= size - length:
+            return None
+        slices.append(slice(first, first + length))
+    return array[tuple(slices)].reshape(shape) if slices else array
+
+
+def out_of_bounds(buffer: Buffer, what: str, array: np.ndarray) -> KernelError:
+    return KernelError("out-of-bounds", f"{what} is outside `{buffer.name}`, whose shape is {array.shape}")

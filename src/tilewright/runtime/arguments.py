@@ -1,0 +1,160 @@
+"""Matching the arguments of a call to a kernel's parameters: checking them, reading sizes and making outputs."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import KernelWarning
+from tilewright.frontend.tiles import shape_text
+from tilewright.ir.algebra import ZERO, as_int, const, stride_of
+from tilewright.ir.buffer import Buffer
+from tilewright.ir.dtypes import BOOL, INT4
+from tilewright.ir.effects import written_in
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Kernel
+from tilewright.ir.visit import substitute
+from tilewright.runtime.arrays import Array, is_torch, new_array, stored_as, to_array
+
+Indices = int | Sequence[int] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Everything that one launch is given. `values` has the scalar parameters and the symbolic sizes."""
+
+    arrays: dict[Buffer, Array]
+    values: dict[Var, Any]
+    shapes: dict[Buffer, tuple[int, ...]]  # as declared
+
+
+class Signature:
+    """How a kernel is called. If `lax`, wrong shapes and surplus arguments only warn, as in tilelang-ascend."""
+
+    def __init__(self, kernel: Kernel, out_idx: Indices, workspace_idx: Indices, *, lax: bool) -> None:
+        self._kernel, self._lax = kernel, lax
+        self.outputs = self._tensors_at(out_idx, "out_idx")
+        self.workspaces = self._tensors_at(workspace_idx, "workspace_idx")
+        if both := set(self.outputs) & set(self.workspaces):
+            raise ValueError(f"{both.pop().name} is in both out_idx and workspace_idx")
+        self.inputs = tuple(param for param in kernel.params if param not in (*self.outputs, *self.workspaces))
+        self.written = written_in(kernel.body)
+
+    def _tensors_at(self, indices: Indices, what: str) -> tuple[Buffer, ...]:
+        params = self._kernel.params
+        listed = [] if indices is None else list(indices) if isinstance(indices, Sequence) else [indices]
+        tensors: list[Buffer] = []
+        for at in listed:
+            if not isinstance(at, numbers.Integral):
+                raise TypeError(f"{what} must be an integer or a list of integers, not {indices!r}")
+            if not -len(params) <= at < len(params):
+                raise ValueError(f"{what} has {at}, but {self._kernel.name} has {len(params)} parameters")
+            if not isinstance(param := params[at], Buffer) or param in tensors:
+                raise ValueError(
+                    f"{what} names {param.name}, which is {'there twice' if param in tensors else 'a scalar'}"
+                )
+            tensors.append(param)
+        return tuple(tensors)
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        given = self._match(args, keywords)
+        values = {param: _scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
+        arrays = {param: self._array(param, value) for param, value in given.items() if isinstance(param, Buffer)}
+        values |= self._sizes(arrays)
+        known = {var: const(values[var]) for var in self._kernel.symbols}
+        tensors = [param for param in self._kernel.params if isinstance(param, Buffer)]
+        shapes = {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
+        for param, array in arrays.items():
+            if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
+                declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
+                self._object(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
+        self._check_overlap(arrays)
+        as_torch = any(map(is_torch, given.values())) or (self._lax and not arrays and "torch" in sys.modules)
+        for param in (*self.outputs, *self.workspaces):
+            if min(shapes[param], default=0) < 0:
+                raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
+            arrays[param] = new_array(param.dtype, shapes[param], as_torch=as_torch and param in self.outputs)
+        return Call(arrays, values, shapes)
+
+    def results(self, call: Call) -> Any:
+        """One output as it is, and several as a list."""
+        outputs = [call.arrays[param].original for param in self.outputs]
+        return outputs[0] if len(outputs) == 1 else outputs if outputs or self._lax else None
+
+    def _object(self, error: Exception) -> None:
+        if not self._lax:
+            raise error
+        warnings.warn(str(error), KernelWarning, stacklevel=4)
+
+    def _match(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[Buffer | Var, Any]:
+        names = [param.name for param in self.inputs]
+        takes = f"{self._kernel.name} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
+        if len(args) > len(names):
+            self._object(TypeError(f"{takes}, but {len(args)} were given"))
+        if unexpected := keywords.keys() - names[len(args) :]:
+            raise TypeError(f"{takes}, and {unexpected.pop()} is unknown or given twice")
+        given = {**dict(zip(names, args, strict=False)), **keywords}
+        if missing := [name for name in names if name not in given]:
+            raise TypeError(f"{takes}, but {', '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing")
+        return {param: given[param.name] for param in self.inputs}
+
+    def _array(self, param: Buffer, value: Any) -> Array:
+        array = to_array(value, param.name)
+        if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
+            packed = ", packed by tilewright.pack_int4" if param.dtype is INT4 else ""
+            raise TypeError(f"{param.name} must have dtype {accepted[0]}{packed}, not {array.dtype_name}")
+        if not array.data.flags.c_contiguous:
+            remedy = ".contiguous()" if is_torch(value) else "np.ascontiguousarray"
+            raise ValueError(f"{param.name} must be contiguous; use {remedy}")
+        if not array.data.flags.aligned:
+            raise ValueError(f"{param.name} is misaligned: its address is no multiple of {array.data.itemsize} bytes")
+        if param in self.written and not array.data.flags.writeable:
+            raise ValueError(f"{param.name} is read-only, but the kernel writes to it")
+        return array
+
+    def _sizes(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
+        """Each symbol from the first dimension that is that symbol, or else from one that is linear in it."""
+        dimensions: list[tuple[Expr, int]] = []
+        for param, array in arrays.items():
+            shape = array.data.shape
+            if len(shape) != len(param.shape) and not self._lax:
+                raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {shape}")
+            shape = (*shape[:-1], shape[-1] * 2) if param.dtype is INT4 and shape else shape
+            dimensions += zip(param.shape, shape, strict=False)
+        found: dict[Var, int] = {}
+        for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], Var)) * 2:
+            rest = substitute(size, {var: const(found[var]) for var in size.variables & found.keys()})
+            if len(rest.variables) == 1:
+                (var,) = rest.variables
+                if step := as_int(stride_of(rest, var) or ZERO):
+                    found[var] = max((actual - int(substitute(rest, {var: ZERO}).lo)) // step, 0)
+        for var in self._kernel.symbols:
+            if var not in found:
+                raise ValueError(f"the size {var.name} cannot be read from any input; pass a tensor that has it")
+        return found
+
+    def _check_overlap(self, arrays: Mapping[Buffer, Array]) -> None:
+        """The compiler orders accesses to one tensor, and takes different tensors to be apart."""
+        for a, b in itertools.combinations(arrays, 2):
+            if self.written & {a, b} and np.may_share_memory(arrays[a].data, arrays[b].data):
+                message = f"{a.name} and {b.name} share memory, and the kernel writes to one of them; pass a copy"
+                self._object(ValueError(message))
+
+
+def _scalar(param: Var, value: Any) -> int | float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if param.dtype.is_float and isinstance(number, numbers.Real):
+        return float(number)
+    if not isinstance(number, numbers.Integral):
+        kind = "a number" if param.dtype.is_float else "a bool" if param.dtype is BOOL else "an integer"
+        raise TypeError(f"{param.name} must be {kind}, not {type(value).__name__}")
+    if not param.dtype.limits[0] <= int(number) <= param.dtype.limits[1]:
+        raise ValueError(f"{param.name} is {number}, which does not fit in {param.dtype}")
+    return int(number)

@@ -1,0 +1,61 @@
+"""NumPy arrays and torch tensors, seen alike and never copied."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.ir.dtypes import INT4, DType
+from tilewright.reference.arithmetic import numpy_type
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """A caller's array. `data` is a NumPy array over the same bytes, though perhaps of another type."""
+
+    original: Any
+    dtype_name: str
+    data: np.ndarray
+
+    @property
+    def address(self) -> int:
+        return self.data.ctypes.data
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_array(value: Any, name: str) -> Array:
+    if isinstance(value, np.ndarray):
+        return Array(value, value.dtype.name if value.dtype.isnative else value.dtype.str, value)
+    if not is_torch(value):
+        raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {type(value).__name__}")
+    torch = sys.modules["torch"]
+    if value.device.type != "cpu" or value.layout is not torch.strided:
+        raise ValueError(f"{name} must be a dense tensor in host memory, but it is {value.layout} on {value.device}")
+    dtype_name = str(value.dtype).removeprefix("torch.")
+    plain = value.detach()
+    if not hasattr(np, dtype_name):
+        plain = plain.view(getattr(torch, f"int{8 * value.element_size()}"))
+    return Array(value, dtype_name, plain.numpy())
+
+
+def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The types and the shape of the array that holds a tensor. Two int4 values share a byte."""
+    if dtype is INT4:
+        return ("uint8", "int8"), (*shape[:-1], (shape[-1] + 1) // 2)
+    return (dtype.name,), tuple(shape)
+
+
+def new_array(dtype: DType, shape: Sequence[int], *, as_torch: bool) -> Array:
+    (name, *_), stored = stored_as(dtype, shape)
+    if not as_torch:
+        return to_array(np.zeros(stored, np.uint8 if dtype is INT4 else numpy_type(dtype)), "an output")
+    torch = sys.modules["torch"]
+    return to_array(torch.zeros(stored, dtype=getattr(torch, name), device="cpu"), "an output")
