@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import FALSE, TRUE, ZERO
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Block, If, Map, loop_var
+from tilewright.ir.stmt import Block, If, Map, Stmt, loop_var
 
 
 def scratch_like(region: Region, space: Space, dtype: DType | None = None, span: Span | None = None) -> Region:
@@ -35,8 +35,8 @@ def elementwise(dst: Region, value_at: Callable[[tuple[Expr, ...]], Expr], span:
     return Map(position, dst.shape, dst.buffer, dst.element(position), value_at(position), span=span)
 
 
-def branch(condition: Expr, then: Block, otherwise: Block = (), span: Span | None = None) -> Block:
+def branch(condition: Expr, then: Sequence[Stmt], otherwise: Sequence[Stmt] = (), span: Span | None = None) -> Block:
     """An `If`, or just the side that is sure to be taken."""
     if condition is TRUE or condition is FALSE:
-        return then if condition is TRUE else otherwise
-    return (If(condition, then, otherwise, span=span),) if then or otherwise else ()
+        return tuple(then if condition is TRUE else otherwise)
+    return (If(condition, tuple(then), tuple(otherwise), span=span),) if then or otherwise else ()

@@ -9,7 +9,10 @@ from tilewright.passes import cores, place
 from tilewright.passes.context import Context
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
+from tilewright.passes.hand_over import hand_over
 from tilewright.passes.map_blocks import map_blocks
+from tilewright.passes.merge_blocks import merge_blocks
+from tilewright.passes.merge_steps import merge_steps
 from tilewright.passes.mirror_tiles import mirror_tiles
 from tilewright.passes.pipeline import pipeline_loops
 from tilewright.passes.plan_memory import plan_memory
@@ -43,6 +46,8 @@ PASSES: tuple[Pass, ...] = (
     assign_cores,
     # Tile IR
     structure_exits,
+    merge_blocks,
+    merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,
     fold_clears,  # after mirror_tiles, which decides whether an accumulator stays in L0C
     route_copies,
@@ -50,6 +55,7 @@ PASSES: tuple[Pass, ...] = (
     share_rows,
     strip_mine,  # after share_rows: what must fit is one core's half
     map_blocks,
+    hand_over,  # before pipeline_loops, while it is plain which product comes last
     pipeline_loops,  # after map_blocks, so that one block overlaps the next
     stage_operands,  # after pipeline_loops, since L0 rotates with the loops as they finally are
     # Instruction IR

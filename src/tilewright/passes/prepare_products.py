@@ -15,12 +15,13 @@ from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, ind
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT32
 from tilewright.ir.effects import own_effects
-from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
+from tilewright.ir.stmt import Block, Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import rewrite, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.mmad import check_types
-from tilewright.passes.select.cube.transfers import branch, repeat
+from tilewright.passes.select.cube.transfers import repeat
 
 _BIAS_TYPES = {FLOAT32: (FLOAT32, FLOAT16), INT32: (INT32,)}
 
@@ -63,7 +64,7 @@ def _last_axis(row: Region) -> Region:
 
 def _product(gemm: Gemm, context: Context) -> list[Stmt]:
     check_types(gemm, context)
-    before: list[Stmt] = []
+    before: Block = ()
     if gemm.bias is not None:
         bias, total = _last_axis(gemm.bias), gemm.c.buffer.dtype
         if bias.buffer.dtype not in _BIAS_TYPES[total] or bias.buffer.space not in (Space.GM, Space.L1):

@@ -12,25 +12,23 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
+from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Core, Region, Space, round_up
 from tilewright.ir.dtypes import INT8, UINT8
 from tilewright.ir.effects import effects_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, buffers_in, map_bodies, walk
 from tilewright.passes.context import Context
 from tilewright.passes.prepare_products import prepare_products
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, padded_bytes, square_side
 from tilewright.passes.select.cube.l0_loads import INDEX_BYTES_PER_LINE, load_sparse
-from tilewright.passes.select.cube.transfers import branch
 
-_UNROLLED_STEPS = 4
 _MAX_DEPTH = 2048  # of one step; Mmad stops at 4095
 _SPARSE_DEPTH = 64
 _LEAST_HALF_BYTES = 4096
@@ -77,13 +75,11 @@ class _Plan:
     @property
     def counts(self) -> tuple[Expr, ...]:
         pairs = zip(self.sizes, self.steps, strict=True)
-        return tuple(index(1) if size.hi <= step else ceildiv(size, step) for size, step in pairs)
+        return tuple(ONE if size.hi <= step else ceildiv(size, step) for size, step in pairs)
 
     @property
-    def unrolled(self) -> int:
-        """The number of steps if they are written out, else 0."""
-        total = math.prod(as_int(count) or 0 for count in self.counts)
-        return total if total <= _UNROLLED_STEPS else 0
+    def is_one_step(self) -> bool:
+        return all(count is ONE for count in self.counts)
 
     def operand(self, space: Space) -> Region:
         return self.gemm.a if space is Space.L0A else self.gemm.b
@@ -193,7 +189,7 @@ def _check_splices(kernel: Kernel, context: Context) -> None:
     loads = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.space is Space.L1]
     for load in loads:
         tile, columns = load.dst.buffer, load.dst.axes[-1]
-        window = Window(tile, load.dst.starts, ZERO, columns.extent or index(1))
+        window = Window(tile, load.dst.starts, ZERO, columns.extent or ONE)
         others = (other for other in loads if other.dst.buffer is tile and other.dst.axes[-1] != columns)
         if not window.ends_cleanly(1, window.line) and any(others):
             context.warn(
@@ -209,8 +205,8 @@ class _Stager:
     halves: dict[Space, Buffer]
 
     def trip(self, body: Block, turn: Expr) -> Block:
-        """Stage one trip of a loop. Its steps are numbered on from those of the trips before."""
-        per_trip = sum(self._unrolled(body))
+        """Stage one trip of a loop. Products of one step are numbered on from those of the trips before."""
+        per_trip = sum(self._single_steps(body))
         numbers = (turn * per_trip + position for position in itertools.count())
 
         def stage(block: Block) -> Iterator[Stmt]:
@@ -224,18 +220,17 @@ class _Stager:
 
         return tuple(stage(body))
 
-    def _unrolled(self, block: Block) -> Iterator[int]:
+    def _single_steps(self, block: Block) -> Iterator[int]:
         for stmt in block:
             if isinstance(stmt, Gemm):
-                yield self.plans[stmt].unrolled
+                yield int(self.plans[stmt].is_one_step)
             elif not isinstance(stmt, For):
-                yield max((sum(self._unrolled(body)) for body in bodies(stmt)), default=0)
+                yield max((sum(self._single_steps(body)) for body in bodies(stmt)), default=0)
 
     def _steps(self, plan: _Plan, numbers: Iterator[Expr]) -> list[Stmt]:
         tiles = {space: self._view(plan, space) for space in self.halves if plan.staged_bytes(space)}
-        if plan.unrolled:
-            points = itertools.product(*(map(index, range(int(count.hi))) for count in plan.counts))
-            return [stmt for point in points for stmt in self._step(plan, tiles, point, next(numbers))]
+        if plan.is_one_step:
+            return self._step(plan, tiles, (ZERO, ZERO, ZERO), next(numbers))
         total = plan.counts[0] * plan.counts[1] * plan.counts[2]
         step, turn = loop_var("step", total), Var("turn", lo=0)
         body = self._step(plan, tiles, _unflatten(step, plan.counts), turn)

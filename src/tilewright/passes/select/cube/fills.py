@@ -9,8 +9,9 @@ from tilewright.ir.dtypes import INT16
 from tilewright.ir.expr import Const, Expr
 from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Pipe, Stmt
+from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fractals import Window, divides
-from tilewright.passes.select.cube.transfers import branch, positive, record, repeat
+from tilewright.passes.select.cube.transfers import positive, record, repeat
 
 
 def is_zero(value: Expr | None) -> bool:
@@ -48,7 +49,7 @@ def fill(region: Region, value: Expr, span: Span | None) -> list[Stmt]:
         initValue=(pattern.dtype.c_name, pattern),
     )
     instr = Instr("Fill", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
-    return branch(positive(window.rows, window.columns), [instr])
+    return list(branch(positive(window.rows, window.columns), [instr]))
 
 
 def _pattern(value: Expr) -> Expr:

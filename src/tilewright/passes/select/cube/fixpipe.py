@@ -10,11 +10,12 @@ from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8,
 from tilewright.ir.expr import Const, Expr
 from tilewright.ir.instr import Argument, Instr, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
+from tilewright.ir.tiles import branch
 from tilewright.layouts import SCALE_DROPPED_BITS, SCALE_SIGNED_RESULT
 from tilewright.passes.select.cube.fills import can_fill, fill
 from tilewright.passes.select.cube.fractals import Window, aligned, divides
 from tilewright.passes.select.cube.mmad import RELEASE_UNIT
-from tilewright.passes.select.cube.transfers import Obstacle, Transfer, branch, fills_destination, record
+from tilewright.passes.select.cube.transfers import Obstacle, Transfer, fills_destination, record
 
 # Fixpipe's mode for each conversion: those that only round, and those that multiply by a scale first.
 _ROUNDING = {
@@ -105,7 +106,7 @@ def drain(copy: Copy) -> list[Stmt]:
     if copy.atomic:
         return [Instr("SetAtomicAdd", Pipe.S, (), (dst.dtype.c_name,)), *calls, Instr("DisableDmaAtomic", Pipe.S, ())]
     if dst.space is Space.L1 and copy.pad is not None and fills_destination(copy) is not TRUE:
-        return branch(negate(fills_destination(copy)), fill(copy.dst, copy.pad, copy.span)) + calls
+        return [*branch(negate(fills_destination(copy)), fill(copy.dst, copy.pad, copy.span)), *calls]
     return calls
 
 

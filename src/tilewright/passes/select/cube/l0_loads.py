@@ -14,9 +14,10 @@ from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
+from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fills import fill
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, is_staged, square_side, strided
-from tilewright.passes.select.cube.transfers import Transfer, branch, fills_destination, record, repeat
+from tilewright.passes.select.cube.transfers import Transfer, fills_destination, record, repeat
 
 INDEX_BYTES_PER_LINE = 8  # two bits for each of the 32 values in a line of a sparse operand
 _BIAS_UNIT_BYTES = 64
@@ -41,7 +42,7 @@ def load_l0(copy: Copy) -> list[Stmt]:
         )
     short = FALSE if copy.pad is None else negate(fills_destination(copy))
     padding = [] if short is FALSE or copy.pad is None else branch(short, fill(copy.dst, copy.pad, copy.span))
-    return padding + move.each(lambda one: _load(one, transposed, copy.span))
+    return [*padding, *move.each(lambda one: _load(one, transposed, copy.span))]
 
 
 def _load(move: Transfer, transposed: bool, span: Span | None) -> list[Stmt]:

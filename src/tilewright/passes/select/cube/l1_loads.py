@@ -10,9 +10,10 @@ from tilewright.ir.dtypes import INT8, UINT32, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
+from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fills import can_fill, fill, is_zero
 from tilewright.passes.select.cube.fractals import divides, recount, strided
-from tilewright.passes.select.cube.transfers import Obstacle, Transfer, branch, fills_destination, record, repeat
+from tilewright.passes.select.cube.transfers import Obstacle, Transfer, fills_destination, record, repeat
 
 _FIELD_LIMIT = 65535  # of the source's row pitch in elements, and of a gap in blocks
 _CARRIERS = {4: INT8, 64: UINT32}  # the conversion to fractals takes elements of 8, 16 and 32 bits
@@ -82,7 +83,7 @@ def load_l1(copy: Copy) -> list[Stmt]:
     padding = [] if copy.pad is None else fill(copy.dst, copy.pad, copy.span)
     if not padding:
         return Transfer.of(copy).each(emit)
-    return branch(fills_destination(copy), Transfer.of(copy).each(emit), padding + Transfer.of(copy).each(emit))
+    return list(branch(fills_destination(copy), Transfer.of(copy).each(emit), padding + Transfer.of(copy).each(emit)))
 
 
 def _convert_rows(move: Transfer) -> list[Stmt]:
@@ -92,7 +93,7 @@ def _convert_rows(move: Transfer) -> list[Stmt]:
         return [_nd2nz(move, carrier, ZERO, ONE, None)]
     pitch = recount(move.src.stride(move.src.row_axis), dtype, carrier)
     row_by_row = repeat("row", move.rows, lambda row: [_nd2nz(move, carrier, row, ONE, None)])
-    return branch(at_most(pitch, _FIELD_LIMIT), [_nd2nz(move, carrier, ZERO, move.rows, pitch)], row_by_row)
+    return list(branch(at_most(pitch, _FIELD_LIMIT), [_nd2nz(move, carrier, ZERO, move.rows, pitch)], row_by_row))
 
 
 def _nd2nz(move: Transfer, carrier: DType, first: Expr, rows: Expr, pitch: Expr | None) -> Instr:
@@ -136,4 +137,4 @@ def _copy_fractals(move: Transfer) -> list[Stmt]:
 
     count = ceildiv(move.columns, index(line))
     one_by_one = repeat("strip", count, lambda at: strips(at, ONE))
-    return branch(at_most(height - move.rows, _FIELD_LIMIT), strips(ZERO, count), one_by_one)
+    return list(branch(at_most(height - move.rows, _FIELD_LIMIT), strips(ZERO, count), one_by_one))

@@ -10,10 +10,11 @@ from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8, INT32
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Use
-from tilewright.ir.stmt import For, Gemm, Pipe, Stmt, loop_var
+from tilewright.ir.stmt import Block, For, Gemm, Pipe, Stmt, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, square_side, strided
-from tilewright.passes.select.cube.transfers import branch, positive, record
+from tilewright.passes.select.cube.transfers import positive, record
 
 # The accumulator's type for each type of operand.
 ACCUMULATORS = {
@@ -78,7 +79,7 @@ def select_gemm(stmt: Gemm, context: Context) -> list[Stmt]:
     body = _mmad(stmt, piece, a_start, b_start, depth, column, all_of(stmt.init, equal(first, 0)))
     for var, count in reversed(loops):
         body = [For(var, ZERO, count, tuple(body))]
-    return branch(positive(m, n, k), body)
+    return list(branch(positive(m, n, k), body))
 
 
 def _cut(name: str, total: Expr, step: int, loops: list[tuple[Var, Expr]]) -> tuple[Expr, Expr]:
@@ -119,7 +120,7 @@ def _mmad(gemm: Gemm, c: Window, a_start: Expr, b_start: Expr, k: Expr, column: 
     rows, columns = (m, n) if gemm.handover else (maximum(c.rows, 2), c.columns)
     small = less(maximum(rows // FRACTAL_ROWS, 0) * maximum(columns // FRACTAL_ROWS, 0), _SELF_ORDERING_FRACTALS)
     chained = "mmad" if small is FALSE else ""
-    after: list[Stmt] = []
+    after: Block = ()
     if gemm.handover:
         # Being chained to Fixpipe, it is not ordered against the next Mmad by anyone else.
         chained, after = "unit", branch(small, [Instr("PipeBarrier", Pipe.M, (), ("PIPE_M",))])
@@ -141,4 +142,4 @@ def _mmad(gemm: Gemm, c: Window, a_start: Expr, b_start: Expr, k: Expr, column: 
         return [Instr(name, Pipe.M, (dst, a, b, *row, params), chained=chained)]
 
     calls = call(init, None) if gemm.bias is None else branch(init, call(FALSE, gemm.bias), call(FALSE, None))
-    return calls + after
+    return [*calls, *after]

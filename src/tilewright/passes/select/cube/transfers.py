@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import (
-    FALSE,
     ONE,
-    TRUE,
     ZERO,
     all_of,
     ceildiv,
@@ -25,7 +23,8 @@ from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.instr import Argument, Operand, Struct, Use
-from tilewright.ir.stmt import Copy, For, If, Let, Stmt, loop_var
+from tilewright.ir.stmt import Copy, For, Let, Stmt, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fractals import Window, strided
 
 
@@ -44,13 +43,6 @@ def record(name: str, *, by_name: bool = False, **fields: tuple[str, Argument | 
     """A parameter record from fields given as (C type, value)."""
     typed = ((key, kind, index(value) if isinstance(value, int) else value) for key, (kind, value) in fields.items())
     return Struct(name, tuple(typed), by_name)
-
-
-def branch(condition: Expr, then: Sequence[Stmt], otherwise: Sequence[Stmt] = ()) -> list[Stmt]:
-    """An `If`, or just the arm that is known to be taken."""
-    if condition is TRUE or condition is FALSE:
-        return list(then if condition is TRUE else otherwise)
-    return [If(condition, tuple(then), tuple(otherwise))]
 
 
 def repeat(name: str, count: Expr, body: Callable[[Expr], Sequence[Stmt]]) -> list[Stmt]:
@@ -154,7 +146,7 @@ class Transfer:
             return repeat("matrix", first.count, one)
         lets: list[Stmt] = []
         rows, columns = _named(self.rows, "rows", lets), _named(self.columns, "columns", lets)
-        return lets + branch(positive(rows, columns), emit(Transfer(self.dst, self.src, rows, columns, ())))
+        return [*lets, *branch(positive(rows, columns), emit(Transfer(self.dst, self.src, rows, columns, ())))]
 
 
 def dimensions(copy: Copy) -> list[Dimension]:
