@@ -1,0 +1,121 @@
+"""Turning Ascend C's two extensions of C++ into plain C++, with every line keeping its number.
+
+`__global__ __mix__(1, 2) void k(...) {` becomes `void k(...) { if (::tw::announce(1, 2)) return;`, and
+`k<T><<<n, l2, stream>>>(a, b)` becomes `::tw::Launcher(n, l2, stream)([&](auto... a) { k<T>(a...); }, a, b)`.
+"""
+
+from __future__ import annotations
+
+import re
+
+from tilewright.chips import Chip
+from tilewright.errors import ToolchainError
+from tilewright.simulator.toolchain import COMMON_FLAGS, INCLUDE
+
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|\bR"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'|^\# \d[^\n]*""",
+    re.DOTALL | re.MULTILINE,
+)
+_QUALIFIER = re.compile(r"\b(?:__global__|__cube__|__vector__|__mix__\s*\(([^()]*)\))(?!\w)")
+_TASK_TYPE = re.compile(r"\bKERNEL_TASK_TYPE_DEFAULT\s*\(\s*KERNEL_TYPE_(\w+)\s*\)")
+_CORES = {
+    "__cube__": "1, 0",
+    "__vector__": "0, 1",
+    "AIC_ONLY": "1, 0",
+    "AIV_ONLY": "0, 1",
+    "MIX_AIC_1_0": "1, 0",
+    "MIX_AIV_1_0": "0, 1",
+    "MIX_AIC_1_1": "1, 1",
+    "MIX_AIC_1_2": "1, 2",
+}
+_UNSTATED = "0, 0"
+
+_Edit = tuple[int, int, str]
+
+
+def kernel_flags(chip: Chip) -> list[str]:
+    """The flags that Ascend C for `chip` is compiled with."""
+    if chip.arch != 2201:
+        raise ToolchainError(f"the simulator has architecture 2201 (A2 and A3), but {chip.name} is {chip.arch}")
+    return [
+        *COMMON_FLAGS,
+        "-O1",
+        "-fwrapv",
+        "-fvisibility-inlines-hidden",
+        f"-D__NPU_ARCH__={chip.arch}",
+        "-D__CCE_AICORE__=220",
+        f"-I{INCLUDE}",
+    ]
+
+
+def to_cpp(source: str) -> str:
+    """The source with its kernel qualifiers and launches rewritten. Neither may be hidden in a macro."""
+    code = _NOT_CODE.sub(lambda match: _blank(match[0]), source)
+    pieces, done = [], 0
+    for start, end, replacement in sorted([*_kernel_edits(code), *_launch_edits(code)]):
+        pieces += [source[done:start], replacement]
+        done = end
+    return "".join([*pieces, source[done:]])
+
+
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
+
+
+def _matching(code: str, start: int, brackets: str) -> int:
+    """Where the bracket at `start` closes, or opens if it is the second of `brackets`."""
+    step = 1 if code[start] == brackets[0] else -1
+    depth = 0
+    for at in range(start, len(code) if step > 0 else -1, step):
+        if code[at] in brackets:
+            depth += 1 if code[at] == code[start] else -1
+            if depth == 0:
+                return at
+    raise ToolchainError(f"nothing matches the {code[start]!r} in {code[max(start - 60, 0) : start + 1].strip()!r}")
+
+
+def _kernel_edits(code: str) -> list[_Edit]:
+    edits = [(*match.span(), _blank(match[0])) for match in _TASK_TYPE.finditer(code)]
+    kernels: dict[int, str] = {}
+    for match in _QUALIFIER.finditer(code):
+        edits.append((*match.span(), _blank(match[0])))
+        end = re.compile(r"[;{]").search(code, match.end())
+        if end and end[0] == "{":
+            stated = " ".join(match[1].split()) if match[1] else _CORES.get(match[0])
+            kernels[end.start()] = stated or kernels.get(end.start(), _UNSTATED)
+    for body, cores in kernels.items():
+        if cores == _UNSTATED and (task := _TASK_TYPE.search(code, body, _matching(code, body, "{}"))):
+            if task[1] not in _CORES:
+                raise ToolchainError(f"the simulator has no kernel type KERNEL_TYPE_{task[1]}")
+            cores = _CORES[task[1]]
+        edits.append((body + 1, body + 1, f" if (::tw::announce({cores})) return;"))
+    return edits
+
+
+def _launch_edits(code: str) -> list[_Edit]:
+    edits = []
+    for match in re.finditer(r"<<<([^;]*?)>>>\s*\((?=(\s*\))?)", code):
+        start = _callee_start(code, match.start())
+        kernel = code[start : match.start()]
+        lines = "\n" * code.count("\n", match.end(1), match.end())
+        call = f"::tw::Launcher({match[1]})([&](auto... tw_arguments) {{ {kernel}(tw_arguments...); }}{lines}"
+        edits.append((start, match.end(), call if match[2] else f"{call}, "))
+    return edits
+
+
+def _callee_start(code: str, end: int) -> int:
+    """Where the name that ends at `end` starts, with its scopes and template arguments."""
+    at = end
+    while True:
+        while at and code[at - 1].isspace():
+            at -= 1
+        if code[at - 1 : at] == ">":
+            at = _matching(code, at - 1, "<>")
+            continue
+        while at and (code[at - 1].isalnum() or code[at - 1] == "_"):
+            at -= 1
+        if code[at - 2 : at] != "::":
+            return at
+        at -= 2
+        if not (code[at - 1].isalnum() or code[at - 1] in "_>"):
+            return at

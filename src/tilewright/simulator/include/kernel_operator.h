@@ -1,0 +1,12 @@
+// The Ascend C basic API, for the simulator. Each call only packs its arguments and hands them to the core, and no
+// standard header is included, because every kernel compiles this file.
+#pragma once
+
+#include "tilewright/cube.h"
+#include "tilewright/debug.h"
+#include "tilewright/launch.h"
+#include "tilewright/movement.h"
+#include "tilewright/queues.h"
+#include "tilewright/scalar.h"
+#include "tilewright/sync.h"
+#include "tilewright/vector.h"

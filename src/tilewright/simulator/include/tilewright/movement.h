@@ -1,0 +1,87 @@
+// DataCopy and DataCopyPad, and the registers that change what they do.
+#pragma once
+
+#include "tensor.h"
+
+namespace AscendC {
+
+#define TW_COPY(Dst, Src)                                                                             \
+    template <class T>                                                                                \
+    void DataCopy(const Dst<T>& dst, const Src<T>& src, uint32_t count, TW_SITE) {                    \
+        tw::copy_count({"DataCopy", site}, dst.ref(), src.ref(), count);                              \
+    }                                                                                                 \
+    template <class T, class U>                                                                       \
+    void DataCopy(const Dst<T>& dst, const Src<U>& src, const DataCopyParams& params, TW_SITE) {      \
+        tw::copy_blocks({"DataCopy", site}, dst.ref(), src.ref(), params);                            \
+    }                                                                                                 \
+    template <class T>                                                                                \
+    void DataCopy(const Dst<T>& dst, const Src<T>& src, const SliceInfo to[], const SliceInfo from[], \
+                  uint32_t rank = 1, TW_SITE) {                                                       \
+        tw::copy_slices({"DataCopy", site}, dst.ref(), src.ref(), to, from, rank);                    \
+    }
+TW_COPY(LocalTensor, GlobalTensor)
+TW_COPY(GlobalTensor, LocalTensor)
+TW_COPY(LocalTensor, LocalTensor)
+#undef TW_COPY
+
+template <class T>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& params, TW_SITE) {
+    tw::copy_nd2nz({"DataCopy", site}, dst.ref(), src.ref(), params);
+}
+template <class T>
+void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const Nz2NdParamsFull& params, TW_SITE) {
+    tw::copy_nz2nd({"DataCopy", site}, dst.ref(), src.ref(), params);
+}
+
+template <class T>
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
+                 const DataCopyPadExtParams<T>& pad, TW_SITE) {
+    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(), params,
+                    {pad.isPad, pad.leftPadding, pad.rightPadding, tw::to_bits(pad.paddingValue)});
+}
+template <class T>
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params,
+                 const DataCopyPadParams& pad, TW_SITE) {
+    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(),
+                    {params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0},
+                    {pad.isPad, pad.leftPadding, pad.rightPadding, pad.paddingValue});
+}
+template <class T>
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params, TW_SITE) {
+    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(), params, {});
+}
+template <class T>
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params, TW_SITE) {
+    DataCopyPad(dst, src, DataCopyExtParams(params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0),
+                site);
+}
+
+template <class T, TPosition = TPosition::MAX>
+void SetPadValue(T value) {
+    tw::self().has_copy_pad = true;
+    tw::self().copy_pad = tw::to_bits(value);
+}
+
+template <class T>
+void InitOutput(GlobalTensor<T> dst, uint32_t count, T value = 0, TW_SITE) {
+    tw::fill_global({"InitOutput", site}, dst.ref(), count, tw::to_bits(value));
+}
+
+template <class T>
+void SetAtomicType() {
+    tw::self().atomic_type = tw::type_of<T>;
+}
+#define TW_ATOMIC(Op)                       \
+    template <class T>                      \
+    void SetAtomic##Op() {                  \
+        tw::self().atomic = tw::Atomic::Op; \
+        SetAtomicType<T>();                 \
+    }
+TW_ATOMIC(Add)
+TW_ATOMIC(Max)
+TW_ATOMIC(Min)
+#undef TW_ATOMIC
+inline void DisableDmaAtomic() { tw::self().atomic = tw::Atomic::None; }
+inline void SetAtomicNone() { DisableDmaAtomic(); }
+
+}  // namespace AscendC

@@ -1,0 +1,148 @@
+// The scalar unit: who the core is, its cache, and arithmetic helpers.
+#pragma once
+
+#include "tensor.h"
+
+namespace AscendC {
+
+inline int64_t GetBlockNum() { return tw::self().blocks; }
+inline int64_t GetSubBlockIdx() { return tw::self().sub_block; }
+inline int64_t GetSubBlockNum() { return tw::self().sub_blocks; }
+inline int64_t GetTaskRatio() { return GetSubBlockNum(); }
+inline int64_t GetBlockIdx() { return tw::self().block * GetTaskRatio() + GetSubBlockIdx(); }
+inline int64_t GetSystemCycle() { return tw::cycle(); }
+inline void GetArchVersion(uint32_t& version) { version = 220; }
+constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
+constexpr uint32_t GetVecLen() { return ONE_REPEAT_BYTE_SIZE; }
+
+inline void InitSocState() {
+    tw::Registers& registers = tw::self();
+    registers.atomic = tw::Atomic::None;
+    registers.mask_counts = false;
+    registers.mask[0] = registers.mask[1] = ~0ull;
+    registers.load_boundary = registers.load_pad = 0;
+}
+
+// Bit 48 of the control register, the only one that can be set, turns saturation off.
+template <int8_t first, int8_t last>
+void SetCtrlSpr(int64_t value) {
+    static_assert(first == 48 && last == 48, "only bit 48 of the control register can be set");
+    tw::self().saturate = !value;
+}
+template <int8_t first, int8_t last>
+int64_t GetCtrlSpr() {
+    static_assert(first == 48 && last == 48, "only bit 48 of the control register can be read");
+    return !tw::self().saturate;
+}
+struct AscendCUtils {
+    static void SetOverflow(uint64_t value) { SetCtrlSpr<48, 48>(value); }
+};
+
+template <class T, CacheLine lines, DcciDst = DcciDst::CACHELINE_OUT>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor, TW_SITE) {
+    tw::clean_cache({"DataCacheCleanAndInvalid", site}, tensor.ref(), lines == CacheLine::ENTIRE_DATA_CACHE);
+}
+template <class T>
+void DataCachePreload(const GlobalTensor<uint64_t>&, T) {}
+inline void ICachePreLoad(int64_t) {}
+
+template <class T>
+T ReadGmByPassDCache(T* address, TW_SITE) {
+    GlobalTensor<T> tensor;
+    tensor.SetGlobalBuffer(address);
+    return tw::from_bits<T>(tw::load_scalar({"ReadGmByPassDCache", site}, tensor.ref(), true));
+}
+template <class T>
+void WriteGmByPassDCache(T* address, T value, TW_SITE) {
+    GlobalTensor<T> tensor;
+    tensor.SetGlobalBuffer(address);
+    tw::store_scalar({"WriteGmByPassDCache", site}, tensor.ref(), tw::to_bits(value), true);
+}
+
+constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? (a + b - 1) / b : 0; }
+constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
+constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return DivCeil(a, b); }
+constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
+
+template <int bit>
+int64_t GetBitCount(uint64_t value) {
+    return __builtin_popcountll(bit ? value : ~value);
+}
+template <int bit>
+int64_t GetSFFValue(uint64_t value) {
+    return __builtin_ffsll(bit ? value : ~value) - 1;
+}
+inline int64_t CountLeadingZero(uint64_t value) { return value ? __builtin_clzll(value) : 64; }
+inline int64_t CountBitsCntSameAsSignBit(int64_t value) {
+    return value == 0 || value == -1 ? -1 : __builtin_clrsbll(value);
+}
+
+template <class T, class U, RoundMode mode>
+U Cast(T value) {
+    static_assert(tw::type_of<T> == tw::Type::F32, "the scalar Cast converts from float");
+    if constexpr (tw::type_of<U> == tw::Type::F16) {
+        static_assert(mode == RoundMode::CAST_ODD, "the scalar Cast to half takes only CAST_ODD");
+        return tw::from_bits<half>(tw::round_to_16_bits<10>(double(value), mode));
+    } else {
+        static_assert(tw::type_of<U> == tw::Type::I32, "the scalar Cast converts to half or int32_t");
+        static_assert(mode >= RoundMode::CAST_RINT && mode <= RoundMode::CAST_ROUND,
+                      "the scalar Cast to int32_t takes CAST_RINT, CAST_FLOOR, CAST_CEIL or CAST_ROUND");
+        const float whole = mode == RoundMode::CAST_FLOOR   ? __builtin_floorf(value)
+                            : mode == RoundMode::CAST_CEIL  ? __builtin_ceilf(value)
+                            : mode == RoundMode::CAST_ROUND ? __builtin_roundf(value)
+                                                            : __builtin_rintf(value);
+        return whole != whole ? 0 : whole >= 0x1p31f ? INT32_MAX : whole < -0x1p31f ? INT32_MIN : int32_t(whole);
+    }
+}
+template <class T, class U, RoundMode mode>
+U ScalarCast(T value) {
+    return Cast<T, U, mode>(value);
+}
+inline bfloat16_t Cast(const float& value) { return value; }
+inline float Cast(const bfloat16_t& value) { return value; }
+inline bfloat16_t ToBfloat16(const float& value) { return value; }
+inline float ToFloat(const bfloat16_t& value) { return value; }
+
+template <class A, class B>
+struct IsSameType {
+    static constexpr bool value = false;
+};
+template <class A>
+struct IsSameType<A, A> {
+    static constexpr bool value = true;
+};
+template <bool condition, class A, class B>
+struct Conditional {
+    using type = A;
+};
+template <class A, class B>
+struct Conditional<false, A, B> {
+    using type = B;
+};
+
+namespace Std {
+template <class T>
+constexpr T min(T a, T b) {
+    return b < a ? b : a;
+}
+template <class T>
+constexpr T max(T a, T b) {
+    return a < b ? b : a;
+}
+template <class T>
+constexpr T abs(T value) {
+    return value <= T(0) ? T(T(0) - value) : value;
+}
+template <class T>
+T sqrt(T value) {
+    return T(__builtin_sqrt(double(value)));
+}
+}  // namespace Std
+
+}  // namespace AscendC
+
+// The device compiler's built-in square root. As a template it gives way to <cmath>'s, where host code includes that.
+template <class T>
+T sqrt(T value) {
+    return AscendC::Std::sqrt(value);
+}

@@ -1,0 +1,225 @@
+// What each lane-by-lane instruction computes. Half precision is computed in float and rounded once.
+#include "lanes.h"
+
+namespace tw {
+namespace {
+
+using Op = VectorOp;
+
+// Plain arithmetic with no table and no branch, so that it vectorises and every host gives the same bits.
+inline float exponential(float x) {
+    const float bounded = x > 89.0f ? 89.0f : x >= -104.0f ? x : -104.0f;
+    const float n = (bounded * 1.44269504f + 0x1.8p23f) - 0x1.8p23f;
+    const float r = (bounded - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
+    const float tail =
+        1 / 2.0f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)))));
+    const int32_t low = int32_t(n) >> 1, high = int32_t(n) - low;
+    const float result =
+        (1 + (r + r * r * tail)) * bit_cast<float>((low + 127) << 23) * bit_cast<float>((high + 127) << 23);
+    return x == x ? result : x;
+}
+
+inline float logarithm(float x) {
+    const bool tiny = x < 0x1p-126f;
+    const uint32_t bits =
+        bit_cast<uint32_t>(tiny ? x * 0x1p23f : x) - 0x3f3504f3;  // so the mantissa is within sqrt(2) of 1
+    const float n = float(int32_t(bits) >> 23) - (tiny ? 23 : 0),
+                f = bit_cast<float>((bits & 0x7fffff) + 0x3f3504f3) - 1;
+    const float s = f / (2 + f), z = s * s, half_square = f * f / 2;
+    const float tail = z * (2 / 3.0f + z * (2 / 5.0f + z * (2 / 7.0f + z * (2 / 9.0f))));
+    const float result = n * 0x1.62e4p-1f + (f - (half_square - (s * (half_square + tail) + n * 0x1.7f7d1cp-20f)));
+    return x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x < __builtin_inff() ? result : x;
+}
+
+template <class T>
+struct Loop {
+    T* dst;
+    const T *a, *b, *c;
+    size_t count;
+
+    explicit Loop(const LaneArguments& lanes)
+        : dst(static_cast<T*>(lanes.dst)),
+          a(static_cast<const T*>(lanes.a)),
+          b(static_cast<const T*>(lanes.b)),
+          c(static_cast<const T*>(lanes.c)),
+          count(lanes.count) {}
+
+    template <class Each>
+    void operator()(Each each) const {
+        T* const out = dst;
+        const T *const first = a, *const second = b, *const third = c;
+        const size_t length = count;
+        TW_INDEPENDENT
+        for (size_t i = 0; i < length; ++i) {
+            if constexpr (std::is_invocable_v<Each, T>) out[i] = each(first[i]);
+            else if constexpr (std::is_invocable_v<Each, T, T>) out[i] = each(first[i], second[i]);
+            else out[i] = each(first[i], second[i], third[i]);
+        }
+    }
+};
+
+void compute_floats(Op op, float s, LaneArguments lanes) {
+    if (op == Op::Axpy) lanes.b = lanes.c;
+    const Loop<float> loop(lanes);
+    using F = float;
+    switch (op) {
+        case Op::Add: return loop([](F a, F b) { return a + b; });
+        case Op::Sub: return loop([](F a, F b) { return a - b; });
+        case Op::MulCast:
+        case Op::Mul: return loop([](F a, F b) { return a * b; });
+        case Op::Div: return loop([](F a, F b) { return a / b; });
+        case Op::Max: return loop([](F a, F b) { return maximum(a, b); });
+        case Op::Min: return loop([](F a, F b) { return minimum(a, b); });
+        case Op::AddReluCast:
+        case Op::AddRelu: return loop([](F a, F b) { return maximum(a + b, 0.0f); });
+        case Op::SubReluCast:
+        case Op::SubRelu: return loop([](F a, F b) { return maximum(a - b, 0.0f); });
+        case Op::AddDeqRelu: return loop([=](F a, F b) { return maximum((a + b) * s, 0.0f); });
+        case Op::MulAddDst: return loop([](F a, F b, F old) { return a * b + old; });
+        case Op::FusedMulAdd: return loop([](F a, F b, F old) { return a * old + b; });
+        case Op::MulAddRelu: return loop([](F a, F b, F old) { return maximum(a * old + b, 0.0f); });
+        case Op::Axpy: return loop([=](F a, F old) { return a * s + old; });
+        case Op::Adds: return loop([=](F a) { return a + s; });
+        case Op::Muls: return loop([=](F a) { return a * s; });
+        case Op::Maxs: return loop([=](F a) { return maximum(a, s); });
+        case Op::Mins: return loop([=](F a) { return minimum(a, s); });
+        case Op::LeakyRelu: return loop([=](F a) { return a < 0 ? a * s : a; });
+        case Op::Relu: return loop([](F a) { return maximum(a, 0.0f); });
+        case Op::Exp: return loop([](F a) { return exponential(a); });
+        case Op::Ln: return loop([](F a) { return logarithm(a); });
+        case Op::Abs: return loop([](F a) { return __builtin_fabsf(a); });
+        case Op::Reciprocal: return loop([](F a) { return 1 / a; });
+        case Op::Rsqrt: return loop([](F a) { return 1 / __builtin_sqrtf(a); });
+        case Op::Sqrt: return loop([](F a) { return __builtin_sqrtf(a); });
+        default:
+            for (size_t i = 0; i < lanes.count; ++i) loop.dst[i] = s + float(int32_t(lanes.first_lane + i));
+    }
+}
+
+// Integer arithmetic wraps.
+template <class T>
+void compute_integers(const LaneWork& work, const LaneArguments& lanes) {
+    const Loop<T> loop(lanes);
+    using U = uint32_t;
+    const T s = T(work.scalar);
+    switch (work.op) {
+        case Op::Add: return loop([](U a, U b) { return a + b; });
+        case Op::Sub: return loop([](U a, U b) { return a - b; });
+        case Op::Mul: return loop([](U a, U b) { return a * b; });
+        case Op::Max: return loop([](T a, T b) { return greater(a, b); });
+        case Op::Min: return loop([](T a, T b) { return lesser(a, b); });
+        case Op::And: return loop([](T a, T b) { return a & b; });
+        case Op::Or: return loop([](T a, T b) { return a | b; });
+        case Op::Not: return loop([](T a) { return ~a; });
+        case Op::AddRelu: return loop([](U a, U b) { return greater(T(a + b), 0); });
+        case Op::SubRelu: return loop([](U a, U b) { return greater(T(a - b), 0); });
+        case Op::Adds: return loop([=](U a) { return a + U(s); });
+        case Op::Muls: return loop([=](U a) { return a * U(s); });
+        case Op::Maxs: return loop([=](T a) { return greater(a, s); });
+        case Op::Mins: return loop([=](T a) { return lesser(a, s); });
+        case Op::Relu: return loop([](T a) { return greater(a, 0); });
+        case Op::ShiftLeft: {
+            // A signed type keeps its sign bit.
+            const U sign = work.from == Type::I16 || work.from == Type::I32 ? U(1) << (8 * sizeof(T) - 1) : 0;
+            return loop([=](U a) { return (U(uint64_t(a) << s) & ~sign) | (a & sign); });
+        }
+        case Op::ShiftRight: {
+            if (work.from == Type::U16 || work.from == Type::U32)
+                return loop([=](T a) { return uint64_t(std::make_unsigned_t<T>(a)) >> s; });
+            const int64_t carry = work.mode && s ? int64_t(1) << (s - 1) : 0;
+            return loop([=](T a) { return (a + carry) >> s; });
+        }
+        default:
+            for (size_t i = 0; i < lanes.count; ++i) loop.dst[i] = U(s) + U(lanes.first_lane + i);
+    }
+}
+
+template <class T>
+void compare(AscendC::CMPMODE mode, uint8_t* bits, const T* a, const T* b, size_t count) {
+    using AscendC::CMPMODE;
+    const bool less = mode == CMPMODE::LT || mode == CMPMODE::LE, more = mode == CMPMODE::GT || mode == CMPMODE::GE;
+    const bool equal = mode != CMPMODE::LT && mode != CMPMODE::GT, negated = mode == CMPMODE::NE;
+    for (size_t done = 0; done < count; done += 64) {
+        uint8_t truths[64];
+        for (size_t i = 0; i < 64; ++i)
+            truths[i] = ((less & (a[done + i] < b[done + i])) | (more & (a[done + i] > b[done + i])) |
+                         (equal & (a[done + i] == b[done + i]))) ^
+                        negated;
+        for (size_t i = 0; i < 8; ++i) bits[done / 8 + i] = load<uint64_t>(truths + 8 * i) * 0x0102040810204080 >> 56;
+    }
+}
+
+void compare_lanes(const LaneWork& work, const LaneArguments& lanes) {
+    const size_t width = size_of(work.from);
+    alignas(64) uint8_t scalars[kRepeat];
+    float a[64], b[64];
+    fill_pattern(scalars, kRepeat, work.scalar, width);
+    for (size_t done = 0; done < lanes.count; done += 64) {
+        const uint8_t* first = static_cast<const uint8_t*>(lanes.a) + done * width;
+        const uint8_t* second = lanes.b ? static_cast<const uint8_t*>(lanes.b) + done * width : scalars;
+        uint8_t* bits = static_cast<uint8_t*>(lanes.dst) + done / 8;
+        const auto mode = AscendC::CMPMODE(work.mode);
+        if (work.from == Type::I32) {
+            compare(mode, bits, reinterpret_cast<const int32_t*>(first), reinterpret_cast<const int32_t*>(second), 64);
+        } else {
+            widen(work.from, a, first, 64), widen(work.from, b, second, 64);
+            compare(mode, bits, a, b, 64);
+        }
+    }
+}
+
+template <class T>
+void select_lanes(const LaneWork& work, const LaneArguments& lanes) {
+    const Loop<T> loop(lanes);
+    T scalars[32];
+    for (T& scalar : scalars) scalar = work.scalar;
+    for (size_t done = 0; done < lanes.count; done += 32) {
+        const uint32_t bits = load<uint32_t>(static_cast<const uint8_t*>(lanes.c) + done / 8),
+                       part = lesser<size_t>(lanes.count - done, 32);
+        const T *chosen = loop.a + done, *other = loop.b ? loop.b + done : scalars;
+        T* out = loop.dst + done;
+        TW_INDEPENDENT
+        for (uint32_t i = 0; i < part; ++i) {
+            const T first = chosen[i], second = other[i];
+            out[i] = bits >> i & 1 ? first : second;
+        }
+    }
+}
+
+// Operands of other types go through float, a cacheful at a time.
+void compute_widened(const LaneWork& work, const LaneArguments& lanes) {
+    constexpr size_t kChunk = 512;
+    alignas(64) float a[kChunk], b[kChunk], c[kChunk];
+    const float scalar = from_bits<half>(work.scalar);
+    for (size_t done = 0; done < lanes.count; done += kChunk) {
+        const size_t part = lesser(lanes.count - done, kChunk);
+        const auto take = [&](Type type, float* to, const void* from) {
+            if (from) widen(type, to, static_cast<const uint8_t*>(from) + done * size_of(type), part);
+        };
+        take(work.from, a, lanes.a), take(work.from, b, lanes.b), take(work.to, c, lanes.c);
+        compute_floats(work.op, scalar, {a, a, b, c, part, lanes.first_lane + done});
+        narrow(work.to, static_cast<uint8_t*>(lanes.dst) + done * size_of(work.to), a, part);
+    }
+}
+
+}  // namespace
+
+void compute_lanes(const LaneWork& work, const LaneArguments& lanes) {
+    const uint32_t width = size_of(work.to);
+    switch (work.op) {
+        case Op::Cast: return cast_lanes(work, lanes);
+        case Op::Copy: return void(std::memmove(lanes.dst, lanes.a, lanes.count * width));
+        case Op::Duplicate:
+            return fill_pattern(static_cast<uint8_t*>(lanes.dst), lanes.count * width, work.scalar, width);
+        case Op::Compare:
+        case Op::Compares: return compare_lanes(work, lanes);
+        case Op::Select:
+        case Op::Selects: return width == 2 ? select_lanes<uint16_t>(work, lanes) : select_lanes<uint32_t>(work, lanes);
+        default: break;
+    }
+    if (work.to != work.from || work.to == Type::F16) return compute_widened(work, lanes);
+    if (work.to == Type::F32) return compute_floats(work.op, from_bits<float>(work.scalar), lanes);
+    return width == 2 ? compute_integers<int16_t>(work, lanes) : compute_integers<int32_t>(work, lanes);
+}
+
+}  // namespace tw

@@ -1,0 +1,267 @@
+// DataCopy, DataCopyPad and Fill.
+#include "numeric.h"
+
+namespace tw {
+namespace {
+
+// A way between two memories. `unit` is that of DataCopyParams' length and destination gap.
+struct Path {
+    Space from, to;
+    pipe_t pipe;
+    uint64_t unit;
+};
+constexpr Path kPaths[] = {
+    {Space::GM, Space::UB, PIPE_MTE2, 32},     {Space::UB, Space::GM, PIPE_MTE3, 32},
+    {Space::UB, Space::UB, PIPE_V, 32},        {Space::GM, Space::L1, PIPE_MTE2, 32},
+    {Space::L1, Space::GM, PIPE_MTE3, 32},     {Space::L1, Space::BIAS, PIPE_MTE1, 64},
+    {Space::L1, Space::FIXBUF, PIPE_FIX, 128},
+};
+
+// The path between the operands, or null if it belongs to the other kind of core.
+const Path* find_path(Core& core, Ref dst, Ref src) {
+    for (const Path& path : kPaths) {
+        if (path.from != src.space || path.to != dst.space) continue;
+        if (!runs_on(core, src.space == Space::GM ? dst.space : src.space)) return nullptr;
+        require_place(core, "src", src, src.space, kBlock);
+        require_place(core, "dst", dst, dst.space, path.unit);
+        return &path;
+    }
+    refuse(core, "this chip has no such copy from %s to %s", name_of(src.space), name_of(dst.space));
+}
+
+void issue_bursts(Core& core, pipe_t pipe, Ref dst, Ref src, Bursts bursts) {
+    if (!bursts.count || !bursts.bytes) return;
+    const bool widens = dst.space == Space::BIAS && src.type == Type::F16 && dst.type == Type::F32;
+    if (dst.type != src.type && !widens)
+        refuse(core, "this copy cannot convert %s to %s", name_of(src.type), name_of(dst.type));
+    const uint64_t written = bursts.bytes << widens, to = written + bursts.dst_gap,
+                   from = bursts.bytes + bursts.src_gap;
+    Record& record = describe(core, Kind::Copy, pipe, src.type, bursts.count, bursts.bytes);
+    record.writes(dst, 0, written, bursts.count, to);
+    record.reads(src, 0, bursts.bytes, bursts.count, from);
+    take_atomic_mode(core, dst);
+    if (!bursts.dst_gap && !bursts.src_gap) bursts.bytes *= bursts.count, bursts.count = 1;
+    issue(core, [=](Core& core, Plane plane) {
+        for (uint64_t i = 0; i < bursts.count; ++i) {
+            if (!widens) {
+                move(core, plane, dst, i * to, src, i * from, bursts.bytes);
+                continue;
+            }
+            uint8_t *out = core.at(plane, dst) + i * to, *in = core.at(plane, src) + i * from;
+            if (plane == Plane::Data) widen(Type::F16, reinterpret_cast<float*>(out), in, bursts.bytes / 2);
+            for (uint64_t byte = 0; plane == Plane::Taint && byte < 2 * bursts.bytes; ++byte) out[byte] = in[byte / 2];
+        }
+    });
+}
+
+void copy_padded_in(Core& core, Ref dst, Ref src, const AscendC::DataCopyExtParams& params, Padding padding) {
+    const uint32_t width = size_of(src.type);
+    const uint64_t count = params.blockCount, bytes = params.blockLen, left = padding.left * width,
+                   right = padding.right * width;
+    require_range(core, "the left padding in bytes", left, 0, kBlock);
+    require_range(core, "the right padding in bytes", right, 0, kBlock);
+    if (width == 8 && padding.given && padding.bits) refuse(core, "the padding value of a 64-bit type must be 0");
+    if (!padding.given && core.has_copy_pad) padding.given = true, padding.bits = core.copy_pad;
+    // Without explicit padding, the rest of the last block is filler, whatever the padding value is.
+    const bool defined = padding.given && (left || right);
+    const uint64_t row = round_up(left + bytes + right, kBlock), to = row + params.dstStride * kBlock,
+                   from = bytes + params.srcStride;
+    if (row == bytes) return issue_bursts(core, PIPE_MTE2, dst, src, {count, bytes, params.srcStride, to - row});
+    Record& record = describe(core, Kind::Copy, PIPE_MTE2, src.type, count, bytes);
+    record.writes(dst, 0, row, count, to);
+    record.reads(src, 0, bytes, count, from);
+    record.spreads = !defined;
+    issue(core, [=](Core& core, Plane plane) {
+        for (uint64_t i = 0; i < count; ++i) {
+            uint8_t* out = core.at(plane, dst) + i * to;
+            load_global(core, plane, out + left, src.address + i * from, bytes);
+            uint64_t bits = !defined ? ~uint64_t(0) : plane == Plane::Data ? padding.bits : 0;
+            if (plane == Plane::Data && !left && !right) std::memcpy(&bits, out, width);
+            fill_pattern(out, left, bits, width);
+            fill_pattern(out + left + bytes, row - left - bytes, bits, width);
+        }
+    });
+}
+
+// The start, in elements, of the slices' `row`th run along the first dimension; or false if there are fewer.
+bool slice_row(const AscendC::SliceInfo* slices, uint32_t rank, uint64_t row, uint64_t& start) {
+    start = slices[0].startIndex;
+    uint64_t pitch = 1;
+    for (uint32_t axis = 1; axis < rank; ++axis) {
+        const AscendC::SliceInfo& slice = slices[axis];
+        const uint64_t step = slice.stride + uint64_t(1), count = (slice.endIndex - slice.startIndex) / step + 1;
+        pitch *= slices[axis - 1].shapeValue;
+        start += (slice.startIndex + row % count * step) * pitch;
+        row /= count;
+    }
+    return row == 0;
+}
+
+}  // namespace
+
+void take_atomic_mode(Core& core, Ref dst) {
+    if (dst.space != Space::GM || core.atomic == Atomic::None) return;
+    require_type(core, "the atomic type", core.atomic_type,
+                 kFloats | types(Type::I8, Type::I16, Type::I32, Type::BF16));
+    if (dst.address % size_of(core.atomic_type)) refuse(core, "an atomic store must be aligned to its elements");
+    core.record.atomic = core.atomic, core.record.atomic_type = core.atomic_type;
+}
+
+void copy_count(Call call, Ref dst, Ref src, uint32_t count) {
+    Core& core = begin(call);
+    const Path* path = find_path(core, dst, src);
+    if (!path) return;
+    const uint64_t bytes = uint64_t(count) * bits_of(src.type) / 8 / kBlock * kBlock;
+    issue_bursts(core, path->pipe, dst, src, {1, round_up(bytes, path->unit), 0, 0});
+}
+
+void copy_blocks(Call call, Ref dst, Ref src, const AscendC::DataCopyParams& params) {
+    Core& core = begin(call);
+    const Path* path = find_path(core, dst, src);
+    if (!path) return;
+    require_range(core, "blockCount", params.blockCount, 0, 4095);
+    issue_bursts(
+        core, path->pipe, dst, src,
+        {params.blockCount, params.blockLen * path->unit, params.srcStride * kBlock, params.dstStride * path->unit});
+}
+
+void copy_padded(Call call, Ref dst, Ref src, const AscendC::DataCopyExtParams& params, Padding padding) {
+    Core& core = begin(call);
+    const bool inward = src.space == Space::GM;
+    require_place(core, inward ? "dst" : "src", inward ? dst : src, Space::UB, kBlock);
+    if (core.is_cube) return;
+    require_range(core, "blockCount", params.blockCount, 0, 4095);
+    require_range(core, "blockLen", params.blockLen, 0, 2097151);
+    if (params.blockLen % size_of(src.type))
+        refuse(core, "blockLen is %u bytes, which is no whole number of %s", params.blockLen, name_of(src.type));
+    if (!params.blockCount || !params.blockLen) return;
+    if (inward) return copy_padded_in(core, dst, src, params, padding);
+    const uint64_t slack = round_up(params.blockLen, kBlock) - params.blockLen;
+    issue_bursts(core, PIPE_MTE3, dst, src,
+                 {params.blockCount, params.blockLen, slack + params.srcStride * kBlock, params.dstStride});
+}
+
+void copy_slices(Call call, Ref dst, Ref src, const AscendC::SliceInfo* to, const AscendC::SliceInfo* from,
+                 uint32_t rank) {
+    require_range(begin(call), "dimValue", rank, 1, AscendC::K_MAX_DIM);
+    const uint64_t width = size_of(src.type), bytes = from[0].burstLen * kBlock, gap = from[0].stride * width;
+    require_range(begin(call), "burstLen", from[0].burstLen, 1, 65535);
+    const uint64_t count = ((from[0].endIndex - from[0].startIndex + 1) * width + gap) / (bytes + gap);
+    for (uint64_t row = 0, dst_start, src_start;
+         slice_row(from, rank, row, src_start) && slice_row(to, rank, row, dst_start); ++row) {
+        Core& core = begin(call);
+        Ref dst_row = dst, src_row = src;
+        dst_row.address += dst_start * width, src_row.address += src_start * width;
+        if (const Path* path = find_path(core, dst_row, src_row))
+            issue_bursts(core, path->pipe, dst_row, src_row, {count, bytes, gap, to[0].stride * width});
+    }
+}
+
+void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params) {
+    Core& core = begin(call);
+    if (!find_path(core, dst, src)) return;
+    require_type(core, "src", src.type, kUpTo32Bits);
+    require_range(core, "ndNum", params.ndNum, 0, 4095);
+    require_range(core, "nValue", params.nValue, 0, 16384);
+    if (!params.ndNum || !params.nValue || !params.dValue) return;
+    require_range(core, "srcDValue", params.srcDValue, 1, 65535);
+    require_range(core, "dstNzC0Stride", params.dstNzC0Stride, 1, 16384);
+    require_range(core, "dstNzNStride", params.dstNzNStride, 1, 16384);
+    const uint64_t width = size_of(src.type), rows = params.nValue, bytes = params.dValue * width,
+                   pitch = params.srcDValue * width;
+    const uint64_t strip_step = params.dstNzC0Stride * kBlock, row_step = params.dstNzNStride * kBlock;
+    const uint64_t matrices = params.ndNum, to = params.dstNzMatrixStride * width,
+                   from = params.srcNdMatrixStride * width;
+    if (matrices > 1 && to % kBlock)
+        refuse(core, "dstNzMatrixStride is %u elements, which is no whole number of 32-byte blocks",
+               params.dstNzMatrixStride);
+    Record& record = describe(core, Kind::Nd2Nz, PIPE_MTE2, src.type, rows, params.dValue, matrices);
+    Access whole = {
+        dst.address, (matrices - 1) * to + (ceil_div(bytes, kBlock) - 1) * strip_step + (rows - 1) * row_step + kBlock,
+        1,           0,
+        dst.bound,   dst.space,
+        true,        false};
+    require_inside(core, whole);
+    for (uint64_t matrix = 0; matrix < matrices; ++matrix) {
+        for (uint64_t strip = 0; strip * kBlock < bytes; ++strip)
+            record.writes(dst, matrix * to + strip * strip_step, kBlock, rows, row_step);
+    }
+    for (uint64_t matrix = 0; matrix < matrices; ++matrix) record.reads(src, matrix * from, bytes, rows, pitch);
+    issue(core, [=](Core& core, Plane plane) {
+        constexpr uint64_t kRowsAhead = 16;
+        uint8_t* taint = plane == Plane::Taint ? scratch(core, bytes) : nullptr;
+        const uint64_t length = bytes, step = strip_step;
+        for (uint64_t matrix = 0; matrix < matrices; ++matrix) {
+            for (uint64_t row = 0; row < rows; ++row) {
+                const uint64_t address = src.address + matrix * from + row * pitch,
+                               ahead = address + kRowsAhead * pitch;
+                if (taint) load_global(core, plane, taint, address, length);
+                const uint8_t* in = taint ? taint : reinterpret_cast<const uint8_t*>(address);
+                uint8_t* out = core.at(plane, dst) + matrix * to + row * row_step;
+                uint64_t done = 0;
+                for (; done + kBlock <= length; done += kBlock, out += step) {
+                    __builtin_prefetch(reinterpret_cast<const void*>(ahead + done), 0, 2);
+                    std::memcpy(out, in + done, kBlock);
+                }
+                if (done < length) std::memcpy(std::memset(out, 0, kBlock), in + done, length - done);
+            }
+        }
+    });
+}
+
+void copy_nz2nd(Call call, Ref dst, Ref src, const AscendC::Nz2NdParamsFull& params) {
+    Core& core = begin(call);
+    require_place(core, "src", src, Space::UB, kBlock);
+    if (core.is_cube || !params.ndNum) return;
+    require_type(core, "src", src.type, k16And32Bits);
+    require_range(core, "ndNum", params.ndNum, 0, 4095);
+    require_range(core, "nValue", params.nValue, 1, 8192);
+    require_range(core, "dValue", params.dValue, 1, 8192);
+    require_range(core, "dstDStride", params.dstDStride, 16, 65535);
+    if (params.dValue % 16) refuse(core, "dValue is %u, but must be a multiple of 16", params.dValue);
+    const uint64_t width = size_of(src.type);
+    for (uint64_t matrix = 0; matrix < params.ndNum; ++matrix) {
+        for (uint64_t strip = 0; strip < params.dValue / 16u; ++strip) {
+            Ref to = dst, from = src;
+            to.address += (matrix * params.dstNdMatrixStride + strip * 16) * width;
+            from.address += (matrix * params.srcNdMatrixStride * 256 + strip * params.srcNStride * 16) * width;
+            issue_bursts(begin(call), PIPE_MTE3, to, from,
+                         {params.nValue, 16 * width, 0, (params.dstDStride - 16) * width});
+        }
+    }
+}
+
+void fill(Call call, Ref dst, uint32_t repeats, uint32_t blocks, uint32_t gap, uint64_t bits) {
+    Core& core = begin(call);
+    const bool in_l0 = dst.space == Space::L0A || dst.space == Space::L0B;
+    const uint64_t unit = in_l0 ? kFractal : kBlock, bytes = blocks * unit, step = bytes + gap * unit;
+    require_place(core, "dst", dst, in_l0 ? dst.space : Space::L1, unit);
+    if (!core.is_cube) return;
+    require_type(core, "dst", dst.type, k16And32Bits);
+    require_range(core, "repeatTimes", repeats, 0, 32767);
+    require_range(core, "blockNum", blocks, 0, 32767);
+    require_range(core, "dstGap", gap, 0, 32767);
+    if (!repeats || !blocks) return;
+    describe(core, Kind::Fill, in_l0 ? PIPE_MTE1 : PIPE_MTE2, dst.type, repeats, bytes)
+        .writes(dst, 0, bytes, repeats, step);
+    issue(core, [=](Core& core, Plane) {
+        for (uint64_t i = 0; i < repeats; ++i) fill_pattern(core.data(dst) + i * step, bytes, bits, size_of(dst.type));
+    });
+}
+
+// The library call stages its value through UB that the kernel has not taken, and waits for the copies to finish.
+void fill_global(Call call, Ref dst, uint64_t count, uint64_t bits) {
+    Core& core = begin(call);
+    const uint64_t bytes = count * size_of(dst.type);
+    if (core.is_cube || !bytes) return;
+    describe(core, Kind::Copy, PIPE_MTE3, dst.type, 1, bytes).writes(dst, 0, bytes);
+    issue(core, [=](Core& core, Plane) {
+        uint8_t values[4096];
+        fill_pattern(values, sizeof values, bits, size_of(dst.type));
+        for (uint64_t done = 0; done < bytes; done += sizeof values)
+            store_global(core, dst.address + done, values, nullptr, lesser(bytes - done, sizeof values));
+    });
+    barrier(call, PIPE_ALL);
+}
+
+}  // namespace tw

@@ -1,0 +1,253 @@
+// The Vector unit's lane-by-lane instructions: what each accepts, and walking their operands.
+#include "lanes.h"
+
+namespace tw {
+namespace {
+
+using Op = VectorOp;
+using AscendC::SELMODE;
+
+constexpr Types kArithmetic = kFloats | types(Type::I16, Type::I32);
+
+Types source_types(Op op) {
+    switch (op) {
+            // clang-format off
+        case Op::Add: case Op::Sub: case Op::Mul: case Op::Max: case Op::Min:
+        case Op::Adds: case Op::Muls: case Op::Maxs: case Op::Mins: case Op::Index: return kArithmetic;
+        case Op::And: case Op::Or: case Op::Not: return types(Type::I16, Type::U16);
+        case Op::ShiftLeft: case Op::ShiftRight: return types(Type::I16, Type::U16, Type::I32, Type::U32);
+        case Op::AddRelu: case Op::SubRelu: case Op::AddReluCast: case Op::SubReluCast: return kFloats | types(Type::I16);
+        case Op::Relu: case Op::Compare: case Op::Compares: return kFloats | types(Type::I32);
+        case Op::Copy: case Op::Duplicate: return k16And32Bits;
+        // clang-format on
+        case Op::MulCast: return types(Type::F16);
+        case Op::AddDeqRelu: return types(Type::I32);
+        case Op::Cast: return ~Types(0);
+        default: return kFloats;
+    }
+}
+
+Types destination_types(Op op, Type from) {
+    switch (op) {
+        case Op::AddReluCast:
+        case Op::SubReluCast: return types(from == Type::F32 ? Type::F16 : Type::I8);
+        case Op::MulCast: return types(Type::I8, Type::U8);
+        case Op::AddDeqRelu: return types(Type::F16);
+        case Op::MulAddDst:
+        case Op::Axpy: return types(from, Type::F32);
+        case Op::Compare:
+        case Op::Compares: return types(Type::I8, Type::U8);
+        case Op::Cast: return ~Types(0);
+        default: return types(from);
+    }
+}
+
+bool compares(Op op) { return op == Op::Compare || op == Op::Compares; }
+bool selects(Op op) { return op == Op::Select || op == Op::Selects; }
+bool reads_destination(Op op) {
+    return op == Op::MulAddDst || op == Op::FusedMulAdd || op == Op::MulAddRelu || op == Op::Axpy;
+}
+
+struct Instruction {
+    LaneWork work;
+    Shape shape;
+    Operand dst, a, b, c;
+    bool overlaps, saturates, scalar_in_register, selector_by_address;
+
+    // A lane is tainted by the same lane of its sources; Select takes only the chosen one's.
+    void spread(const LaneArguments& lanes, const uint8_t* choices) const {
+        const auto taint = [](const Operand& operand, const void* values, size_t lane) -> uint8_t {
+            return values
+                       ? worst(static_cast<const uint8_t*>(values) + lane * operand.bits / 8, ceil_div(operand.bits, 8))
+                       : 0;
+        };
+        auto* out = static_cast<uint8_t*>(lanes.dst);
+        const auto alike = [&](const Operand& source) { return !source.bits || source.bits == dst.bits; };
+        if (alike(a) && alike(b) && alike(c)) {
+            const size_t bytes = lanes.count * dst.bits / 8;
+            std::memset(out, 0, bytes);
+            for (const void* source : {lanes.a, lanes.b, lanes.c}) {
+                for (size_t i = 0; source && i < bytes; ++i)
+                    out[i] = greater(out[i], static_cast<const uint8_t*>(source)[i]);
+            }
+            return;
+        }
+        for (size_t lane = 0; lane < lanes.count; ++lane) {
+            const uint8_t first = taint(a, lanes.a, lane), second = taint(b, lanes.b, lane);
+            const uint8_t own = greater(!choices                            ? greater(first, second)
+                                        : choices[lane / 8] >> lane % 8 & 1 ? first
+                                                                            : second,
+                                        taint(c, lanes.c, lane));
+            uint8_t* at = out + lane * dst.bits / 8;
+            // Lanes that share a byte taint it only together, since a tail's garbage must not taint its neighbours.
+            if (dst.bits < 8) *at = lane * dst.bits % 8 ? lesser(*at, own) : own;
+            else std::memset(at, own, dst.bits / 8);
+        }
+    }
+
+    void compute(const LaneWork& what, const LaneArguments& lanes) const {
+        compute_lanes(what, lanes);
+        if (saturates) saturate(work.to, lanes.dst, lanes.count);
+    }
+
+    void operator()(Core& core, Plane plane) const {
+        LaneWork what = work;
+        Operand third = c;
+        const uint8_t* in_register = core.data(compare_register());
+        if (scalar_in_register) what.scalar = load<uint32_t>(in_register);
+        if (selector_by_address) {
+            const auto address = load<uint32_t>(in_register), base = uint32_t(host_address({0, 0, Space::UB}));
+            third.ref.address = address < core.capacities[int(Space::UB)] ? address : uint32_t(address - base);
+            read_indirectly(core, third.ref, 0, shape.repeats * third.repeat);
+        }
+        const auto base = [&](const Operand& operand) { return operand.bits ? core.at(plane, operand.ref) : nullptr; };
+        const uint64_t count = shape.count();
+        if (plane == Plane::Data && count && !overlaps && dst.dense(shape) && a.dense(shape) && b.dense(shape) &&
+            c.dense(shape)) {
+            return compute(what, {base(dst), base(a), base(b), base(third), count, 0});
+        }
+        alignas(64) uint8_t spare[4][kRepeat];
+        for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
+            const bool direct =
+                plane == Plane::Data && !overlaps && dst.block == kBlock && shape.of(repeat) == leading(shape.lanes);
+            const LaneArguments lanes = {direct ? base(dst) + repeat * dst.repeat : spare[0],
+                                         a.view(base(a), shape, repeat, spare[1]),
+                                         b.view(base(b), shape, repeat, spare[2]),
+                                         third.view(base(third), shape, repeat, spare[3]),
+                                         shape.lanes,
+                                         repeat * shape.lanes};
+            if (plane == Plane::Data) compute(what, lanes);
+            else spread(lanes, selects(work.op) ? core.data(third.ref) + repeat * third.repeat : nullptr);
+            if (!direct) dst.put(base(dst), shape, repeat, spare[0]);
+        }
+    }
+};
+
+// Whether the source shares bytes with the destination other than lane for lane. Within a repeat they must coincide or
+// be apart, and no repeat may read what an earlier one wrote, unless the instruction `accumulates`.
+bool check_overlap(Core& core, const Instruction& in, const Operand& src, const char* name, bool accumulates) {
+    const Operand& dst = in.dst;
+    const Shape& shape = in.shape;
+    const auto end = [&](const Operand& operand) {
+        return operand.ref.address + operand.offset(shape.repeats - 1, shape.lanes - 1) + 8;
+    };
+    if (!src.bits || end(src) <= dst.ref.address || end(dst) <= src.ref.address) return false;
+    const bool same = src.ref.address == dst.ref.address && src.bits == dst.bits && src.block == dst.block &&
+                      (src.repeat == dst.repeat || shape.repeats == 1);
+    if (same && dst.dense(shape)) return false;
+    if (dst.bits < 8) return true;
+
+    // For each block of UB, one more than the number of the destination block that was last written there.
+    const uint64_t blocks = core.capacities[int(Space::UB)] / kBlock, first = dst.ref.address / kBlock;
+    const uint64_t reach = lesser(ceil_div(end(dst), kBlock), blocks) - lesser(first, blocks);
+    auto* written = static_cast<uint32_t*>(std::memset(scratch(core, 4 * reach), 0, 4 * reach));
+    bool shares = false;
+    const auto each_block = [&](const Operand& operand, uint64_t repeat, const auto& visit) {
+        const uint32_t per_block = 256 / operand.bits;
+        for (uint32_t i = 0; i * per_block < shape.lanes; ++i) {
+            const uint64_t block = (operand.ref.address + operand.offset(repeat, i * per_block)) / kBlock - first;
+            if (shape.of(repeat) >> i * per_block & leading(per_block) && block < reach)
+                visit(written[block], uint32_t(repeat * 8 + i + 1));
+        }
+    };
+    for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
+        each_block(src, repeat, [&](uint32_t writer, uint32_t) {
+            if (writer && !accumulates)
+                refuse(core, "repeat %llu reads, as %s, what repeat %u wrote; give dst bytes of its own",
+                       (unsigned long long)repeat, name, (writer - 1) / 8);
+            shares |= writer != 0;
+        });
+        each_block(dst, repeat, [](uint32_t& writer, uint32_t number) { writer = number; });
+        each_block(src, repeat, [&](uint32_t writer, uint32_t number) {
+            if (writer <= repeat * 8) return;
+            if (writer != number && src.bits == dst.bits)
+                refuse(core, "dst and %s overlap in part; within a repeat they must be the same bytes or apart", name);
+            shares |= src.bits != dst.bits;
+        });
+    }
+    return shares || !same;
+}
+
+void require_mode(Core& core, const Elementwise& what, Type from) {
+    const Op op = what.op;
+    if (op == Op::Cast) require_cast(core, what.dst.ref.type, from, RoundMode(what.mode));
+    if (op == Op::ShiftLeft || op == Op::ShiftRight) require_range(core, "the shift", what.scalar, 0, bits_of(from));
+    if (compares(op) && from == Type::I32 && AscendC::CMPMODE(what.mode) != AscendC::CMPMODE::EQ)
+        refuse(core, "int32_t can only be compared with CMPMODE::EQ");
+    if (compares(op) && what.lanes.form == Lanes::Count && what.lanes.low * size_of(from) % kRepeat) {
+        refuse(core, "count is %llu, but must cover a multiple of 256 bytes", (unsigned long long)what.lanes.low);
+    }
+    if (selects(op) && (op == Op::Selects) != (SELMODE(what.mode) == SELMODE::VSEL_TENSOR_SCALAR_MODE)) {
+        refuse(core, "a scalar src1 goes with VSEL_TENSOR_SCALAR_MODE, and a tensor with the other modes");
+    }
+    if ((selects(op) && SELMODE(what.mode) != SELMODE::VSEL_CMPMASK_SPR) || op == Op::AddDeqRelu) use_reserved_ub(core);
+}
+
+}  // namespace
+
+Ref compare_register() { return {capacity(Space::UB), kInRegister, Space::UB, Type::U8}; }
+
+void move_compare_register(Call call, Ref dst, Ref src) {
+    Core& core = begin(call);
+    if (core.is_cube) return;
+    const bool sets = dst.bound == kInRegister;
+    require_place(core, sets ? "src" : "dst", sets ? src : dst, Space::UB, kBlock);
+    Record& record = describe(core, Kind::Permute, PIPE_V, Type::U8, 1);
+    record.add(sets ? src : dst, 0, 16, 1, 0, !sets);
+    record.spreads = true;
+    issue(core, [=](Core& core, Plane plane) { move(core, plane, dst, 0, src, 0, 16); });
+}
+
+void elementwise(Call call, const Elementwise& what) {
+    Core& core = begin(call);
+    if (core.is_cube) return;
+    const Op op = what.op;
+    const bool generates = op == Op::Duplicate || op == Op::Index;
+    const bool binary = op <= Op::MulAddRelu || op == Op::Compare || op == Op::Select;
+    const Type to = what.dst.ref.type, from = generates ? to : what.a.ref.type;
+    require_type(core, generates ? "dst" : "src", from, source_types(op));
+    require_type(core, "dst", to, destination_types(op, from));
+    require_mode(core, what, from);
+    const uint32_t lanes = 2048 / greater(bits_of(to), bits_of(from));
+
+    Instruction in = {{op, to, from, what.mode, what.scalar}, resolve(core, what.lanes, lanes)};
+    if (op == Op::AddDeqRelu || (op == Op::Cast && from == Type::I32 && to == Type::F16))
+        in.work.scalar = to_bits(core.dequant_scale);
+    // Comparisons ignore the mask.
+    if (compares(op) && what.lanes.form != Lanes::Count) {
+        if (!core.mask_counts) in.shape.repeats = what.lanes.repeats;
+        store(in.shape.mask, leading(lanes)), store(in.shape.last_mask, leading(lanes));
+    }
+    if (!in.shape.repeats) return;
+    in.dst = operand(core, "dst", what.dst, lanes);
+    if (compares(op)) in.dst = {what.dst.ref, 1, kBlock, lanes / 8};
+    if (!generates) in.a = operand(core, binary ? "src0" : "src", what.a, lanes);
+    if (binary) in.b = operand(core, "src1", what.b, lanes);
+    if (reads_destination(op)) in.c = in.dst;
+    if (selects(op)) {
+        const bool fixed = SELMODE(what.mode) == SELMODE::VSEL_CMPMASK_SPR;
+        require_place(core, "selMask", what.selector, Space::UB, kBlock);
+        in.c = {what.selector, 1, kBlock, fixed ? 0 : lanes / 8};
+        in.scalar_in_register = op == Op::Selects && what.b.ref.bound == kInRegister;
+        in.selector_by_address = !fixed && what.selector.bound == kInRegister;
+    }
+    if (to == Type::I4 || from == Type::I4) {
+        const LaneMask mask = in.shape.of(in.shape.repeats - 1), even = ~LaneMask(0) / 3;
+        if ((mask & even) != (mask >> 1 & even))
+            refuse(core, "int4b_t elements come in pairs, so the count or mask must too");
+    }
+    in.saturates = core.saturate && op != Op::Copy && op != Op::Duplicate && !selects(op);
+
+    Record& record = describe(core, Kind::Elementwise, PIPE_V, from, in.shape.repeats);
+    record.op = op;
+    add_accesses(record, in.dst, in.shape, true);
+    for (const Operand* source : {&in.a, &in.b, &in.c}) add_accesses(record, *source, in.shape, false);
+    for (const Access& access : record.accesses) require_inside(core, access);
+    const bool may_accumulate =
+        op <= Op::SubRelu && op != Op::Div && op != Op::And && op != Op::Or && from != Type::I16;
+    in.overlaps = check_overlap(core, in, in.a, binary ? "src0" : "src", false);
+    in.overlaps |= check_overlap(core, in, in.b, "src1", may_accumulate && (!in.b.repeat || !in.dst.repeat));
+    issue(core, in);
+}
+
+}  // namespace tw

@@ -1,0 +1,238 @@
+// Loading fractals into L0A and L0B. A fractal is 16 rows of 32 bytes.
+#include "numeric.h"
+
+namespace tw {
+namespace {
+
+// Checks the usual path, and tells whether this core runs the load.
+bool loads_l0(Core& core, Ref dst, Ref src, Types allowed) {
+    require_place(core, "src", src, Space::L1, kBlock);
+    require_place(core, "dst", dst, dst.space == Space::L0B ? Space::L0B : Space::L0A, kFractal);
+    require_type(core, "src", src.type, allowed);
+    return core.is_cube;
+}
+
+// The source of a load that steps forwards or backwards by `step` bytes.
+void reads_steps(Record& record, Ref src, int64_t start, int64_t step, uint64_t count, uint64_t bytes) {
+    record.reads(src, step < 0 ? start + step * int64_t(count - 1) : start, bytes, count, step < 0 ? -step : step);
+}
+
+// Transposes the square that `from` holds in consecutive fractals, into fractals `step` bytes apart.
+void transpose_square(uint32_t bits, uint8_t* to, uint64_t step, const uint8_t* from) {
+    if (bits == 16) return transpose_16bit(to, kBlock, from, kBlock);
+    if (bits == 32) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const int down = quarter / 2, across = quarter % 2;
+            transpose_32bit(to + down * step + across * 8 * kBlock, kBlock,
+                            from + across * kFractal + down * 8 * kBlock, kBlock, 8, 8);
+        }
+        return;
+    }
+    for (uint64_t row = 0; row < 256 / bits; ++row) {
+        uint8_t* out = to + row / 16 * step + row % 16 * kBlock;
+        const auto nibble = [&](uint64_t column) { return from[column * kBlock + row / 2] >> row % 2 * 4 & 15; };
+        for (uint64_t byte = 0; byte < kBlock; ++byte)
+            out[byte] = bits == 8 ? from[byte * kBlock + row] : nibble(2 * byte) | nibble(2 * byte + 1) << 4;
+    }
+}
+
+// The matrix that a convolution's windows make of a feature map: a row for each window, and a 32-byte block of columns
+// for each group of channels and each point of the filter. With a 1 x 1 filter it is just an Nz matrix.
+struct Windows {
+    FeatureMap map;
+    int64_t stride_w, stride_h, filter_w, filter_h, dilation_w, dilation_h, across, down;
+    uint64_t pad, width;
+
+    bool plain() const { return filter_w * filter_h * stride_w * stride_h == 1 && !load<uint32_t>(map.pads); }
+    uint64_t plane_bytes() const { return uint64_t(map.height) * map.width * kBlock; }
+
+    // The offset in the feature map of a block of the matrix, or -1 if it is padding.
+    int64_t offset(int64_t row, int64_t block) const {
+        const int64_t point = block % (filter_w * filter_h);
+        const int64_t y = row / across * stride_h + point / filter_w * dilation_h - map.pads[2];
+        const int64_t x = row % across * stride_w + point % filter_w * dilation_w - map.pads[0];
+        if (y < 0 || y >= map.height || x < 0 || x >= map.width) return -1;
+        return block / (filter_w * filter_h) * plane_bytes() + (y * map.width + x) * kBlock;
+    }
+
+    // Up to 16 rows of one block of columns, in `source` if they lie there as a fractal, and otherwise put into
+    // `spare`.
+    const uint8_t* fractal(Plane plane, const uint8_t* source, uint64_t row, uint64_t rows, uint64_t block,
+                           uint8_t* spare) const {
+        if (rows == 16 && plain()) return source + block * plane_bytes() + row * kBlock;
+        std::memset(spare, kPristine, kFractal);
+        for (uint64_t i = 0; i < rows; ++i) {
+            const int64_t at = offset(row + i, block);
+            if (at >= 0) std::memcpy(spare + i * kBlock, source + at, kBlock);
+            else fill_pattern(spare + i * kBlock, kBlock, plane == Plane::Data ? pad : 0, width);
+        }
+        return spare;
+    }
+};
+
+Windows windows_of(Core& core, Ref src, const AscendC::LoadData3DParamsV2Pro& params) {
+    const auto field = [&](int index) { return int64_t(params.filterConfig >> 8 * index & 255); };
+    Windows w = {core.feature_maps[params.fMatrixCtrl],
+                 field(0),
+                 field(1),
+                 field(2) + 256 * params.filterSizeW,
+                 field(3) + 256 * params.filterSizeH,
+                 field(4),
+                 field(5),
+                 0,
+                 0,
+                 core.load_pad,
+                 size_of(src.type)};
+    require_range(core, "l1H", w.map.height, 0, 32767);
+    require_range(core, "l1W", w.map.width, 0, 32767);
+    if (!w.map.height || !w.map.width || !w.filter_w || !w.filter_h) return w;
+    require_range(core, "strideW", w.stride_w, 1, 63);
+    require_range(core, "strideH", w.stride_h, 1, 63);
+    const int64_t free_w = w.map.width + w.map.pads[0] + w.map.pads[1] - (w.filter_w - 1) * w.dilation_w - 1;
+    const int64_t free_h = w.map.height + w.map.pads[2] + w.map.pads[3] - (w.filter_h - 1) * w.dilation_h - 1;
+    if (free_w < 0 || free_h < 0) refuse(core, "the filter is larger than the padded feature map");
+    w.across = free_w / w.stride_w + 1, w.down = free_h / w.stride_h + 1;
+    return w;
+}
+
+}  // namespace
+
+void load_2d(Call call, Ref dst, Ref src, const AscendC::LoadData2DParams& params) {
+    Core& core = begin(call);
+    const bool global = src.space == Space::GM, transposes = params.ifTranspose;
+    if (global)
+        require_place(core, "dst", dst, dst.space == Space::L0A || dst.space == Space::L0B ? dst.space : Space::L1,
+                      dst.space == Space::L1 ? kBlock : kFractal);
+    if (!(global ? core.is_cube : loads_l0(core, dst, src, kUpTo32Bits)) || !params.repeatTimes) return;
+    if (transposes && (global || bits_of(src.type) != 16))
+        refuse(core, "ifTranspose needs a 16-bit type in L1; use LoadDataWithTranspose for other types");
+    const int64_t count = params.repeatTimes, start = params.startIndex * kFractal, to = (params.dstGap + 1) * kFractal;
+    const int64_t from = (params.addrMode ? -1 : 1) * int64_t(params.srcStride * kFractal);
+    Record& record = describe(core, Kind::Load2D, global ? PIPE_MTE2 : PIPE_MTE1, src.type, count);
+    record.writes(dst, 0, kFractal, count, to);
+    reads_steps(record, src, start, from, count, kFractal);
+    issue(core, [=](Core& core, Plane plane) {
+        for (int64_t i = 0; i < count; ++i) {
+            uint8_t* out = core.at(plane, dst) + i * to;
+            if (global) load_global(core, plane, out, src.address + start + i * from, kFractal);
+            else if (transposes) transpose_16bit(out, kBlock, core.at(plane, src) + start + i * from, kBlock);
+            else std::memcpy(out, core.at(plane, src) + start + i * from, kFractal);
+        }
+    });
+}
+
+void load_transposed(Call call, Ref dst, Ref src, const AscendC::LoadData2dTransposeParams& params) {
+    Core& core = begin(call);
+    if (!loads_l0(core, dst, src, dst.space == Space::L0B ? kUpTo32Bits : kUpTo32Bits & ~types(Type::I4)) ||
+        !params.repeatTimes)
+        return;
+    const uint32_t bits = bits_of(src.type);
+    const int64_t fractals = bits == 16  ? 1
+                             : bits == 4 ? 4
+                                         : 2,
+                  square = fractals * kFractal, count = params.repeatTimes;
+    const int64_t start = params.startIndex * square, from = (params.addrMode ? -1 : 1) * params.srcStride * square;
+    const int64_t to = (params.dstGap + 1) * kFractal, step = (params.dstFracGap + 1) * kFractal;
+    Record& record = describe(core, Kind::LoadTransposed, PIPE_MTE1, src.type, count * fractals);
+    for (int64_t i = 0; i < fractals; ++i) record.writes(dst, i * step, kFractal, count, to);
+    reads_steps(record, src, start, from, count, square);
+    issue(core, [=](Core& core, Plane plane) {
+        for (int64_t i = 0; i < count; ++i)
+            transpose_square(bits, core.at(plane, dst) + i * to, step, core.at(plane, src) + start + i * from);
+    });
+}
+
+void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params) {
+    Core& core = begin(call);
+    const bool to_b = dst.space == Space::L0B, transposes = to_b || params.enTranspose;
+    if (!loads_l0(core, dst, src, transposes ? k16And32Bits : kUpTo32Bits)) return;
+    const Windows windows = windows_of(core, src, params);
+    const auto field = [&](int index) { return params.extConfig >> 16 * index & 0xffff; };
+    const uint64_t bits = bits_of(src.type), c0 = 256 / bits, height = field(1), first_row = field(3),
+                   first_block = field(2) / c0;
+    const AscendC::LoadDataRepeatParam repeat = core.load_repeat;
+    if (!windows.across || !params.channelSize || !field(0) || !height || !repeat.repeatTime) return;
+    if (params.channelSize % c0)
+        refuse(core, "channelSize is %u; the simulator has only multiples of %llu for this type", params.channelSize,
+               (unsigned long long)c0);
+    if (core.load_boundary) refuse(core, "the simulator has no wrapping at the boundary that SetLoadDataBoundary sets");
+    if (field(2) % c0) refuse(core, "kStartPt must be a multiple of %llu for this type", (unsigned long long)c0);
+    require_range(core, "mStartPt", first_row, 0, 32767);
+    const uint64_t all_rows = windows.across * windows.down, points = windows.filter_w * windows.filter_h,
+                   all_blocks = params.channelSize / c0 * points;
+    const uint64_t tall = ceil_div(height, 16), wide = ceil_div(field(0), c0);
+    if (field(0) % c0 && first_block + wide < all_blocks)
+        refuse(core, "kExtension must be a multiple of %llu unless it reaches the last fractal",
+               (unsigned long long)c0);
+    if (height % 16 && bits != 32 && first_row + tall * 16 < all_rows)
+        refuse(core, "mExtension must be a multiple of 16 unless it reaches the last fractal");
+
+    // Repeats extend the loaded matrix downwards or to the right.
+    const uint64_t fractal_rows = tall * (repeat.repeatMode ? 1 : repeat.repeatTime),
+                   blocks = wide * (repeat.repeatMode ? repeat.repeatTime : 1);
+    const auto row_at = [=](uint64_t i) { return first_row + (i / tall * repeat.repeatStride + i % tall) * 16; };
+    const auto rows_at = [=](uint64_t i) {
+        return row_at(i) >= all_rows ? 0 : lesser(lesser(all_rows - row_at(i), height - i % tall * 16), 16);
+    };
+    const auto block_at = [=](uint64_t j) { return first_block + j / wide * repeat.repeatStride + j % wide; };
+    // Transposed 32-bit data comes in squares of two fractals; in L0B the last square's second may be left out.
+    const bool paired = transposes && bits == 32;
+    const uint64_t squares = paired ? ceil_div(blocks, 2) : blocks;
+    const uint64_t out_rows = !paired ? fractal_rows : 2 * fractal_rows - (to_b && (height - 1) % 16 < 8);
+    Record& record = describe(core, Kind::Load3D, PIPE_MTE1, src.type, out_rows * squares);
+    record.writes(dst, 0, out_rows * squares * kFractal);
+    require_inside(core, record.accesses[0]);
+    record.spreads = paired && blocks % 2;
+    for (uint64_t i = 0; i < fractal_rows; ++i) record.spreads |= rows_at(i) < 16;
+    for (uint64_t j = 0; j < blocks; ++j) {
+        record.spreads |= block_at(j) >= all_blocks;
+        const uint64_t plane = block_at(j) / points * windows.plane_bytes();
+        if (block_at(j) >= all_blocks) continue;
+        if (!windows.plain() && (!j || block_at(j) % points == 0 || j % wide == 0))
+            record.reads(src, plane, windows.plane_bytes());
+        for (uint64_t i = 0; windows.plain() && i < fractal_rows; i += tall) {
+            if (row_at(i) < all_rows)
+                record.reads(src, plane + row_at(i) * kBlock, lesser(height, all_rows - row_at(i)) * kBlock);
+        }
+    }
+    issue(core, [=](Core& core, Plane plane) {
+        uint8_t* out = core.at(plane, dst);
+        uint8_t spare[kFractal];
+        for (uint64_t i = 0; i < fractal_rows; ++i) {
+            const uint64_t row = row_at(i), rows = rows_at(i);
+            for (uint64_t j = 0; j < squares << paired; ++j) {
+                const uint64_t block = block_at(j);
+                const uint8_t* in = windows.fractal(plane, core.at(plane, src), row,
+                                                    j < blocks && block < all_blocks ? rows : 0, block, spare);
+                if (!transposes) std::memcpy(out + (i * blocks + j) * kFractal, in, kFractal);
+                else if (!paired)
+                    transpose_16bit(out + (to_b ? i * blocks + j : j * fractal_rows + i) * kFractal, kBlock, in,
+                                    kBlock);
+                for (uint64_t part = 2 * i; paired && part < lesser(2 * i + 2, out_rows); ++part) {
+                    const uint64_t fractal = to_b ? part * squares + j / 2 : j / 2 * out_rows + part;
+                    transpose_32bit(out + fractal * kFractal + j % 2 * 8 * kBlock, kBlock, in + part % 2 * 8 * kBlock,
+                                    kBlock, 8, 8);
+                }
+            }
+        }
+    });
+}
+
+void load_sparse(Call call, Ref dst, Ref src, Ref index, const AscendC::LoadData2DParams& params) {
+    Core& core = begin(call);
+    require_place(core, "dst", dst, Space::L0B, kFractal);
+    require_place(core, "idx", index, Space::L1, kBlock);
+    if (!loads_l0(core, dst, src, types(Type::I8)) || !params.repeatTimes) return;
+    const uint64_t start = params.startIndex * kFractal, bytes = params.repeatTimes * kFractal;
+    Record& record = describe(core, Kind::Load2D, PIPE_MTE1, src.type, params.repeatTimes);
+    record.writes(dst, 0, bytes);
+    record.reads(src, start, bytes);
+    record.reads(index, start / 4, bytes / 4);
+    issue(core, [=](Core& core, Plane plane) {
+        require_defined(core, index, start / 4, bytes / 4, "indices");
+        move(core, plane, dst, 0, src, start, bytes);
+        move(core, plane, sparse_indices(core, dst), 0, index, start / 4, bytes / 4);
+    });
+}
+
+}  // namespace tw

@@ -1,0 +1,209 @@
+// The simulated machine: a session holds memory and findings, a launch holds groups, and a group is the cores of one
+// block.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "order.h"
+
+namespace tw {
+
+// Messages are built without the heap, since a finding abandons the stack that it was found on.
+struct Text {
+    char chars[2048];
+    const char* operator*() const { return chars; }
+};
+Text text(const char* format, ...) TW_FORMAT(1);
+
+constexpr const char *kRace = "race", *kDeadlock = "deadlock", *kOutOfBounds = "out-of-bounds",
+                     *kUninitialized = "uninitialized", *kIllegal = "illegal-instruction";
+
+// The chip and the settings. simulator/library.py lays out the same fields.
+struct Options {
+    int64_t arch, cube_cores, vector_cores;
+    int64_t ub_bytes, l1_bytes, l0a_bytes, l0b_bytes, l0c_bytes, bias_table_bytes;
+    int64_t auto_sync, check, compute, threads;
+};
+
+class GlobalMemory;
+class Signals;
+struct Fiber;
+struct Group;
+struct Launch;
+struct Worker;
+
+// Where never-written bytes were first read.
+struct Origin {
+    Call call;
+    Space space;
+    uint64_t address;
+};
+
+// One call from Python, or the whole life of a stand-alone program.
+struct Session {
+    Session(const Options& options, bool hosted);
+    ~Session();
+
+    Options options;
+    const bool hosted;  // Python words the source positions and shows the findings
+    std::unique_ptr<GlobalMemory> memory;
+    std::atomic<bool> stopped{false};
+
+    std::mutex mutex;  // for the members below
+    std::string kind, finding, warnings, output;
+    std::vector<Call> calls;
+    std::vector<Origin> origins;
+
+    void report(const char* kind, const Text& message);
+    void warn(const Text& message);
+    Call call(uint32_t number);
+    Text where(Site site) const;
+    Text where(Call call, const char* verb, int lane) const;
+    Text buffer(Site site, Space space, uint64_t address) const;
+    uint8_t taint_for(const Origin& origin);
+    Text origin_of(uint8_t taint);
+    // Shows a stand-alone program's output, and ends it if there is a finding.
+    void flush();
+};
+Session& session();
+// Held while a stand-alone program's thread uses the one session that they all share.
+std::unique_lock<std::mutex> own(Session& session);
+
+struct Deferred {
+    Record record;
+    Body body;
+    std::vector<uint64_t> closure;
+    Clock issued;
+};
+
+struct Pipe {
+    Clock clock;
+    std::vector<Deferred> queue;  // from the instruction that has to wait onwards
+    size_t head = 0;
+
+    bool idle() const { return head == queue.size(); }
+};
+
+struct Event {
+    int issued = 0;  // sets less waits, in program order
+    int set = 0;
+    Call setter = {};
+    Clock clock;
+};
+
+// The unit flag of one fractal of L0C, and the clock of the instruction that last flipped it.
+struct UnitFlag {
+    bool full = false;
+    std::shared_ptr<const Clock> clock;
+};
+
+struct CacheLine {
+    uint64_t address = 0;
+    Site filled;
+    uint8_t bytes[64];
+};
+
+struct CoreState : Core {
+    Launch* launch = nullptr;
+    Group* group = nullptr;
+    Options options = {};
+    int first_lane = 0;
+    Fiber* fiber = nullptr;
+    bool finished = false;
+    const Record* running = &record;
+
+    Pipe pipes[kPipes];
+    size_t deferred = 0;
+    Event events[kPipes][kPipes][8];
+    std::vector<UnitFlag> unit_flags;
+    Call unit_flag_setter = {};
+    uint32_t epochs[kCoreLanes];
+    bool program_lane_used = false;
+
+    std::vector<uint8_t> storage[2][kSpaces];
+    uint64_t touched[kSpaces] = {};
+    Shadow shadows[kSpaces];
+    Call reserved_ub_user = {};
+    uint8_t source_taint = 0;
+    Origin taint_origin = {};
+    std::pair<Call, uint32_t> numbered[256] = {};
+    std::vector<CacheLine> cache;
+    uint64_t polled_address = 0, polls = 0;
+    int64_t issued = 0;
+    std::string output;
+
+    Clock& clock(int pipe) { return pipes[pipe].clock; }
+    // Ends the lane's epoch, and makes `clock` know that everything in it is complete.
+    void seal(int lane, Clock& clock) { clock.local.of[first_lane + lane] = epochs[lane]++; }
+    Session& session() const;
+    uint32_t number(Call call);
+    Text name() const;
+};
+inline CoreState& state(Core& core) { return static_cast<CoreState&>(core); }
+Text core_name(int block, int lane);
+
+struct Group {
+    int block;
+    Worker* worker;
+    std::vector<CoreState*> cores;  // the Cube core, if there is one, comes first
+};
+
+struct Launch {
+    Session& session;
+    Site site;
+    int blocks, cubes, vectors;
+    void (*kernel)(void*);
+    void* arguments;
+    Signals* signals = nullptr;
+    std::atomic<uint64_t> generation{0};  // changes whenever a waiting group might be able to go on
+};
+inline Session& CoreState::session() const { return launch->session; }
+
+// scheduler.cpp
+extern thread_local CoreState* running_core;
+void yield(CoreState& core);
+void note_progress(CoreState& core);
+void wake_all(Launch& launch);
+[[noreturn]] void abandon(CoreState& core);
+
+// cores.cpp
+CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_block);
+void release_core(CoreState* core);
+
+// issue.cpp
+void drain(CoreState& core);
+void publish_program_order(CoreState& core);
+void check_bounds(CoreState& core, const Access& access);
+// Reports the running instruction, and does not return.
+[[noreturn]] void fail(CoreState& core, const char* kind, const Text& cause);
+Text race_advice(int earlier_lane, int later_lane, bool same_core, bool same_block);
+
+// Holds the scalar unit until `ready()`, while the core's pipes and the other cores go on.
+template <class Ready>
+void block(CoreState& core, const Ready& ready) {
+    for (drain(core); !ready(); drain(core)) yield(core);
+    note_progress(core);
+}
+
+// events.cpp
+bool can_start(CoreState& core, const Record& record);
+void synchronise_before(CoreState& core, const Record& record);
+void synchronise_after(CoreState& core, const Record& record);
+void finish_core(CoreState& core);
+std::string describe_waits(CoreState& core);
+
+// signals.cpp
+Signals* new_signals();
+void delete_signals(Signals* signals);
+bool has_room_for_signal(CoreState& core, const Record& record);
+void send_signal(CoreState& core, const Record& record);
+bool has_signal(CoreState& core, const Record& record);
+void take_signal(CoreState& core, const Record& record);
+Text missing_signal(CoreState& core, const Record& record);
+void check_signals_taken(Launch& launch, int block);
+void release_at(CoreState& core, uint64_t key);
+void acquire_at(CoreState& core, uint64_t key);
+
+}  // namespace tw

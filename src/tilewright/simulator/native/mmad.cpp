@@ -1,0 +1,244 @@
+// Mmad. The operands are widened to float and repacked, and one register-blocked loop multiplies every type:
+// 8-bit products are exact in float for as long as a partial sum stays under 2^24.
+#include "numeric.h"
+
+namespace tw {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRows = 8, kStrips = 2;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRows = 4, kStrips = 1;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRows = 4, kStrips = 1;
+#else
+constexpr int kLanes = 4, kRows = 2, kStrips = 1;
+#endif
+typedef float Lane __attribute__((vector_size(4 * kLanes), may_alias));
+constexpr uint64_t kSquare = 256, kExactDepth = 1024, kAccumulatorFractal = 1024;
+
+// A product's operands, and where their fractals lie.
+struct Product {
+    Ref c, a, b, bias;
+    uint64_t m, n, k;
+    uint64_t c0;                        // elements of K in a fractal
+    uint64_t tall, wide, deep;          // fractals along M, N and K
+    uint64_t a_down, a_across, b_deep;  // bytes between A's fractals, and B's fractals along K
+    bool gemv, sparse, accumulates, hf32, ties_to_zero;
+
+    uint64_t squares() const { return ceil_div(deep * c0, 16); }
+    uint64_t a_at(uint64_t i, uint64_t j) const { return i * a_down + j * a_across; }
+    uint64_t b_at(uint64_t j, uint64_t strip) const { return (j * wide + strip) * kFractal; }
+};
+
+// A as [row of fractals][16 of K][row][k].
+void pack_a(const Product& p, const uint8_t* a, float* packed) {
+    const uint64_t squares = p.squares();
+    float values[1024];
+    if (p.gemv) std::memset(packed, 0, squares * kSquare * sizeof(float));
+    for (uint64_t i = 0; i < p.tall; ++i) {
+        for (uint64_t j = 0; j < p.deep; ++j) {
+            float* out = packed + (i * squares + j * p.c0 / 16) * kSquare + j * p.c0 % 16;
+            if (p.c0 == 16 && !p.gemv) {
+                widen(p.a.type, out, a + p.a_at(i, j), kSquare);
+                continue;
+            }
+            const uint64_t rows = p.gemv ? 1 : 16;
+            widen(p.a.type, values, a + (p.gemv ? j * kBlock : p.a_at(i, j)), rows * p.c0);
+            for (uint64_t row = 0; row < rows; ++row) {
+                for (uint64_t k = 0; k < p.c0; k += 8)
+                    std::memcpy(out + k / 16 * kSquare + row * 16 + k % 16, values + row * p.c0 + k, 32);
+            }
+        }
+    }
+}
+
+// B as [16 columns][k][column]. Sparse B is spread back out to its full depth.
+void pack_b(const Product& p, const uint8_t* b, const uint8_t* indices, float* packed) {
+    const uint64_t strip_floats = p.squares() * kSquare;
+    alignas(64) float values[1024];
+    if (p.sparse) std::memset(packed, 0, p.wide * strip_floats * sizeof(float));
+    for (uint64_t j = 0; j < p.b_deep; ++j) {
+        for (uint64_t strip = 0; strip < p.wide; ++strip) {
+            const uint8_t* in = b + p.b_at(j, strip);
+            float* out = packed + strip * strip_floats + (j << p.sparse) * p.c0 * 16;
+            auto* bytes = reinterpret_cast<uint8_t*>(values);
+            if (p.c0 == 16) {
+                transpose_16bit(bytes, kBlock, in, kBlock);
+                widen(p.b.type, out, bytes, kSquare);
+                continue;
+            }
+            widen(p.b.type, values, in, 16 * p.c0);
+            if (!p.sparse) transpose_32bit(reinterpret_cast<uint8_t*>(out), 64, bytes, p.c0 * 4, 16, p.c0);
+            for (uint64_t at = 0; p.sparse && at < 16 * p.c0; ++at) {
+                const uint64_t kept = at % p.c0, index = indices[(p.b_at(j, strip) + at) / 4] >> at % 4 * 2 & 3;
+                const uint64_t k = kept / 2 * 4 + lesser(index, 2) + kept % 2;
+                if (2 * j * p.c0 + k < p.k) out[k * 16 + at / p.c0] += values[at];
+            }
+        }
+    }
+}
+
+void round_to_hf32(float* values, uint64_t count, bool ties_to_zero) {
+    constexpr uint32_t kDropped = 12;
+    for (uint64_t i = 0; i < count; ++i) {
+        const auto bits = bit_cast<uint32_t>(values[i]);
+        const uint32_t half_step = (1u << (kDropped - 1)) - 1 + (ties_to_zero ? 0 : bits >> kDropped & 1);
+        if (values[i] == values[i]) values[i] = bit_cast<float>((bits + half_step) >> kDropped << kDropped);
+    }
+}
+
+// kRows rows of `Strips` neighbouring fractals of C, over `depth` of K.
+template <int Strips>
+void multiply_block(float* c, uint64_t c_step, const float* a, const float* b, uint64_t b_step, uint64_t depth,
+                    bool accumulates) {
+    constexpr int kParts = 16 / kLanes, kWide = Strips * kParts;
+    Lane sums[kRows][kWide];
+    const auto at = [&](int row, int part) {
+        return reinterpret_cast<Lane*>(c + part / kParts * c_step + row * 16) + part % kParts;
+    };
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kWide; ++i)
+        sums[i / kWide][i % kWide] = accumulates ? *at(i / kWide, i % kWide) : Lane{};
+    for (uint64_t k = 0; k < depth; ++k, b += 16) {
+        const float* column = a + k / 16 * kSquare + k % 16;
+        Lane factors[kWide];
+#pragma GCC unroll 4
+        for (int part = 0; part < kWide; ++part)
+            factors[part] = reinterpret_cast<const Lane*>(b + part / kParts * b_step)[part % kParts];
+#pragma GCC unroll 32
+        for (int i = 0; i < kRows * kWide; ++i)
+            sums[i / kWide][i % kWide] += column[i / kWide * 16] * factors[i % kWide];
+    }
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kWide; ++i) *at(i / kWide, i % kWide) = sums[i / kWide][i % kWide];
+}
+
+void multiply(const Product& p, float* c, const float* a, const float* b, uint64_t first, uint64_t depth,
+              bool accumulates) {
+    const uint64_t c_step = p.tall * kSquare, step = p.squares() * kSquare;
+    for (uint64_t strip = 0; strip < p.wide;) {
+        const bool all = strip + kStrips <= p.wide;
+        for (uint64_t row = 0; row < p.tall * 16; row += kRows) {
+            (all ? multiply_block<kStrips> : multiply_block<1>)(c + strip * c_step + row * 16, c_step,
+                                                                a + row / 16 * step + row % 16 * 16 + first * 16,
+                                                                b + strip * step + first * 16, step, depth,
+                                                                accumulates);
+        }
+        strip += all ? kStrips : 1;
+    }
+}
+
+// Puts the bias into every row of C, unless it is C itself.
+void start_from_bias(Core& core, Plane plane, const Product& p) {
+    uint8_t* c = core.at(plane, p.c);
+    if (p.bias.space == Space::L0C) std::memmove(c, core.at(plane, p.bias), p.tall * p.wide * kAccumulatorFractal);
+    for (uint64_t strip = 0; p.bias.space == Space::BIAS && strip < p.wide; ++strip) {
+        for (uint64_t row = 0; row < p.tall * 16; ++row)
+            std::memcpy(c + (strip * p.tall * 16 + row) * 64, core.at(plane, p.bias) + strip * 64, 64);
+    }
+}
+
+void compute(Core& core, const Product& p) {
+    const uint64_t a_floats = p.tall * p.squares() * kSquare, b_floats = p.wide * p.squares() * kSquare,
+                   c_count = p.tall * p.wide * kSquare;
+    float *a = reinterpret_cast<float*>(scratch(core, (a_floats + b_floats + c_count) * sizeof(float))),
+          *b = a + a_floats, *partial = b + b_floats;
+    pack_a(p, core.data(p.a), a);
+    pack_b(p, core.data(p.b), core.data(sparse_indices(core, p.b)), b);
+    if (p.hf32) round_to_hf32(a, a_floats + b_floats, p.ties_to_zero);
+    if (p.c.type == Type::F32)
+        return multiply(p, reinterpret_cast<float*>(core.data(p.c)), a, b, 0, p.k, p.accumulates);
+    auto* c = reinterpret_cast<int32_t*>(core.data(p.c));
+    if (!p.accumulates) std::memset(c, 0, c_count * sizeof *c);
+    for (uint64_t first = 0; first < p.k; first += kExactDepth) {
+        multiply(p, partial, a, b, first, lesser(p.k - first, kExactDepth), false);
+        for (uint64_t i = 0; i < c_count; ++i)
+            c[i] = lesser<int64_t>(greater<int64_t>(int64_t(c[i]) + int32_t(partial[i]), INT32_MIN), INT32_MAX);
+    }
+}
+
+// An element of C is tainted by its row of A and its column of B.
+void spread(Core& core, const Product& p) {
+    const uint64_t bytes = ceil_div(p.k * bits_of(p.a.type), 8);
+    const auto line = [&](const uint8_t* first, uint64_t step, uint64_t length) {
+        uint8_t taint = 0;
+        for (uint64_t done = 0; done < length; done += kBlock, first += step)
+            taint = greater(taint, worst(first, lesser(length - done, kBlock)));
+        return taint;
+    };
+    uint8_t *rows = scratch(core, p.tall * 16), *c = core.at(Plane::Taint, p.c);
+    const uint8_t *a = core.at(Plane::Taint, p.a), *b = core.at(Plane::Taint, p.b);
+    for (uint64_t row = 0; row < p.tall * 16; ++row) {
+        rows[row] = row >= p.m ? kPristine
+                    : p.gemv   ? line(a, kBlock, bytes)
+                               : line(a + p.a_at(row / 16, 0) + row % 16 * kBlock, p.a_across, bytes);
+    }
+    for (uint64_t strip = 0; strip < p.wide; ++strip) {
+        uint8_t columns[64];
+        for (uint64_t i = 0; i < 16; ++i) {
+            std::memset(columns + 4 * i,
+                        strip * 16 + i >= p.n
+                            ? kPristine
+                            : line(b + p.b_at(0, strip) + i * kBlock, p.b_at(1, 0), bytes >> p.sparse),
+                        4);
+        }
+        const uint8_t kept = p.accumulates ? 0xff : 0;
+        for (uint64_t row = 0; row < p.tall * 16; ++row, c += 64) {
+            const uint8_t of_row = rows[row];
+            for (int i = 0; i < 64; ++i) c[i] = greater<uint8_t>(greater(columns[i], of_row), c[i] & kept);
+        }
+    }
+}
+
+}  // namespace
+
+void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, bool sparse) {
+    Core& core = begin(call);
+    if (!core.is_cube) return;
+    require_place(core, "dst", c, Space::L0C, kAccumulatorFractal);
+    require_place(core, "fm", a, Space::L0A, kFractal);
+    require_place(core, "filter", b, Space::L0B, kFractal);
+    require_type(core, "fm", a.type, sparse ? types(Type::I8) : kFloats | types(Type::BF16, Type::I8, Type::I4));
+    require_type(core, "filter", b.type, types(a.type));
+    require_type(core, "dst", c.type, types(a.type <= Type::I8 ? Type::I32 : Type::F32));
+    require_range(core, "m", params.m, 0, 4095);
+    require_range(core, "n", params.n, 0, 4095);
+    require_range(core, "k", params.k, 0, 4095);
+    if (params.unitFlag) require_range(core, "unitFlag, if it is not 0,", params.unitFlag, 2, 3);
+    if (!params.m || !params.n || !params.k) return;
+
+    const bool zeroes = params.cmatrixInitVal && !params.isBias;
+    if (bias.space != Space::MAX) {
+        require_place(core, "bias", bias, bias.space == Space::L0C ? Space::L0C : Space::BIAS, 64);
+        require_type(core, "bias", bias.type, types(c.type));
+    } else if (params.cmatrixSource) {
+        bias = {0, core.capacities[int(Space::BIAS)], Space::BIAS, c.type};
+    }
+    if (zeroes) bias = {};
+
+    Product p = {c, a, b, bias, params.m, params.n, params.k, 256 / bits_of(a.type)};
+    p.tall = ceil_div(p.m, 16), p.wide = ceil_div(p.n, 16), p.deep = ceil_div(p.k, p.c0);
+    p.b_deep = ceil_div(p.deep, 1 + sparse), p.a_across = kFractal;
+    p.a_down = (params.kDirectionAlign && a.type == Type::F32 ? round_up(p.deep, 2) : p.deep) * kFractal;
+    p.gemv = p.m == 1 && !sparse, p.sparse = sparse, p.accumulates = !zeroes;
+    p.hf32 = core.hf32 && a.type == Type::F32, p.ties_to_zero = core.hf32_ties_to_zero;
+
+    Record& record = describe(core, Kind::Mmad, PIPE_M, a.type, p.m, p.n, p.k);
+    record.mode = params.unitFlag;
+    const uint64_t c_bytes = p.tall * p.wide * kAccumulatorFractal;
+    record.writes(c, 0, c_bytes);
+    if (p.gemv) record.reads(a, 0, p.deep * kBlock);
+    else record.reads(a, 0, p.deep * kFractal, p.tall, p.a_down);
+    record.reads(b, 0, p.b_deep * p.wide * kFractal);
+    if (bias.space != Space::MAX) record.reads(bias, 0, bias.space == Space::BIAS ? p.wide * 64 : c_bytes);
+    else if (!zeroes) record.reads(c, 0, c_bytes);
+    record.spreads = p.m % 16 || p.n % 16;
+    issue(core, [p](Core& core, Plane plane) {
+        start_from_bias(core, plane, p);
+        if (plane == Plane::Data) compute(core, p);
+        else spread(core, p);
+    });
+}
+
+}  // namespace tw

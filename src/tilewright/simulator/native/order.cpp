@@ -1,0 +1,113 @@
+#include "order.h"
+
+#include <algorithm>
+
+namespace tw {
+
+const Ticks* Clock::find(int block) const {
+    if (!foreign_) return nullptr;
+    const auto at =
+        std::partition_point(foreign_->begin(), foreign_->end(), [&](auto& entry) { return entry.first < block; });
+    return at != foreign_->end() && at->first == block ? &at->second : nullptr;
+}
+
+uint32_t Clock::known_of_block(int block, int lane) const {
+    const Ticks* ticks = find(block);
+    return ticks ? ticks->of[lane] : 0;
+}
+
+Clock Clock::exported(int block) const {
+    Clock clock;
+    clock.foreign_ = foreign_;
+    clock.join_foreign(std::make_shared<const Blocks>(1, std::pair(block, local)));
+    return clock;
+}
+
+void Clock::import(const Clock& exported, int block) {
+    join(exported);
+    if (const Ticks* own = exported.find(block)) local.join(*own);
+}
+
+void Clock::join_foreign(const std::shared_ptr<const Blocks>& other) {
+    if (!foreign_) {
+        foreign_ = other;
+        return;
+    }
+    Blocks joined;
+    joined.reserve(greater(foreign_->size(), other->size()));
+    for (auto a = foreign_->begin(), b = other->begin(); a != foreign_->end() || b != other->end();) {
+        const bool from_a = b == other->end() || (a != foreign_->end() && a->first <= b->first);
+        joined.push_back(from_a ? *a++ : *b++);
+        if (b != other->end() && b->first == joined.back().first) joined.back().second.join(b++->second);
+    }
+    // Keeping an existing list where it says the same lets later joins stop at comparing pointers.
+    const auto same = [&](const Blocks& blocks) {
+        return blocks.size() == joined.size() &&
+               !std::memcmp(blocks.data(), joined.data(), joined.size() * sizeof joined[0]);
+    };
+    if (same(*other)) foreign_ = other;
+    else if (!same(*foreign_)) foreign_ = std::make_shared<const Blocks>(std::move(joined));
+}
+
+void Shadow::resize(uint64_t bytes, uint32_t cell_bytes) {
+    shift_ = __builtin_ctz(cell_bytes);
+    cells_ = ceil_div(bytes, cell_bytes);
+}
+
+uint32_t Shadow::mask(uint64_t cell, uint64_t begin, uint64_t end) const {
+    const uint64_t start = cell << shift_, unit = 1 << (shift_ - 5);
+    const uint64_t first = (greater(begin, start) - start) >> (shift_ - 5);
+    const uint64_t last = (lesser(end - start, 32 * unit) + unit - 1) >> (shift_ - 5);
+    return uint32_t((1ull << last) - (1ull << first));
+}
+
+bool Shadow::find_conflict(const Access& access, pipe_t pipe, const uint32_t* known, Conflict& found) const {
+    for (int other = 0; other < kPipes; ++other) {
+        for (int wrote = !access.writes; wrote < 2; ++wrote) {
+            const History& history = histories_[other][wrote];
+            if (history.latest <= known[other] || (other == PIPE_S && pipe == PIPE_S)) continue;
+            const uint32_t *epochs = history.epochs.data(), complete = known[other];
+            for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
+                const uint64_t end = begin + access.bytes, first = begin >> shift_, last = (end - 1) >> shift_;
+                uint32_t newest = 0;
+                for (uint64_t cell = first; cell <= last; ++cell) newest = greater(newest, epochs[cell]);
+                for (uint64_t cell = first; newest > complete && cell <= last; ++cell) {
+                    const uint32_t shared = epochs[cell] > complete ? history.masks[cell] & mask(cell, begin, end) : 0;
+                    if (!shared) continue;
+                    found = {pipe_t(other), bool(wrote), history.calls[cell],
+                             (cell * 32 + __builtin_ctz(shared)) << (shift_ - 5)};
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
+}
+
+void Shadow::note(const Access& access, pipe_t pipe, uint32_t epoch, uint32_t call) {
+    History& history = histories_[pipe][access.writes];
+    if (history.epochs.empty()) history.epochs = history.masks = history.calls = std::vector<uint32_t>(cells_);
+    history.latest = epoch;
+    uint32_t *epochs = history.epochs.data(), *masks = history.masks.data(), *calls = history.calls.data();
+    const auto note_part = [&](uint64_t cell, uint64_t begin, uint64_t end) {
+        masks[cell] = (epochs[cell] == epoch ? masks[cell] : 0) | mask(cell, begin, end);
+        epochs[cell] = epoch, calls[cell] = call;
+    };
+    for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
+        const uint64_t end = begin + access.bytes, first = (begin + (1 << shift_) - 1) >> shift_, last = end >> shift_;
+        if (first << shift_ != begin) note_part(first - 1, begin, end);
+        if (last << shift_ != end) note_part(last, begin, end);
+        for (uint64_t cell = first; cell < last; ++cell) epochs[cell] = epoch, masks[cell] = ~0u, calls[cell] = call;
+    }
+}
+
+void Shadow::clear(uint64_t bytes) {
+    for (auto& of_pipe : histories_) {
+        for (History& history : of_pipe) {
+            if (history.latest) std::fill_n(history.epochs.begin(), ceil_div(bytes, 1 << shift_), 0);
+            history.latest = 0;
+        }
+    }
+}
+
+}  // namespace tw

@@ -1,0 +1,74 @@
+// Vector clocks. An access is stamped with its lane's current epoch, and a clock holds the last epoch of each lane
+// that is known to be complete.
+#pragma once
+
+#include <memory>
+
+#include "instruction.h"
+
+namespace tw {
+
+// Each core has a lane for each pipe and two for the scalar unit's use of global memory: what it does in program order,
+// and what it has written only to its cache.
+constexpr int kProgramLane = kPipes, kCacheLane = kPipes + 1, kCoreLanes = 10, kGroupLanes = 32;
+
+struct Ticks {
+    uint32_t of[kGroupLanes] = {};
+
+    void join(const Ticks& other) {
+        for (int lane = 0; lane < kGroupLanes; ++lane) of[lane] = greater(of[lane], other.of[lane]);
+    }
+};
+
+// Most order stays within a block, so what is known of other blocks is shared between clocks and seldom changes.
+class Clock {
+public:
+    Ticks local;
+
+    void join(const Clock& other) {
+        local.join(other.local);
+        if (other.foreign_ && other.foreign_ != foreign_) join_foreign(other.foreign_);
+    }
+    uint32_t known_of_block(int block, int lane) const;
+    // This clock of `block`, in a form that any block can join; and the way back.
+    Clock exported(int block) const;
+    void import(const Clock& exported, int block);
+
+private:
+    using Blocks = std::vector<std::pair<int, Ticks>>;
+    void join_foreign(const std::shared_ptr<const Blocks>& other);
+    const Ticks* find(int block) const;
+
+    std::shared_ptr<const Blocks> foreign_;
+};
+
+// Who last read and wrote each part of one on-chip memory, pipe by pipe.
+class Shadow {
+public:
+    struct Conflict {
+        pipe_t pipe;
+        bool wrote;
+        uint32_t call;
+        uint64_t address;
+    };
+
+    void resize(uint64_t bytes, uint32_t cell_bytes);
+    // An earlier access that clashes with this one and that `known`, the last complete epoch of each pipe, misses.
+    bool find_conflict(const Access& access, pipe_t pipe, const uint32_t* known, Conflict& found) const;
+    void note(const Access& access, pipe_t pipe, uint32_t epoch, uint32_t call);
+    void clear(uint64_t bytes);
+
+private:
+    // One entry a cell. A mask has a bit for each thirty-second of the cell.
+    struct History {
+        std::vector<uint32_t> epochs, masks, calls;
+        uint32_t latest = 0;
+    };
+    uint32_t mask(uint64_t cell, uint64_t begin, uint64_t end) const;
+
+    History histories_[kPipes][2];
+    uint64_t cells_ = 0;
+    int shift_ = 5;
+};
+
+}  // namespace tw

@@ -1,0 +1,262 @@
+// Order between cores: cross-core flags, and counters in global memory.
+// A flag is gathered until every sender of its mode has set it, and then delivered to each receiver's counter.
+#include <deque>
+#include <map>
+#include <tuple>
+
+#include "machine.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kCounterLimit = 15;
+constexpr int kAllBlocks = -1;
+enum Mode { kSameKind, kVectorPair, kCubeAndVectors };
+
+struct Signal {
+    Clock clock;
+    Call call = {};
+    bool from_other_blocks = false;
+};
+
+struct Counter {
+    std::deque<Signal> signals;
+    uint64_t taken = 0;
+    uint32_t taken_in[kCounterLimit] = {};  // the epochs of the last waits
+};
+
+struct Gathering {
+    std::vector<std::deque<Signal>> by_sender;
+};
+
+struct Post {
+    Clock clock;
+    uint64_t count = 0;
+};
+
+// Who takes part when this core sets a flag. Cores of a block are numbered 0 for the Cube, 1 and 2 for the Vector
+// cores.
+struct Route {
+    int first_block, blocks, first_core, cores;  // the receivers
+    int scope, senders, sender;
+
+    Route(const CoreState& core, int mode) {
+        const bool everywhere = mode == kSameKind, to_cube = mode == kCubeAndVectors ? !core.is_cube : core.is_cube;
+        first_block = everywhere ? 0 : core.block, blocks = everywhere ? core.blocks : 1;
+        first_core = !to_cube, cores = to_cube ? 1 : core.launch->vectors;
+        scope = everywhere ? kAllBlocks : core.block;
+        senders = blocks * core.sub_blocks, sender = (core.block - first_block) * core.sub_blocks + core.sub_block;
+    }
+};
+
+}  // namespace
+
+class Signals {
+public:
+    std::mutex mutex;
+    std::map<std::tuple<int, int, int>, Counter> counters;            // by block, core and id
+    std::map<std::tuple<int, int, int, bool>, Gathering> gatherings;  // by scope, id, mode and whether Cube cores send
+    std::map<uint64_t, Post> posts;
+
+    Counter& counter(const CoreState& core, int id) { return counters[{core.block, core.first_lane / kCoreLanes, id}]; }
+    Gathering& gathering(const CoreState& core, const Record& record, const Route& route) {
+        Gathering& found = gatherings[{route.scope, record.id, record.mode, core.is_cube}];
+        found.by_sender.resize(route.senders);
+        return found;
+    }
+};
+
+Signals* new_signals() { return new Signals; }
+
+void delete_signals(Signals* signals) { delete signals; }
+
+bool has_room_for_signal(CoreState& core, const Record& record) {
+    Signals& signals = *core.launch->signals;
+    const Route route(core, record.mode);
+    // Blocks that are not on the chip together can never all set a flag.
+    if (route.blocks > core.options.vector_cores) return false;
+    std::lock_guard lock(signals.mutex);
+    const size_t ahead = signals.gathering(core, record, route).by_sender[route.sender].size();
+    for (int block = route.first_block; block < route.first_block + route.blocks; ++block) {
+        for (int receiver = route.first_core; receiver < route.first_core + route.cores; ++receiver) {
+            if (ahead + signals.counters[{block, receiver, record.id}].signals.size() >= kCounterLimit) return false;
+        }
+    }
+    return true;
+}
+
+void send_signal(CoreState& core, const Record& record) {
+    Signals& signals = *core.launch->signals;
+    const Route route(core, record.mode);
+    const bool everywhere = route.scope == kAllBlocks;
+    Signal own = {core.clock(record.pipe), record.call, everywhere};
+    core.seal(record.pipe, own.clock);
+    if (everywhere && core.options.check) own.clock = own.clock.exported(core.block);
+
+    std::unique_lock lock(signals.mutex);
+    auto& senders = signals.gathering(core, record, route).by_sender;
+    senders[route.sender].push_back(own);
+    for (const auto& pending : senders) {
+        if (pending.empty()) return;
+    }
+    for (auto& pending : senders) {
+        own.clock.join(pending.front().clock);
+        pending.pop_front();
+    }
+    for (int block = route.first_block; block < route.first_block + route.blocks; ++block) {
+        for (int receiver = route.first_core; receiver < route.first_core + route.cores; ++receiver) {
+            Counter& counter = signals.counters[{block, receiver, record.id}];
+            const uint64_t number = counter.taken + counter.signals.size();
+            const int lane = receiver * kCoreLanes + kProgramLane;
+            const uint32_t known = everywhere ? own.clock.known_of_block(block, lane) : own.clock.local.of[lane];
+            if (core.options.check && number >= kCounterLimit && known < counter.taken_in[number % kCounterLimit]) {
+                core.session().report(
+                    kDeadlock, text("%s on %s can take the counter of cross-core flag %d past its limit of 15, because "
+                                    "nothing holds it back until %s has waited; send a flag back\n  at %s",
+                                    record.call.name, *core.name(), record.id, *core_name(block, lane),
+                                    *core.session().where(record.call.site)));
+            }
+            counter.signals.push_back(own);
+        }
+    }
+    lock.unlock();
+    if (everywhere) wake_all(*core.launch);
+}
+
+bool has_signal(CoreState& core, const Record& record) {
+    Signals& signals = *core.launch->signals;
+    std::lock_guard lock(signals.mutex);
+    return !signals.counter(core, record.id).signals.empty();
+}
+
+void take_signal(CoreState& core, const Record& record) {
+    Signals& signals = *core.launch->signals;
+    std::unique_lock lock(signals.mutex);
+    Counter& counter = signals.counter(core, record.id);
+    const Signal signal = std::move(counter.signals.front());
+    counter.signals.pop_front();
+    counter.taken_in[counter.taken++ % kCounterLimit] = core.epochs[kProgramLane];
+    lock.unlock();
+    core.program_lane_used = true;
+    if (!signal.from_other_blocks) return core.clock(record.pipe).join(signal.clock);
+    core.clock(record.pipe).import(signal.clock, core.block);
+    wake_all(*core.launch);
+}
+
+Text missing_signal(CoreState& core, const Record& record) {
+    if (record.kind == Kind::CrossSet) {
+        if (record.mode == kSameKind) return text("for every block to use cross-core flag %d", record.id);
+        return text("because the counter of cross-core flag %d is at its limit of 15", record.id);
+    }
+    Signals& signals = *core.launch->signals;
+    std::lock_guard lock(signals.mutex);
+    for (const auto& [key, gathering] : signals.gatherings) {
+        const auto [scope, id, mode, from_cube] = key;
+        size_t have = 0;
+        for (const auto& pending : gathering.by_sender) have += !pending.empty();
+        if (!have || id != record.id || (scope != kAllBlocks && scope != core.block)) continue;
+        if ((mode == kCubeAndVectors) == (from_cube == core.is_cube)) continue;
+        return text("for cross-core flag %d from %s, of which %zu of %zu have set it", id,
+                    scope == kAllBlocks ? "the cores of every block" : "both Vector cores", have,
+                    gathering.by_sender.size());
+    }
+    return text("for cross-core flag %d, which no core sets", record.id);
+}
+
+void check_signals_taken(Launch& launch, int block) {
+    Signals& signals = *launch.signals;
+    std::lock_guard lock(signals.mutex);
+    const auto complain = [&](const std::deque<Signal>& left, int id) {
+        if (left.empty() || !launch.session.options.check) return;
+        launch.session.report(kDeadlock,
+                              text("cross-core flag %d is left set at exit (%zu more sets than waits), and would leak "
+                                   "into the next kernel; wait for it before the kernel ends\n  at %s",
+                                   id, left.size(), *launch.session.where(left.back().call.site)));
+    };
+    const auto mine = [&](const auto& entry) { return block == kAllBlocks || std::get<0>(entry.first) == block; };
+    for (auto at = signals.counters.lower_bound({block, 0, 0}); at != signals.counters.end() && mine(*at);
+         at = signals.counters.erase(at)) {
+        complain(at->second.signals, std::get<2>(at->first));
+    }
+    for (auto at = signals.gatherings.lower_bound({block, 0, 0, false}); at != signals.gatherings.end() && mine(*at);
+         at = signals.gatherings.erase(at)) {
+        for (const auto& pending : at->second.by_sender) complain(pending, std::get<1>(at->first));
+    }
+}
+
+void cross_set(Call call, int mode, pipe_t pipe, int id) {
+    CoreState& core = state(begin(call));
+    require_range(core, "the mode", mode, kSameKind, kCubeAndVectors);
+    require_range(core, "the flag id", id, 0, 15);
+    if (pipe == PIPE_S || pipe == PIPE_ALL) refuse(core, "a cross-core flag cannot be set on PIPE_%s", name_of(pipe));
+    if (mode == kCubeAndVectors && !(core.launch->cubes && core.launch->vectors)) {
+        refuse(core, "mode 2 joins Cube and Vector cores, so the kernel must be __mix__(1, 1) or __mix__(1, 2)");
+    }
+    if (mode == kVectorPair && core.is_cube)
+        refuse(core, "mode 1 joins the Vector cores, so a Cube core cannot set it");
+    Record& record = describe(core, Kind::CrossSet, pipe, Type::U8, 0);
+    record.id = id, record.mode = mode;
+    issue_body(core, {});
+}
+
+// On this architecture the wait holds back the scalar unit, whichever pipe it names.
+void cross_wait(Call call, pipe_t, int id) {
+    Core& core = begin(call);
+    require_range(core, "the flag id", id, 0, 15);
+    describe(core, Kind::CrossWait, PIPE_S, Type::U8, 0).id = id;
+    issue_body(core, {});
+}
+
+void sync_all(Call call, bool vectors_only) {
+    constexpr int kCubes = 11, kVectorsReady = 12, kGo = 13, kVectors = 14;
+    barrier(call, PIPE_ALL);
+    const Launch& launch = *running_core->launch;
+    const bool is_cube = running_core->is_cube, mixed = launch.cubes && launch.vectors && !vectors_only;
+    if (is_cube && vectors_only && launch.vectors) return;
+    if (mixed && !is_cube) {
+        cross_set(call, kCubeAndVectors, PIPE_MTE3, kVectorsReady);
+        return cross_wait(call, PIPE_S, kGo);
+    }
+    if (mixed) cross_wait(call, PIPE_S, kVectorsReady);
+    cross_set(call, kSameKind, is_cube ? PIPE_FIX : PIPE_MTE3, is_cube ? kCubes : kVectors);
+    cross_wait(call, PIPE_S, is_cube ? kCubes : kVectors);
+    if (mixed) cross_set(call, kCubeAndVectors, PIPE_MTE3, kGo);
+}
+
+void release_at(CoreState& core, uint64_t key) {
+    Signals& signals = *core.launch->signals;
+    publish_program_order(core);
+    std::lock_guard lock(signals.mutex);
+    Post& entry = signals.posts[key];
+    ++entry.count;
+    if (core.options.check) entry.clock.join(core.clock(PIPE_S).exported(core.block));
+}
+
+void acquire_at(CoreState& core, uint64_t key) {
+    Signals& signals = *core.launch->signals;
+    std::lock_guard lock(signals.mutex);
+    if (const auto at = signals.posts.find(key); at != signals.posts.end())
+        core.clock(PIPE_S).import(at->second.clock, core.block);
+}
+
+void post(Call call, uint64_t key) {
+    barrier(call, PIPE_ALL);
+    release_at(*running_core, key);
+    wake_all(*running_core->launch);
+}
+
+void await(Call call, uint64_t key, uint64_t count, uint64_t taken) {
+    barrier(call, PIPE_ALL);
+    CoreState& core = state(begin(call));
+    Signals& signals = *core.launch->signals;
+    block(core, [&] {
+        std::lock_guard lock(signals.mutex);
+        uint64_t& posted = signals.posts[key].count;
+        if (posted < count) return false;
+        posted -= taken;
+        return true;
+    });
+    acquire_at(core, key);
+}
+
+}  // namespace tw

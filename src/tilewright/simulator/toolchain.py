@@ -1,0 +1,200 @@
+"""Finding the host's C++ compiler, running it, and building the simulator's core with it."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright import cache
+from tilewright.errors import ToolchainError
+
+INCLUDE = Path(__file__).with_name("include")
+_NATIVE = Path(__file__).with_name("native")
+_INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), or name one in CXX."
+
+# Products and sums round separately, as on the chip, whatever the host could fuse.
+COMMON_FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
+_HOT_FILES = {"arithmetic", "elementwise", "fixpipe", "issue", "mmad", "numeric", "order", "reduce", "sort"}
+_NOTABLE_FEATURES = ("avx2", "fma", "f16c", "avx512f", "asimd")
+
+
+@dataclass(frozen=True, slots=True)
+class Compiler:
+    """A C++ compiler's command, and a string that changes whenever the compiler does."""
+
+    command: tuple[str, ...]
+    identity: str
+
+    def run(self, arguments: Sequence[str | Path], what: str, directory: Path | None = None) -> str:
+        """The compiler's output. `what` names the work, for the error if it fails."""
+        command = [*self.command, *map(str, arguments)]
+        try:
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                cwd=directory,
+                encoding="utf-8",
+                errors="surrogateescape",
+            )
+        except OSError as error:
+            raise ToolchainError(f"cannot run the C++ compiler {self.command[0]}: {error}. {_INSTALL}") from None
+        if done.returncode == 0:
+            return done.stdout
+        if os.strerror(errno.ENOSPC) in done.stderr:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        complaint = "\n".join(done.stderr.splitlines()[:40]) or f"it said nothing, and exited with {done.returncode}"
+        raise ToolchainError(f"{shlex.join(self.command)} could not {what}:\n{complaint}")
+
+
+def find_compiler() -> Compiler:
+    """The compiler that `CXX` names, with any flags there, or else the first of c++, g++ and clang++."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    for program in named[:1] or ["c++", "g++", "clang++"]:
+        if path := shutil.which(program):
+            status = os.stat(path)
+            return Compiler(
+                (os.path.abspath(path), *named[1:]),
+                f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns} {named[1:]}",
+            )
+    missing = f"CXX names {named[0]!r}, which was not found" if named else "none was found"
+    raise ToolchainError(f"running a kernel needs a C++17 compiler, and {missing}. {_INSTALL}")
+
+
+def usable_cpus() -> int:
+    """How many CPUs this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _cpu_features() -> tuple[str, ...]:
+    try:
+        with open("/proc/cpuinfo") as lines:
+            return next(
+                tuple(line.partition(":")[2].split()) for line in lines if line.startswith(("flags", "Features"))
+            )
+    except (OSError, StopIteration):
+        return (platform.processor(),)
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    """The text of every C++ file of ours, by the name that includes it."""
+    return {
+        file.relative_to(root).as_posix(): file.read_text(encoding="utf-8")
+        for root in (INCLUDE, _NATIVE)
+        for file in sorted(root.rglob("*"))
+        if file.suffix in (".h", ".cpp")
+    }
+
+
+def _with_includes(name: str, seen: dict[str, str]) -> dict[str, str]:
+    if name not in seen:
+        seen[name] = _sources()[name]
+        for included in re.findall(r'^#include "(.+)"', seen[name], flags=re.MULTILINE):
+            beside = (Path(name).parent / included).as_posix()
+            _with_includes(beside if beside in _sources() else included, seen)
+    return seen
+
+
+def _core_flags(unit: str) -> list[str]:
+    stem = unit.removesuffix(".cpp")
+    x86 = platform.machine() in ("x86_64", "AMD64")
+    return [
+        *COMMON_FLAGS,
+        *(["-march=native", "-mprefer-vector-width=512"] if x86 else ["-mcpu=native"]),
+        *("-fvisibility=hidden", "-fno-trapping-math", "-pthread"),
+        "-O3" if stem in _HOT_FILES else "-O2",
+        *(["-ffp-contract=fast"] if stem == "mmad" else []),
+    ]
+
+
+@functools.cache
+def core_key(compiler: Compiler) -> str:
+    """Changes with the compiler, the CPU, our flags and any of our C++."""
+    parts = [part for name, text in _sources().items() for part in (name, text, *_core_flags(name))]
+    return cache.key(compiler.identity, *_cpu_features(), *parts)
+
+
+def _core_object(compiler: Compiler, unit: str) -> Path:
+    flags = _core_flags(unit)
+
+    def compile_unit(directory: Path) -> None:
+        compiler.run([*flags, "-I", INCLUDE, "-c", _NATIVE / unit, "-o", directory / "unit.o"], "build the simulator")
+
+    name = cache.key(compiler.identity, *_cpu_features(), *flags, *_with_includes(unit, {}).values())
+    return cache.entry("objects", name, compile_unit, always=True) / "unit.o"
+
+
+def core_objects(compiler: Compiler) -> list[Path]:
+    """The core's object files, built in parallel where they are not cached."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    units = [name for name in _sources() if name.endswith(".cpp")]
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        jobs = [pool.submit(_core_object, compiler, unit) for unit in units]
+        try:
+            if wait(jobs, timeout=0.5).not_done:
+                _show_progress([job.result for job in jobs])
+            return [job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _show_progress(steps: Sequence[Callable[[], object]]) -> None:
+    title = "tilewright: building the simulator for this CPU (once)"
+    live = sys.stderr.isatty()
+    print(title, end="" if live else "\n", file=sys.stderr, flush=True)
+    for done, step in enumerate(steps, 1):
+        step()
+        if live:
+            print(f"\r{title} {done}/{len(steps)}", end="\n" if done == len(steps) else "", file=sys.stderr, flush=True)
+
+
+def core_library(compiler: Compiler) -> Path:
+    """The core as a shared library. Its name is unique, so a kernel finds it once it is loaded, wherever it lies."""
+    name = f"libtilewright-{core_key(compiler)}.so"
+
+    def link(directory: Path) -> None:
+        naming = f"-Wl,-install_name,@rpath/{name}" if sys.platform == "darwin" else f"-Wl,-soname,{name},-Bsymbolic"
+        compiler.run(
+            ["-shared", "-pthread", naming, *core_objects(compiler), "-o", directory / name], "link the simulator"
+        )
+
+    return cache.entry("core", core_key(compiler), link, always=True) / name
+
+
+@dataclass(frozen=True, slots=True)
+class ToolchainReport:
+    """What the simulator would be built with. If there is no usable compiler, `problem` says what to do."""
+
+    compiler: str | None
+    version: str | None
+    problem: str | None
+    machine: str
+    cpu_features: tuple[str, ...]
+    cpus: int
+
+
+def toolchain_report() -> ToolchainReport:
+    """The compiler and the CPU, found out without building anything."""
+    command = version = problem = None
+    try:
+        compiler = find_compiler()
+        command = shlex.join(compiler.command)
+        version = compiler.run(["--version"], "tell its version").partition("\n")[0]
+        compiler.run([*COMMON_FLAGS, "-fsyntax-only", "-x", "c++", INCLUDE / "kernel_operator.h"], "compile C++17")
+    except ToolchainError as error:
+        problem = str(error)
+    features = tuple(feature for feature in _NOTABLE_FEATURES if feature in _cpu_features())
+    return ToolchainReport(command, version, problem, platform.machine(), features, usable_cpus())
