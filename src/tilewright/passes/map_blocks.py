@@ -9,9 +9,9 @@ import dataclasses
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ZERO, as_int, ceildiv, maximum, minimum, product, unflatten
-from tilewright.ir.buffer import Core
+from tilewright.ir.buffer import Core, Space
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Block, For, Kernel, Let, SyncAll, loop_var
+from tilewright.ir.stmt import Block, Copy, For, Kernel, Let, SyncAll, loop_var
 from tilewright.ir.visit import walk
 from tilewright.passes.context import Context
 from tilewright.passes.cores import cores_in, has_manual_cross_core_sync, has_manual_sync
@@ -46,10 +46,19 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
     core = loop_var("core", cores)
     waves = ceildiv(blocks - core, cores)
     wave = loop_var("wave", waves)
-    banded = context.config.reschedule and Core.CUBE in cores_in(kernel.body)
+    banded = context.config.reschedule and _shares_along_both_axes(kernel)
     body = _block_ids(kernel, wave * cores + core, banded) + kernel.body
     loop = For(wave, ZERO, waves, body, kind="blocks", span=kernel.span)
     return dataclasses.replace(kernel, grid=(minimum(blocks, cores),), block_vars=(core,), body=(loop,))
+
+
+def _shares_along_both_axes(kernel: Kernel) -> bool:
+    """Whether the blocks of a row load one same operand, and those of a column another, as in a matmul."""
+    loads = (stmt.src for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.space is Space.L1)
+    axes = {
+        tuple(any(var in start.variables for start in src.starts) for var in kernel.block_vars[:2]) for src in loads
+    }
+    return {(True, False), (False, True)} <= axes
 
 
 def _block_ids(kernel: Kernel, number: Expr, banded: bool) -> Block:

@@ -3,10 +3,10 @@
 Both cores' instructions still stand in one sequence here, so a hand-off through GM is a hazard like any other, and
 every wait comes after its set in an order that can run: nothing inserted here can deadlock.
 
-`accesses` finds the bytes that each statement touches and `hazards` the pairs that conflict. `plan` covers those with
-as few edges as it can, asking `ordering` what the edges so far imply. `events` gives the edges ids and writes them out.
-An edge always joins two statements of one block, so it is paired on every path, whichever branches are skipped and
-however few trips a loop makes.
+For each block, `plan` has `accesses` find the bytes that each statement touches and `hazards` the pairs that conflict.
+`cover` orders those with as few edges as it can, asking `ordering` what the edges so far imply. `events` gives the
+edges ids and writes them out. An edge joins two statements of one loop body, and a path that skips one of its ends
+passes a copy of that end; so it is paired whichever branches are skipped and however few trips a loop makes.
 """
 
 from __future__ import annotations

@@ -73,7 +73,7 @@ class Access:
         return dataclasses.replace(self, start=start, size=size, box=box, pitch=self.pitch if rows_only else 0)
 
     def substituted(self, mapping: Mapping[Any, Expr]) -> Access:
-        if self.variables.isdisjoint(mapping):
+        if not any(var in mapping for var in self.variables):
             return self
         start, size, box = substitute((self.start, self.size, self.box), mapping)
         return dataclasses.replace(self, start=start, size=size, box=box)
@@ -98,8 +98,8 @@ def overlap(a: Access, b: Access) -> bool:
     return may_overlap(a.start, a.size, other, b.size)
 
 
-def accesses_of(stmt: Stmt, cores: Collection[Core], values: Mapping[Var, Expr]) -> list[Access]:
-    """What a statement itself touches. `values` gives the variables that are only names for pure expressions."""
+def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
+    """What a statement itself touches."""
     found: list[Access] = []
     for core in [stmt.core] if stmt.core else cores:
         if isinstance(stmt, Instr):
@@ -115,7 +115,7 @@ def accesses_of(stmt: Stmt, cores: Collection[Core], values: Mapping[Var, Expr])
         if isinstance(stmt, Dump):
             shown = stmt.src.buffer
             found.append(Access(Lane(core, Pipe.S), shown.root, False, *_ANYWHERE, span=stmt.span))
-    return [access.substituted(values).widened(()) for access in found]
+    return [access.widened(()) for access in found]
 
 
 def _access(lane: Lane, operand: Operand, stmt: Stmt) -> Access:

@@ -8,7 +8,7 @@ has its set moved down to its wait: that orders more, never less, and one spare 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
@@ -19,6 +19,7 @@ from tilewright.ir.stmt import Barrier, Block, For, Kernel, Pipe, SetCrossFlag, 
 from tilewright.ir.visit import walk, with_bodies
 from tilewright.passes.sync.ordering import Edge
 from tilewright.passes.sync.plan import Plan
+from tilewright.passes.sync.sequence import End, Guard
 
 EVENT_IDS = 6  # of eight; the vendor's compiler and libraries keep the last two
 CROSS_CORE_IDS = 11
@@ -141,34 +142,69 @@ def _share_out(events: list[_Event], ids: list[int]) -> bool:
     return all(event.first is not None for event in events)
 
 
+# A flag or barrier, and the branch that it depends on.
+Placed = tuple[Stmt, Guard | None]
+
+
 @dataclass
 class _Writer:
     events: dict[int, _Event]
     spare: dict[object, int]
 
     def block(self, plan: Plan) -> Block:
-        before: dict[int, list[Stmt]] = {}
-        after: dict[int, list[Stmt]] = {}
-        for edge in plan.edges:
-            event, span = self.events.get(id(edge)), plan.block[edge.target].span
-            waits = before.setdefault(edge.target, [])
-            if event is None:
-                waits.append(Barrier(edge.src.pipe, edge.note, span=span, core=edge.src.core))
-            elif event.first is not None:
-                after.setdefault(edge.source, []).extend(_set(edge, event.id(0), plan.block[edge.source]))
-                waits.append(_wait(edge, event.id(edge.distance), edge.note, plan.block[edge.target]))
+        sequence = plan.sequence
+        before, after = self._placed(plan)
+        # For each open branch: its statements, and the flags that the path around it must pass as well.
+        stack: list[tuple[Guard | None, list[Stmt], list[Stmt]]] = [(None, [], [])]
+
+        def put(placed: Iterable[Placed]) -> None:
+            for flag, needs in placed:
+                stack[-1][1].append(flag)
+                for guard, _, otherwise in stack:
+                    if guard and not (needs and guard.holds(needs)):
+                        otherwise.append(flag)
+
+        for at, stmt in enumerate(sequence.statements):
+            put(before.get(at, ()))
+            if at in sequence.branches:
+                stack.append((sequence.branches[at], [], []))
+            elif isinstance(stmt, End):
+                guard, then, otherwise = stack.pop()
+                assert guard
+                stack[-1][1].append(with_bodies(sequence.statements[guard.opening], (then, otherwise)))
             else:
-                waits += self._on_the_spot(edge, plan.block[edge.target])
-        result: list[Stmt] = []
-        for at, (stmt, inner) in enumerate(zip(plan.block, plan.inner, strict=True)):
-            rings = [event for event in self.events.values() if event.around is stmt] if isinstance(stmt, For) else []
-            tokens = [(event.edge, number) for event in rings for number in _token_ids(event)]
-            result += before.get(at, ())
-            result += [new for edge, number in tokens for new in _set(edge, number, stmt)]
-            result.append(with_bodies(stmt, map(self.block, inner)))
-            result += [_wait(edge, number, f"collects a token; {edge.note}", stmt) for edge, number in tokens]
-            result += after.get(at, ())
-        return tuple(result)
+                stack[-1][1].extend(self._with_tokens(stmt, plan.inner[at]))
+            put(after.get(at, ()))
+        return tuple(stack[0][1])
+
+    def _placed(self, plan: Plan) -> tuple[dict[int, list[Placed]], dict[int, list[Placed]]]:
+        before: dict[int, list[Placed]] = {}
+        after: dict[int, list[Placed]] = {}
+        for edge in plan.edges:
+            event, target = self.events.get(id(edge)), plan.sequence.statements[edge.target]
+            if event is None:
+                waits: list[Stmt] = [Barrier(edge.src.pipe, edge.note, span=target.span, core=edge.src.core)]
+            elif event.first is None:
+                waits = self._on_the_spot(edge, target)
+            else:
+                sets = _set(edge, event.id(0), plan.sequence.statements[edge.source])
+                after.setdefault(edge.source, []).extend((flag, edge.guard) for flag in sets)
+                waits = [_wait(edge, event.id(edge.distance), edge.note, target)]
+            before.setdefault(edge.target, []).extend((flag, edge.guard) for flag in waits)
+        return before, after
+
+    def _with_tokens(self, stmt: Stmt, inner: list[Plan]) -> list[Stmt]:
+        written = with_bodies(stmt, map(self.block, inner))
+        if not isinstance(stmt, For):
+            return [written]
+        tokens = [(e.edge, number) for e in self.events.values() if e.around is stmt for number in _token_ids(e)]
+        own = (self.events[id(edge)] for edge in inner[0].edges if edge.distance)
+        return [
+            *(flag for edge, number in tokens for flag in _set(edge, number, stmt)),
+            written,
+            *(_wait(edge, number, f"collects a token; {edge.note}", stmt) for edge, number in tokens),
+            *(flag for e in own if e.first is None and e.depth == 1 for flag in self._on_the_spot(e.edge, stmt)),
+        ]
 
     def _on_the_spot(self, edge: Edge, place: Stmt) -> list[Stmt]:
         number = self.spare.get(_spare_key(edge))

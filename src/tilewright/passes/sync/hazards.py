@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
 from tilewright.ir.stmt import For, Let, Pipe
 from tilewright.passes.sync.accesses import Access, Lane, may_share_bytes, overlap
+from tilewright.passes.sync.sequence import Guard, Sequence
 
 MAX_DISTANCE = 8  # in trips; anything further back is waited for as if it were this far
 _REMEMBERED = 64  # accesses of one lane to one memory; older ones count as touching all that they span
@@ -59,62 +60,71 @@ class Policy:
 
 
 class _History:
-    """The latest statement to make each access, by memory and lane."""
+    """The latest statement to make each access under each branch, by memory and lane."""
 
-    def __init__(self) -> None:
-        self._latest: dict[Space | Buffer, dict[Lane, dict[Access, int]]] = {}
+    def __init__(self, sequence: Sequence) -> None:
+        self._sequence = sequence
+        self._latest: dict[Space | Buffer, dict[Lane, dict[tuple[Access, Guard | None], int]]] = {}
         self._forgotten: dict[Space | Buffer, dict[tuple[Lane, bool], tuple[Access, int]]] = {}
 
     def add(self, access: Access, at: int) -> None:
+        guard = self._sequence.innermost(at)
         known = self._latest.setdefault(access.memory, {}).setdefault(access.lane, {})
-        known.pop(access, None)
-        known[access] = at
+        known.pop((access, guard), None)
+        known[access, guard] = at
         if len(known) > _REMEMBERED:
-            oldest = next(iter(known))
-            blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="", hidden=True)
-            self._forgotten.setdefault(access.memory, {})[oldest.lane, oldest.writes] = blurred, known.pop(oldest)
+            oldest, around = next(iter(known))
+            when = known.pop((oldest, around))
+            # It stands for older ones too, so it is moved to the end of any branch that is over.
+            when = next((guard.closing for guard in self._sequence.guards[when] if guard.closing < at), when)
+            blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="")
+            self._forgotten.setdefault(access.memory, {})[oldest.lane, oldest.writes] = blurred, when
 
     def candidates(self, access: Access) -> Iterator[tuple[Access, int, bool]]:
         """Each access that may meet this one, latest first in its lane, and whether its address is remembered."""
         for known in self._latest.get(access.memory, {}).values():
-            for earlier, at in reversed(known.items()):
+            for (earlier, _), at in reversed(known.items()):
                 if (earlier.writes or access.writes) and may_share_bytes(earlier, access):
                     yield earlier, at, True
         for earlier, at in self._forgotten.get(access.memory, {}).values():
             yield earlier, at, False
 
 
-def find_hazards(items: Sequence[Sequence[Access]], loop: For | None, policy: Policy) -> list[Hazard]:
+def find_hazards(sequence: Sequence, items: list[list[Access]], loop: For | None, policy: Policy) -> list[Hazard]:
     """The hazards among a block's statements, given what each touches; of like ones, only the latest."""
     hazards: list[Hazard] = []
-    history = _History()
+    history = _History(sequence)
     for target, accesses in enumerate(items):
         seen: dict[object, int] = {}
         for later in accesses:
             for earlier, source, exact in history.candidates(later):
-                kind = (earlier.lane, earlier.after, later.lane, later.before)
+                kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
                 if seen.get(kind, -1) < source and policy.covers(earlier, later):
                     if not exact or overlap(earlier, later):
                         seen[kind] = source
                         hazards.append(Hazard(earlier, source, later, target))
         for access in accesses:
             history.add(access, target)
-    return hazards + (_carried(items, history, loop, policy) if loop else [])
+    return hazards + (_carried(sequence, items, history, loop, policy) if loop else [])
 
 
-def _carried(items: Sequence[Sequence[Access]], history: _History, loop: For, policy: Policy) -> list[Hazard]:
+def _carried(
+    sequence: Sequence, items: list[list[Access]], history: _History, loop: For, policy: Policy
+) -> list[Hazard]:
     hazards: list[Hazard] = []
-    trips = _Trips(loop)
-    met: set[Access] = set()  # whatever is waited for before an access's first place is waited for at its later ones
+    trips = _Trips(loop, sequence)
+    met: set[tuple[Access, Guard | None]] = (
+        set()
+    )  # whatever is waited for before an access's first place is waited for at its later ones
     for target, accesses in enumerate(items):
         seen: dict[object, tuple[int, int]] = {}
         for later in accesses:
             apart = loop.kind == "blocks" and later.buffer.space is Space.GM and not later.buffer.is_workspace
-            if later in met or apart:
+            if (later, sequence.innermost(target)) in met or apart:
                 continue
-            met.add(later)
+            met.add((later, sequence.innermost(target)))
             for earlier, source, exact in history.candidates(later):
-                kind = (earlier.lane, earlier.after, later.lane, later.before)
+                kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
                 if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
                     continue
                 distance = (trips.distance(earlier, later) if exact else 1) if policy.covers(earlier, later) else None
@@ -127,9 +137,9 @@ def _carried(items: Sequence[Sequence[Access]], history: _History, loop: For, po
 class _Trips:
     """Compares accesses that are made in different trips of a loop."""
 
-    def __init__(self, loop: For) -> None:
+    def __init__(self, loop: For, sequence: Sequence) -> None:
         self._loop = loop
-        self._changing = [stmt.var for stmt in loop.body if isinstance(stmt, Let)]
+        self._changing = [stmt.var for stmt in sequence.statements if isinstance(stmt, Let)]
         self._further = Var("further", lo=1)
 
     def distance(self, earlier: Access, later: Access) -> int | None:

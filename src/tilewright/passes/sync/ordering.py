@@ -13,12 +13,16 @@ from dataclasses import dataclass
 from tilewright.ir.buffer import Core
 from tilewright.ir.stmt import Pipe
 from tilewright.passes.sync.accesses import Lane
+from tilewright.passes.sync.sequence import Guard
 
 _PIPES = {
     Core.CUBE: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX),
     Core.VECTOR: (Pipe.S, Pipe.MTE2, Pipe.V, Pipe.MTE3),
 }
 LANES = {core: tuple(Lane(core, pipe) for pipe in pipes) for core, pipes in _PIPES.items()}
+_FOREVER = 1 << 60
+
+Hop = tuple[int, int, int, int]  # when it is set and awaited, and the span of the branch that it depends on
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +30,7 @@ class Edge:
     """`dst`'s work from statement `target` on follows `src`'s up to statement `source` of `distance` trips before.
 
     On one lane it is a barrier; between lanes, a flag. With pipe ALL it is a barrier over the whole core.
+    An edge with a `guard` exists only when that branch is taken, in the trip of its target.
     """
 
     src: Lane
@@ -33,6 +38,7 @@ class Edge:
     dst: Lane
     target: int
     distance: int = 0
+    guard: Guard | None = None
     note: str = ""
 
     @property
@@ -47,52 +53,58 @@ class Edge:
 class Ordering:
     """The edges of a block of `length` statements, which repeat in every trip if it is a loop's body."""
 
-    def __init__(self, length: int, repeats: bool) -> None:
-        self.period = 3 * length
+    def __init__(self, length: int, repeats: bool, edges: Iterable[Edge] = ()) -> None:
+        self._period = 3 * length
         self._repeats = repeats
-        self._hops: dict[Lane, dict[Lane, list[tuple[int, int]]]] = {}
+        self._hops: dict[Lane, dict[Lane, list[Hop]]] = {}
+        for edge in edges:
+            self.add(edge)
 
-    def _times(self, edge: Edge) -> Iterable[tuple[list[tuple[int, int]], tuple[int, int]]]:
-        times = (3 * edge.source + 1, 3 * edge.target - 1 + edge.distance * self.period)
+    def _places(self, edge: Edge) -> Iterable[tuple[list[Hop], Hop]]:
+        later = edge.distance * self._period
+        span = (3 * edge.guard.opening + later, 3 * edge.guard.closing + later) if edge.guard else (-_FOREVER, _FOREVER)
+        hop = (3 * edge.source + 1, 3 * edge.target - 1 + later, *span)
         # A wait on the scalar pipe holds back all that is issued after it, and a cross-core wait is one.
         everything = edge.dst.pipe in (Pipe.S, Pipe.ALL) or edge.crosses_cores
         for src in LANES[edge.src.core] if edge.src.pipe is Pipe.ALL else (edge.src,):
             for dst in LANES[edge.dst.core] if everything else (edge.dst,):
-                yield self._hops.setdefault(src, {}).setdefault(dst, []), times
+                yield self._hops.setdefault(src, {}).setdefault(dst, []), hop
 
     def add(self, edge: Edge) -> None:
-        for hops, times in self._times(edge):
-            bisect.insort(hops, times)
+        for hops, hop in self._places(edge):
+            bisect.insort(hops, hop)
 
     def remove(self, edge: Edge) -> None:
-        for hops, times in self._times(edge):
-            hops.remove(times)
+        for hops, hop in self._places(edge):
+            hops.remove(hop)
 
-    def reached(self, lane: Lane, also: Collection[Lane], time: int, deadline: int) -> dict[Lane, float]:
-        """When, by `deadline`, each lane has come to follow `lane`'s work up to `time`; those in `also` do already."""
-        reached: dict[Lane, float] = dict.fromkeys(also, time)
-        pending = [(lane, time), *((other, time) for other in also)]
+    def reached(self, lane: Lane, also: Collection[Lane], source: int, target: int) -> dict[Lane, float]:
+        """When, up to statement `target`, each lane comes to follow `lane`'s work up to statement `source`.
+
+        The lanes in `also` do already. Both statements are taken to run, and so are the branches around them.
+        """
+        ends = (3 * source, 3 * target)
+        reached: dict[Lane, float] = dict.fromkeys(also, ends[0])
+        pending = [(lane, ends[0]), *((other, ends[0]) for other in also)]
         while pending:
             src, since = pending.pop()
             for dst, hops in self._hops.get(src, {}).items():
-                arrival = self._arrival(hops, since, deadline)
-                if arrival <= deadline and arrival < reached.get(dst, math.inf):
+                arrival = self._arrival(hops, since, ends)
+                if arrival <= ends[1] and arrival < reached.get(dst, math.inf):
                     reached[dst] = arrival
-                    pending.append((dst, int(arrival)))
+                    pending.append((dst, arrival))
         return reached
 
-    def _arrival(self, hops: list[tuple[int, int]], since: int, deadline: int) -> float:
+    def _arrival(self, hops: list[Hop], since: int, ends: tuple[int, int]) -> int:
         """The earliest wait whose set comes at `since` or later."""
-        best: float = deadline + 1
-        trip = since // self.period if self._repeats else 0
-        for offset in (trip * self.period, (trip + 1) * self.period) if self._repeats else (0,):
-            for at in range(bisect.bisect_left(hops, (since - offset, 0)), len(hops)):
-                fired, awaited = hops[at]
+        best = ends[1] + 1
+        offset = since // self._period * self._period if self._repeats else 0
+        while offset < best:
+            for at in range(bisect.bisect_left(hops, (since - offset,)), len(hops)):
+                fired, awaited, opening, closing = hops[at]
                 if fired + offset >= best:
                     break
-                best = min(best, awaited + offset)
+                if opening < ends[0] - offset < closing or opening < ends[1] - offset < closing:
+                    best = min(best, awaited + offset)
+            offset += self._period if self._repeats else _FOREVER
         return best
-
-    def orders(self, src: Lane, after: Collection[Lane], source: int, dsts: Collection[Lane], target: int) -> bool:
-        """Whether one of `dsts` at statement `target` follows `src` at `source`. Later trips' targets count on."""
-        return not self.reached(src, after, 3 * source, 3 * target).keys().isdisjoint(dsts)

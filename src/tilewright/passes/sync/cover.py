@@ -1,0 +1,101 @@
+"""Cover a block's hazards with as few edges as will do."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tilewright.ir.buffer import Core
+from tilewright.ir.stmt import Pipe
+from tilewright.passes.sync.accesses import Access, Lane
+from tilewright.passes.sync.hazards import Hazard
+from tilewright.passes.sync.ordering import Edge, Ordering
+from tilewright.passes.sync.sequence import Guard, Sequence
+
+
+class Cover:
+    """`lanes` holds the lanes on which each statement works; only one Vector core may take a `divergent` branch."""
+
+    def __init__(
+        self, sequence: Sequence, lanes: list[set[Lane]], divergent: Collection[Guard], ordering: Ordering
+    ) -> None:
+        self._sequence, self._lanes, self._divergent, self._ordering = sequence, lanes, divergent, ordering
+
+    def edges(self, hazards: list[Hazard]) -> list[Edge]:
+        """Flags first, the tightest first, since each may imply others; then the barriers that are still missing."""
+        between = [hazard for hazard in hazards if hazard.earlier.lane != hazard.later.lane]
+        between.sort(key=lambda hazard: (hazard.distance > 0, self._span(hazard), hazard.target))
+        flags = self._without_implied(self._add_missing(between))
+        same_lane = [hazard for hazard in hazards if hazard.earlier.lane == hazard.later.lane]
+        within = [hazard for hazard in same_lane if not hazard.distance]
+        barriers = self._add_missing(within)
+        across = self._add_missing(sorted((h for h in same_lane if h.distance), key=lambda h: (h.distance, h.target)))
+        if across:  # which may do the work of some of the others
+            for edge in barriers:
+                self._ordering.remove(edge)
+            barriers = self._add_missing(within)
+        return flags + across + barriers
+
+    def _span(self, link: Hazard | Edge) -> int:
+        return link.target + link.distance * len(self._sequence) - link.source
+
+    def _add_missing(self, hazards: list[Hazard]) -> list[Edge]:
+        added = []
+        for hazard in hazards:
+            a, b = hazard.earlier, hazard.later
+            reached = self._ordering.reached(a.lane, a.after, hazard.source, hazard.source + self._span(hazard))
+            if a.lane not in b.before and reached.keys().isdisjoint((b.lane, *b.before)):
+                added.append(self._edge(hazard))
+                self._ordering.add(added[-1])
+        return added
+
+    def _without_implied(self, edges: list[Edge]) -> list[Edge]:
+        """Drop the edges that later ones have made needless, whichever branches around their ends are taken."""
+        kept = []
+        for edge in sorted(edges, key=self._span, reverse=True):
+            self._ordering.remove(edge)
+            dst = Lane(edge.dst.core, Pipe.S) if edge.crosses_cores else edge.dst
+            ends_apart = (self._sequence.innermost(edge.source), self._sequence.innermost(edge.target))
+            reached = self._ordering.reached(edge.src, (), edge.source, edge.source + self._span(edge))
+            if dst not in reached or ends_apart != (edge.guard, edge.guard):
+                self._ordering.add(edge)
+                kept.append(edge)
+        return sorted(kept, key=lambda edge: edge.target)
+
+    def _edge(self, hazard: Hazard) -> Edge:
+        src, dst, sequence = hazard.earlier.lane, hazard.later.lane, self._sequence
+        if src.core is dst.core is Core.CUBE and Pipe.S in (src.pipe, dst.pipe):
+            src = dst = Lane(Core.CUBE, Pipe.ALL)  # the Cube has no events with its scalar pipe
+        if src == dst:
+            return Edge(src, hazard.target - 1, dst, hazard.target, 0, sequence.innermost(hazard.target), _note(hazard))
+        shared = [] if hazard.distance else sequence.shared(hazard.source, hazard.target)
+        if src.core is not dst.core:  # the Cube hears from its two Vector cores only together
+            shared = shared[: next((at for at, guard in enumerate(shared) if guard in self._divergent), len(shared))]
+        # An end leaves a branch that the other is not in, if that delays no work: the other path then needs no copy.
+        source, target = hazard.source, hazard.target
+        for guard in reversed(sequence.guards[source][len(shared) :]):
+            if any(src in lanes for lanes in self._lanes[source + 1 : guard.closing]):
+                break
+            source = guard.closing
+        holds_core = dst.pipe is Pipe.S or src.core is not dst.core
+        for guard in reversed(sequence.guards[target][len(shared) :]):
+            passed = (lane for lanes in self._lanes[guard.opening : target] for lane in lanes)
+            if any(lane == dst or (holds_core and lane.core is dst.core) for lane in passed):
+                break
+            target = guard.opening
+        if not hazard.distance and source >= target:
+            source, target = hazard.source, hazard.target
+        return Edge(src, source, dst, target, hazard.distance, shared[-1] if shared else None, _note(hazard))
+
+
+def _note(hazard: Hazard) -> str:
+    """What a wait protects, for the comment beside it."""
+    a, b = hazard.earlier, hazard.later
+    when = {0: "", 1: " last trip"}.get(hazard.distance, f" {hazard.distance} trips back")
+    reuse = "" if a.buffer is b.buffer else f"its bytes reused by {b.buffer.name}, "
+    return f"{a.buffer.name}: {_done(a)}{when}, {reuse}{_done(b)}"
+
+
+def _done(access: Access) -> str:
+    moved = access.buffer.space.core and access.lane.pipe is (Pipe.MTE2 if access.writes else Pipe.MTE3)
+    word = ("loaded" if moved else "written") if access.writes else ("stored" if moved else "read")
+    return word + (f" at line {access.span.line}" if access.span else "")
