@@ -62,6 +62,7 @@ class Buffer:
     declared: bool = False  # the user's, rather than made by the compiler
     transient: bool = False  # carries nothing between trips of any loop that holds all its uses
     slots: int = 1  # copies in rotation; `InSlots` says which one is meant
+    spare: int = 0  # elements at the end of each row that only pad it, and may be overwritten with anything
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
 
     @classmethod

@@ -1,0 +1,62 @@
+"""Reading conditions: what must hold for part of an expression to count, and what a condition says of a variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilewright.ir.algebra import TRUE, as_int, negate, stride_of
+from tilewright.ir.dtypes import INDEX
+from tilewright.ir.expr import Expr, Op, Var
+from tilewright.ir.visit import subexpressions
+
+Conditions = tuple[Expr, ...]
+
+
+def conjuncts(condition: Expr) -> Conditions:
+    """The separate conditions that all hold where `condition` does."""
+    match condition:
+        case Op("and", (a, b)):
+            return joined(conjuncts(a), conjuncts(b))
+        case Op("not", (Op("or", (a, b)),)):
+            return joined(conjuncts(negate(a)), conjuncts(negate(b)))
+    return () if condition is TRUE else (condition,)
+
+
+def joined(first: Iterable[Expr], second: Iterable[Expr]) -> Conditions:
+    return tuple(dict.fromkeys((*first, *second)))
+
+
+def guards_of(value: Expr) -> dict[Expr, Conditions]:
+    """For each part of an expression, the conditions that hold wherever its value is needed."""
+    guards: dict[Expr, Conditions] = {value: ()}
+    for part in reversed(subexpressions(value)):
+        for operand, extra in zip(part.operands, _operand_guards(part), strict=True):
+            here = joined(guards[part], extra)
+            guards[operand] = tuple(guard for guard in guards.get(operand, here) if guard in here)
+    return guards
+
+
+def _operand_guards(part: Expr) -> list[Conditions]:
+    match part:
+        case Op("select", (condition, _, _)):
+            return [(), conjuncts(condition), conjuncts(negate(condition))]
+        case Op("and", (first, _)):
+            return [(), conjuncts(first)]
+        case Op("or", (first, _)):
+            return [(), conjuncts(negate(first))]
+    return [()] * len(part.operands)
+
+
+def limits_of(condition: Expr, var: Var) -> tuple[Expr | None, Expr | None] | None:
+    """`(first, stop)` such that the condition is `first <= var < stop`, None standing for no limit; else None."""
+    if not (isinstance(condition, Op) and condition.name in ("lt", "le", "eq") and condition.args[0].dtype is INDEX):
+        return None
+    slack = condition.args[1] - condition.args[0] - (1 if condition.name == "lt" else 0)
+    stride = stride_of(slack, var)
+    step = None if stride is None else as_int(stride)
+    if not step:
+        return None
+    rest = slack - var * step
+    if condition.name == "eq":
+        return (-rest * step, -rest * step + 1) if abs(step) == 1 else None
+    return ((step - 1 - rest) // step, None) if step > 0 else (None, rest // -step + 1)

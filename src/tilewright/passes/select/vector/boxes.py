@@ -1,0 +1,122 @@
+"""Small tools on Maps and the boxes that they run over."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, load, minimum, stride_of
+from tilewright.ir.buffer import Buffer, Space, round_up
+from tilewright.ir.dtypes import DType
+from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.stmt import For, Let, Map, Stmt, loop_var
+from tilewright.ir.visit import substitute
+
+Box = dict[Var, Expr]
+_UNROLLED_CHUNKS = 2
+
+
+def box_of(stmt: Map) -> Box:
+    return dict(zip(stmt.vars, stmt.extents, strict=True))
+
+
+def map_over(box: Box, target: Load, value: Expr) -> Map:
+    return Map(tuple(box), tuple(box.values()), target.buffer, target.indices, value)
+
+
+def target_of(stmt: Map) -> Load:
+    return load(stmt.buffer, stmt.indices)
+
+
+def new_box(*extents: Expr | int) -> Box:
+    return {loop_var("i", extent): index(extent) for extent in extents}
+
+
+def reboxed(stmt: Map, box: Box, mapping: dict[Var, Expr]) -> Map:
+    """The Map over another box, given its old variables in terms of the new."""
+    return map_over(box, *substitute((target_of(stmt), stmt.value), mapping))
+
+
+def step_of(position: Expr, var: Var) -> int | None:
+    """How far an index moves with each step of `var`, if that is a constant."""
+    stride = stride_of(position, var)
+    return None if stride is None else as_int(stride)
+
+
+def is_aligned(position: Expr | int, dtype: DType) -> bool:
+    """Whether an offset in elements is known to be whole blocks."""
+    return index(position).divisor % dtype.per_block == 0
+
+
+def flat_view(buffer: Buffer, dtype: DType) -> Buffer:
+    """A tile's bytes as one row of `dtype`."""
+    if len(buffer.shape) == 1 and buffer.dtype is dtype:
+        return buffer
+    count = -(-math.prod(buffer.dims) * buffer.dtype.bits // dtype.bits)
+    return Buffer(buffer.name, (index(count),), dtype, buffer.space, buffer.span, base=buffer.root)
+
+
+def scratch_for(box: Box, dtype: DType, name: str = "tmp") -> Load:
+    """An element of a new tile with room for each point of the box, whose rows start on blocks."""
+    *outer, columns = [max(int(extent.hi), 1) for extent in box.values()] or [1]
+    pitch = round_up(columns, dtype.per_block)
+    tile = dataclasses.replace(Buffer.scratch(name, (*outer, pitch), dtype, Space.UB), spare=pitch - columns)
+    return load(tile, tuple(box) or (ZERO,))
+
+
+def materialised(box: Box, value: Expr) -> tuple[Map, Load]:
+    """A Map that stores the value over the variables that it names, and the element that then holds it."""
+    own = {var: extent for var, extent in box.items() if var in value.variables}
+    element = scratch_for(own, value.dtype)
+    return map_over(own, element, value), element
+
+
+def serial_loops(box: Box, body: Sequence[Stmt]) -> list[Stmt]:
+    """The body once for each point of the box, on new variables."""
+    fresh = {var: loop_var(var.name, extent) for var, extent in box.items()}
+    block = substitute(tuple(body), fresh)
+    for var in reversed(box):
+        block = (For(fresh[var], ZERO, box[var], block),)
+    return list(block)
+
+
+def in_chunks(total: Expr | int, size: int, body: Callable[[Expr, Expr], list[Stmt]]) -> list[Stmt]:
+    """`body(start, count)` for pieces of at most `size` that make up a positive total."""
+    total = index(total)
+    if total.hi <= size:
+        return body(ZERO, total)
+    known = as_int(total)
+    if known is None:
+        trips = ceildiv(total, size)
+        var = loop_var("part", trips)
+        count = Var("count", lo=1, hi=size, divisor=math.gcd(size, total.divisor))
+        return [For(var, ZERO, trips, (Let(count, minimum(total - var * size, size)), *body(var * size, count)))]
+    whole, rest = divmod(known, size)
+    first = body(ZERO, index(size)) if whole <= _UNROLLED_CHUNKS else []
+    if whole == 1 or len(first) == 1:
+        result = [*first, *(stmt for at in range(1, whole) for stmt in body(index(at * size), index(size)))]
+    else:
+        var = loop_var("part", whole)
+        result = [For(var, ZERO, index(whole), tuple(body(var * size, index(size))))]
+    return result + (body(index(whole * size), index(rest)) if rest else [])
+
+
+def even_share(total: float, most: int, multiple: int) -> int:
+    """A piece size, a multiple of `multiple` and if possible at most `most`, that cuts `total` into equal pieces."""
+    most = max(most // multiple, 1) * multiple
+    if math.isinf(total):
+        return most
+    return round_up(math.ceil(total / math.ceil(total / most)), multiple)
+
+
+def in_parts(stmt: Map, var: Var, size: int) -> list[Stmt]:
+    """The Map in pieces along one variable."""
+    box = box_of(stmt)
+
+    def piece(start: Expr, count: Expr) -> list[Stmt]:
+        inner = loop_var(var.name, count)
+        parts = {inner if old is var else old: count if old is var else extent for old, extent in box.items()}
+        return [reboxed(stmt, parts, {var: start + inner})]
+
+    return in_chunks(box[var], size, piece)

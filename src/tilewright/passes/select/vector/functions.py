@@ -1,0 +1,177 @@
+"""Mathematical functions in float32, written in the operations that the vector unit has.
+
+The coefficients are weighted minimax fits in the square of the argument, lowest power first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tilewright.ir.algebra import all_of, any_of, const, op, select
+from tilewright.ir.dtypes import FLOAT32
+from tilewright.ir.expr import Const, Expr, Op
+
+Fit = Sequence[float]
+
+# f(x) / x as a ratio of polynomials: erf on [0, 3.92] and tanh on [0, 9] within 3e-8 of its value, atan on [0, 1] too.
+_ERF = (
+    (1.12837915, 0.190407862, 0.0527488437, 0.00376566095, 0.000284881013, 2.05004035e-06),
+    (1.0, 0.502077315, 0.114109631, 0.0149693046, 0.00116254126, 3.80911405e-05),
+)
+_TANH = (
+    (0.999999979, 0.133810171, 0.00349557786, 2.06089107e-05, 1.33544193e-08),
+    (1.0, 0.467143326, 0.0258769433, 0.000328561791, 7.77646005e-07),
+)
+_ATAN = ((0.999999972, 0.822992117, 0.0892020982, -0.00288359031), (1.0, 1.1563227, 0.274687127))
+# sin(x) / x on [0, 1.75], within 2e-8.
+_SIN = (0.999999984, -0.166666423, 0.008332736, -0.000197888722, 2.56490954e-06)
+# 1 + erf(x) is 2 / (1 + exp(-x * p(x * x))) within 6e-8. This p only grows past the fitted range, so needs no clamp.
+_ERF_LOGIT = (2.25675927, 0.205531762, -0.000370128545, -0.00125047802, 0.000179114044, -1.19261659e-05, 3.15561182e-07)
+# Pi in parts, the first three of 11 bits each, whose products with numbers of 12 bits are exact.
+_PI_PARTS = (3.140625, 0.0009675025939941406, 1.5099067240953445e-07, 5.126565838509123e-12)
+
+
+def clamp(x: Expr, least: float, greatest: float) -> Expr:
+    return op("min", op("max", x, least), greatest)
+
+
+def _polynomial(x: Expr, coefficients: Fit) -> Expr:
+    result = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        result = result * x + coefficient
+    return result
+
+
+def _odd_ratio(x: Expr, fit: tuple[Fit, Fit]) -> Expr:
+    square = x * x
+    return _polynomial(square, fit[0]) * x / _polynomial(square, fit[1])
+
+
+def _tanh(x: Expr) -> Expr:
+    return clamp(_odd_ratio(clamp(x, -9, 9), _TANH), -1, 1)
+
+
+def _cosh(x: Expr) -> Expr:
+    root = op("exp", op("abs", x) * 0.5)  # exp(x) itself overflows before cosh does
+    half = root * 0.5 * root
+    return half + 0.25 / half
+
+
+def _log1p(x: Expr) -> Expr:
+    """log(1 + x), less what rounding the sum added to it."""
+    finite = op("min", x, 2.0**24)
+    return op("log", x + 1) - (finite + 1 - 1 - finite) / op("max", finite + 1, 2.0**-24)
+
+
+def _sine(x: Expr, phase: float) -> Expr:
+    """sin(x + phase * pi), within 3e-7 while |x| is below a million; past that the reduction loses digits."""
+    turns = op("round", x * (1 / math.pi) + phase if phase else x * (1 / math.pi))
+    steps = turns - phase if phase else turns
+    coarse = op("round", steps * 2.0**-11) * 2.0**11
+    fine = steps - coarse
+    for part in _PI_PARTS[:-1]:
+        x = x + coarse * -part + fine * -part
+    x = clamp(x + steps * -_PI_PARTS[-1], -2, 2)
+    sign = op("floor", turns * 0.5) * 2 - turns
+    return _polynomial(x * x, _SIN) * x * (sign * 2 + 1)
+
+
+def _atan(x: Expr) -> Expr:
+    size = op("abs", x)
+    angle = _odd_ratio(op("min", size, 1 / size), _ATAN)
+    angle = select(op("le", size, 1), angle, math.pi / 2 - angle)
+    return select(op("lt", x, 0), -angle, angle)
+
+
+def whole_power(x: Expr, exponent: int) -> Expr:
+    if exponent <= 1:
+        return x if exponent else const(1, x.dtype)
+    root = whole_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def _power(x: Expr, y: Expr) -> Expr:
+    if isinstance(y, Const) and abs(y.value) <= 16 and (y.value == int(y.value) or abs(y.value) == 0.5):
+        result = op("sqrt", x) if abs(y.value) == 0.5 else whole_power(x, abs(int(y.value)))
+        return 1 / result if y.value < 0 else result
+    if isinstance(x, Const) and x.value > 0 and x.value != 1:
+        return op("exp", y * math.log(x.value))
+    if isinstance(y, Const) and math.isfinite(y.value) and y.value != int(y.value):
+        return op("exp", op("log", x) * y)
+    logarithm = op("log", op("abs", x))
+    size = select(any_of(op("eq", y, 0), op("eq", logarithm, 0)), 1, op("exp", logarithm * y))
+    negative, half = op("lt", x, 0), y * 0.5
+    signed = select(all_of(negative, op("ne", op("floor", half), half)), -size, size)
+    return select(all_of(negative, op("ne", op("floor", y), y)), math.nan, signed)
+
+
+def _remainder(x: Expr, y: Expr) -> Expr:
+    return x - op("floor", x / y) * y
+
+
+def _scaled(value: Expr) -> tuple[float, Expr]:
+    """A constant factor and the rest."""
+    match value:
+        case Op("mul", (Const(factor), rest)) | Op("mul", (rest, Const(factor))):
+            return factor, rest
+        case Op("div", (rest, Const(divisor))) if divisor:
+            return 1 / divisor, rest
+    return 1.0, value
+
+
+def _gate(value: Expr) -> tuple[float, Expr] | None:
+    """`height` and `exponent` if the value is `height / (1 + exp(exponent))`."""
+    factor, value = _scaled(value)
+    match value:
+        case Op("sigmoid", (x,)):
+            scale, x = _scaled(x)
+            return factor, x * -scale
+        case Op("add", (Const(1.0), Op() as curve)) | Op("add", (Op() as curve, Const(1.0))):
+            scale, x = _scaled(curve.args[0])
+            if curve.name == "tanh":
+                return 2 * factor, x * (-2 * scale)
+            if curve.name == "erf" and 2**-4 < abs(scale) < 2**4:
+                fit = [-coefficient * scale ** (2 * power + 1) for power, coefficient in enumerate(_ERF_LOGIT)]
+                return 2 * factor, _polynomial(x * x, fit) * x
+    return None
+
+
+def gated(value: Op) -> Expr | None:
+    """A product with `sigmoid(x)`, `1 + tanh(x)` or `1 + erf(x)` as one quotient: SiLU and both forms of GELU.
+
+    That is cheaper than the function alone, and the sum with 1 no longer cancels.
+    """
+    pairs = [(const(1, FLOAT32), value), *((value.args, value.args[::-1]) if value.name == "mul" else ())]
+    for other, curve in pairs:
+        if gate := _gate(curve):
+            factor, other = _scaled(other)
+            height = factor * gate[0]
+            if isinstance(other, Const):
+                other, height = const(other.value * height, FLOAT32), 1
+            return (other if height == 1 else other * height) / (op("exp", gate[1]) + 1)
+    return None
+
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "exp2": lambda x: op("exp", x * math.log(2)),
+    "expm1": lambda x: _tanh(x * 0.5) * (op("exp", x) + 1),
+    "log2": lambda x: op("log", x) / math.log(2),
+    "log10": lambda x: op("log", x) / math.log(10),
+    "log1p": _log1p,
+    # The instructions Rsqrt and Reciprocal are good to only three digits.
+    "rsqrt": lambda x: 1 / op("sqrt", x),
+    "reciprocal": lambda x: 1 / x,
+    "pow": _power,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.5),
+    "tan": lambda x: _sine(x, 0) / _sine(x, 0.5),
+    "atan": _atan,
+    "sinh": lambda x: _tanh(x) * _cosh(x),
+    "cosh": _cosh,
+    "tanh": _tanh,
+    "erf": lambda x: clamp(_odd_ratio(clamp(x, -3.92, 3.92), _ERF), -1, 1),
+    "sigmoid": lambda x: 1 / (op("exp", -x) + 1),
+    "floordiv": lambda x, y: op("floor", x / y),
+    "floormod": _remainder,
+}

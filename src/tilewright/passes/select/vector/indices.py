@@ -1,0 +1,144 @@
+"""Index arithmetic on a Map's own variables, as 32-bit vector arithmetic that starts from `CreateVecIndex`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from tilewright.ir.algebra import ZERO, as_int, cast, const, load, maximum, minimum, op, rebuild, select, terms_of
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INDEX, INT16, INT32, INT64, UINT8, UINT16, DType
+from tilewright.ir.expr import Const, Expr, Load, Op, Var
+from tilewright.passes.select.vector.boxes import flat_view
+from tilewright.passes.select.vector.casts import bits_as, nearest
+from tilewright.passes.select.vector.expand import COMPARISONS, SMALL, gather, gather_positions, small_quotient
+from tilewright.passes.select.vector.unit import Unsupported
+
+
+def _within(value: Expr, bound: int) -> bool:
+    return -bound <= value.lo and value.hi < bound
+
+
+class IndexLowering:
+    """Removes moving indices from an expression. Loads that are not `addressable` become gathers."""
+
+    def __init__(self, moving: Sequence[Var], addressable: Callable[[Load], bool]) -> None:
+        self.moving, self.addressable = frozenset(moving), addressable
+        self._lowered: dict[Expr, Expr] = {}
+        self._in_gather = False  # positions in UB are small, whatever the algebra can prove of them
+
+    def lower(self, value: Expr) -> Expr:
+        if self.moving.isdisjoint(value.variables):
+            return value
+        if value not in self._lowered:
+            self._lowered[value] = self._lower(value)
+        return self._lowered[value]
+
+    def _lower(self, value: Expr) -> Expr:
+        if isinstance(value, Load):
+            if (positions := gather_positions(value)) is not None:
+                return gather(value, self.lower(positions))
+            return value if self.addressable(value) else self._gathered(value)
+        assert isinstance(value, Op)
+        first = value.args[0]
+        if first.dtype is INDEX:
+            return self._compared(value) if value.name in COMPARISONS else self._converted(value)
+        if value.name == "cast" and isinstance(first, Load) and first.dtype.bits == 64:
+            if value.dtype.is_integer and value.dtype.bits <= 32:
+                low_half = load(flat_view(first.buffer, INT32), [first.indices[0] * 2])
+                return cast(self.lower(low_half), value.dtype)
+        return rebuild(value, [self.lower(arg) for arg in value.args])
+
+    def _gathered(self, element: Load) -> Expr:
+        """`Gather` takes 16 or 32 bits at a time, so a byte comes with its neighbour."""
+        (position,) = element.indices
+        if element.dtype.bits == 8:
+            pair = self.lower(load(flat_view(element.buffer, UINT16), [position // 2]))
+            even = self.lower(op("eq", position % 2, 0))
+            byte = op("shr", select(even, op("shl", pair, 8), pair), 8)
+            return bits_as(nearest(bits_as(byte, INT16), FLOAT16, UINT8), element.dtype)
+        if element.dtype.bits not in (16, 32):
+            raise Unsupported(f"it cannot gather {element.dtype}")
+        outer, self._in_gather = self._in_gather, True
+        positions = self._number(position, INT32)
+        self._in_gather = outer
+        if position.lo < 0 or position.hi >= element.buffer.dims[0]:
+            positions = op("min", op("max", positions, 0), element.buffer.dims[0] - 1)
+        return gather(element, positions)
+
+    def _split(self, value: Expr) -> tuple[Expr, Expr]:
+        """The terms that move, and the rest."""
+        terms = terms_of(value)[0].items()
+        moving = sum((term * scale for term, scale in terms if not self.moving.isdisjoint(term.variables)), ZERO)
+        return moving, value - moving
+
+    def _compared(self, value: Op) -> Expr:
+        moving, fixed = self._split(value.args[0] - value.args[1])
+        dtype = FLOAT32 if _within(moving, SMALL) else INT32
+        if not _within(moving, 2**31 - 1) and not self._in_gather:
+            return op(value.name, *map(self._exact, value.args))
+        limit = -fixed if self._in_gather else minimum(maximum(-fixed, int(moving.lo) - 1), int(moving.hi) + 1)
+        return op(value.name, self._number(moving, dtype), cast(limit, dtype))
+
+    def _converted(self, value: Op) -> Expr:
+        (position,), target = value.args, value.dtype
+        moving, fixed = self._split(position)
+        if value.name == "cast" and target.is_integer and target.bits <= 32:
+            return cast(self._number(position, INT32), target)
+        if target.is_float and value.name == "cast" and _within(moving, SMALL // 2):
+            if _within(position, SMALL):
+                return cast(self._number(position, FLOAT32), target)
+            near = fixed % (SMALL // 2)  # both parts are exact, so only their sum rounds
+            return cast(self._number(moving + near, FLOAT32) + cast(fixed - near, FLOAT32), target)
+        exact = self._exact(position)
+        return nearest(exact, INT64) if target is INT64 else cast(exact, target, value.name)
+
+    def _exact(self, value: Expr) -> Expr:
+        """An index as an int32 that has not wrapped."""
+        if not (self._in_gather or _within(value, 2**31)):
+            raise Unsupported("an index here may need more than 32 bits")
+        return self._number(value, INT32)
+
+    def _number(self, value: Expr, dtype: DType) -> Expr:
+        """An index as a wrapping int32, or as a float32 if it is small. Terms are grouped by what they vary with."""
+        moving, fixed = self._split(value)
+        if dtype is FLOAT32 and not (_within(moving, SMALL * 4) and _within(fixed, SMALL * 4)):
+            return cast(self._number(value, INT32), FLOAT32)
+        groups: dict[frozenset[Var], list[Expr]] = {}
+        for term, scale in terms_of(moving)[0].items():
+            part = self._term(term, dtype)
+            groups.setdefault(self.moving & term.variables, []).append(part if scale == 1 else part * scale)
+        parts = [functools.reduce(operator.add, group) for group in groups.values()]
+        if not parts:
+            return cast(fixed, dtype)
+        if fixed is not ZERO:
+            parts[0] += cast(fixed, dtype)
+        return functools.reduce(operator.add, parts)
+
+    def _term(self, term: Expr, dtype: DType) -> Expr:
+        if not isinstance(term, Op):
+            return cast(term, dtype)
+        if term.name in ("floordiv", "floormod") and all(_within(arg, SMALL) for arg in term.args):
+            a, b = (self._number(arg, FLOAT32) for arg in term.args)
+            quotient = small_quotient(a, b)
+            return nearest(quotient if term.name == "floordiv" else a - quotient * b, dtype)
+        return cast(self._wrapping_term(term), dtype)
+
+    def _wrapping_term(self, term: Op) -> Expr:
+        first, last = term.args[0], term.args[-1]
+        if term.name == "select":
+            return select(self.lower(first), *(self._number(arm, INT32) for arm in term.args[1:]))
+        if first.dtype is not INDEX:
+            return self.lower(cast(first, INT32, term.name))
+        if term.name in ("mul", "bitand", "bitor", "bitxor", "bitnot"):
+            return op(term.name, *(self._number(arg, INT32) for arg in term.args))
+        moving, fixed = self._split(first)
+        if term.name in ("floordiv", "floormod") and as_int(last) and not isinstance(fixed, Const):
+            near = moving + fixed % last
+            if _within(near, SMALL) and _within(last, SMALL):
+                a, b = self._number(near, FLOAT32), const(last.lo, FLOAT32)
+                quotient = small_quotient(a, b)
+                if term.name == "floormod":
+                    return nearest(a - quotient * b, INT32)
+                return nearest(quotient, INT32) + cast(fixed // last, INT32)
+        return op(term.name, *map(self._exact, term.args))

@@ -1,0 +1,244 @@
+"""Selects instructions for a Map, by a list of rules that each make it simpler until it is rows and columns.
+
+A rule returns the statements that replace the Map, which are selected in turn, or None if it has nothing to do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilewright.ir.algebra import FALSE, ONE, TRUE, all_of, less, load, rebuild, select
+from tilewright.ir.buffer import BLOCK_BYTES
+from tilewright.ir.dtypes import BOOL
+from tilewright.ir.expr import Expr, Load, Op, Var
+from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
+from tilewright.ir.visit import subexpressions, substitute
+from tilewright.passes.conditions import guards_of
+from tilewright.passes.context import Context
+from tilewright.passes.select.vector.boxes import (
+    box_of,
+    in_parts,
+    is_aligned,
+    map_over,
+    materialised,
+    reboxed,
+    serial_loops,
+    step_of,
+    target_of,
+)
+from tilewright.passes.select.vector.emit import Emitter
+from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
+from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
+from tilewright.passes.select.vector.indices import IndexLowering
+from tilewright.passes.select.vector.overlap import may_clobber
+from tilewright.passes.select.vector.scalar import scalar_form
+from tilewright.passes.select.vector.unit import Unsupported, vector_unit
+
+_MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
+_FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
+_COSTLY = 64  # elements from which a scalar loop earns a warning
+_WIDE = 32  # columns from which one instruction for each row beats a gather
+
+
+def select_map(stmt: Map, context: Context) -> list[Stmt]:
+    """Instructions, or simpler statements, for a Map on UB tiles."""
+    if any(extent.hi <= 0 for extent in stmt.extents):
+        return []
+    if (guarded := _with_known_extents(stmt)) is not None:
+        return guarded
+    span, stmt = stmt.span, normalised(flattened(stmt))
+    stmt = Map(stmt.vars, stmt.extents, stmt.buffer, stmt.indices, stmt.value, span=span)
+    for rule in _RULES:
+        if (simpler := rule(stmt, context)) is not None:
+            return simpler
+    try:
+        return _rows_and_columns(stmt, context)
+    except Unsupported as reason:
+        return _scalar_loop(stmt, context, f"the vector unit cannot do it: {reason}")
+
+
+def _with_known_extents(stmt: Map) -> list[Stmt] | None:
+    """Skips an empty box, and names run-time extents, which the destination's size bounds."""
+    room = math.prod(stmt.buffer.dims)
+    box, mapping, lets, nonempty = {}, {}, [], []
+    for var, extent in box_of(stmt).items():
+        if extent.lo <= 0 or extent.hi > room or not extent.is_pure:
+            nonempty.append(less(0, extent))
+            if var not in target_of(stmt).variables:  # every point writes the same element, and the last one stays
+                mapping[var] = extent - 1
+                continue
+            limits = [size for at, size in zip(stmt.indices, stmt.buffer.dims, strict=True) if step_of(at, var)]
+            count = Var("count", lo=max(extent.lo, 1), hi=min(extent.hi, room, *limits), divisor=extent.divisor)
+            lets.append(Let(count, extent))
+            mapping[var], extent = loop_var(var.name, count), count
+        box[mapping.get(var, var)] = extent
+    if not nonempty:
+        return None
+    body, condition = (*lets, reboxed(stmt, box, mapping)), all_of(*nonempty)
+    return list(body) if condition is TRUE else [If(condition, body)]
+
+
+def _moves(value: Expr, stmt: Map) -> bool:
+    return not value.variables.isdisjoint(stmt.vars)
+
+
+def _count(stmt: Map) -> float:
+    return math.prod(extent.hi for extent in stmt.extents)
+
+
+def _branch(stmt: Map, context: Context) -> list[Stmt] | None:
+    """A choice that is the same at every point is made once."""
+    expander = Expander(vector_unit(context.chip), stmt.vars)
+    guards = guards_of(stmt.value)
+    choices = [part for part in guards if isinstance(part, Op) and part.name == "select" and not expander.is_scalar(part)]
+    conditions = dict.fromkeys(part.args[0] for part in choices if expander.is_scalar(part.args[0]))
+    safe = [condition for condition in conditions if not (condition.loads and guards[condition])]
+    if not safe or len(conditions) > _MOST_BRANCHES:
+        return None
+    arms = (map_over(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE))
+    return [If(safe[0], (next(arms),), (next(arms),))]
+
+
+def _name_scalars(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Scalars are read before anything is written, and computed once."""
+    target, guards = target_of(stmt), guards_of(stmt.value)
+    if not stmt.vars and not stmt.indices[0].loads:
+        return None
+    parts = [*subexpressions(stmt.indices[0]), *(subexpressions(stmt.value) if stmt.vars else ())]
+    for part in parts:
+        if not _moves(part, stmt) and (isinstance(part, Load) or not on_scalar_unit(part)):
+            needed = all_of(*(guard for guard in guards.get(part, ()) if not _moves(guard, stmt)))
+            before, value = scalar_form(select(needed, part, 0), vector_unit(context.chip), stmt.span)
+            var = Var(part.buffer.name if isinstance(part, Load) else "number", part.dtype)
+            return [*before, Let(var, value), map_over(box_of(stmt), *substitute((target, stmt.value), {part: var}))]
+    return None
+
+
+def _keep_inputs(stmt: Map, context: Context) -> list[Stmt] | None:
+    """What the Map would overwrite before it has read it is copied first."""
+    box, target = box_of(stmt), target_of(stmt)
+    for part in subexpressions(stmt.value) + subexpressions(stmt.indices[0]) if stmt.vars else ():
+        if isinstance(part, Load) and may_clobber(box, target, part):
+            first, kept = materialised(box, part)
+            return [first, map_over(box, *substitute((target, stmt.value), {part: kept}))]
+    return None
+
+
+def _peel(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Leaves the columns and the longest dimension that instructions can step through; the rest become loops."""
+    box, (position,) = box_of(stmt), stmt.indices
+    column = next((var for var in box if step_of(position, var) == 1), None)
+    dense = [
+        element.indices[0]
+        for element in stmt.value.loads
+        if column and box[column].hi >= _WIDE and step_of(element.indices[0], column) == 1
+        if is_aligned(element.indices[0] - column, element.dtype)
+    ]
+    outer = [var for var in box if var is not column]
+    rows = [var for var in outer if all(step_of(at, var) is not None for at in (position, *dense))]
+    kept = [*sorted(rows, key=lambda var: box[var].hi)[-1:], column]
+    looped = {var: box[var] for var in outer if var not in kept}
+    if not looped:
+        return None
+    inner = {var: extent for var, extent in box.items() if var not in looped}
+    return serial_loops(looped, [map_over(inner, target_of(stmt), stmt.value)])
+
+
+def _align(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Instructions write rows that start on a block, and there is no scatter."""
+    (position,) = stmt.indices
+    steps = [step_of(position, var) for var in stmt.vars]
+    start = position - stmt.vars[-1] if steps[-1:] == [1] else position
+    if is_aligned(start, stmt.buffer.dtype) or (None in steps[:-1] and steps[-1] == 1):
+        return None
+    if _count(stmt) > _FEW and (merged := covered(stmt)):
+        return merged
+    if isinstance(stmt.value, Load) or Expander(vector_unit(context.chip), stmt.vars).is_scalar(stmt.value):
+        return _scalar_loop(stmt, context, "the elements that it writes are scattered")
+    first, result = materialised(box_of(stmt), stmt.value)
+    return [first, map_over(box_of(stmt), target_of(stmt), result)]
+
+
+_RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
+    _branch,
+    _name_scalars,
+    lambda stmt, _: as_other_words(stmt),
+    _keep_inputs,
+    _align,
+    _peel,
+)
+
+
+def _scalar_loop(stmt: Map, context: Context, reason: str) -> list[Stmt]:
+    if _count(stmt) >= _COSTLY:
+        context.warn(f"this runs one element at a time on the scalar unit, which is slow, because {reason}", stmt.span)
+    unit = vector_unit(context.chip)
+    (first, position), (second, value) = (scalar_form(part, unit, stmt.span) for part in (*stmt.indices, stmt.value))
+    return serial_loops(box_of(stmt), [*first, *second, Store(stmt.buffer, (position,), value)])
+
+
+def _with_columns(stmt: Map) -> Map:
+    """The Map with a last variable that runs along the rows, one element long if there was none."""
+    (position,) = stmt.indices
+    if stmt.vars and step_of(position, stmt.vars[-1]) == 1:
+        return stmt
+    column = Var("lane", lo=0, hi=1)
+    guards = guards_of(stmt.value)
+    inside = {part for element in stmt.value.loads for part in element.indices[0].loads}
+    along = {
+        element: load(element.buffer, [element.indices[0] + column])
+        for element in stmt.value.loads - inside
+        if is_aligned(element.indices[0], element.dtype) and not guards[element]
+        if all(step_of(element.indices[0], var) is not None for var in stmt.vars)
+    }
+    target = load(stmt.buffer, [position + column])
+    return map_over({**box_of(stmt), column: ONE}, target, substitute(stmt.value, along))
+
+
+def _is_addressable(element: Load, stmt: Map) -> bool:
+    """Whether its rows start on blocks, or it is one value for each row and those lie in such a row themselves."""
+    (position,) = element.indices
+    last = next(var for var in reversed(stmt.vars) if var in position.variables)
+    linear = all(step_of(position, var) is not None for var in stmt.vars)
+    return linear and step_of(position, last) == 1 and is_aligned(position - last, element.dtype)
+
+
+def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
+    stmt = _with_columns(original)
+    expander = Expander(vector_unit(context.chip), stmt.vars)
+    value = expander.stored(IndexLowering(stmt.vars, lambda element: _is_addressable(element, stmt)).lower(stmt.value))
+    box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()
+    if len(box) == 2:
+        value = _hoist(value, stmt, expander, hoisted, {})
+        row, column = stmt.vars
+        by_row = {part for part in (*value.loads, *hoisted) if part.variables & box.keys() == {row}}
+        by_column = [part for part in hoisted if column in part.variables]
+        for var, size in ((row, BLOCK_BYTES * len(by_row)), (column, 4 * len(by_column))):
+            most = max(min(context.scratch_bytes // 2 // size, 1024 if var is row else 2**30) // 64, 1) * 64 if size else 0
+            if 0 < most < box[var].hi:
+                return in_parts(original, var, most)
+    spent = sum(first.buffer.size_bytes for first, _ in hoisted.values())
+    emitter = Emitter(map_over(box, target_of(stmt), value), expander)
+    return [*(first for first, _ in hoisted.values()), *emitter.emit(max(context.scratch_bytes - spent, 1024))]
+
+
+def _hoist(
+    value: Expr, stmt: Map, expander: Expander, hoisted: dict[Expr, tuple[Map, Expr]], seen: dict[Expr, Expr]
+) -> Expr:
+    """Computes what varies only by row or only by column once for each, in Maps of their own."""
+    if value in seen:
+        return seen[value]
+    positions = gather_positions(value)
+    if expander.is_scalar(value) or (isinstance(value, Load) and positions is None):
+        return value
+    whole_words = value.dtype.bits in (16, 32) and value.dtype is not BOOL
+    if whole_words and value is bare(value) and len(value.variables & expander.moving) == 1:
+        first, element = materialised(box_of(stmt), value)
+        hoisted[value] = first, element
+        seen[value] = element
+    elif isinstance(value, Load) and positions is not None:
+        seen[value] = gather(value, _hoist(positions, stmt, expander, hoisted, seen))
+    else:
+        seen[value] = rebuild(value, [_hoist(part, stmt, expander, hoisted, seen) for part in value.operands])
+    return seen[value]

@@ -1,0 +1,268 @@
+"""Selects instructions for a reduction.
+
+Along a row, `ReduceDataBlock` shrinks the tile eightfold with each pass, at a seventh of what `ReduceRepeat` takes for
+a repeat, so the latter only finishes few or scattered results. Down the rows, halves are combined by ordinary Maps.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, const, flatten, index, less, load, op
+from tilewright.ir.buffer import Buffer, Region, Space, round_up
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
+from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.instr import Argument, Instr, Struct, Use
+from tilewright.ir.stmt import For, If, Let, Map, Pipe, Reduce, Stmt, loop_var
+from tilewright.passes.context import Context
+from tilewright.passes.select.vector.boxes import (
+    even_share,
+    in_chunks,
+    is_aligned,
+    map_over,
+    new_box,
+    scratch_for,
+)
+from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats
+from tilewright.passes.select.vector.overlap import share_memory
+from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
+
+_COMBINE = {"sum": "add", "max": "max", "min": "min"}
+_MANY_ROWS = 8  # from which two passes of ReduceDataBlock finish sooner than one of ReduceRepeat
+
+
+def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
+    """Instructions, or simpler statements, for a reduction of UB tiles."""
+    src, dst = stmt.src, stmt.dst
+    if any(extent.lo <= 0 or not extent.is_pure or extent.hi > src.buffer.dims[at] for extent, at in _dims(src)):
+        return _with_known_extents(stmt)
+    length, dtype = src.shape[stmt.axis], _working_type(stmt)
+    if length is ONE:
+        box = new_box(*dst.shape)
+        return [_assign(stmt, box, _element(src.part(stmt.axis, 0, None), box))]
+    if stmt.merge or dst.buffer.dtype is not dtype or share_memory(src.buffer, dst.buffer):
+        box = new_box(*dst.shape)
+        result = scratch_for(box, dtype, stmt.op)
+        return [Reduce(stmt.op, _region(result, dst.shape), src, stmt.axis), _assign(stmt, box, result)]
+    along_rows = _strides(src)[stmt.axis] == min(s for s, n in zip(_strides(src), src.shape, strict=True) if n is not ONE)
+    if not along_rows or dtype not in (FLOAT16, FLOAT32):
+        return _by_halves(stmt, context, along_rows)
+    others = [at for at in range(len(src.shape)) if at != stmt.axis]
+    if len(others) > 1:
+        looped = min(others, key=lambda at: src.shape[at].hi)
+        var = loop_var("plane", src.shape[looped])
+        at = ZERO if src.shape[looped] is ONE else var
+        inner = _narrowed(stmt, looped, at, None)
+        return [inner] if at is ZERO else [For(var, ZERO, src.shape[looped], (inner,))]
+    rows = src.shape[others[0]] if others else ONE
+    source = Lanes(src.buffer, dtype, _start(src), _strides(src)[others[0]] if rows is not ONE else 0)
+    direct = src.buffer.dtype is dtype and _strides(src)[stmt.axis] == 1
+    if not (direct and is_aligned(source.offset, dtype) and is_aligned(source.pitch, dtype)):
+        return _in_strips(stmt, context.scratch_bytes * 7 // dtype.bits, others)
+    room = context.scratch_bytes * 7 * dtype.per_block // dtype.bits
+    if length.hi > per_repeat(dtype) and rows.hi > 1 and rows.hi * length.hi > room:
+        height = even_share(rows.hi, int(room // length.hi), 1)
+        return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
+    result = Lanes(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
+    return _RowReduction(stmt.op, vector_unit(context.chip), rows).emit(result, source, length)
+
+
+def _dims(region: Region) -> list[tuple[Expr, int]]:
+    return list(zip(region.shape, region.kept, strict=True))
+
+
+def _strides(region: Region) -> list[int]:
+    return [math.prod(region.buffer.dims[at + 1 :]) * region.axes[at].step for at in region.kept]
+
+
+def _start(region: Region) -> Expr:
+    return flatten(region.starts, region.buffer.shape)
+
+
+def _element(region: Region, box: dict[Var, Expr]) -> Load:
+    return load(region.buffer, region.element(tuple(box)))
+
+
+def _region(element: Load, shape: tuple[Expr, ...]) -> Region:
+    """The corner of a scratch tile."""
+    region = element.buffer.whole()
+    for at, extent in enumerate(shape):
+        region = region.part(at, 0, extent)
+    return region if shape else region.part(0, 0, None)
+
+
+def _working_type(stmt: Reduce) -> DType:
+    """Sums of 16-bit floats are formed in float32 and rounded once."""
+    dtype = stmt.src.buffer.dtype
+    if dtype is BFLOAT16 or (dtype is FLOAT16 and stmt.op == "sum"):
+        return FLOAT32
+    return stmt.dst.buffer.dtype if stmt.op == "sum" and stmt.dst.buffer.dtype.bits > dtype.bits else dtype
+
+
+def _assign(stmt: Reduce, box: dict[Var, Expr], result: Expr) -> Map:
+    target = _element(stmt.dst, box)
+    if stmt.merge:
+        dtype = max(result.dtype, target.dtype, key=lambda dtype: dtype.bits)
+        result = op(_COMBINE[stmt.op], cast(target, dtype), cast(result, dtype))
+    return map_over(box, target, cast(result, target.dtype))
+
+
+def _narrowed(stmt: Reduce, dimension: int, start: Expr, extent: Expr | None) -> Reduce:
+    """Part of the reduction along a dimension of the source that is kept."""
+    before = dimension < stmt.axis
+    dst = stmt.dst.part(dimension if before else dimension - 1, start, extent)
+    axis = stmt.axis - (before and extent is None)
+    return Reduce(stmt.op, dst, stmt.src.part(dimension, start, extent), axis, stmt.merge)
+
+
+def _with_known_extents(stmt: Reduce) -> list[Stmt]:
+    """Names the run-time extents. Reducing nothing gives the operation's neutral value."""
+    lets: list[Stmt] = []
+    inner = stmt
+    for dimension, (extent, at) in enumerate(_dims(stmt.src)):
+        if extent.hi <= 0 or as_int(extent) is None:
+            count = Var("count", lo=1, hi=max(min(extent.hi, stmt.src.buffer.dims[at]), 1), divisor=extent.divisor)
+            lets.append(Let(count, extent))
+        else:
+            count = index(min(int(extent.hi), stmt.src.buffer.dims[at]))
+        if dimension == stmt.axis:
+            inner = dataclasses.replace(inner, src=inner.src.part(dimension, 0, count))
+        else:
+            inner = _narrowed(inner, dimension, ZERO, count)
+    box, dtype = new_box(*stmt.dst.shape), stmt.dst.buffer.dtype
+    neutral = {"sum": 0, "max": dtype.limits[0], "min": dtype.limits[1]}[stmt.op]
+    fill = map_over(box, _element(stmt.dst, box), const(neutral, dtype))
+    empty = () if stmt.merge or stmt.src.shape[stmt.axis].lo > 0 else (fill,)
+    return [If(all_of(*(less(0, extent) for extent in stmt.src.shape)), (*lets, inner), empty)]
+
+
+def _in_strips(stmt: Reduce, room: int, others: list[int]) -> list[Stmt]:
+    """Copies at most `room` elements at a time into aligned rows of the working type, and reduces those."""
+    length = stmt.src.shape[stmt.axis]
+    if length.hi > room:
+        return _in_pieces(stmt, max(room // 64, 1) * 64)
+    pitch = round_up(int(length.hi), _working_type(stmt).per_block)
+    if others and stmt.src.shape[others[0]].hi > (height := max(room // pitch, 1)):
+        rows = stmt.src.shape[others[0]]
+        height = even_share(rows.hi, height, 8 if height >= 8 else 1)
+        return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
+    shape = (*(stmt.src.shape[at] for at in others), length)
+    box = new_box(*shape)
+    staged = scratch_for(box, _working_type(stmt))
+    source = load(stmt.src.buffer, stmt.src.element(tuple(box)[:: -1 if stmt.axis < len(others) else 1]))
+    return [map_over(box, staged, cast(source, staged.dtype)), Reduce(stmt.op, stmt.dst, _region(staged, shape), len(others))]
+
+
+def _in_pieces(stmt: Reduce, size: int) -> list[Stmt]:
+    """Reduces the first `size` elements, then merges in the others, as many at a time."""
+    length = stmt.src.shape[stmt.axis]
+
+    def piece(start: Expr, count: Expr, merge: bool) -> list[Stmt]:
+        return [Reduce(stmt.op, stmt.dst, stmt.src.part(stmt.axis, start, count), stmt.axis, merge)]
+
+    later = in_chunks(length - size, size, lambda start, count: piece(start + size, count, True))
+    return [*piece(ZERO, op("min", length, size), False), *if_positive(length - size, later)]
+
+
+def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
+    """Folds the source into a scratch tile, then folds that in two until one element of the axis is left."""
+    src, dtype, name = stmt.src, stmt.dst.buffer.dtype, _COMBINE[stmt.op]
+    length = src.shape[stmt.axis]
+    kept = new_box(*stmt.dst.shape)
+    *outer, last = [int(extent.hi) for extent in kept.values()] or [1]
+    slice_bytes = dtype.size_bytes(math.prod(outer) * (last if along_rows else round_up(last, dtype.per_block)))
+    most = min(max(context.scratch_bytes // 2 // slice_bytes, 1), max(int(length.lo) // 2, 1))
+    width = 1 << (most.bit_length() - 1)
+    if along_rows and width < dtype.per_block <= length.lo:
+        width = dtype.per_block
+
+    def over(count: Expr | int) -> tuple[Var, dict[Var, Expr]]:
+        var = loop_var("k", count)
+        return var, {**kept, var: index(count)} if along_rows else {var: index(count), **kept}
+
+    def source(at: Expr) -> Expr:
+        return cast(_element(src.part(stmt.axis, at, None), kept), dtype)
+
+    tile = scratch_for(over(width)[1], dtype, stmt.op).buffer
+
+    def partial(at: Expr) -> Load:
+        return _element(stmt.dst, kept) if width == 1 else load(tile, (*kept, at) if along_rows else (at, *kept))
+
+    def take_in(start: Expr, count: Expr) -> list[Stmt]:
+        var, box = over(count)
+        return [map_over(box, partial(var), op(name, partial(var), source(start + taken + var)))]
+
+    var, box = over(width)
+    taken = 2 * width if length.lo >= 2 * width else width
+    body: list[Stmt] = [map_over(box, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))]
+    body += if_positive(length - taken, in_chunks(length - taken, width, take_in))
+    for half in (1 << power for power in reversed(range(width.bit_length() - 1))):
+        var, box = over(half)
+        target = partial(var) if half > 1 else _element(stmt.dst, kept)
+        body.append(map_over(box, target, op(name, partial(var), partial(var + half))))
+    return body
+
+
+@dataclass(frozen=True, slots=True)
+class _RowReduction:
+    """Reduces each of `rows` aligned rows of floats to one number."""
+
+    op: str
+    unit: VectorUnit
+    rows: Expr
+
+    def emit(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
+        dtype, body = source.dtype, list[Stmt]()
+        by_blocks = dtype is FLOAT32 and self.rows.hi >= _MANY_ROWS and result.pitch == 1 and is_aligned(result.offset, dtype)
+        by_blocks &= as_int(length) is not None and as_int(self.rows) is not None
+        while length.hi > (dtype.per_block if by_blocks else per_repeat(dtype)):
+            blocks = ceildiv(length, dtype.per_block)
+            pitch = round_up(int(blocks.hi), dtype.per_block)
+            shorter = Lanes(Buffer.scratch(self.op, (int(self.rows.hi), pitch), dtype, Space.UB), dtype, ZERO, pitch)
+            body += self._each_block(shorter, source, length)
+            source, length = shorter, blocks
+        if by_blocks:
+            return body + self._one_block_each(result, source, int(length.hi))
+        return body + in_chunks(self.rows, self.unit.max_repeats, lambda row, count: [self._finish(result, source, Repeats(row, ZERO, length, count, True))])
+
+    def _call(self, name: str, *args: Argument | int) -> Instr:
+        values = tuple(const(arg, INT32) if isinstance(arg, int) else arg for arg in args)
+        return Instr(name, Pipe.V, values, (f"AscendC::ReduceType::{self.op.upper()}",))
+
+    def _finish(self, result: Lanes, source: Lanes, part: Repeats) -> Instr:
+        written = result.at(part.row, ZERO).operand(Use.WRITE, ONE, part.count)
+        order = () if self.op == "sum" else ("AscendC::ReduceOrder::ORDER_ONLY_VALUE",)
+        sizes = cast(part.mask, INT32), cast(part.count, INT32)
+        strides = result.pitch, 1, part.stride(source, 0)
+        return self._call("ReduceRepeat", written, part.operand(source, Use.READ), *sizes, *strides, *order)
+
+    def _each_block(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
+        block, width, rows = source.dtype.per_block, per_repeat(source.dtype), self.rows
+        if source.pitch == as_int(length) == result.pitch * block:
+            rows, length = ONE, rows * length
+
+        def build(part: Repeats) -> Stmt:
+            shrunk = dataclasses.replace(part, column=part.column // block, mask=ceildiv(part.mask, block))
+            operands = shrunk.operand(result, Use.WRITE), part.operand(source, Use.READ)
+            strides = result.pitch // REPEAT_BLOCKS if part.down else 1, 1, part.stride(source, width)
+            return self._call("ReduceDataBlock", *operands, cast(part.mask, INT32), cast(part.count, INT32), *strides)
+
+        return in_repeats(rows, length, width, goes_down(rows, length, width, self.unit), self.unit, build)
+
+    def _one_block_each(self, result: Lanes, source: Lanes, length: int) -> list[Stmt]:
+        """Rows that fit one block, eight to a repeat; the mask leaves out the rest of each block."""
+        stride = source.pitch // source.dtype.per_block
+
+        def build(part: Repeats) -> Stmt:
+            bits = sum((2**length - 1) << (8 * row) for row in range(REPEAT_BLOCKS))
+            assert (rows := as_int(part.mask)) is not None
+            words = (("low", "uint64_t", f"{bits % 2 ** (8 * rows):#x}ULL"), ("high", "uint64_t", "0"))
+            mask = const(rows * length, INT32) if length == source.dtype.per_block else Struct("", words)
+            count = part.mask * part.count
+            written = result.at(part.column, ZERO).operand(Use.WRITE, count)
+            read = source.at(part.column, ZERO).operand(Use.READ, index(length), count)
+            return self._call("ReduceDataBlock", written, read, mask, cast(part.count, INT32), 1, stride, 8 * stride)
+
+        return in_repeats(ONE, self.rows, REPEAT_BLOCKS, False, self.unit, build)

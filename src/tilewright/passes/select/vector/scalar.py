@@ -1,0 +1,76 @@
+"""Scalar expressions that need the vector unit for part of their work."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tilewright.errors import CompileError, Span
+from tilewright.ir.algebra import TRUE, all_of, rebuild, select
+from tilewright.ir.expr import Const, Expr, Op, Var
+from tilewright.ir.stmt import Let, Stmt
+from tilewright.ir.visit import subexpressions
+from tilewright.passes.conditions import guards_of
+from tilewright.passes.select.vector.boxes import map_over, scratch_for
+from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
+from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
+
+
+def scalar_form(value: Expr, unit: VectorUnit, span: Span | None) -> tuple[list[Stmt], Expr]:
+    """Statements to run first, and an expression for the same value that the scalar unit can evaluate."""
+    expander = Expander(unit, ())
+    if expander.is_scalar(value):
+        return [], value
+    guards = guards_of(value)
+    before: list[Stmt] = []
+    done: dict[Expr, Expr] = {}
+
+    def visit(part: Expr) -> Expr:
+        if part not in done:
+            operands = [operand if expander.is_scalar(operand) else visit(operand) for operand in part.operands]
+            new = rebuild(part, operands)
+            if isinstance(new, Op) and not on_scalar_unit(new):
+                needed = all_of(*map(visit, guards[part])) if new.loads else TRUE
+                new = _elsewhere(new, needed, expander, before, span)
+            done[part] = new
+        return done[part]
+
+    return before, visit(value)
+
+
+def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], span: Span | None) -> Expr:
+    """One operation on scalars, in other scalar operations if possible, else on one lane of the vector unit."""
+    if value.name.startswith("cast_") and (plain := plain_cast(value)):
+        return plain
+    named = {arg: arg if isinstance(arg, (Const, Var)) else Var("operand", arg.dtype) for arg in value.args}
+    for arg, var in named.items():
+        if isinstance(var, Var) and var is not arg:
+            before.append(Let(var, select(needed, arg, 0)))
+    whole = rebuild(value, [named[arg] for arg in value.args])
+    assert isinstance(whole, Op)
+    simpler = expansion(whole)
+    if simpler is not None and simpler is not whole and expander.is_scalar(simpler):
+        return _with_shared_parts_named(simpler, before)
+    try:
+        expander.stored(whole)
+    except Unsupported as reason:
+        if simpler is None or simpler is whole:
+            raise CompileError(f"neither the scalar nor the vector unit can compute this: {reason}", span) from None
+        more, result = scalar_form(simpler, expander.unit, span)
+        before += more
+        return result
+    lane = scratch_for({}, value.dtype, "lane")
+    before.append(map_over({}, lane, whole))
+    before.append(Let(result := Var(value.name, value.dtype), lane))
+    return result
+
+
+def _with_shared_parts_named(value: Expr, before: list[Stmt]) -> Expr:
+    parts = subexpressions(value)
+    users = Counter(operand for part in parts for operand in part.operands)
+    named: dict[Expr, Expr] = {}
+    for part in parts:
+        named[part] = rebuild(part, [named[operand] for operand in part.operands])
+        if users[part] > 1 and part.operands:
+            before.append(Let(var := Var.like(part, "shared"), named[part]))
+            named[part] = var
+    return named[value]

@@ -1,0 +1,105 @@
+"""What each architecture's vector unit can do, from the vendor's API reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tilewright.chips import Chip
+from tilewright.errors import CompileError
+from tilewright.ir.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT4,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    DType,
+)
+
+REPEAT_BLOCKS = 8
+
+
+class Unsupported(Exception):
+    """The vector unit has no way to compute something; the message says what."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An operation's instruction on tiles, the one that takes a scalar last, and the types that they accept."""
+
+    tiles: str | None
+    scalar: str | None
+    dtypes: tuple[DType, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class VectorUnit:
+    calls: Mapping[str, Call]
+    casts: Mapping[tuple[DType, DType], tuple[str, ...]]  # the cast operations of a pair; none if it never rounds
+    atomic_dtypes: tuple[DType, ...]
+    max_repeats: int
+    max_repeat_stride: int  # in blocks
+    max_copy_rows: int
+
+
+def per_repeat(*dtypes: DType) -> int:
+    """Elements that one repeat covers, which the widest type decides."""
+    return REPEAT_BLOCKS * min(dtype.per_block for dtype in dtypes)
+
+
+_FLOATS = (FLOAT16, FLOAT32)
+_SIGNED = (*_FLOATS, INT16, INT32)
+_INTEGERS = (INT16, UINT16, INT32, UINT32)
+_ROUNDING = ("cast_rint", "cast_round", "cast_floor", "cast_ceil", "cast_trunc")
+
+_UNITS = {
+    2201: VectorUnit(
+        calls={
+            "add": Call("Add", "Adds", _SIGNED),
+            "sub": Call("Sub", None, _SIGNED),
+            "mul": Call("Mul", "Muls", _SIGNED),
+            "div": Call("Div", None, _FLOATS),
+            "min": Call("Min", "Mins", _SIGNED),
+            "max": Call("Max", "Maxs", _SIGNED),
+            "abs": Call("Abs", None, _FLOATS),
+            "exp": Call("Exp", None, _FLOATS),
+            "log": Call("Ln", None, _FLOATS),
+            "sqrt": Call("Sqrt", None, _FLOATS),
+            # These three know only 16-bit integers, and see a 32-bit one as two.
+            "bitand": Call("And", None, _INTEGERS),
+            "bitor": Call("Or", None, _INTEGERS),
+            "bitnot": Call("Not", None, _INTEGERS),
+            "shl": Call(None, "ShiftLeft", _INTEGERS),
+            "shr": Call(None, "ShiftRight", _INTEGERS),
+            "eq": Call("Compare", "Compares", (*_FLOATS, INT32)),
+            "ne": Call("Compare", "Compares", (*_FLOATS, INT32)),
+            "lt": Call("Compare", "Compares", _FLOATS),
+            "le": Call("Compare", "Compares", _FLOATS),
+        },
+        casts={
+            **{(narrow, FLOAT16): () for narrow in (INT4, INT8, UINT8)},
+            **{(short, FLOAT32): () for short in (INT16, FLOAT16, BFLOAT16)},
+            **dict.fromkeys(((INT32, INT16), (INT32, INT64), (INT64, INT32)), ()),
+            **{(FLOAT16, integer): _ROUNDING for integer in (INT4, INT8, UINT8, INT16, INT32)},
+            **{(FLOAT32, other): _ROUNDING for other in (INT16, INT32, INT64, BFLOAT16, FLOAT32)},
+            **dict.fromkeys(((INT16, FLOAT16), (INT32, FLOAT32), (INT64, FLOAT32), (BFLOAT16, INT32)), _ROUNDING),
+            (FLOAT32, FLOAT16): (*_ROUNDING, "cast_odd"),
+        },
+        atomic_dtypes=(INT8, INT16, FLOAT16, BFLOAT16, INT32, FLOAT32),
+        max_repeats=255,
+        max_repeat_stride=255,
+        max_copy_rows=4095,
+    )
+}
+
+
+def vector_unit(chip: Chip) -> VectorUnit:
+    if chip.arch not in _UNITS:
+        raise CompileError(f"{chip.name} has architecture {chip.arch}, for which no vector code can be generated")
+    return _UNITS[chip.arch]
