@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilewright.ir.algebra import TRUE, as_int, negate, stride_of
+from tilewright.ir.algebra import TRUE, all_of, as_int, at_most, less, negate, stride_of, terms_of
 from tilewright.ir.dtypes import INDEX
-from tilewright.ir.expr import Expr, Op, Var
+from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.visit import subexpressions
 
 Conditions = tuple[Expr, ...]
@@ -52,6 +52,11 @@ def limits_of(condition: Expr, var: Var) -> tuple[Expr | None, Expr | None] | No
     if not (isinstance(condition, Op) and condition.name in ("lt", "le", "eq") and condition.args[0].dtype is INDEX):
         return None
     slack = condition.args[1] - condition.args[0] - (1 if condition.name == "lt" else 0)
+    for term, scale in terms_of(slack)[0].items():  # `x // c <= n` says as much of `x`
+        if isinstance(term, Op) and term.name == "floordiv" and var in term.variables and abs(scale) == 1:
+            (x, size), others = term.args, slack - term * scale
+            if condition.name != "eq" and size.lo > 0 and var not in size.variables | others.variables:
+                return limits_of(at_most(-others * size, x) if scale > 0 else less(x, (others + 1) * size), var)
     stride = stride_of(slack, var)
     step = None if stride is None else as_int(stride)
     if not step:
@@ -60,3 +65,9 @@ def limits_of(condition: Expr, var: Var) -> tuple[Expr | None, Expr | None] | No
     if condition.name == "eq":
         return (-rest * step, -rest * step + 1) if abs(step) == 1 else None
     return ((step - 1 - rest) // step, None) if step > 0 else (None, rest // -step + 1)
+
+
+def in_range(element: Load) -> Conditions:
+    """What must hold for an element to lie inside its buffer, leaving out what is known to."""
+    sizes = zip(element.indices, element.buffer.shape, strict=True)
+    return conjuncts(all_of(*(side for at, size in sizes for side in (at_most(0, at), less(at, size)))))

@@ -13,7 +13,7 @@ from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Let, Map, Stmt, loop_var
 from tilewright.ir.visit import subexpressions, substitute
 from tilewright.passes.conditions import guards_of
-from tilewright.passes.select.vector.boxes import (
+from tilewright.passes.boxes import (
     box_of,
     flat_view,
     is_aligned,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from tilewright.ir.algebra import ZERO, as_int, cast, const, load, maximum, minimum, op, rebuild, select, terms_of
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INDEX, INT16, INT32, INT64, UINT8, UINT16, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
-from tilewright.passes.select.vector.boxes import flat_view
+from tilewright.passes.boxes import flat_view, split_index
 from tilewright.passes.select.vector.casts import bits_as, nearest
 from tilewright.passes.select.vector.expand import COMPARISONS, SMALL, gather, gather_positions, small_quotient
 from tilewright.passes.select.vector.unit import Unsupported
@@ -66,14 +66,8 @@ class IndexLowering:
             positions = op("min", op("max", positions, 0), element.buffer.dims[0] - 1)
         return gather(element, positions)
 
-    def _split(self, value: Expr) -> tuple[Expr, Expr]:
-        """The terms that move, and the rest."""
-        terms = terms_of(value)[0].items()
-        moving = sum((term * scale for term, scale in terms if not self.moving.isdisjoint(term.variables)), ZERO)
-        return moving, value - moving
-
     def _compared(self, value: Op) -> Expr:
-        moving, fixed = self._split(value.args[0] - value.args[1])
+        moving, fixed = split_index(value.args[0] - value.args[1], self.moving)
         dtype = FLOAT32 if _within(moving, SMALL) else INT32
         if not _within(moving, 2**31 - 1) and not self._in_gather:
             return op(value.name, *map(self._exact, value.args))
@@ -82,7 +76,7 @@ class IndexLowering:
 
     def _converted(self, value: Op) -> Expr:
         (position,), target = value.args, value.dtype
-        moving, fixed = self._split(position)
+        moving, fixed = split_index(position, self.moving)
         if value.name == "cast" and target.is_integer and target.bits <= 32:
             return cast(self._number(position, INT32), target)
         if target.is_float and value.name == "cast" and _within(moving, SMALL // 2):
@@ -101,7 +95,7 @@ class IndexLowering:
 
     def _number(self, value: Expr, dtype: DType) -> Expr:
         """An index as a wrapping int32, or as a float32 if it is small. Terms are grouped by what they vary with."""
-        moving, fixed = self._split(value)
+        moving, fixed = split_index(value, self.moving)
         if dtype is FLOAT32 and not (_within(moving, SMALL * 4) and _within(fixed, SMALL * 4)):
             return cast(self._number(value, INT32), FLOAT32)
         groups: dict[frozenset[Var], list[Expr]] = {}
@@ -132,7 +126,7 @@ class IndexLowering:
             return self.lower(cast(first, INT32, term.name))
         if term.name in ("mul", "bitand", "bitor", "bitxor", "bitnot"):
             return op(term.name, *(self._number(arg, INT32) for arg in term.args))
-        moving, fixed = self._split(first)
+        moving, fixed = split_index(first, self.moving)
         if term.name in ("floordiv", "floormod") and as_int(last) and not isinstance(fixed, Const):
             near = moving + fixed % last
             if _within(near, SMALL) and _within(last, SMALL):

@@ -13,7 +13,7 @@ from tilewright.ir.dtypes import INT32, UINT8, UINT32, UINT64, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
 from tilewright.ir.stmt import For, If, Pipe, Stmt, loop_var
-from tilewright.passes.select.vector.boxes import in_chunks
+from tilewright.passes.boxes import in_chunks
 from tilewright.passes.select.vector.unit import VectorUnit, per_repeat
 
 

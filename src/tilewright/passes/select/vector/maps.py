@@ -16,7 +16,7 @@ from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.visit import subexpressions, substitute
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.boxes import (
+from tilewright.passes.boxes import (
     box_of,
     in_parts,
     is_aligned,

@@ -8,7 +8,7 @@ from tilewright.ir.algebra import ZERO
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Load
 from tilewright.ir.visit import substitute
-from tilewright.passes.select.vector.boxes import Box, step_of
+from tilewright.passes.boxes import Box, step_of
 
 
 def share_memory(a: Buffer, b: Buffer) -> bool:

@@ -17,7 +17,7 @@ from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Struct, Use
 from tilewright.ir.stmt import For, If, Let, Map, Pipe, Reduce, Stmt, loop_var
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.boxes import (
+from tilewright.passes.boxes import (
     even_share,
     in_chunks,
     is_aligned,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, load, minimum, stride_of
-from tilewright.ir.buffer import Buffer, Space, round_up
+from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, load, minimum, stride_of, terms_of
+from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import For, Let, Map, Stmt, loop_var
@@ -120,3 +120,25 @@ def in_parts(stmt: Map, var: Var, size: int) -> list[Stmt]:
         return [reboxed(stmt, parts, {var: start + inner})]
 
     return in_chunks(box[var], size, piece)
+
+
+def fresh_map(box: Box, target: Load, value: Expr) -> Map:
+    """A Map on variables of its own, so that `box` can be used again."""
+    fresh = {var: loop_var(var.name, extent) for var, extent in box.items()}
+    return map_over({fresh[var]: extent for var, extent in box.items()}, *substitute((target, value), fresh))
+
+
+def region_of(element: Load, box: Box) -> Region:
+    """What an element sweeps, given that each axis moves by a constant step with at most one variable."""
+    axes = []
+    for at in element.indices:
+        var = next((var for var in box if var in at.variables), None)
+        axes.append(Axis(at) if var is None else Axis(substitute(at, {var: ZERO}), box[var], step_of(at, var) or 1))
+    return Region(element.buffer, tuple(axes))
+
+
+def split_index(position: Expr, moving: Collection[Var]) -> tuple[Expr, Expr]:
+    """The terms of an index that name any of these variables, and the rest."""
+    terms = terms_of(position)[0].items()
+    part = sum((term * scale for term, scale in terms if not term.variables.isdisjoint(moving)), ZERO)
+    return part, position - part

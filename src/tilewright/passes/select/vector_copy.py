@@ -1,0 +1,264 @@
+"""Selects instructions for the copies of a Vector core: between GM and UB, and within UB.
+
+`DataCopyPad` moves rows that are contiguous on both sides and start on a block of UB, and on the way in it writes whole
+blocks. Any other copy goes through a scratch tile that has such rows, and a Map does the rest.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import (
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    as_int,
+    at_most,
+    cast,
+    ceildiv,
+    const,
+    flatten,
+    index,
+    less,
+    load,
+    minimum,
+    op,
+    product,
+    stride_of,
+)
+from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Region, Space, round_up
+from tilewright.ir.dtypes import BOOL, FLOAT32, INT4, UINT8
+from tilewright.ir.expr import Const, Expr, Load, Var
+from tilewright.ir.instr import Instr, Operand, Struct, Use
+from tilewright.ir.stmt import Copy, If, Let, Pipe, Stmt, loop_var
+from tilewright.ir.visit import own_loads, substitute
+from tilewright.passes.boxes import (
+    Box,
+    even_share,
+    fresh_map,
+    in_chunks,
+    is_aligned,
+    new_box,
+    region_of,
+    serial_loops,
+)
+from tilewright.passes.context import Context
+from tilewright.passes.select.vector.casts import nearest
+from tilewright.passes.select.vector.unit import vector_unit
+
+
+def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
+    """Instructions, or simpler statements, for a copy to or from UB."""
+    if elements := [element for element in own_loads(stmt) if element.loads == {element}]:
+        named = {element: Var(element.buffer.name, element.dtype) for element in elements}
+        return [*(Let(var, element) for element, var in named.items()), substitute(stmt, named)]
+    dst = stmt.dst
+    order = list(range(len(dst.shape)))
+    if stmt.transpose:
+        order[-2:] = order[:-3:-1]
+    counts = [minimum(room, _available(stmt.src)[at]) for room, at in zip(_available(dst), order, strict=True)]
+    if stmt.pad is None or dst.buffer.space is Space.GM:
+        return _moved(dataclasses.replace(stmt, pad=None), counts, order, context)
+    full = all_of(*(at_most(wanted, count) for wanted, count in zip(dst.shape, counts, strict=True)))
+    whole = _moved(dataclasses.replace(stmt, pad=None), list(dst.shape), order, context) if full.hi else []
+    if full is TRUE:
+        return whole
+    box = new_box(*dst.shape)
+    fill = fresh_map(box, load(dst.buffer, dst.element(tuple(box))), cast(stmt.pad, dst.buffer.dtype))
+    tail = [fill, *_moved(stmt, counts, order, context)]
+    return [If(full, tuple(whole), tuple(tail))] if whole else tail
+
+
+def _available(region: Region) -> list[Expr]:
+    """The region's extents, cut short where a GM tensor ends."""
+    if region.buffer.space is not Space.GM:
+        return list(region.shape)
+    sizes = zip(region.axes, region.buffer.shape, strict=True)
+    return [minimum(axis.extent, ceildiv(size - axis.start, axis.step)) for axis, size in sizes if axis.extent]
+
+
+def _moved(stmt: Copy, counts: list[Expr], order: list[int], context: Context) -> list[Stmt]:
+    """Moves `counts` elements along each dimension, if that is any at all."""
+    if any(count.hi <= 0 for count in counts):
+        return []
+    on_chip = stmt.src if stmt.dst.buffer.space is Space.GM else stmt.dst
+    body: list[Stmt] = []
+    box: Box = {}
+    for at, count in enumerate(counts):
+        if count.lo <= 0 or as_int(count) is None:
+            size = on_chip.buffer.dims[on_chip.kept[at if on_chip is stmt.dst else order[at]]]
+            named = Var("count", lo=max(count.lo, 1), hi=min(count.hi, size), divisor=count.divisor)
+            body += [] if named.hi == 1 else [Let(named, count)]
+            count = ONE if named.hi == 1 else named
+        box[loop_var("i", count)] = count
+    points = [ZERO if count is ONE else var for var, count in box.items()]
+    room = dict(zip(box, stmt.dst.shape, strict=True))
+    target = load(stmt.dst.buffer, stmt.dst.element(points))
+    source = load(stmt.src.buffer, stmt.src.element([points[at] for at in order]))
+    scale = load(stmt.scale.buffer, stmt.scale.element(points[-1:])) if isinstance(stmt.scale, Region) else stmt.scale
+    box = {var: count for var, count in box.items() if count is not ONE}
+    transfer = _Transfer(stmt, box, target, source, scale, room)
+    if Space.GM in (target.buffer.space, source.buffer.space):
+        body += transfer.select(context)
+    else:
+        body.append(fresh_map(box, target, transfer.converted(source)))
+    nonempty = all_of(*(less(0, count) for count in counts))
+    return body if nonempty is TRUE else [If(nonempty, tuple(body))]
+
+
+def _position(element: Load) -> Expr:
+    return flatten(element.indices, element.buffer.shape)
+
+
+def _stride(element: Load, var: Var) -> Expr:
+    """Elements from one position of `var` to the next."""
+    steps = [stride_of(at, var) or ZERO for at in element.indices]
+    return flatten(steps, element.buffer.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class _Transfer:
+    """`target = source` at each point of `box`. `room` is how far the destination region goes, if further."""
+
+    stmt: Copy
+    box: Box
+    target: Load
+    source: Load
+    scale: Expr | None = None
+    room: Box = dataclasses.field(default_factory=dict)
+
+    @property
+    def inward(self) -> bool:
+        return self.source.buffer.space is Space.GM
+
+    @property
+    def tensor(self) -> Load:
+        return self.source if self.inward else self.target
+
+    @property
+    def tile(self) -> Load:
+        return self.target if self.inward else self.source
+
+    def converted(self, value: Expr) -> Expr:
+        if self.scale is not None:
+            value = nearest(value, FLOAT32) * cast(self.scale, FLOAT32)
+        value = op("max", value, 0) if self.stmt.relu else value
+        return cast(value, BOOL) if self.target.dtype is BOOL else nearest(value, self.target.dtype)
+
+    def select(self, context: Context) -> list[Stmt]:
+        dims = [var for at in self.tensor.indices for var in self.box if var in at.variables]
+        run, length = self._contiguous(dims, ONE, ONE)
+        outer = dims[: len(dims) - len(run)]
+        unchanged = self.converted(self.source) is self.source
+        starts = substitute(_position(self.tile), dict.fromkeys(run, ZERO))
+        if unchanged and is_aligned(starts, self.tile.dtype) and (not self.inward or self._may_round_up(run, length)):
+            return self._direct(outer, run, length, context)
+        if not run and dims and _stride(self.tensor, dims[-1]) is ONE:
+            outer, run = dims[:-1], dims[-1:]
+        return self._staged(outer, run, context)
+
+    def _contiguous(self, dims: list[Var], tensor_step: Expr, tile_step: Expr) -> tuple[list[Var], Expr]:
+        """The last dimensions that follow each other at these steps on both sides, and their number of points."""
+        run: list[Var] = []
+        count = ONE
+        for var in reversed(dims):
+            if (_stride(self.tensor, var), _stride(self.tile, var)) != (tensor_step * count, tile_step * count):
+                break
+            run.insert(0, var)
+            count *= self.box[var]
+        return run, count
+
+    def _may_round_up(self, run: list[Var], length: Expr) -> bool:
+        """Whether the rest of each row's last block is the copy's own to overwrite."""
+        tile, dtype, pad = self.tile.buffer, self.tile.dtype, self.stmt.pad
+        if is_aligned(length, dtype):
+            return True
+        if pad is not None and dtype.bits in (4, 64) and not (isinstance(pad, Const) and pad.value == 0):
+            return False
+        room = self.room.get(run[0], self.box[run[0]]) * _stride(self.tile, run[0]) if run else ONE
+        if is_aligned(room, dtype) or round_up(int(length.hi), dtype.per_block) <= room.lo:
+            return True
+        *_, column = first = substitute(self.tile.indices, dict.fromkeys(run, ZERO))
+        ends_row = len(run) <= 1 and is_aligned(tile.dims[-1], dtype) and (column + room).lo >= tile.dims[-1] - tile.spare
+        end = (flatten(first, tile.shape) + room).lo * dtype.bits
+        return ends_row or end >= math.prod(tile.root.dims) * tile.root.dtype.bits
+
+    def _staged(self, outer: list[Var], run: list[Var], context: Context) -> list[Stmt]:
+        dtype = self.tensor.dtype
+        sizes = {var: int(count.hi) for var, count in self.box.items()}
+        length = math.prod(sizes[var] for var in run)
+        shape = (*(sizes[var] for var in outer), round_up(length, dtype.per_block))
+        needed, budget = dtype.size_bytes(math.prod(shape)), context.scratch_bytes // 2
+        if needed > budget:
+            first = (*outer, *run)[0]
+            most = sizes[first] * budget // needed
+            size = even_share(sizes[first], most, 64 if most >= 64 else 1)
+            return in_chunks(self.box[first], size, lambda start, count: self._part(first, start, count).select(context))
+        scratch = dataclasses.replace(Buffer.scratch("staged", shape, dtype, Space.UB), spare=shape[-1] - length)
+        staged = load(scratch, (*outer, flatten(run, [sizes[var] for var in run])))
+        plain = dataclasses.replace(self.stmt, pad=None, relu=False)
+        leg = _Transfer(plain, self.box, *((staged, self.source) if self.inward else (self.target, staged)))
+        moves = leg._direct(outer, run, product(self.box[var] for var in run), context)
+        if self.inward:
+            return [*moves, fresh_map(self.box, self.target, self.converted(staged))]
+        return [fresh_map(self.box, staged, self.converted(self.source)), *moves]
+
+    def _part(self, var: Var, start: Expr, count: Expr) -> _Transfer:
+        inner = loop_var(var.name, count)
+        box = {inner if old is var else old: count if old is var else extent for old, extent in self.box.items()}
+        point = start if count is ONE else start + inner
+        target, source, scale = substitute((self.target, self.source, self.scale), {var: point})
+        return _Transfer(self.stmt, {old: n for old, n in box.items() if n is not ONE}, target, source, scale)
+
+    def _direct(self, outer: list[Var], run: list[Var], length: Expr, context: Context) -> list[Stmt]:
+        unit = vector_unit(context.chip)
+        pitches = (_stride(self.tensor, outer[-1]), _stride(self.tile, outer[-1])) if outer else (ZERO, ZERO)
+        too_far = pitches[0].lo * self.tensor.dtype.bits >= 8 * 2**32  # for the gap's field
+        rows, count = ([], ONE) if too_far else self._contiguous(outer, *pitches)
+        inside = {var: self.box[var] for var in (*rows, *run)}
+        body = in_chunks(count, unit.max_copy_rows, lambda row, some: [self._call(inside, row, some, length, pitches)])
+        body = serial_loops({var: extent for var, extent in self.box.items() if var not in inside}, body)
+        if not self.stmt.atomic:
+            return body
+        if self.tensor.dtype not in unit.atomic_dtypes:
+            names = ", ".join(dtype.name for dtype in unit.atomic_dtypes)
+            raise CompileError(f"{context.chip.name} adds {names} atomically, not {self.tensor.dtype}", self.stmt.span)
+        return [Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)), *body, Instr("DisableDmaAtomic", Pipe.S, ())]
+
+    def _call(self, inside: Box, row: Expr, rows: Expr, length: Expr, pitches: tuple[Expr, Expr]) -> Instr:
+        starts = [substitute(_position(side), dict.fromkeys(inside, ZERO)) for side in (self.tensor, self.tile)]
+        pitches = (ZERO, ZERO) if rows is ONE and row is ZERO else pitches
+        sizes = [starts[0] + row * pitches[0], starts[1] + row * pitches[1], *pitches, length]
+        dtype, pad = self.tensor.dtype, self.stmt.pad
+        if dtype is INT4:
+            if any(size.divisor % 2 for size in sizes):
+                raise CompileError("a copy of int4 must start and end on whole bytes", self.stmt.span)
+            sizes = [size // 2 for size in sizes]
+        dtype = UINT8 if dtype in (INT4, BOOL) else dtype
+        tensor_start, tile_start, tensor_pitch, tile_pitch, length = sizes
+        width, blocks = dtype.bits // 8, ceildiv(length, dtype.per_block)
+        tensor_gap = ZERO if rows is ONE else (tensor_pitch - length) * width
+        tile_gap = ZERO if rows is ONE else tile_pitch * width // BLOCK_BYTES - blocks
+        gaps = (tensor_gap, tile_gap) if self.inward else (tile_gap, tensor_gap)
+        fields = zip(("blockLen", "srcStride", "dstStride", "rsv"), (length * width, *gaps, ZERO), strict=True)
+        shape = Struct("DataCopyExtParams", (("blockCount", "uint16_t", rows), *((n, "uint32_t", v) for n, v in fields)))
+        use = Use.READ if self.inward else Use.UPDATE if self.stmt.atomic else Use.WRITE
+        box = region_of(self.tensor, inside)
+        tensor = Operand(self.tensor.buffer, dtype, use, tensor_start, length, rows, tensor_pitch, box)
+        if not self.inward:
+            tile = Operand(self.tile.buffer.root, dtype, Use.READ, tile_start, length, rows, tile_pitch)
+            return Instr("DataCopyPad", Pipe.MTE3, (tensor, tile, shape))
+        rounded = blocks * dtype.per_block
+        tile = Operand(self.tile.buffer.root, dtype, Use.WRITE, tile_start, rounded, rows, tile_pitch)
+        padded = pad is not None and not is_aligned(length, dtype)
+        padding = (
+            ("isPad", "bool", "true" if padded else "false"),
+            ("leftPadding", "uint8_t", ZERO),
+            ("rightPadding", "uint8_t", rounded - length if padded else ZERO),
+            ("paddingValue", dtype.c_name, cast(pad, dtype) if pad is not None and padded else const(0, dtype)),
+        )
+        return Instr("DataCopyPad", Pipe.MTE2, (tile, tensor, shape, Struct(f"DataCopyPadExtParams<{dtype.c_name}>", padding)))

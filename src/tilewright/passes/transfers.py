@@ -1,0 +1,220 @@
+"""Copies that stand for a GM element at every point of a `T.Parallel`, under the conditions that guard it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from tilewright.ir.algebra import (
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    at_most,
+    flatten,
+    index,
+    less,
+    load,
+    maximum,
+    minimum,
+    op,
+    product,
+    select,
+    terms_of,
+)
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.dtypes import INDEX
+from tilewright.ir.expr import Expr, Load, Op, Var
+from tilewright.ir.stmt import Copy, If, Stmt, Store, loop_var
+from tilewright.ir.visit import substitute
+from tilewright.passes.boxes import Box, fresh_map, region_of, serial_loops, split_index, step_of
+from tilewright.passes.conditions import Conditions, in_range, joined, limits_of
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Conditions sorted by what they say: those of no variable, each variable's range, and the others."""
+
+    fixed: Conditions
+    first: dict[Var, Expr]
+    stop: dict[Var, Expr]
+    others: Conditions
+
+    @classmethod
+    def of(cls, box: Box, conditions: Conditions) -> Limits:
+        first, stop = dict.fromkeys(box, ZERO), dict(box)
+        fixed, others = [], []
+        for condition in conditions:
+            named = [var for var in box if var in condition.variables]
+            limits = limits_of(condition, named[0]) if len(named) == 1 else None
+            if not named:
+                fixed.append(condition)
+            elif limits is None:
+                others.append(condition)
+            else:
+                first[named[0]] = maximum(first[named[0]], limits[0] or ZERO)
+                stop[named[0]] = minimum(stop[named[0]], limits[1] or box[named[0]])
+        return cls(tuple(fixed), first, stop, tuple(others))
+
+    @property
+    def counts(self) -> Box:
+        return {var: maximum(stop - self.first[var], 0) for var, stop in self.stop.items()}
+
+    @property
+    def shifts(self) -> dict[Var, Expr]:
+        """The old variables in terms of those that count from their first value."""
+        return {var: var + first for var, first in self.first.items() if first is not ZERO}
+
+
+def provided(conditions: Conditions, body: list[Stmt], otherwise: list[Stmt] | None = None) -> list[Stmt]:
+    holds = all_of(*conditions)
+    return body if holds is TRUE else [If(holds, tuple(body), tuple(otherwise or ()))] if holds.hi else otherwise or []
+
+
+def memory_order(element: Load, box: Box) -> list[Var]:
+    """The variables that an element names, the one that takes it furthest in memory first."""
+
+    def rank(var: Var) -> tuple[int, float]:
+        axis = next(axis for axis, at in enumerate(element.indices) if var in at.variables)
+        return axis, -abs(step_of(element.indices[axis], var) or math.inf)
+
+    return sorted((var for var in box if var in element.variables), key=rank)
+
+
+def irregular(element: Load, box: Box) -> list[Var]:
+    """The variables that keep an element from sweeping a region; of those on one axis, all but the innermost."""
+    found = []
+    order = memory_order(element, box)
+    for var in order:
+        indices = [at for at in element.indices if var in at.variables]
+        inner = order[order.index(var) + 1 :]
+        if len(indices) > 1 or (step_of(indices[0], var) or 0) <= 0 or not indices[0].variables.isdisjoint(inner):
+            found.append(var)
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """A GM element at those points of `box` where `conditions` hold."""
+
+    box: Box
+    tensor: Load
+    conditions: Conditions
+
+    def over_spans(self, every_point_once: bool) -> tuple[Access, dict[Var, Expr]]:
+        """The access with each tangled index, such as `i * 64 + j`, `n - i` or `i // 2`, as a variable of its own.
+
+        Also gives those variables in terms of the old ones. A store must reach each element of the span exactly once.
+        """
+        access, meanings = self._flat(), {}
+        for axis, at in enumerate(access.tensor.indices):
+            moving, fixed = split_index(at, access.box)
+            named = [var for var in access.box if var in moving.variables]
+            rest = [*access.tensor.indices[:axis], *access.tensor.indices[axis + 1 :]]
+            tangled = len(named) > 1 or (len(named) == 1 and (step_of(at, named[0]) or 0) < 0)
+            tangled |= len(named) == 1 and not rest[axis:] and step_of(at, named[0]) is None
+            if not tangled or moving.loads or any(not other.variables.isdisjoint(named) for other in rest):
+                continue
+            size, points = moving.hi - moving.lo + 1, product(access.box[var] for var in named).hi
+            if not (_is_dense(moving, named, access.box) if every_point_once else size <= 4 * points):
+                continue
+            span = loop_var("span", int(size))
+            conditions = [_in_terms_of(condition, moving, span + int(moving.lo)) for condition in access.conditions]
+            kept = tuple(condition for condition in conditions if condition.variables.isdisjoint(named))
+            if every_point_once and len(kept) < len(conditions):
+                continue
+            box = {**{var: extent for var, extent in access.box.items() if var not in named}, span: index(int(size))}
+            indices = [*rest[:axis], fixed + span + int(moving.lo), *rest[axis:]]
+            access, meanings[span] = Access(box, load(access.tensor.buffer, indices), kept), moving - int(moving.lo)
+        return access, meanings
+
+    def _flat(self) -> Access:
+        """`a[k // n, k % n]` as element `k` of a flat view."""
+        tensor = self.tensor.buffer
+        position = flatten(self.tensor.indices, tensor.shape)
+        trailing = zip(self.tensor.indices[1:], tensor.shape[1:], strict=True)
+        if len(tensor.shape) == 1 or not all(at.lo >= 0 and (size - at).lo > 0 for at, size in trailing):
+            return self
+        if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.box):
+            return self
+        if any(step_of(position, var) is None for var in self.box):
+            return self
+        view = Buffer(tensor.name, (product(tensor.shape),), tensor.dtype, Space.GM, tensor.span, base=tensor.root)
+        return dataclasses.replace(self, tensor=load(view, [position]))
+
+
+def _is_dense(moving: Expr, named: list[Var], box: Box) -> bool:
+    reach = 1.0
+    for step, extent in sorted((abs(step_of(moving, var) or 0), box[var].hi) for var in named):
+        if step != reach:
+            return False
+        reach *= extent
+    return True
+
+
+def _in_terms_of(condition: Expr, old: Expr, new: Expr) -> Expr:
+    """A comparison of indices with the sum `old` replaced, if it holds that sum."""
+    if isinstance(condition, Op) and condition.name in ("lt", "le", "eq", "ne") and condition.args[0].dtype is INDEX:
+        gap = condition.args[0] - condition.args[1]
+        term, scale = next(iter(terms_of(old)[0].items()))
+        times = terms_of(gap)[0].get(term, 0) // scale
+        if (gap - old * times).variables.isdisjoint(old.variables):
+            return op(condition.name, gap + (new - old) * times, 0)
+    return condition
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Moves an access to or from `tile`. On the way in, points left out are set to `pad`, or to anything if None."""
+
+    tile: Load
+    inward: bool
+    pad: Expr | None = None
+    relu: bool = False
+
+    def is_one_copy(self, access: Access) -> bool:
+        box = access.box
+        if irregular(access.tensor, box) or irregular(self.tile, box) or Limits.of(box, access.conditions).others:
+            return False
+        ours, theirs = memory_order(self.tile, box), memory_order(access.tensor, box)
+        return len(theirs) == len(box) and ours in (theirs, [*theirs[:-2], *theirs[:-3:-1]])
+
+    def statements(self, access: Access) -> list[Stmt]:
+        """Copies as large as can be. The variables that a copy cannot sweep become loops around it."""
+        box, tensor = access.box, access.tensor
+        conditions = joined(access.conditions, in_range(tensor))
+        limits = Limits.of(box, conditions)
+        order = memory_order(tensor, box)
+        in_conditions = [min((var for var in box if var in other.variables), key=order.index) for other in limits.others]
+        looped = [var for var in order if var in irregular(tensor, box) or var in in_conditions]
+        if len(looped) == len(box):
+            return serial_loops(box, self._one_element(tensor, conditions))
+        if looped:
+            inner = Access({var: extent for var, extent in box.items() if var not in looped}, tensor, conditions)
+            return serial_loops({var: box[var] for var in looped}, self.statements(inner))
+        fill: list[Stmt] = [] if self.pad is None else [fresh_map(box, self.tile, self.pad)]
+        if not limits.shifts:
+            return provided(limits.fixed, [self._copy(access, limits, self.pad)], fill)
+        unshifted = dataclasses.replace(limits, first=dict.fromkeys(box, ZERO))
+        from_start = tuple(at_most(first, 0) for first in limits.first.values())
+        shifted = [*fill, *provided((*limits.fixed, *(less(0, n) for n in limits.counts.values())), [self._copy(access, limits, None)])]
+        return provided((*limits.fixed, *from_start), [self._copy(access, unshifted, self.pad)], shifted)
+
+    def _one_element(self, tensor: Load, conditions: Conditions) -> list[Stmt]:
+        if not self.inward:
+            return provided(conditions, [Store(tensor.buffer, tensor.indices, self.tile)])
+        return [Store(self.tile.buffer, self.tile.indices, select(all_of(*conditions), tensor, self.pad or 0))]
+
+    def _copy(self, access: Access, limits: Limits, pad: Expr | None) -> Copy:
+        tensor, tile = substitute((access.tensor, self.tile), limits.shifts)
+        counts = limits.counts
+        if not limits.shifts:  # a copy stops at the end of the tensor by itself
+            own = in_range(access.tensor)
+            counts = Limits.of(access.box, tuple(guard for guard in access.conditions if guard not in own)).stop
+            counts = {var: maximum(count, 0) for var, count in counts.items()}
+        tensor_region, tile_region = region_of(tensor, counts), region_of(tile, limits.counts if limits.shifts else access.box)
+        transpose = memory_order(tensor, access.box) != memory_order(tile, access.box)
+        if self.inward:
+            return Copy(tile_region, tensor_region, pad, transpose)
+        return Copy(tensor_region, tile_region, None, transpose, self.relu)

@@ -1,0 +1,256 @@
+"""Replaces each `T.Parallel` by operations on whole tiles.
+
+    for i in T.Parallel(256):                  a_tile[:] = A[start : start + 256]    (as far as the guard allows)
+        if start + i < n:            becomes   c_tile[i] = a_tile[i] * 2             (a Map)
+            C[start + i] = A[start + i] * 2    C[start : start + 256] = c_tile[:]
+
+This file follows the body's locals, branches and loops down to guarded stores; `parallel_stores` turns each of those
+into Maps and copies.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tilewright.errors import Span
+from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, select
+from tilewright.ir.buffer import Space
+from tilewright.ir.dtypes import BOOL, INDEX, INT64
+from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Parallel, Stmt, Store, loop_var
+from tilewright.ir.visit import bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
+from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops
+from tilewright.passes.conditions import Conditions, conjuncts, joined
+from tilewright.passes.context import Context
+from tilewright.passes.independence import accesses, trips_are_independent
+from tilewright.passes.parallel_stores import Stores
+from tilewright.passes.select.vector.overlap import share_memory
+from tilewright.passes.transfers import provided
+
+_LONGEST = 2**31  # stands for an extent with no known bound
+
+
+class _NotElementwise(Exception):
+    """The body has no form on whole tiles; the message says why."""
+
+
+def vectorise(kernel: Kernel, context: Context) -> Kernel:
+    def visit(block: Block) -> list[Stmt]:
+        result: list[Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, Parallel):
+                result += rewrite(_lowered(stmt, context), lambda new, old=stmt: _placed_like(new, old))  # type: ignore[misc]
+            else:
+                result.append(map_bodies(stmt, visit))
+        return result
+
+    return dataclasses.replace(kernel, body=tuple(visit(kernel.body)))
+
+
+def _placed_like(new: Stmt, old: Stmt) -> Stmt:
+    return dataclasses.replace(new, span=new.span or old.span, core=new.core or old.core)
+
+
+def _lowered(loop: Parallel, context: Context) -> list[Stmt]:
+    lets = [Let(Var.like(extent, "extent"), extent) for extent in loop.extents if not extent.is_pure]
+    named = {let.value: let.var for let in lets}
+    box = {var: named.get(extent, extent) for var, extent in zip(loop.vars, loop.extents, strict=True)}
+    try:
+        return [*lets, *_in_strips(box, _with_pure_names_inlined(loop.body), context, loop.span)]
+    except _NotElementwise as reason:
+        context.warn(f"this T.Parallel runs one element at a time, which is slow, because {reason}", loop.span)
+        return list(rewrite([loop], _as_serial))
+
+
+def _as_serial(stmt: Stmt) -> list[Stmt] | None:
+    if not isinstance(stmt, Parallel):
+        return None
+    return serial_loops(dict(zip(stmt.vars, stmt.extents, strict=True)), stmt.body)
+
+
+def _with_pure_names_inlined(body: Block) -> Block:
+    named: dict[Var, Expr] = {}
+    for stmt in walk(body):
+        if isinstance(stmt, Let) and not stmt.var.mutable and stmt.value.dtype in (INDEX, BOOL):
+            value = substitute(stmt.value, named)
+            if value.is_pure:
+                named[stmt.var] = value
+    return substitute(rewrite(body, lambda stmt: () if isinstance(stmt, Let) and stmt.var in named else None), named)
+
+
+def _in_strips(box: Box, body: Block, context: Context, span: Span | None) -> list[Stmt]:
+    """The vectorised body, in a loop over strips of its first dimension if its scratch tiles would be too large."""
+    trial = dataclasses.replace(context, warnings=[])
+    whole = _Walker(Stores(trial)).parallel({}, (), box, body)
+    known = set(buffers_in(body))
+    needed = sum(tile.size_bytes for tile in buffers_in(whole) if tile not in known and tile.space is Space.UB)
+    var = next((var for var, extent in box.items() if extent.hi > 1), None)
+    inner = [other for other in (*box, *bound_in(body)) if other is not var]
+    if needed <= context.scratch_bytes or var is None or not trips_are_independent(var, body, inner):
+        if needed > _LONGEST:
+            raise _NotElementwise("its points depend on each other and are too many for UB")
+        context.warnings += trial.warnings
+        return whole
+    extent = box[var]
+    most = int(min(extent.hi, _LONGEST) * context.scratch_bytes // needed)
+    size = even_share(extent.hi, most, next(multiple for multiple in (256, 16, 1) if multiple <= max(most, 1)))
+    strip, point = loop_var("strip", ceildiv(extent, size)), loop_var(var.name, size)
+    position = strip * size + (point if size > 1 else ZERO)
+    part = {point if old is var else old: index(size) if old is var else length for old, length in box.items()}
+    guard = () if extent.divisor % size == 0 else (less(position, extent),)
+    guarded = tuple(provided(guard, list(substitute(body, {var: position}))))
+    return [For(strip, ZERO, ceildiv(extent, size), tuple(_in_strips(part, guarded, context, span)), stages=2)]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Walker:
+    """Each method gives what does its statements at those points of `box` where `guards` hold."""
+
+    stores: Stores
+
+    def parallel(self, box: Box, guards: Conditions, more: Box, body: Sequence[Stmt]) -> list[Stmt]:
+        """Boxes have constant extents, which a guard cuts down to the real ones."""
+        box, mapping = dict(box), {}
+        for var, extent in more.items():
+            if extent.hi <= 0:
+                return []
+            longest = int(min(extent.hi, _LONGEST))
+            point = ZERO if longest == 1 else loop_var(var.name, longest)
+            if isinstance(point, Var):
+                box[point] = index(longest)
+            guards = joined(guards, conjuncts(less(point, substitute(extent, mapping))))
+            mapping[var] = point
+        return self.block(box, guards, substitute(tuple(body), mapping))
+
+    def block(self, box: Box, guards: Conditions, body: Sequence[Stmt]) -> list[Stmt]:
+        result: list[Stmt] = []
+        rest = list(body)
+        while rest:
+            stmt = rest.pop(0)
+            match stmt:
+                case Store(buffer, indices, value):
+                    new = self.stores.lower(box, guards, load(buffer, indices), value, stmt.span)
+                case Let():
+                    new, rest = self._let(box, guards, stmt, rest)
+                case If():
+                    new = self._branch(box, guards, stmt)
+                case For() if stmt.done is FALSE:
+                    new = self._loop(box, guards, stmt)
+                case Parallel(variables, extents, inner):
+                    new = self.parallel(box, guards, dict(zip(variables, extents, strict=True)), inner)
+                case Assign(var):
+                    raise _NotElementwise(f"every point assigns to '{var.name}'")
+                case _:
+                    raise _NotElementwise("its body has more than assignments, branches and counted loops")
+            result += rewrite(new, lambda part, old=stmt: _placed_like(part, old))  # type: ignore[misc]
+        return result
+
+    def _let(self, box: Box, guards: Conditions, let: Let, rest: list[Stmt]) -> tuple[list[Stmt], list[Stmt]]:
+        """A local is written out at its uses, unless it changes or several statements would compute it again."""
+        var, value = let.var, let.value
+        users = [at for at, stmt in enumerate(rest) if var in variables_in([stmt])]
+        uses = sum(var in variables_in([map_bodies(stmt, lambda _: ())]) for stmt in walk(_merged(rest)))
+        moves = not value.variables.isdisjoint(box)
+        if var.mutable or (uses > 1 and moves and value.loads and not isinstance(value, Load) and var.dtype not in (INDEX, BOOL)):
+            own = box if var.mutable else self._named(box, value)
+            local = scratch_for(own, INT64 if var.dtype is INDEX else var.dtype, var.name)
+
+            def stored(stmt: Stmt) -> Stmt | None:
+                if isinstance(stmt, Assign) and stmt.var is var:
+                    return Store(local.buffer, local.indices, cast(stmt.value, local.dtype), span=stmt.span)
+                return None
+
+            first = self._local(own, box, guards, local, cast(value, local.dtype), let.span)
+            return first, list(substitute(rewrite(rest, stored), {var: cast(local, var.dtype)}))
+        first, value = self._kept(box, guards, value, _merged(rest[: users[-1] + 1] if users else []), let.span)
+        return first, list(substitute(tuple(rest), {var: value}))
+
+    @staticmethod
+    def _named(box: Box, value: Expr) -> Box:
+        return {var: extent for var, extent in box.items() if var in value.variables}
+
+    def _local(self, own: Box, box: Box, guards: Conditions, local: Load, value: Expr, span: Span | None) -> list[Stmt]:
+        """Sets a tile of the compiler's over `own`, a part of `box`; where the guards fail it may hold anything."""
+        known = tuple(guard for guard in guards if all(var in own for var in box if var in guard.variables))
+        return self.stores.lower(own, known, local, value, span, scratch=True)
+
+    def _kept(
+        self, box: Box, guards: Conditions, value: Expr, scope: Sequence[Stmt], span: Span | None
+    ) -> tuple[list[Stmt], Expr]:
+        """A value that `scope` uses, with copies of the elements that it would overwrite before it is done."""
+        writes = accesses(scope)[1]
+        if scope and _ends_in_store(scope[-1]):
+            writes.pop()
+        first: list[Stmt] = []
+        for element in sorted(value.loads, key=lambda element: (-len(element.loads), element.order)):
+            if element in value.loads and any(share_memory(element.buffer, target.buffer) for target in writes):
+                copy = scratch_for(own := self._named(box, element), element.dtype, element.buffer.name)
+                first += self._local(own, box, guards, copy, element, span)
+                value = substitute(value, {element: copy})
+        return first, value
+
+    def _branch(self, box: Box, guards: Conditions, stmt: If) -> list[Stmt]:
+        if merged := _as_stores(stmt):
+            return self.block(box, guards, merged)
+        first, condition = self._kept(box, guards, stmt.condition, [*stmt.then, *stmt.otherwise], stmt.span)
+        for holds, body in ((condition, stmt.then), (negate(condition), stmt.otherwise)):
+            first += self.block(box, joined(guards, conjuncts(holds)), body) if holds is not FALSE else []
+        return first
+
+    def _loop(self, box: Box, guards: Conditions, loop: For) -> list[Stmt]:
+        """An inner loop becomes one more dimension if its trips are independent, and otherwise goes outside."""
+        first, start = self._kept(box, guards, loop.start, [loop], loop.span)
+        more, stop = self._kept(box, guards, loop.stop, [loop], loop.span)
+        assigns = any(isinstance(stmt, Assign) and stmt.var not in bound_in(loop.body) for stmt in walk(loop.body))
+        others = (*box, *bound_in(loop.body))
+        if not assigns and as_int(stop - start) is not None and trips_are_independent(loop.var, loop.body, others):
+            var = loop_var(loop.var.name, stop - start)
+            return first + more + self.parallel(box, guards, {var: stop - start}, substitute(loop.body, {loop.var: start + var}))
+        if not (start.variables | stop.variables).isdisjoint(box):
+            if stop.hi - start.lo > 2**16:
+                raise _NotElementwise("an inner loop has a different, unbounded length at each point")
+            guards = joined(guards, (*conjuncts(negate(less(loop.var, start))), *conjuncts(less(loop.var, stop))))
+            start, stop = index(int(start.lo)), index(int(stop.hi))
+        self.stores.forget()
+        body = tuple(self.block(box, guards, loop.body))
+        self.stores.forget()
+        return [*first, *more, dataclasses.replace(loop, start=start, stop=stop, body=body)]
+
+
+def _ends_in_store(stmt: Stmt) -> bool:
+    """Whether the last thing that the statement does is its last store, done once."""
+    if isinstance(stmt, If):
+        last = [*stmt.then, *stmt.otherwise][-1:]
+        return any(map(_ends_in_store, last))
+    return isinstance(stmt, Store)
+
+
+def _merged(block: Sequence[Stmt]) -> list[Stmt]:
+    return [new for stmt in block for new in (isinstance(stmt, If) and _as_stores(stmt)) or [stmt]]
+
+
+def _as_stores(stmt: If) -> list[Store] | None:
+    """A branch whose two sides store to the same elements, as stores of a choice between their values."""
+    sides: list[list[Store]] = []
+    for body in (stmt.then, stmt.otherwise):
+        named: dict[Var, Expr] = {}
+        sides.append([])
+        for inner in _merged(body):
+            if isinstance(inner, Let) and not inner.var.mutable:
+                named[inner.var] = substitute(inner.value, named)
+            elif isinstance(inner, Store):
+                sides[-1].append(substitute(inner, named))
+            else:
+                return None
+    others = {load(store.buffer, store.indices): store.value for store in sides[1]}
+    targets = [load(store.buffer, store.indices) for store in sides[0]]
+    if not targets or len({*(target.buffer.root for target in targets)}) != len(sides[1]) or {*targets} != others.keys():
+        return None
+    reads = [*accesses(sides[0] + sides[1])[0], *stmt.condition.loads]
+    if len(targets) > 1 and any(share_memory(element.buffer, target.buffer) for element in reads for target in targets):
+        return None
+    return [
+        dataclasses.replace(store, value=select(stmt.condition, store.value, others[target]))
+        for store, target in zip(sides[0], targets, strict=True)
+    ]
