@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilewright.ir.algebra import FALSE, ZERO
+from tilewright.ir.algebra import FALSE
 from tilewright.ir.buffer import Space
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import For, Kernel, Let, Map, Stmt, Store, loop_var
+from tilewright.ir.stmt import For, Kernel, Let, Map, Stmt, loop_var
 from tilewright.ir.visit import bound_in, rewrite, substitute, variables_in
 from tilewright.passes.context import Context
 from tilewright.passes.independence import accesses, trips_are_independent

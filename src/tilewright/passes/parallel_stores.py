@@ -62,7 +62,9 @@ class Stores:
         self._staged = {
             element: staged
             for element, staged in (before if fixed else self._staged).items()
-            if all(part.buffer.root is not target.buffer.root for guard in (element, *staged[0]) for part in guard.loads)
+            if all(
+                part.buffer.root is not target.buffer.root for guard in (element, *staged[0]) for part in guard.loads
+            )
         }
         return provided(fixed, body)
 
@@ -78,7 +80,8 @@ class Stores:
         pad: Expr = const(0, target.dtype)
         conditions: Conditions = ()
         if isinstance(value, Op) and value.name == "select" and isinstance(value.args[2], Const):
-            conditions, value, pad = conjuncts(value.args[0]), value.args[1], value.args[2]
+            condition, value, pad = value.args
+            conditions = conjuncts(condition)
         if not (isinstance(value, Load) and _is_tensor(value)) or any(condition.loads for condition in conditions):
             return None
         if isinstance(pad, Const) and pad.value != 0 and not set(in_range(value)) <= set(conditions):
@@ -129,7 +132,7 @@ class Stores:
         return [*body, fresh_map(limits.counts, *substitute((target, value), limits.shifts))]
 
     def _on_chip(self, box: Box, guards: Conditions, value: Expr, body: list[Stmt]) -> Expr:
-        """The value with each GM element that varies over the box read from a tile, which `body` gets copies to fill."""
+        """The value with each GM element that varies over the box read from a tile; `body` gets the copies."""
         needed = guards_of(value)
         indexing = {part for element in value.loads for at in element.indices for part in at.loads}
         done: dict[Expr, Expr] = {}
@@ -151,12 +154,18 @@ class Stores:
             return self._staged[element][1]
         *outer, last = element.indices
         size = element.buffer.shape[-1]
-        if last.loads and not last.variables.isdisjoint(box) and element.dtype.size_bytes(int(min(size.hi, 2**40))) <= _TABLE_BYTES:
+        if (
+            last.loads
+            and not last.variables.isdisjoint(box)
+            and element.dtype.size_bytes(int(min(size.hi, 2**40))) <= _TABLE_BYTES
+        ):
             if all(at.variables.isdisjoint(box) for at in outer):
                 (entry,) = whole = new_box(int(size.hi))
                 table = self._stage(whole, (), load(element.buffer, [*outer, entry]), False, body)
                 position = self._on_chip(box, guards, last, body)
-                return select(all_of(*in_range(load(element.buffer, [*outer, position]))), substitute(table, {entry: position}), 0)
+                return select(
+                    all_of(*in_range(load(element.buffer, [*outer, position]))), substitute(table, {entry: position}), 0
+                )
         own = {var: extent for var, extent in box.items() if var in element.variables}
         usable = tuple(guard for guard in guards if _limits_a_copy(guard, box, own))
         access, meanings = Access(own, element, usable).over_spans(every_point_once=False)
@@ -181,7 +190,9 @@ def _limits_a_copy(guard: Expr, box: Box, own: Box) -> bool:
 def _moved_value(value: Expr) -> tuple[Expr, bool]:
     """What is left of a value without the narrowing and the ReLU that a copy out of L0C can do, and if it had ReLU."""
     match value:
-        case Op("cast" | "cast_rint", (inner,)) if inner.dtype is FLOAT32 and value.dtype.is_float and value.dtype.bits == 16:
+        case Op("cast" | "cast_rint", (inner,)) if (
+            inner.dtype is FLOAT32 and value.dtype.is_float and value.dtype.bits == 16
+        ):
             return _moved_value(inner)
         case Op("max", (inner, Const(0))) | Op("max", (Const(0), inner)):
             return _moved_value(inner)[0], True

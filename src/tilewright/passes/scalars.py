@@ -75,7 +75,9 @@ class _Legaliser:
                     "Compute this value on the host or on the Vector cores.",
                 )
             for step in first:
-                before.append(dataclasses.replace(step, span=stmt.span, core=Core.VECTOR if isinstance(step, Map) else stmt.core))
+                before.append(
+                    dataclasses.replace(step, span=stmt.span, core=Core.VECTOR if isinstance(step, Map) else stmt.core)
+                )
             stmt = stmt if scalar is value else substitute(stmt, {value: scalar})
         return stmt
 

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 
 from tilewright.ir.algebra import (
-    ONE,
     TRUE,
     ZERO,
     all_of,
@@ -186,7 +185,9 @@ class Transfer:
         conditions = joined(access.conditions, in_range(tensor))
         limits = Limits.of(box, conditions)
         order = memory_order(tensor, box)
-        in_conditions = [min((var for var in box if var in other.variables), key=order.index) for other in limits.others]
+        in_conditions = [
+            min((var for var in box if var in other.variables), key=order.index) for other in limits.others
+        ]
         looped = [var for var in order if var in irregular(tensor, box) or var in in_conditions]
         if len(looped) == len(box):
             return serial_loops(box, self._one_element(tensor, conditions))
@@ -198,7 +199,12 @@ class Transfer:
             return provided(limits.fixed, [self._copy(access, limits, self.pad)], fill)
         unshifted = dataclasses.replace(limits, first=dict.fromkeys(box, ZERO))
         from_start = tuple(at_most(first, 0) for first in limits.first.values())
-        shifted = [*fill, *provided((*limits.fixed, *(less(0, n) for n in limits.counts.values())), [self._copy(access, limits, None)])]
+        shifted = [
+            *fill,
+            *provided(
+                (*limits.fixed, *(less(0, n) for n in limits.counts.values())), [self._copy(access, limits, None)]
+            ),
+        ]
         return provided((*limits.fixed, *from_start), [self._copy(access, unshifted, self.pad)], shifted)
 
     def _one_element(self, tensor: Load, conditions: Conditions) -> list[Stmt]:
@@ -213,7 +219,10 @@ class Transfer:
             own = in_range(access.tensor)
             counts = Limits.of(access.box, tuple(guard for guard in access.conditions if guard not in own)).stop
             counts = {var: maximum(count, 0) for var, count in counts.items()}
-        tensor_region, tile_region = region_of(tensor, counts), region_of(tile, limits.counts if limits.shifts else access.box)
+        tensor_region, tile_region = (
+            region_of(tensor, counts),
+            region_of(tile, limits.counts if limits.shifts else access.box),
+        )
         transpose = memory_order(tensor, access.box) != memory_order(tile, access.box)
         if self.inward:
             return Copy(tile_region, tensor_region, pad, transpose)

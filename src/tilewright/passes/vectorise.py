@@ -111,7 +111,7 @@ class _Walker:
 
     def parallel(self, box: Box, guards: Conditions, more: Box, body: Sequence[Stmt]) -> list[Stmt]:
         """Boxes have constant extents, which a guard cuts down to the real ones."""
-        box, mapping = dict(box), {}
+        box, mapping = dict(box), dict[Var, Expr]()
         for var, extent in more.items():
             if extent.hi <= 0:
                 return []
@@ -152,7 +152,9 @@ class _Walker:
         users = [at for at, stmt in enumerate(rest) if var in variables_in([stmt])]
         uses = sum(var in variables_in([map_bodies(stmt, lambda _: ())]) for stmt in walk(_merged(rest)))
         moves = not value.variables.isdisjoint(box)
-        if var.mutable or (uses > 1 and moves and value.loads and not isinstance(value, Load) and var.dtype not in (INDEX, BOOL)):
+        if var.mutable or (
+            uses > 1 and moves and value.loads and not isinstance(value, Load) and var.dtype not in (INDEX, BOOL)
+        ):
             own = box if var.mutable else self._named(box, value)
             local = scratch_for(own, INT64 if var.dtype is INDEX else var.dtype, var.name)
 
@@ -206,7 +208,11 @@ class _Walker:
         others = (*box, *bound_in(loop.body))
         if not assigns and as_int(stop - start) is not None and trips_are_independent(loop.var, loop.body, others):
             var = loop_var(loop.var.name, stop - start)
-            return first + more + self.parallel(box, guards, {var: stop - start}, substitute(loop.body, {loop.var: start + var}))
+            return (
+                first
+                + more
+                + self.parallel(box, guards, {var: stop - start}, substitute(loop.body, {loop.var: start + var}))
+            )
         if not (start.variables | stop.variables).isdisjoint(box):
             if stop.hi - start.lo > 2**16:
                 raise _NotElementwise("an inner loop has a different, unbounded length at each point")
@@ -227,7 +233,10 @@ def _ends_in_store(stmt: Stmt) -> bool:
 
 
 def _merged(block: Sequence[Stmt]) -> list[Stmt]:
-    return [new for stmt in block for new in (isinstance(stmt, If) and _as_stores(stmt)) or [stmt]]
+    merged: list[Stmt] = []
+    for stmt in block:
+        merged += (isinstance(stmt, If) and _as_stores(stmt)) or (stmt,)
+    return merged
 
 
 def _as_stores(stmt: If) -> list[Store] | None:
@@ -245,7 +254,11 @@ def _as_stores(stmt: If) -> list[Store] | None:
                 return None
     others = {load(store.buffer, store.indices): store.value for store in sides[1]}
     targets = [load(store.buffer, store.indices) for store in sides[0]]
-    if not targets or len({*(target.buffer.root for target in targets)}) != len(sides[1]) or {*targets} != others.keys():
+    if (
+        not targets
+        or len({*(target.buffer.root for target in targets)}) != len(sides[1])
+        or {*targets} != others.keys()
+    ):
         return None
     reads = [*accesses(sides[0] + sides[1])[0], *stmt.condition.loads]
     if len(targets) > 1 and any(share_memory(element.buffer, target.buffer) for element in reads for target in targets):

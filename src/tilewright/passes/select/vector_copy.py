@@ -22,7 +22,6 @@ from tilewright.ir.algebra import (
     ceildiv,
     const,
     flatten,
-    index,
     less,
     load,
     minimum,
@@ -183,7 +182,9 @@ class _Transfer:
         if is_aligned(room, dtype) or round_up(int(length.hi), dtype.per_block) <= room.lo:
             return True
         *_, column = first = substitute(self.tile.indices, dict.fromkeys(run, ZERO))
-        ends_row = len(run) <= 1 and is_aligned(tile.dims[-1], dtype) and (column + room).lo >= tile.dims[-1] - tile.spare
+        ends_row = (
+            len(run) <= 1 and is_aligned(tile.dims[-1], dtype) and (column + room).lo >= tile.dims[-1] - tile.spare
+        )
         end = (flatten(first, tile.shape) + room).lo * dtype.bits
         return ends_row or end >= math.prod(tile.root.dims) * tile.root.dtype.bits
 
@@ -197,7 +198,9 @@ class _Transfer:
             first = (*outer, *run)[0]
             most = sizes[first] * budget // needed
             size = even_share(sizes[first], most, 64 if most >= 64 else 1)
-            return in_chunks(self.box[first], size, lambda start, count: self._part(first, start, count).select(context))
+            return in_chunks(
+                self.box[first], size, lambda start, count: self._part(first, start, count).select(context)
+            )
         scratch = dataclasses.replace(Buffer.scratch("staged", shape, dtype, Space.UB), spare=shape[-1] - length)
         staged = load(scratch, (*outer, flatten(run, [sizes[var] for var in run])))
         plain = dataclasses.replace(self.stmt, pad=None, relu=False)
@@ -227,7 +230,11 @@ class _Transfer:
         if self.tensor.dtype not in unit.atomic_dtypes:
             names = ", ".join(dtype.name for dtype in unit.atomic_dtypes)
             raise CompileError(f"{context.chip.name} adds {names} atomically, not {self.tensor.dtype}", self.stmt.span)
-        return [Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)), *body, Instr("DisableDmaAtomic", Pipe.S, ())]
+        return [
+            Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)),
+            *body,
+            Instr("DisableDmaAtomic", Pipe.S, ()),
+        ]
 
     def _call(self, inside: Box, row: Expr, rows: Expr, length: Expr, pitches: tuple[Expr, Expr]) -> Instr:
         starts = [substitute(_position(side), dict.fromkeys(inside, ZERO)) for side in (self.tensor, self.tile)]
@@ -245,7 +252,9 @@ class _Transfer:
         tile_gap = ZERO if rows is ONE else tile_pitch * width // BLOCK_BYTES - blocks
         gaps = (tensor_gap, tile_gap) if self.inward else (tile_gap, tensor_gap)
         fields = zip(("blockLen", "srcStride", "dstStride", "rsv"), (length * width, *gaps, ZERO), strict=True)
-        shape = Struct("DataCopyExtParams", (("blockCount", "uint16_t", rows), *((n, "uint32_t", v) for n, v in fields)))
+        shape = Struct(
+            "DataCopyExtParams", (("blockCount", "uint16_t", rows), *((n, "uint32_t", v) for n, v in fields))
+        )
         use = Use.READ if self.inward else Use.UPDATE if self.stmt.atomic else Use.WRITE
         box = region_of(self.tensor, inside)
         tensor = Operand(self.tensor.buffer, dtype, use, tensor_start, length, rows, tensor_pitch, box)
@@ -261,4 +270,6 @@ class _Transfer:
             ("rightPadding", "uint8_t", rounded - length if padded else ZERO),
             ("paddingValue", dtype.c_name, cast(pad, dtype) if pad is not None and padded else const(0, dtype)),
         )
-        return Instr("DataCopyPad", Pipe.MTE2, (tile, tensor, shape, Struct(f"DataCopyPadExtParams<{dtype.c_name}>", padding)))
+        return Instr(
+            "DataCopyPad", Pipe.MTE2, (tile, tensor, shape, Struct(f"DataCopyPadExtParams<{dtype.c_name}>", padding))
+        )

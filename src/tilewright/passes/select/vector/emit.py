@@ -30,7 +30,9 @@ class Emitter:
         self.row: Var | None = stmt.vars[0] if len(stmt.vars) == 2 else None
         self.column = stmt.vars[-1]
         self.rows, self.columns = stmt.extents[0] if self.row else ONE, stmt.extents[-1]
-        moving = [part for part in subexpressions(stmt.value) if not expander.is_scalar(part) and part.dtype is not BOOL]
+        moving = [
+            part for part in subexpressions(stmt.value) if not expander.is_scalar(part) and part.dtype is not BOOL
+        ]
         self.block = max(part.dtype.per_block for part in (self.target, *moving))
         self.pitch = round_up(int(self.columns.hi), self.block)
         large = self.rows.hi * self.columns.hi >= _LARGE
@@ -53,7 +55,8 @@ class Emitter:
             width = self.pitch if fits else even_share(self.columns.hi, room, _WIDEST_REPEAT)
             self._allocate(width)
             body = each_row(
-                self.rows, lambda row: in_chunks(self.columns, width, lambda at, count: self._strip(row, at, ONE, count))
+                self.rows,
+                lambda row: in_chunks(self.columns, width, lambda at, count: self._strip(row, at, ONE, count)),
             )
         return self.prologue + body
 
@@ -107,7 +110,9 @@ class Emitter:
             return Lanes(value.buffer, dtype, start, self._row_pitch(value))
         repeats = ceildiv(self.rows, 8)
         blocks = Buffer.scratch("spread", (int(repeats.hi) * 8, dtype.per_block), dtype, Space.UB)
-        strides = Struct("BrcbRepeatParams", (("dstBlkStride", "uint16_t", ONE), ("dstRepStride", "uint16_t", index(8))))
+        strides = Struct(
+            "BrcbRepeatParams", (("dstBlkStride", "uint16_t", ONE), ("dstRepStride", "uint16_t", index(8)))
+        )
         written = Operand(blocks, dtype, Use.WRITE, ZERO, repeats * 8 * dtype.per_block)
         read = Operand(value.buffer.root, dtype, Use.READ, start, repeats * 8)
         self.prologue.append(Instr("Brcb", Pipe.V, (written, read, cast(repeats, UINT8), strides)))
@@ -120,7 +125,8 @@ class Emitter:
         for step in self.schedule.steps:
             args = [self._lanes(arg, row, column) if isinstance(arg, Tile) else arg for arg in step.args]
             if step.name == "CreateVecIndex":
-                assert isinstance(to := args[0], Lanes)
+                to = args[0]
+                assert isinstance(to, Lanes)
                 body.append(counted(step.name, columns, to.operand(Use.WRITE, columns), cast(column, to.dtype)))
             elif step.name == "Gather":
                 body += self._gather(args, rows, columns)
@@ -132,7 +138,8 @@ class Emitter:
 
     def _plain(self, step: Step, args: list[Lanes | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
         tiles = [arg for arg in args if isinstance(arg, Lanes)]
-        assert isinstance(to := step.args[0], Tile)
+        to = step.args[0]
+        assert isinstance(to, Tile)
         if all(tile.pitch == (0 if tile.spread else self.pitch) for tile in tiles):
             if isinstance(to.home, Register) or self.schedule.memory.owns_gaps:
                 rows, columns = ONE, (rows - 1) * self.pitch + columns
@@ -166,7 +173,9 @@ class Emitter:
         for arg in args:
             use = Use.READ if operands else Use.WRITE
             if isinstance(arg, Lanes):
-                operands.append(Operand(arg.buffer, word, use, ZERO, words) if arg.dtype is BOOL else arg.operand(use, count))
+                operands.append(
+                    Operand(arg.buffer, word, use, ZERO, words) if arg.dtype is BOOL else arg.operand(use, count)
+                )
             else:
                 operands.append(arg)
         return counted(step.name, count if data else words, *operands)

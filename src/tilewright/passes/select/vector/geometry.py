@@ -6,13 +6,26 @@ import itertools
 import math
 from typing import Any
 
-from tilewright.ir.algebra import ZERO, all_of, as_int, cast, const, flatten, less, load, maximum, minimum, op, rebuild, select
+from tilewright.ir.algebra import (
+    ZERO,
+    all_of,
+    as_int,
+    cast,
+    const,
+    flatten,
+    less,
+    load,
+    maximum,
+    minimum,
+    op,
+    rebuild,
+    select,
+)
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BOOL, INT16, INT32, UINT8, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Let, Map, Stmt, loop_var
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.conditions import guards_of
 from tilewright.passes.boxes import (
     box_of,
     flat_view,
@@ -22,6 +35,7 @@ from tilewright.passes.boxes import (
     step_of,
     target_of,
 )
+from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import gather_positions
 
 
@@ -57,7 +71,9 @@ def _replaced(value: Expr, loads: dict[Expr, Expr]) -> Expr:
     for part in subexpressions(value):
         if part not in done:
             operands = [done[operand] for operand in part.operands]
-            done[part] = part if all(a is b for a, b in zip(operands, part.operands, strict=True)) else rebuild(part, operands)
+            done[part] = (
+                part if all(a is b for a, b in zip(operands, part.operands, strict=True)) else rebuild(part, operands)
+            )
     return done[value]
 
 
@@ -81,7 +97,11 @@ def normalised(stmt: Map) -> Map:
 
 def _divisions(stmt: Map, var: Var) -> list[Op]:
     parts = subexpressions(stmt.value) + subexpressions(stmt.indices[0])
-    return [part for part in parts if isinstance(part, Op) and part.name in ("floordiv", "floormod") and var in part.variables]
+    return [
+        part
+        for part in parts
+        if isinstance(part, Op) and part.name in ("floordiv", "floormod") and var in part.variables
+    ]
 
 
 def _split(stmt: Map) -> Map | None:
@@ -95,7 +115,9 @@ def _split(stmt: Map) -> Map | None:
                 if step is None or is_aligned(step * size, stmt.buffer.dtype):
                     outer, inner = loop_var(var.name, extent // size), loop_var(var.name, size)
                     rest = {old: length for old, length in box.items() if old is not var}
-                    return reboxed(stmt, {**rest, outer: extent // size, inner: const(size)}, {var: outer * size + inner})
+                    return reboxed(
+                        stmt, {**rest, outer: extent // size, inner: const(size)}, {var: outer * size + inner}
+                    )
     return None
 
 
@@ -133,7 +155,9 @@ def as_other_words(stmt: Map) -> list[Stmt] | None:
         packed = loop_var(column.name, box[column] // (16 // bits))
         words = [_packed(part, column, packed, target.dtype) for part in (target, value)]
         if isinstance(words[0], Load) and words[1] is not None:
-            return [map_over({**{var: box[var] for var in outer}, packed: box[column] // (16 // bits)}, words[0], words[1])]
+            return [
+                map_over({**{var: box[var] for var in outer}, packed: box[column] // (16 // bits)}, words[0], words[1])
+            ]
     return None
 
 

@@ -128,9 +128,13 @@ def issue(
         return [counted("DataCopy" if name == "Copy" else name, columns, *operands)]
 
     def repeated(part: Repeats) -> Stmt:
-        operands = [part.operand(arg, how) if isinstance(arg, Lanes) else arg for arg, how in zip(args, uses, strict=True)]
+        operands = [
+            part.operand(arg, how) if isinstance(arg, Lanes) else arg for arg, how in zip(args, uses, strict=True)
+        ]
         strides = [int(not tile.spread) for tile in tiles] + [part.stride(tile, width) for tile in tiles]
-        return Instr(name, Pipe.V, (*operands, cast(part.mask, UINT64), cast(part.count, UINT8), *_fields(name, strides)))
+        return Instr(
+            name, Pipe.V, (*operands, cast(part.mask, UINT64), cast(part.count, UINT8), *_fields(name, strides))
+        )
 
     has_count_form = name != "Copy" or columns.divisor % tiles[0].dtype.per_block == 0
     if not down and has_count_form and not any(tile.spread for tile in tiles):
@@ -147,6 +151,8 @@ def _fields(name: str, strides: list[int]) -> list[Argument]:
     """The block strides, then the repeat strides, as the call takes them."""
     if len(strides) == 2:
         return [str(stride) for stride in strides]
-    kind, fields = ("Copy", _COPY) if name == "Copy" else ("Unary", _UNARY) if len(strides) == 4 else ("Binary", _BINARY)
+    kind, fields = (
+        ("Copy", _COPY) if name == "Copy" else ("Unary", _UNARY) if len(strides) == 4 else ("Binary", _BINARY)
+    )
     values = zip(fields, strides, strict=True)
     return [Struct(f"{kind}RepeatParams", tuple((field, f"uint{bits}_t", index(n)) for (field, bits), n in values))]

@@ -14,8 +14,6 @@ from tilewright.ir.dtypes import BOOL
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.conditions import guards_of
-from tilewright.passes.context import Context
 from tilewright.passes.boxes import (
     box_of,
     in_parts,
@@ -27,6 +25,8 @@ from tilewright.passes.boxes import (
     step_of,
     target_of,
 )
+from tilewright.passes.conditions import guards_of
+from tilewright.passes.context import Context
 from tilewright.passes.select.vector.emit import Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
@@ -61,7 +61,9 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
 def _with_known_extents(stmt: Map) -> list[Stmt] | None:
     """Skips an empty box, and names run-time extents, which the destination's size bounds."""
     room = math.prod(stmt.buffer.dims)
-    box, mapping, lets, nonempty = {}, {}, [], []
+    box: dict[Var, Expr] = {}
+    mapping: dict[Var, Expr] = {}
+    lets, nonempty = [], []
     for var, extent in box_of(stmt).items():
         if extent.lo <= 0 or extent.hi > room or not extent.is_pure:
             nonempty.append(less(0, extent))
@@ -71,8 +73,10 @@ def _with_known_extents(stmt: Map) -> list[Stmt] | None:
             limits = [size for at, size in zip(stmt.indices, stmt.buffer.dims, strict=True) if step_of(at, var)]
             count = Var("count", lo=max(extent.lo, 1), hi=min(extent.hi, room, *limits), divisor=extent.divisor)
             lets.append(Let(count, extent))
-            mapping[var], extent = loop_var(var.name, count), count
-        box[mapping.get(var, var)] = extent
+            mapping[var] = bounded = loop_var(var.name, count)
+            box[bounded] = count
+        else:
+            box[var] = extent
     if not nonempty:
         return None
     body, condition = (*lets, reboxed(stmt, box, mapping)), all_of(*nonempty)
@@ -91,12 +95,16 @@ def _branch(stmt: Map, context: Context) -> list[Stmt] | None:
     """A choice that is the same at every point is made once."""
     expander = Expander(vector_unit(context.chip), stmt.vars)
     guards = guards_of(stmt.value)
-    choices = [part for part in guards if isinstance(part, Op) and part.name == "select" and not expander.is_scalar(part)]
+    choices = [
+        part for part in guards if isinstance(part, Op) and part.name == "select" and not expander.is_scalar(part)
+    ]
     conditions = dict.fromkeys(part.args[0] for part in choices if expander.is_scalar(part.args[0]))
     safe = [condition for condition in conditions if not (condition.loads and guards[condition])]
     if not safe or len(conditions) > _MOST_BRANCHES:
         return None
-    arms = (map_over(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE))
+    arms = (
+        map_over(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE)
+    )
     return [If(safe[0], (next(arms),), (next(arms),))]
 
 
@@ -215,7 +223,9 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
         by_row = {part for part in (*value.loads, *hoisted) if part.variables & box.keys() == {row}}
         by_column = [part for part in hoisted if column in part.variables]
         for var, size in ((row, BLOCK_BYTES * len(by_row)), (column, 4 * len(by_column))):
-            most = max(min(context.scratch_bytes // 2 // size, 1024 if var is row else 2**30) // 64, 1) * 64 if size else 0
+            most = (
+                max(min(context.scratch_bytes // 2 // size, 1024 if var is row else 2**30) // 64, 1) * 64 if size else 0
+            )
             if 0 < most < box[var].hi:
                 return in_parts(original, var, most)
     spent = sum(first.buffer.size_bytes for first, _ in hoisted.values())

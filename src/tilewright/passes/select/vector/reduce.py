@@ -16,7 +16,6 @@ from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Struct, Use
 from tilewright.ir.stmt import For, If, Let, Map, Pipe, Reduce, Stmt, loop_var
-from tilewright.passes.context import Context
 from tilewright.passes.boxes import (
     even_share,
     in_chunks,
@@ -25,6 +24,7 @@ from tilewright.passes.boxes import (
     new_box,
     scratch_for,
 )
+from tilewright.passes.context import Context
 from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats
 from tilewright.passes.select.vector.overlap import share_memory
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
@@ -46,7 +46,9 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
         box = new_box(*dst.shape)
         result = scratch_for(box, dtype, stmt.op)
         return [Reduce(stmt.op, _region(result, dst.shape), src, stmt.axis), _assign(stmt, box, result)]
-    along_rows = _strides(src)[stmt.axis] == min(s for s, n in zip(_strides(src), src.shape, strict=True) if n is not ONE)
+    along_rows = _strides(src)[stmt.axis] == min(
+        s for s, n in zip(_strides(src), src.shape, strict=True) if n is not ONE
+    )
     if not along_rows or dtype not in (FLOAT16, FLOAT32):
         return _by_halves(stmt, context, along_rows)
     others = [at for at in range(len(src.shape)) if at != stmt.axis]
@@ -65,8 +67,8 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
     if length.hi > per_repeat(dtype) and rows.hi > 1 and rows.hi * length.hi > room:
         height = even_share(rows.hi, int(room // length.hi), 1)
         return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
-    result = Lanes(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
-    return _RowReduction(stmt.op, vector_unit(context.chip), rows).emit(result, source, length)
+    target = Lanes(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
+    return _RowReduction(stmt.op, vector_unit(context.chip), rows).emit(target, source, length)
 
 
 def _dims(region: Region) -> list[tuple[Expr, int]]:
@@ -123,8 +125,9 @@ def _with_known_extents(stmt: Reduce) -> list[Stmt]:
     inner = stmt
     for dimension, (extent, at) in enumerate(_dims(stmt.src)):
         if extent.hi <= 0 or as_int(extent) is None:
-            count = Var("count", lo=1, hi=max(min(extent.hi, stmt.src.buffer.dims[at]), 1), divisor=extent.divisor)
-            lets.append(Let(count, extent))
+            named = Var("count", lo=1, hi=max(min(extent.hi, stmt.src.buffer.dims[at]), 1), divisor=extent.divisor)
+            lets.append(Let(named, extent))
+            count: Expr = named
         else:
             count = index(min(int(extent.hi), stmt.src.buffer.dims[at]))
         if dimension == stmt.axis:
@@ -152,7 +155,10 @@ def _in_strips(stmt: Reduce, room: int, others: list[int]) -> list[Stmt]:
     box = new_box(*shape)
     staged = scratch_for(box, _working_type(stmt))
     source = load(stmt.src.buffer, stmt.src.element(tuple(box)[:: -1 if stmt.axis < len(others) else 1]))
-    return [map_over(box, staged, cast(source, staged.dtype)), Reduce(stmt.op, stmt.dst, _region(staged, shape), len(others))]
+    return [
+        map_over(box, staged, cast(source, staged.dtype)),
+        Reduce(stmt.op, stmt.dst, _region(staged, shape), len(others)),
+    ]
 
 
 def _in_pieces(stmt: Reduce, size: int) -> list[Stmt]:
@@ -196,7 +202,9 @@ def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
 
     var, box = over(width)
     taken = 2 * width if length.lo >= 2 * width else width
-    body: list[Stmt] = [map_over(box, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))]
+    body: list[Stmt] = [
+        map_over(box, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))
+    ]
     body += if_positive(length - taken, in_chunks(length - taken, width, take_in))
     for half in (1 << power for power in reversed(range(width.bit_length() - 1))):
         var, box = over(half)
@@ -215,7 +223,9 @@ class _RowReduction:
 
     def emit(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
         dtype, body = source.dtype, list[Stmt]()
-        by_blocks = dtype is FLOAT32 and self.rows.hi >= _MANY_ROWS and result.pitch == 1 and is_aligned(result.offset, dtype)
+        by_blocks = (
+            dtype is FLOAT32 and self.rows.hi >= _MANY_ROWS and result.pitch == 1 and is_aligned(result.offset, dtype)
+        )
         by_blocks &= as_int(length) is not None and as_int(self.rows) is not None
         while length.hi > (dtype.per_block if by_blocks else per_repeat(dtype)):
             blocks = ceildiv(length, dtype.per_block)
@@ -225,7 +235,11 @@ class _RowReduction:
             source, length = shorter, blocks
         if by_blocks:
             return body + self._one_block_each(result, source, int(length.hi))
-        return body + in_chunks(self.rows, self.unit.max_repeats, lambda row, count: [self._finish(result, source, Repeats(row, ZERO, length, count, True))])
+        return body + in_chunks(
+            self.rows,
+            self.unit.max_repeats,
+            lambda row, count: [self._finish(result, source, Repeats(row, ZERO, length, count, True))],
+        )
 
     def _call(self, name: str, *args: Argument | int) -> Instr:
         values = tuple(const(arg, INT32) if isinstance(arg, int) else arg for arg in args)
@@ -257,7 +271,7 @@ class _RowReduction:
 
         def build(part: Repeats) -> Stmt:
             bits = sum((2**length - 1) << (8 * row) for row in range(REPEAT_BLOCKS))
-            assert (rows := as_int(part.mask)) is not None
+            rows = int(part.mask.hi)
             words = (("low", "uint64_t", f"{bits % 2 ** (8 * rows):#x}ULL"), ("high", "uint64_t", "0"))
             mask = const(rows * length, INT32) if length == source.dtype.per_block else Struct("", words)
             count = part.mask * part.count

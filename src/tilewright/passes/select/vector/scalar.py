@@ -9,8 +9,8 @@ from tilewright.ir.algebra import TRUE, all_of, rebuild, select
 from tilewright.ir.expr import Const, Expr, Op, Var
 from tilewright.ir.stmt import Let, Stmt
 from tilewright.ir.visit import subexpressions
-from tilewright.passes.conditions import guards_of
 from tilewright.passes.boxes import map_over, scratch_for
+from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 

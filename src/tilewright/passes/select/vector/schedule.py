@@ -79,7 +79,9 @@ class Schedule:
         in_target = self._chain(order, last_use)
         for node in order:
             dying = [part for part in map(bare, self._inputs[node]) if last_use[part] is node]
-            released = list(dict.fromkeys(home for part in dying if isinstance(home := self._homes.get(part), Register)))
+            released = list(
+                dict.fromkeys(home for part in dying if isinstance(home := self._homes.get(part), Register))
+            )
             reusable = [home for home in released if home.bits == _bits(node) and gather_positions(node) is None]
             home = self.memory.target if node in in_target else reusable[0] if reusable else self._take(_bits(node))
             self._emit(node, Tile(home, node.dtype))
@@ -101,7 +103,9 @@ class Schedule:
             if node not in self._inputs and self._is_computed(node):
                 positions = gather_positions(node)
                 counts = isinstance(node, Op) and node.args[0] in self.expander.moving
-                operands = () if counts else node.operands if positions is None else (positions * (node.dtype.bits // 8),)
+                operands = (
+                    () if counts else node.operands if positions is None else (positions * (node.dtype.bits // 8),)
+                )
                 self._inputs[node] = operands
                 users.update(map(bare, operands))
                 pending += map(bare, operands)
@@ -137,13 +141,17 @@ class Schedule:
         return list(order)
 
     def _chain(self, order: list[Expr], last_use: dict[Expr, Expr]) -> set[Expr]:
-        """The nodes that can lie in the target: each is last used by the next, and the old contents are read by then."""
+        """The nodes that can lie in the target: each is last used by the next, and its old contents are dead."""
         position = {node: at for at, node in enumerate(order)}
         earliest = max((position[node] for node in order if any(map(self._is_shared, self._inputs[node]))), default=0)
         chain = [order[-1]]
         while gather_positions(chain[-1]) is None:
             for part in map(bare, self._inputs[chain[-1]]):
-                if position.get(part, -1) >= earliest and last_use[part] is chain[-1] and _bits(part) == _bits(chain[0]):
+                if (
+                    position.get(part, -1) >= earliest
+                    and last_use[part] is chain[-1]
+                    and _bits(part) == _bits(chain[0])
+                ):
                     chain.append(part)
                     break
             else:
