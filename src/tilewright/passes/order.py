@@ -9,21 +9,25 @@ from tilewright.passes import cores, place
 from tilewright.passes.context import Context
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
+from tilewright.passes.fuse_rows import fuse_rows
 from tilewright.passes.hand_over import hand_over
 from tilewright.passes.map_blocks import map_blocks
 from tilewright.passes.merge_blocks import merge_blocks
 from tilewright.passes.merge_steps import merge_steps
 from tilewright.passes.mirror_tiles import mirror_tiles
+from tilewright.passes.pad_rows import pad_rows
 from tilewright.passes.pipeline import pipeline_loops
 from tilewright.passes.plan_memory import plan_memory
 from tilewright.passes.resolve_slots import resolve_slots
 from tilewright.passes.route_copies import route_copies
+from tilewright.passes.scalars import legalise_scalars
 from tilewright.passes.select import select_instructions
 from tilewright.passes.share_rows import share_rows
 from tilewright.passes.split_cores import isolate_loads, split_cores
 from tilewright.passes.stage_operands import stage_operands
 from tilewright.passes.strip_mine import strip_mine
 from tilewright.passes.sync import insert_sync
+from tilewright.passes.vectorise import vectorise
 
 Pass = Callable[[Kernel, Context], Kernel]
 
@@ -46,6 +50,8 @@ PASSES: tuple[Pass, ...] = (
     assign_cores,
     # Tile IR
     structure_exits,
+    vectorise,
+    fuse_rows,
     merge_blocks,
     merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,
@@ -54,6 +60,8 @@ PASSES: tuple[Pass, ...] = (
     retag_cores,
     share_rows,
     strip_mine,  # after share_rows: what must fit is one core's half
+    legalise_scalars,
+    pad_rows,
     map_blocks,
     hand_over,  # before pipeline_loops, while it is plain which product comes last
     pipeline_loops,  # after map_blocks, so that one block overlaps the next

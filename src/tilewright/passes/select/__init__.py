@@ -12,10 +12,12 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Stmt
+from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
+from tilewright.passes.select.vector import select_map, select_reduce
+from tilewright.passes.select.vector_copy import select_vector_copy
 
 _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 
@@ -36,6 +38,12 @@ def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
             return select_cube_fill(stmt, context)
         case Copy(dst, src) if Core.CUBE in (dst.buffer.space.core, src.buffer.space.core):
             return select_cube_copy(stmt, context)
+        case Map():
+            return select_map(stmt, context)
+        case Copy():
+            return select_vector_copy(stmt, context)
+        case Reduce():
+            return select_reduce(stmt, context)
         case Gemm():
             return select_gemm(stmt, context)
     return None
