@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import TRUE, ZERO, load
+from tilewright.ir.algebra import TRUE, ONE, ZERO, load
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Const
@@ -57,7 +57,7 @@ def is_clear(stmt: Stmt) -> bool:
         return False
     effect = own_effects(stmt)[-1]
     matrices = all(
-        a.start is ZERO and a.extent is size
+        a.start is ZERO and (a.extent or ONE) is size
         for a, size in zip(effect.region.axes[-2:], stmt.buffer.shape[-2:], strict=True)
     )
     return stmt.value.value == 0 and effect.exact and matrices
