@@ -50,7 +50,7 @@ def test_small_problems_and_the_switch_keep_the_declared_tiles(size, reschedule)
 
 
 @pytest.mark.parametrize(
-    ("options", "memory"), [({"tile": (256, 256, 64)}, "L0C"), ({"tile": (128, 128, 128), "stages": 9}, "L1")]
+    ("options", "memory"), [({"tile": (256, 256, 64)}, "L0C"), ({"tile": (128, 128, 256), "stages": 5}, "L1")]
 )
 def test_declared_tiles_that_do_not_fit_stay_an_error(options, memory):
     with pytest.raises(tilewright.CompileError, match=f"{memory} buffer size exceeded"):
@@ -178,3 +178,10 @@ def test_steps_are_merged_unless_one_reads_what_another_wrote(lag):
     kernel(x)
     np.testing.assert_array_equal(x[::64], [*range(512), 0] if lag else [1] * 511 + [0, 0])
     assert ("a step may use what another wrote" if lag else "Merged the steps") in kernel.explain()
+
+
+def test_an_operand_that_every_block_shares_stays_in_l1():
+    kernel = tilewright.compile(matmul(100, 60_000, 500), out_idx=-1)
+    a, b = numbers(100, 500), numbers(500, 60_000)
+    np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
+    assert "a is loaded once and stays in L1" in kernel.explain()

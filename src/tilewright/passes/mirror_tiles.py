@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import TRUE, ONE, ZERO, load
+from tilewright.ir.algebra import ONE, TRUE, ZERO, load
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Const

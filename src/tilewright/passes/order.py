@@ -7,10 +7,12 @@ from collections.abc import Callable
 from tilewright.ir.stmt import Kernel
 from tilewright.passes import cores, place
 from tilewright.passes.context import Context
+from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
 from tilewright.passes.fuse_rows import fuse_rows
 from tilewright.passes.hand_over import hand_over
+from tilewright.passes.keep_resident import keep_resident
 from tilewright.passes.map_blocks import map_blocks
 from tilewright.passes.merge_blocks import merge_blocks
 from tilewright.passes.merge_steps import merge_steps
@@ -52,6 +54,7 @@ PASSES: tuple[Pass, ...] = (
     structure_exits,
     vectorise,
     fuse_rows,
+    defer_transposes,
     merge_blocks,
     merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,
@@ -64,6 +67,7 @@ PASSES: tuple[Pass, ...] = (
     pad_rows,
     map_blocks,
     hand_over,  # before pipeline_loops, while it is plain which product comes last
+    keep_resident,
     pipeline_loops,  # after map_blocks, so that one block overlaps the next
     stage_operands,  # after pipeline_loops, since L0 rotates with the loops as they finally are
     # Instruction IR

@@ -18,7 +18,7 @@ from tilewright.passes.context import Context
 _UNKNOWN_COUNT = 1000  # stands for a number of blocks or trips that only the call will tell
 _ISSUE_CYCLES = {"cube": 20, "load": 60, "store": 60, "vector": 30}
 _L2_EFFICIENCY = 0.85  # the share of a core's L2 rate that is left when all cores read
-_RESERVED_BYTES = {Space.UB: 8 * 1024, Space.L1: 1024}
+_RESERVED_UB_BYTES = 8 * 1024
 
 Unit = Literal["cube", "load", "store", "vector"]
 
@@ -96,6 +96,11 @@ class Footprint:
         worked = (tile for stmt in maps for tile in _read_by(stmt))
         self._mirrored = {tile.root for tile in worked if tile.space in (Space.L0C, Space.L1)}
 
+    def can_keep(self, tile: Buffer, pieces: int) -> bool:
+        """Whether L1 has room for that many of a tile in place of its slots."""
+        others = sum(other.size_bytes * copies for other, copies in self._copies.items() if other.space is Space.L1)
+        return others + tile.size_bytes * (pieces - self._copies[tile]) <= self._context.chip.l1_bytes
+
     def overflow(self, scales: Mapping[Buffer, int]) -> Space | None:
         """A memory that would be too full if some tiles were so many times as large."""
         chip, used = self._context.chip, dict.fromkeys(Space, 0)
@@ -104,10 +109,10 @@ class Footprint:
             used[tile.space] += size * copies
             used[Space.UB] += size * (tile in self._mirrored)
         # Beside a Cube core two Vector cores share the work. Either way the compiler's own temporaries need room.
-        ub_bytes = (chip.ub_bytes - _RESERVED_BYTES[Space.UB] - self._context.scratch_bytes // 2) * (1 + self._cube)
+        ub_bytes = (chip.ub_bytes - _RESERVED_UB_BYTES - self._context.scratch_bytes // 2) * (1 + self._cube)
         room = {
             Space.UB: ub_bytes >> self._context.thrift,
-            Space.L1: chip.l1_bytes - _RESERVED_BYTES[Space.L1],
+            Space.L1: chip.l1_bytes,
             Space.L0A: chip.l0a_bytes,
             Space.L0B: chip.l0b_bytes,
             Space.L0C: chip.l0c_bytes >> self._context.thrift,

@@ -55,6 +55,11 @@ class Kernel:
                 data[: result.nbytes] = result.reshape(-1).view(np.uint8)[: data.size]
         return self.signature.results(call)
 
+    def explain(self) -> str:
+        """What the compiler did to the kernel's schedule, and what it declined and why: one decision a line."""
+        decisions = self.program.decisions
+        return "\n".join(f"{remark.span}: {remark.message}" if remark.span else remark.message for remark in decisions)
+
     def get_kernel_source(self) -> str:
         """The Ascend C that runs."""
         return self.program.kernel_source

@@ -266,6 +266,7 @@ def test_a_load_that_transposes():
 
     a = numbers((40, 24), "float16")
     np.testing.assert_array_equal(run(main, a), np.pad(exact(a.T, a), (0, 8)))
+    assert "__cube__" in tilewright.lower(main).kernel_source
 
 
 @pytest.mark.parametrize(
