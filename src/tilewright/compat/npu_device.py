@@ -21,6 +21,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
 _PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
 _PRODUCTS |= {"conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
+_TAKE_CLASSES = {"cross_entropy", "nll_loss"}  # the card also takes int32 there
 _TAKE_A_DEVICE = {"to", "device", "_parse_to"}
 
 
@@ -39,6 +40,8 @@ class _Device(TorchFunctionMode):
             return _in_float32(func, args, kwargs)
         if name == "cpu":
             return args[0].clone()
+        if name in _TAKE_CLASSES and len(args) > 1 and args[1].dtype is torch.int32:
+            args = (args[0], args[1].long(), *args[2:])
         to_npu = _is_npu(kwargs.get("device"))
         if to_npu:
             kwargs = {**kwargs, "device": "cpu"}

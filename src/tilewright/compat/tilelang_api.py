@@ -11,6 +11,7 @@ from typing import Any
 
 import tilewright
 import tilewright.language as T
+from tilewright import cache
 from tilewright.compat import tuning
 from tilewright.errors import CompileError, warn
 from tilewright.frontend.scalars import ScalarType, to_dtype
@@ -82,16 +83,6 @@ def _leave_cache_alone(*args: Any) -> None:
     """Scripts clear TileLang's cache because it can go stale. Ours is keyed on all that affects a binary."""
 
 
-def _set_cache_dir(path: Any) -> None:
-    os.environ["TILEWRIGHT_CACHE_DIR"] = os.fspath(path)
-
-
-def _get_cache_dir() -> Any:
-    from tilewright.cache import cache_dir
-
-    return cache_dir()
-
-
 def _late_name(name: str) -> Any:
     if name != "JITKernel":
         raise AttributeError(f"the tilelang stand-in has no {name!r}")
@@ -109,8 +100,8 @@ def _data_type(name: Any) -> ScalarType:
 
 _CACHE: dict[str, Any] = {
     **dict.fromkeys(("clear_cache", "disable_cache", "enable_cache"), _leave_cache_alone),
-    "set_cache_dir": _set_cache_dir,
-    "get_cache_dir": _get_cache_dir,
+    "set_cache_dir": cache.set_cache_dir,
+    "get_cache_dir": cache.cache_dir,
 }
 _MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
 _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}

@@ -12,7 +12,7 @@ from typing import Any
 from tilewright.errors import CompileError, Span
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Let, Stmt
+from tilewright.ir.stmt import Dump, Let, Print, Stmt
 
 MAX_STATEMENTS = 50_000
 MAX_NESTING = 64
@@ -49,7 +49,7 @@ class Builder:
         return self.launch is not None and self.launch.is_npu
 
     def emit(self, stmt: Stmt) -> None:
-        if not self.inside_launch and not isinstance(stmt, Let):
+        if not self.inside_launch and not isinstance(stmt, (Let, Print, Dump)):
             raise CompileError("This must stand inside `with T.Kernel(...)`.")
         self._statements += 1
         if self._statements > MAX_STATEMENTS:

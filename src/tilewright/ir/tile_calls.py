@@ -76,7 +76,7 @@ _TABLE = [
         "value low_bits high_bits repeats block_stride repeat_stride",
         "Sets the elements of each repeat whose bit is set.",
     ),
-    _kind("flush", "", "lines target", "Writes the scalar unit's cached lines of `dst` back; no value changes."),
+    _kind("flush", "", "lines scope", "Writes the scalar unit's cached lines of `dst` back; no value changes."),
 ]
 
 TILE_CALLS = {kind.name: kind for kind in _TABLE}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright.errors import CompileError
-from tilewright.frontend.builder import emit
+from tilewright.errors import CompileError, warn
+from tilewright.frontend.builder import current, emit
 from tilewright.frontend.scalars import convert, to_index
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ONE, ZERO, flatten, load, product, unflatten
@@ -52,7 +52,7 @@ def map_tiles(
     sized = [operand for operand in (target, *operands) if isinstance(operand, Region) and operand.kept]
     shape = squeezed(sized[0]).shape if sized else ()
     if count is not None:
-        shape = _first(shape, to_index(count, "The count"))
+        shape = _first(shape, _bounded(to_index(count, "The count"), sized))
     shape = shape or (ONE,)
     at = points(shape)
 
@@ -61,6 +61,16 @@ def map_tiles(
 
     values = [load(each.buffer, indices(each)) if isinstance(each, Region) else each for each in operands]
     emit(Map(at, shape, target.buffer, indices(target), compute(*[flatten(at, shape)] * numbered, *values)))
+
+
+def _bounded(count: Expr, tiles: list[Region]) -> Expr:
+    """A count that overruns tiles which are all of one size can only mean all of them."""
+    sizes = {regions.count(tile) for tile in tiles}
+    if len(tiles) < 2 or len(sizes) > 1 or all((count - regions.room(tile)).lo <= 0 for tile in tiles):
+        return count
+    (size,) = sizes
+    warn(f"The count is {count}, but the tiles have {size} elements; only those are done.", current().span)
+    return size
 
 
 def _first(shape: tuple[Expr, ...], count: Expr) -> tuple[Expr, ...]:

@@ -18,6 +18,18 @@ _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _LARGEST = {FLOAT16: 65504.0, BFLOAT16: (2 - 2**-7) * 2.0**127, FLOAT32: (2 - 2**-23) * 2.0**127}
 
 
+class _Folded(int):
+    """The result of a scalar function on Python integers. In TileLang that is a constant node, read by `.value`."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
+def _folded(result: Any) -> Any:
+    return _Folded(result) if type(result) is int else result
+
+
 def _is_plain(*values: Any) -> bool:
     return not any(isinstance(value, Scalar) for value in values)
 
@@ -35,7 +47,8 @@ def folding(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     """An operation on two or more values, which is Python's own on Python numbers."""
 
     def function(a: Any, b: Any, *more: Any) -> Any:
-        return functools.reduce(plain if _is_plain(a, b, *more) else functools.partial(apply, name), (a, b, *more))
+        combine = plain if _is_plain(a, b, *more) else functools.partial(apply, name)
+        return _folded(functools.reduce(combine, (a, b, *more)))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = OPERATIONS[name].meaning
@@ -46,7 +59,7 @@ def ceildiv(a: Any, b: Any) -> Any:
     """The quotient, rounded up."""
     if any(to_expr(value).dtype.is_float for value in (a, b)):
         raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.")
-    return (a + b - 1) // b
+    return _folded((a + b - 1) // b)
 
 
 def truncdiv(a: Any, b: Any) -> Scalar:

@@ -85,9 +85,8 @@ class Kernel:
             value = value.view(np.uint16) if param.dtype.is_float and param.dtype.bits == 16 else value
             return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
         array = call.arrays[param]
-        return Memory(
-            param.name, array.address, array.data.nbytes, param in self.signature.inputs, array.data.flags.writeable
-        )
+        given, is_scratch = param in self.signature.inputs, param in self.signature.workspaces
+        return Memory(param.name, array.address, array.data.nbytes, given, array.data.flags.writeable, is_scratch)
 
 
 def _unpacked(param: Buffer, data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

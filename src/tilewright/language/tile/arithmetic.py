@@ -122,6 +122,8 @@ def mul_add_dst(dst: Any, src0: Any, src1: Any) -> None:
 def fill(buffer: Any, value: Any) -> None:
     """Sets every element to `value`."""
     region = to_region(buffer, "What is filled")
+    if isinstance(value, Tile) and regions.count(value.region) is ONE:
+        value = value[(0,) * len(value.shape)]
     number = convert(value, region.buffer.dtype)
     if region.buffer.space is Space.GM:
         region = regions.keeping(region, regions.long_axes(region) or [0])

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import convert, describe, to_index, to_int
+from tilewright.frontend.scalars import Scalar, convert, describe, to_index, to_int
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, index, load, minimum, unflatten
 from tilewright.ir.buffer import Buffer, Region, Space
@@ -31,6 +31,12 @@ def _run(value: Any, what: str = "An operand") -> Region:
     return region if region.kept else reshaped(region, (regions.room(region),))
 
 
+def _to_the_end(value: Any) -> Any:
+    """A contiguous slice as its first element, which stands for the rest of the buffer."""
+    is_start = isinstance(value, Tile) and not value.is_whole and regions.is_contiguous(value.region)
+    return value[(0,) * len(value.shape)] if is_start else value
+
+
 def _copy(target: Region, source: Region) -> None:
     map_region(target, lambda at: load(source.buffer, source.element(at)))
 
@@ -51,6 +57,8 @@ def _dense(region: Region) -> Region:
 
 def _call(name: str, dst: Any, inputs: Sequence[Any], *params: Expr | str) -> None:
     assert len(params) == len(TILE_CALLS[name].params)
+    if "repeat_stride" in TILE_CALLS[name].params or name == "bilinear":  # strides may reach past a slice
+        dst, *inputs = map(_to_the_end, (dst, *inputs))
     target = _run(dst, "The destination")
     staged = _dense(target)
     emit(TileCall(name, (staged,), tuple(_dense(_run(each)) for each in inputs), params))
@@ -134,7 +142,7 @@ def gather(dst: Any, src: Any, src_offset: Any, src_base_addr: Any = 0) -> None:
     _need_wide("gather", dst)
     _need_offsets("gather", src_offset)
     size = minimum(count(_run(dst)), count(_run(src_offset)))
-    _call("gather", dst, [src, src_offset], to_index(src_base_addr, "The base"), size)
+    _call("gather", dst, [_to_the_end(src), src_offset], to_index(src_base_addr, "The base"), size)
 
 
 def gatherb(dst: Any, src0: Any, offset: Any, repeat_time: Any, dst_blk_stride: Any, dst_rep_stride: Any) -> None:
@@ -152,11 +160,15 @@ def gather_mask(dst: Any, src: Any, src1Pattern: Any) -> None:
         _need_offsets("gather_mask", src1Pattern)
         source, size = _run(src), minimum(count(_run(dst)), count(src1Pattern.region))
         map_tiles(
-            dst, [src1Pattern], lambda at: load(source.buffer, source.element(unflatten(index(at), source.shape))), size
+            dst,
+            [src1Pattern],
+            lambda at: load(source.buffer, source.element(unflatten(index(at), source.shape))),
+            Scalar(size),
         )
         return
     pattern = _choice(src1Pattern, ("P0101", "P1010", "P0001", "P0010", "P0100", "P1000", "P1111"), "pattern")
     _need_wide("gather_mask", dst)
+    _need_bytes("gather_mask", dst, _bytes(dst, count(_run(src)) // 4 * pattern.count("1")))
     _call("gather_pattern", dst, [src], pattern)
 
 

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt
+from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
+from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce
 from tilewright.passes.select.vector_copy import select_vector_copy
 
@@ -44,6 +45,8 @@ def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
             return select_vector_copy(stmt, context)
         case Reduce():
             return select_reduce(stmt, context)
+        case TileCall():
+            return select_tile_call(stmt, context)
         case Gemm():
             return select_gemm(stmt, context)
     return None

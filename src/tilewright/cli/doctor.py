@@ -1,0 +1,61 @@
+"""`tilewright doctor`: what this machine has, and what to do about anything missing."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tilewright import __version__, cache
+from tilewright.chips import get_chip
+from tilewright.simulator import toolchain_report
+
+Finding = tuple[str, str, bool]  # the subject, what was found, and whether kernels can run with that
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The exit code is 1 if kernels cannot run here."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    findings = list(_findings())
+    for subject, text, is_sound in findings:
+        print(f"{'ok     ' if is_sound else 'PROBLEM'} {subject:<13}{text}")
+    return 0 if all(is_sound for _, _, is_sound in findings) else 1
+
+
+def _findings() -> Iterator[Finding]:
+    tools = toolchain_report()
+    yield "Tilewright", f"{__version__}, on Python {platform.python_version()}", True
+    yield "C++ compiler", tools.problem or f"{tools.compiler}: {tools.version}", not tools.problem
+    yield (
+        "CPU",
+        f"{tools.machine}, {tools.cpus} usable, with {', '.join(tools.cpu_features) or 'no vector units'}",
+        True,
+    )
+    try:
+        chip = get_chip()
+        yield "Chip", f"{chip.name}, with {chip.cube_cores} Cube and {chip.vector_cores} Vector cores", True
+    except ValueError as error:
+        yield "Chip", f"TILEWRIGHT_CHIP: {error}", False
+    yield _cache()
+    try:
+        yield "PyTorch", importlib.metadata.version("torch"), True
+    except importlib.metadata.PackageNotFoundError:
+        yield "PyTorch", "not installed; only scripts that use it need `pip install torch`", True
+    cann = os.environ.get("ASCEND_HOME_PATH") or shutil.which("bisheng")
+    yield "CANN", cann or "not found; the simulator does not need it", True
+    cards = len(list(Path("/dev").glob("davinci[0-9]*")))
+    yield "Ascend card", f"{cards or 'none'} found; kernels run on the simulator", True
+
+
+def _cache() -> Finding:
+    folder = cache.cache_dir()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return "Cache", f"{folder} cannot be written; set TILEWRIGHT_CACHE_DIR to a folder that can", False
+    return "Cache", f"{folder}, {cache.size() / 2**20:.0f} MiB", True

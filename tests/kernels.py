@@ -1,0 +1,31 @@
+"""Running a kernel on the reference interpreter and on the simulator, and expecting a refusal."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import tilewright
+
+
+def meaning(func, *inputs, out=-1):
+    """What the reference interpreter gives."""
+    return tilewright.compile(func, out_idx=out).reference(*inputs)
+
+
+def assert_gives(func, inputs, *wanted, rtol=0.0, atol=0.0):
+    """The last parameters come out as `wanted`, both on the reference interpreter and on the simulator."""
+    kernel = tilewright.compile(func, out_idx=list(range(-len(wanted), 0)))
+    for way, run in (("reference", kernel.reference), ("simulator", kernel)):
+        results = run(*inputs)
+        for got, expected in zip(results if len(wanted) > 1 else [results], wanted, strict=True):
+            np.testing.assert_allclose(got.astype(np.float64), expected, rtol=rtol, atol=atol, err_msg=way)
+
+
+@contextlib.contextmanager
+def refused(pattern, at):
+    """The block raises a CompileError that matches `pattern`, and underlines the text `at`."""
+    with pytest.raises(tilewright.CompileError, match=pattern) as caught:
+        yield
+    span = caught.value.span
+    assert at in span.text[span.start : span.end or None]

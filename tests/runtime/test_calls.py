@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as T
+
+
+def doubling(dtype="float32"):
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def double(X: T.Tensor((n, 8), dtype), shift: T.int32, Y: T.Tensor((n, 8), dtype)):
+        with T.Kernel(n) as row:
+            for j in T.Parallel(8):
+                Y[row, j] = X[row, j] * 2 + shift
+
+    return double
+
+
+def rows(n=3, dtype=np.float32):
+    return np.arange(n * 8).astype(dtype).reshape(n, 8)
+
+
+def test_one_build_serves_every_size_and_equal_arguments_share_it():
+    factory = tilewright.jit(out_idx=-1)(doubling)
+    assert factory("float32") is factory("float32") is not factory("float16")
+    for n in (0, 1, 50):
+        np.testing.assert_array_equal(factory("float32")(rows(n), shift=1), rows(n) * 2 + 1)
+
+
+def test_torch_tensors_are_written_in_place_and_returned_as_torch():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(24).reshape(3, 8).bfloat16()
+    y = torch.zeros_like(x)
+    assert tilewright.compile(doubling("bfloat16"))(x, 0, y) is None
+    assert torch.equal(y, x * 2)
+    assert torch.equal(tilewright.compile(doubling("bfloat16"), out_idx=[2]).reference(x, 0), x * 2)
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+_SHARED = rows()
+_MISALIGNED = np.zeros(97, np.uint8)[1:].view(np.float32).reshape(3, 8)
+
+
+@pytest.mark.parametrize(
+    ("args", "error", "pattern"),
+    [
+        ((rows(), 0), TypeError, "Y is missing"),
+        ((rows(), 0, rows(), 1), TypeError, r"takes 3 arguments \(X, shift, Y\), but 4"),
+        (([1.0], 0, rows()), TypeError, "X must be a NumPy array or a torch tensor"),
+        ((rows(dtype=np.float16), 0, rows()), TypeError, "X must have dtype float32, not float16"),
+        ((rows(), 0, rows(4)), ValueError, r"Y must have shape \(3, 8\), from \(n, 8\), not \(4, 8\)"),
+        ((rows().ravel(), 0, rows()), ValueError, "X must have shape"),
+        ((rows(6)[::2], 0, rows()), ValueError, "X must be contiguous"),
+        ((_MISALIGNED, 0, rows()), ValueError, "X is misaligned"),
+        ((rows(), 0, read_only(rows())), ValueError, "Y is read-only"),
+        ((_SHARED, 0, _SHARED), ValueError, "X and Y share memory"),
+        ((rows(), 0.5, rows()), TypeError, "shift must be an integer"),
+        ((rows(), 2**31, rows()), ValueError, "shift is 2147483648, which does not fit"),
+    ],
+)
+def test_a_bad_argument_is_named(args, error, pattern):
+    with pytest.raises(error, match=pattern):
+        tilewright.compile(doubling())(*args)
+
+
+@pytest.mark.parametrize(
+    ("options", "pattern"),
+    [
+        ({"out_idx": 3}, "out_idx has 3"),
+        ({"out_idx": 1}, "shift, which is a scalar"),
+        ({"out_idx": 2, "workspace_idx": -1}, "both"),
+        ({"target": "cuda"}, "target must be"),
+    ],
+)
+def test_a_bad_option_is_named(options, pattern):
+    with pytest.raises(ValueError, match=pattern):
+        tilewright.compile(doubling(), **options)
+
+
+def test_a_size_is_solved_from_an_expression():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def gaps(Edges: T.Tensor(n + 1, "int32"), Y: T.Tensor(n, "int32")):
+        with T.Kernel(n) as i:
+            Y[i] = Edges[i + 1] - Edges[i]
+
+    assert tilewright.compile(gaps, out_idx=1).reference(np.int32([0, 2, 7])).tolist() == [2, 5]
