@@ -171,8 +171,8 @@ def _literal(value: Const) -> Text:
     if dtype is BOOL:
         return str(number).lower(), _ATOM
     if not dtype.is_float:
-        if number == -(2**63):
-            return "(-9223372036854775807 - 1)", _ATOM
+        if number in (-(2**31), -(2**63)):  # without its sign, the literal would be of a wider type
+            return f"({number + 1} - 1)", _ATOM
         return f"{number}{'u' if dtype.kind == 'uint' and dtype.bits >= 32 else ''}", _UNARY if number < 0 else _ATOM
     code = "e" if dtype is FLOAT16 else "f"
     try:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ZERO, all_of, const, load, rebuild, select
+from tilewright.ir.algebra import ZERO, all_of, const, flatten, load, rebuild, select, stride_of
 from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
@@ -16,6 +16,7 @@ from tilewright.ir.visit import rewrite, substitute, walk
 from tilewright.passes.boxes import Box, fresh_map, new_box, region_of, scratch_for, serial_loops, step_of
 from tilewright.passes.conditions import Conditions, conjuncts, guards_of, in_range, joined
 from tilewright.passes.context import Context
+from tilewright.passes.independence import trips_are_independent
 from tilewright.passes.transfers import Access, Limits, Transfer, irregular, memory_order, provided
 
 _COSTLY = 64  # points from which a scalar loop earns a warning
@@ -49,7 +50,7 @@ class Stores:
         fixed = tuple(guard for guard in guards if guard.variables.isdisjoint(box))
         guards = tuple(guard for guard in guards if guard not in fixed)
         before = dict(self._staged)
-        if all(var in target.variables for var in box) and box:
+        if box and all(var in target.variables for var in box) and not _accumulates(box, target, value):
             body = self._copied(box, guards, target, value) or self._computed(box, guards, target, value, scratch)
         else:
             body = serial_loops(box, provided(guards, [Store(target.buffer, target.indices, value)]))
@@ -175,6 +176,16 @@ class Stores:
         body += Transfer(tile, True, pad).statements(access)
         self._staged[element] = usable, substitute(tile, meanings)
         return self._staged[element][1]
+
+
+def _accumulates(box: Box, target: Load, value: Expr) -> bool:
+    """Whether several points may update one element, as in a histogram, and so must take turns."""
+    store = [Store(target.buffer, target.indices, const(0, target.dtype))]
+    apart = all(trips_are_independent(var, store, box.keys() - {var}) for var in box)
+    position = flatten(target.indices, target.buffer.shape)
+    steps = [stride_of(position, var) for var in box]
+    distinct = apart or (None not in steps and len(set(steps)) == len(steps))
+    return not distinct and any(element.buffer.root is target.buffer.root for element in value.loads)
 
 
 def _limits_a_copy(guard: Expr, box: Box, own: Box) -> bool:

@@ -17,15 +17,18 @@ from tilewright.ir.dtypes import (
     UINT64,
     DType,
 )
-from tilewright.ir.expr import Expr, Op
+from tilewright.ir.expr import Const, Expr, Op
 
 SIGNED = {16: INT16, 32: INT32}
 UNSIGNED = {16: UINT16, 32: UINT32}
+_TO_NEAREST = ("cast_rint", "cast_round")
 
 
 def bits_as(value: Expr, dtype: DType) -> Expr:
     if isinstance(value, Op) and value.name == "reinterpret":
         value = value.args[0]
+    if isinstance(value, Const) and value.dtype.is_integer and dtype.is_integer:
+        return const(value.value, dtype)
     return cast(value, dtype, "reinterpret")
 
 
@@ -44,6 +47,8 @@ def simpler_cast(name: str, x: Expr, target: DType) -> Expr | None:
     if source is BOOL:
         carrier = FLOAT16 if target.bits < 16 else INT32 if target.bits > 32 else target
         return nearest(select(x, const(1, carrier), 0), target)
+    if source.is_float and name == "cast" and target is UINT64:
+        return None
     if source.is_float:
         return _from_float(("cast_rint" if target.is_float else "cast_trunc") if name == "cast" else name, x, target)
     if target.is_float:
@@ -74,22 +79,10 @@ def _from_float(name: str, x: Expr, target: DType) -> Expr | None:
     if target in (UINT32, UINT64):
         whole = op("max", cast(x, FLOAT32, name), 0)
         if target is UINT64:
-            return None if name == "cast_trunc" and _is_whole(x) else _to_uint64(whole)
+            return select(op("lt", whole, 2.0**64), cast(whole, UINT64), 2**64 - 1)
         upper = op("min", nearest(whole - 2.0**32, INT32), -1)
         return bits_as(select(op("lt", whole, 2.0**31), nearest(whole, INT32), upper), UINT32)
     return cast(cast(x, INT64, name), INDEX) if target is INDEX else cast(x, target, name)
-
-
-_TO_NEAREST = ("cast_rint", "cast_round")
-
-
-def _is_whole(x: Expr) -> bool:
-    """Whether `x` is what `_to_uint64` converts, so that nothing simpler is left."""
-    return isinstance(x, Op) and x.name == "max" and isinstance(x.args[0], Op) and x.args[0].name.startswith("cast_")
-
-
-def _to_uint64(whole: Expr) -> Expr:
-    return select(op("lt", whole, 2.0**64), cast(whole, UINT64), 2**64 - 1)
 
 
 def _to_odd(x: Expr, target: DType) -> Expr | None:
@@ -126,8 +119,8 @@ def _low_bits(x: Expr, like: DType) -> Expr:
     if like.limits[0] <= x.lo <= x.hi <= like.limits[1]:
         return x
     spare = x.dtype.bits - like.bits
-    carrier = UNSIGNED[x.dtype.bits] if like.kind == "uint" else x.dtype
-    return bits_as(op("shr", op("shl", bits_as(x, carrier), spare), spare), x.dtype)
+    raised = op("shl", bits_as(x, UNSIGNED[x.dtype.bits]), spare)
+    return bits_as(op("shr", raised if like.kind == "uint" else bits_as(raised, x.dtype), spare), x.dtype)
 
 
 def _wrapped(x: Expr, target: DType) -> Expr | None:

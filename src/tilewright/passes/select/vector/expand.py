@@ -9,7 +9,7 @@ from tilewright.ir.algebra import all_of, any_of, cast, const, negate, op, rebui
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, INT16, INT32, INT64, UINT8, UINT32, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.operations import OPERATIONS
-from tilewright.passes.select.vector.casts import SIGNED, bits_as, nearest, simpler_cast
+from tilewright.passes.select.vector.casts import SIGNED, UNSIGNED, bits_as, nearest, simpler_cast
 from tilewright.passes.select.vector.functions import FUNCTIONS, clamp, gated, whole_power
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
@@ -170,7 +170,9 @@ def expansion(value: Op, scalar_last: bool = True) -> Expr | None:
         return args[0] * -1
     if dtype is not FLOAT32:
         return 1 / args[0] if name == "reciprocal" else _in_type(value, FLOAT32)
-    return cast(args[0], dtype, _ROUNDINGS[name]) if name in _ROUNDINGS else FUNCTIONS[name](*args)
+    if name in _ROUNDINGS:
+        return cast(args[0], dtype, _ROUNDINGS[name])
+    return FUNCTIONS[name](*args) if name in FUNCTIONS else None
 
 
 def _in_type(value: Op, carrier: DType) -> Expr:
@@ -207,6 +209,8 @@ def _integer(value: Op, scalar_last: bool) -> Expr | None:
         for bit in range(dtype.bits.bit_length() - 1):
             a = select(op("eq", op("bitand", b, 1 << bit), 0), a, op(name, a, 1 << bit))
         return a
+    if name == "shl":
+        return bits_as(op(name, *(bits_as(arg, UNSIGNED[dtype.bits]) for arg in args)), dtype)
     if name == "abs":
         return a if dtype.kind == "uint" else op("max", a, -a)
     signed = [bits_as(arg, SIGNED[dtype.bits]) for arg in args]
@@ -225,7 +229,8 @@ def _comparison(value: Op) -> Expr:
     if all(-(2**24) <= arg.lo <= arg.hi <= 2**24 for arg in value.args):
         return _in_type(value, FLOAT16 if a.dtype.bits < 16 else FLOAT32)
     if a.dtype is UINT32:
-        return op(value.name, _by_sign(bits_as(a, INT32)), _by_sign(bits_as(b, INT32)))
+        signed = [bits_as(arg, INT32) for arg in value.args]
+        return op(value.name, *(signed if value.name in ("eq", "ne") else map(_by_sign, signed)))
     return op("eq", op("min", a, b), a) if value.name == "le" else op("ne", op("min", a, b), b)
 
 

@@ -75,7 +75,7 @@ _UNITS = {
             "bitand": Call("And", None, _INTEGERS),
             "bitor": Call("Or", None, _INTEGERS),
             "bitnot": Call("Not", None, _INTEGERS),
-            "shl": Call(None, "ShiftLeft", _INTEGERS),
+            "shl": Call(None, "ShiftLeft", (UINT16, UINT32)),  # on signed types it keeps the sign bit
             "shr": Call(None, "ShiftRight", _INTEGERS),
             "eq": Call("Compare", "Compares", (*_FLOATS, INT32)),
             "ne": Call("Compare", "Compares", (*_FLOATS, INT32)),
