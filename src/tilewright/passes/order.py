@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from tilewright.ir.stmt import Kernel
 from tilewright.passes import cores, place
+from tilewright.passes.adopt_workspaces import adopt_workspaces
+from tilewright.passes.advise import advise
 from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
@@ -25,6 +27,7 @@ from tilewright.passes.route_copies import route_copies
 from tilewright.passes.scalars import legalise_scalars
 from tilewright.passes.select import select_instructions
 from tilewright.passes.share_rows import share_rows
+from tilewright.passes.share_scalars import share_scalars
 from tilewright.passes.split_cores import isolate_loads, split_cores
 from tilewright.passes.stage_operands import stage_operands
 from tilewright.passes.strip_mine import strip_mine
@@ -52,6 +55,7 @@ PASSES: tuple[Pass, ...] = (
     assign_cores,
     # Tile IR
     structure_exits,
+    adopt_workspaces,
     vectorise,
     fuse_rows,
     defer_transposes,
@@ -62,9 +66,11 @@ PASSES: tuple[Pass, ...] = (
     route_copies,
     retag_cores,
     share_rows,
+    share_scalars,
     strip_mine,  # after share_rows: what must fit is one core's half
     legalise_scalars,
     pad_rows,
+    advise,
     map_blocks,
     hand_over,  # before pipeline_loops, while it is plain which product comes last
     keep_resident,

@@ -76,12 +76,31 @@ class Planner:
                 break
         self._grant(needed)
         rotating = [*needed, *self._spares(loop, body, list(private), needed, stages)]
-        if asked and not rotating:
-            context.explain("this loop's stages cannot overlap: no tile is a trip's own", loop.span)
+        if asked:
+            self._review(loop, rotating, inside)
         self._rotating[id(loop)] = rotating
         plan = Plan({id(unit.stmt): unit.lag for unit in body.units}, rotating, list(needed))
         plan.runs_on = context.config.reschedule and self._can_run_on(loop, body, loads)
         return plan if rotating or any(plan.lags.values()) else None
+
+    def _review(self, loop: For, rotating: list[Buffer], inside: set[Buffer]) -> None:
+        """Say what came of the stages that the author asked for."""
+        if rotating:
+            slots = ", ".join(f"`{tile.name}` x{self.slots[tile]}" for tile in rotating)
+            self._context.explain(f"the loop is pipelined, with {slots}", loop.span)
+            if 1 < loop.trips.hi < loop.stages:
+                trips = int(loop.trips.hi)
+                message = f"this loop makes {trips} trips, so {loop.stages} stages only add waits; {trips} would do"
+                self._context.warn(message, loop.span)
+        elif not inside and loop.trips.hi > 1:
+            carried = [tile.name for tile in self._liveness.carried(loop) if tile in written_in(loop.body)]
+            if self._context.thrift:
+                reason = "there is no room for a second copy of its tiles"
+            elif carried:
+                reason = f"each trip needs `{min(carried)}` from the one before, and no copy can go ahead"
+            else:
+                reason = "no tile is both filled and used within one trip"
+            self._context.warn(f"this loop's stages cannot overlap: {reason}", loop.span)
 
     def _may_reorder(self, loop: For) -> bool:
         """A loop that its author synchronises stays as written; so does every loop when nothing else would."""

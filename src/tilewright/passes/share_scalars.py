@@ -1,0 +1,65 @@
+"""Hand the Cube core the scalars that it needs from UB, which only a Vector core can read.
+
+    n = counts[0]                       n = counts[0] on the Vector cores; handoff[0] = n
+    for k in range(n): gemm     ->      n = handoff[0] on the Cube
+                                        for k in range(n): gemm
+
+Where the two Vector cores would read different values, the Cube gets the first one's.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tilewright.ir.algebra import ZERO, cast, const, equal, load
+from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.dtypes import BOOL, INDEX, INT32, INT64
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Assign, Block, Kernel, Let, Stmt, Store
+from tilewright.ir.tiles import branch
+from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, with_bodies
+from tilewright.passes.context import Context
+from tilewright.passes.cores import cores_in, has_manual_cross_core_sync
+from tilewright.passes.split_cores import needed_scalars
+
+
+def share_scalars(kernel: Kernel, context: Context) -> Kernel:
+    automatic = context.config.auto_cross_core_sync and not has_manual_cross_core_sync(kernel.body)
+    if not automatic or len(cores_in(kernel.body)) < 2:
+        return kernel
+    body = rewrite(kernel.body, _named)
+    needed = needed_scalars(body, Core.CUBE)
+
+    def handed_over(stmt: Stmt) -> Block | None:
+        if not (isinstance(stmt, (Let, Assign)) and stmt.var in needed and _reads_ub(stmt.value)):
+            return None
+        if isinstance(stmt, Assign) and stmt.core is Core.VECTOR:
+            return None
+        dtype, span = stmt.var.dtype, stmt.span
+        stored = {INDEX: INT64, BOOL: INT32}.get(dtype, dtype)
+        slot = Buffer.scratch(f"{stmt.var.name}_handoff", (1,), stored, Space.GM, span)
+        value = Var(stmt.var.name, dtype, mutable=True)
+        send = Store(slot, (ZERO,), cast(value, stored), span=span, core=Core.VECTOR)
+        return (
+            Let(value, const(0, dtype), span=span),
+            Assign(value, stmt.value, span=span, core=Core.VECTOR),
+            *(branch(equal(kernel.vid, 0), (send,), span=span) if kernel.vid else (send,)),
+            Assign(value, cast(load(slot, (0,)), dtype), span=span, core=Core.CUBE),
+            dataclasses.replace(stmt, value=value),
+        )
+
+    return dataclasses.replace(kernel, body=rewrite(body, handed_over))
+
+
+def _reads_ub(value: Expr) -> bool:
+    return any(element.buffer.space is Space.UB for element in value.loads)
+
+
+def _named(stmt: Stmt) -> Block | None:
+    """The Cube's statement, loop or branch, after a binding for each element of UB that it reads."""
+    if isinstance(stmt, (Let, Assign)) or Core.CUBE not in cores_in((stmt,)) or not own_loads(stmt):
+        return None
+    names: dict[Any, Var] = {p: Var.like(p, "value") for p in parts(stmt) if isinstance(p, Expr) and _reads_ub(p)}
+    bindings = (Let(var, value, span=stmt.span) for value, var in names.items())
+    return *bindings, with_bodies(substitute(head_of(stmt), names), bodies(stmt))
