@@ -355,6 +355,8 @@ def _extreme(name: str, a: Expr, b: Expr) -> Expr:
 
 
 def _compare(name: str, a: Expr, b: Expr) -> Expr:
+    if name == "le" and isinstance(b, Op) and b.name == "min" and a in b.args:
+        return _compare(name, a, b.args[b.args[0] is a])
     gap = b - a
     if name in ("eq", "ne"):
         if gap.lo > 0 or gap.hi < 0 or gap is ZERO:

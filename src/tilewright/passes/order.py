@@ -19,6 +19,7 @@ from tilewright.passes.map_blocks import map_blocks
 from tilewright.passes.merge_blocks import merge_blocks
 from tilewright.passes.merge_steps import merge_steps
 from tilewright.passes.mirror_tiles import mirror_tiles
+from tilewright.passes.name_repeats import name_repeats
 from tilewright.passes.pad_rows import pad_rows
 from tilewright.passes.pipeline import pipeline_loops
 from tilewright.passes.plan_memory import plan_memory
@@ -83,4 +84,5 @@ PASSES: tuple[Pass, ...] = (
     plan_memory,
     insert_sync,  # after plan_memory: hazards are on physical bytes
     split_cores,  # after insert_sync, which needs both cores' work in one order
+    name_repeats,
 )

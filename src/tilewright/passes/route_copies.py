@@ -24,6 +24,7 @@ from tilewright.ir.tiles import elementwise, scratch_like
 from tilewright.ir.visit import map_bodies, parts, substitute, walk
 from tilewright.passes.coherence import Mirror
 from tilewright.passes.context import Context
+from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.select.cube import fixpipe_can, l1_load_can
 
@@ -31,7 +32,7 @@ _L0 = (Space.L0A, Space.L0B)
 
 
 def route_copies(kernel: Kernel, context: Context) -> Kernel:
-    router = _Router(context.chip, kernel.vid)
+    router = _Router(context.chip, kernel.vid, context.thrift == 0 and not has_manual_sync(kernel.body))
     kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
     for buffer in _filled_from_ub(kernel.body):
         kernel = dataclasses.replace(kernel, body=_through_workspace(kernel, buffer))
@@ -75,6 +76,7 @@ def _through_workspace(kernel: Kernel, buffer: Buffer) -> Block:
 class _Router:
     chip: Chip
     vid: Var | None
+    casts_apart: bool  # a conversion on the way out of UB gets a tile of its own, which can then rotate
     keep_ub_to_l1: bool = True
 
     def routed(self, block: Block) -> Block:
@@ -115,6 +117,9 @@ class _Router:
             return _via(copy, Space.L1)
         if src is Space.GM and (dst is Space.GM or (dst is Space.L1 and not l1_load_can(copy, self.chip))):
             return _via(copy, Space.UB)
+        if self.casts_apart and src is Space.UB and copy.src.buffer.dtype is not copy.dst.buffer.dtype:
+            if dst is not Space.UB and copy.dst.buffer.dtype.bits >= 8:
+                return _via(copy, Space.UB)
         return self._to_operand(copy) if _is_ub_to_l1(copy) and not self.keep_ub_to_l1 else None
 
     def _from_accumulator(self, copy: Copy) -> Block:
@@ -141,7 +146,8 @@ def _can_wait(copy: Copy) -> bool:
 
 def _via(copy: Copy, space: Space) -> Block:
     """The copy in two steps. The first converts and pads, so that the second is a plain move."""
-    tile = scratch_like(copy.dst, space, span=copy.span)
+    bounded = copy.dst.buffer.space is not Space.GM or copy.src.buffer.space is Space.GM or copy.transpose
+    tile = scratch_like(copy.dst if bounded else copy.src, space, copy.dst.buffer.dtype, copy.span)
     if copy.dst.buffer.space is Space.GM:  # nothing may be stored beyond what the source has
         tile = _cut_to(tile, copy)
     return dataclasses.replace(copy, dst=tile, atomic=False), Copy(copy.dst, tile, atomic=copy.atomic, span=copy.span)
@@ -152,6 +158,8 @@ def _cut_to(tile: Region, copy: Copy) -> Region:
     src = copy.src
     extents = [
         op("max", op("min", extent, (src.buffer.shape[at] - src.axes[at].start - 1) // src.axes[at].step + 1), 0)
+        if src.buffer.space is Space.GM
+        else extent
         for at, extent in zip(src.kept, src.shape, strict=True)
     ]
     if copy.transpose:

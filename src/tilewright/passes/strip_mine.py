@@ -14,7 +14,7 @@ import itertools
 from collections import Counter
 
 from tilewright.ir.algebra import ZERO, const
-from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.buffer import Buffer, Core, Space, round_up
 from tilewright.ir.effects import effects_in, written_in
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Block, Copy, For, Kernel, Map, Reduce, Stmt, loop_var
@@ -57,7 +57,8 @@ def _is_vector_work(stmt: Stmt) -> bool:
 
 def _stripped(run: Block, local: list[Buffer], context: Context, shrunk: dict[Buffer, Buffer]) -> Block:
     budget = context.scratch_bytes // 2  # they are double-buffered
-    if sum(buffer.size_bytes for buffer in local if not buffer.declared) <= budget:
+    handed = any(isinstance(stmt, Copy) and stmt.src.buffer.is_workspace for stmt in run)
+    if sum(buffer.size_bytes for buffer in local if not buffer.declared) <= budget * (1 if handed else 2):
         return run
     rows = Rows.find(run)
     tiles = [buffer for buffer in local if buffer in rows.axes]
@@ -67,8 +68,11 @@ def _stripped(run: Block, local: list[Buffer], context: Context, shrunk: dict[Bu
     tiles = [tile for tile in tiles if rows.height(tile) == height]
     cut = tuple(stmt for stmt in run if rows.rows_of(stmt) == height)
     around = _moved_out(run, cut)
-    count = max(height * budget // sum(tile.size_bytes for tile in tiles), 1)
+    count = max(
+        height * budget // max(max(tile.size_bytes for tile in tiles), sum(t.size_bytes for t in tiles) // 2), 1
+    )
     count = count // _ROW_MULTIPLE * _ROW_MULTIPLE or 1 << count.bit_length() - 1
+    count = min(count, round_up(-(-height // -(-height // count)), _ROW_MULTIPLE))  # strips of even height
     if around is None or count >= height or _strips_meet(cut):
         return run
     strips = -(-height // count)

@@ -71,13 +71,6 @@ class Kernel:
         """Where each tile lies, by name: `.memory`, and `.offset` and `.size` in bytes."""
         return self.program.address_map
 
-    def explain(self) -> str:
-        """What the compiler did to the kernel and what it declined to do, with the reasons: one line for each."""
-        return "\n".join(
-            f"line {remark.span.line}: {remark.message}" if remark.span else remark.message
-            for remark in self.program.decisions
-        )
-
     @functools.cached_property
     def _library(self) -> Library:
         from tilewright import simulator

@@ -121,11 +121,21 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
 def _access(lane: Lane, operand: Operand, stmt: Stmt) -> Access:
     bits, root = operand.dtype.bits, operand.buffer.root
     start, size = operand.offset * bits // 8, ceildiv(operand.reach * bits, 8)
+    if root.space is not Space.GM or root.is_workspace:  # a tail counts as a whole tile, the same in every trip
+        size = const(min(size.hi, root.slot_bytes))
     pitch = as_int(operand.pitch) or 0
     strided = operand.rows is not ONE and operand.length.hi < pitch and bits >= 8
     if operand.pitch.lo < 0 and operand.pitch is not ZERO and as_int(operand.pitch) is not None:
         start, size, strided = *_ANYWHERE, False
-    access = Access(lane, root, Use.WRITE in operand.use, start, size, box=operand.box, span=stmt.span)
+    access = Access(
+        lane,
+        root,
+        Use.WRITE in operand.use,
+        start,
+        size,
+        box=None if root.is_workspace else operand.box,
+        span=stmt.span,
+    )
     if strided:
         access = dataclasses.replace(access, pitch=pitch * bits // 8, run=int(operand.length.hi) * bits // 8)
     if isinstance(stmt, Instr):
