@@ -25,7 +25,7 @@ using namespace AscendC;
 #define MEMORY(name, position) \\
     template <class T = float> \\
     LocalTensor<T> name(uint32_t at, uint32_t count = 1 << 20) { return {TPosition::position, at, count}; }
-MEMORY(ub, VECCALC) MEMORY(l1, A1) MEMORY(l0a, A2) MEMORY(l0b, B2) MEMORY(l0c, CO1) MEMORY(bt, C2)
+MEMORY(ub, VECCALC) MEMORY(l1, A1) MEMORY(l0a, A2) MEMORY(l0b, B2) MEMORY(l0c, CO1)
 #define SET(event, id) SetFlag<HardEvent::event>(id)
 #define WAIT(event, id) WaitFlag<HardEvent::event>(id)
 #define SYNC(event) SET(event, 0); WAIT(event, 0)

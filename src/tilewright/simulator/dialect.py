@@ -18,6 +18,7 @@ _NOT_CODE = re.compile(
 )
 _QUALIFIER = re.compile(r"\b(?:__global__|__cube__|__vector__|__mix__\s*\(([^()]*)\))(?!\w)")
 _TASK_TYPE = re.compile(r"\bKERNEL_TASK_TYPE_DEFAULT\s*\(\s*KERNEL_TYPE_(\w+)\s*\)")
+_SIDES = re.compile(r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]")
 _CORES = {
     "__cube__": "1, 0",
     "__vector__": "0, 1",
@@ -75,7 +76,7 @@ def _matching(code: str, start: int, brackets: str) -> int:
 
 
 def _kernel_edits(code: str) -> list[_Edit]:
-    edits = [(*match.span(), _blank(match[0])) for match in _TASK_TYPE.finditer(code)]
+    edits = [(*match.span(), _blank(match[0])) for ignored in (_TASK_TYPE, _SIDES) for match in ignored.finditer(code)]
     kernels: dict[int, str] = {}
     for match in _QUALIFIER.finditer(code):
         edits.append((*match.span(), _blank(match[0])))

@@ -19,6 +19,10 @@ from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.findings import SourceNames, word
 
+# Dividing by zero would kill the Python process. The core defines the handler that this check calls, and the
+# compiler's own runtime for it is kept out.
+_CATCH_DIVISION = ("-fsanitize=integer-divide-by-zero", "-fno-sanitize-recover=integer-divide-by-zero")
+_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lc++" if sys.platform == "darwin" else "-lgcc")
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 2.0
 
@@ -152,14 +156,15 @@ def build(source: str, chip: Chip, *, auto_sync: bool = False) -> Library:
     With `auto_sync`, the simulator supplies what the vendor's compiler adds on Vector cores: barriers between vector
     instructions, and events to and from the scalar unit.
     """
-    flags = kernel_flags(chip)
+    flags = [*kernel_flags(chip), *_CATCH_DIVISION]
     compiler = toolchain.find_compiler()
     core = _core(compiler)
 
     def compile_kernel(directory: Path) -> None:
         (directory / "kernel.cpp").write_text(to_cpp(source), encoding="utf-8", errors="replace")
-        link = ["-shared", str(toolchain.core_library(compiler)), "-o", "kernel.so"]
+        link = ["-shared", str(toolchain.core_library(compiler)), *_LIBRARIES, "-o", "kernel.so"]
         compiler.run([*flags, "kernel.cpp", *link], "compile the Ascend C", directory)
+        toolchain.require_unchanged_sources()
 
     name = cache.key(
         toolchain.core_key(compiler), *(flag for flag in flags if not flag.startswith("-I")), to_cpp(source)

@@ -1,7 +1,12 @@
-"""Building hand-written Ascend C, with its own `main`, into a stand-alone program."""
+"""Building hand-written Ascend C, with its own `main`, into a stand-alone program.
+
+Source that tells the kinds of core apart at compile time is compiled twice, as the vendor's compiler always does. The
+Vector variant is the program. The Cube variant is a shared library inside it, so that the two share no symbol.
+"""
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +16,23 @@ from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.library import machine_options
 
+_VECTOR = ("-D__DAV_VEC__", "-D__DAV_C220_VEC__")
+_CUBE = ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__")
+
 _STARTUP = """\
+#include <stddef.h>
 #include <stdint.h>
 extern "C" void tw_configure(const int64_t* options);
+extern "C" void tw_load_cube_variant(const char* library, size_t bytes);
 __attribute__((constructor(101))) static void configure() {{
     const int64_t options[] = {{{options}}};
     tw_configure(options);
 }}
+"""
+_EMBEDDING = r"""
+__asm__(".data\ntw_cube_begin:\n.incbin \"cube.so\"\ntw_cube_end:\n.text");
+extern const char cube_begin[] __asm__("tw_cube_begin"), cube_end[] __asm__("tw_cube_end");
+__attribute__((constructor(102))) static void load() { tw_load_cube_variant(cube_begin, cube_end - cube_begin); }
 """
 
 
@@ -26,14 +41,39 @@ def build_program(
 ) -> None:
     """Compile and link `files` with the simulator's core. `flags` are for the preprocessor, such as -I and -D."""
     compiler = toolchain.find_compiler()
-    common = [*kernel_flags(chip), "-Wno-narrowing"]
+    common = [*kernel_flags(chip), "-D__CCE__", "-Wno-narrowing"]
+
+    def expand(*defines: str) -> list[str]:
+        """Launches and qualifiers may come from headers and macros, so they are rewritten after preprocessing."""
+        return [
+            compiler.run([*common, *flags, *defines, "-E", "-x", "c++", file], f"preprocess {file}") for file in files
+        ]
+
     with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
         scratch = Path(name)
-        units = [scratch / "startup.cpp"]
-        units[0].write_text(_STARTUP.format(options=", ".join(map(str, machine_options(chip, auto_sync)))))
-        for number, file in enumerate(files):
-            # Launches and qualifiers may come from headers and macros, so they are rewritten after preprocessing.
-            expanded = compiler.run([*common, *flags, "-E", "-x", "c++", file], f"preprocess {file}")
-            units.append(scratch / f"{number}.ii")
-            units[-1].write_text(to_cpp(expanded), encoding="utf-8", errors="surrogateescape")
-        compiler.run([*common, "-pthread", *units, *toolchain.core_objects(compiler), "-o", output], f"build {output}")
+
+        def write(variant: str, texts: list[str]) -> list[Path]:
+            units = [scratch / f"{variant}{number}.ii" for number in range(len(texts))]
+            for unit, text in zip(units, texts, strict=True):
+                unit.write_text(to_cpp(text), encoding="utf-8", errors="surrogateescape")
+            return units
+
+        startup = _STARTUP.format(options=", ".join(map(str, machine_options(chip, auto_sync))))
+        texts = expand(*_VECTOR)
+        if texts != expand(*_CUBE):
+            texts = expand(*_VECTOR, "-DTW_TWO_VARIANTS")
+            cube = write("cube", expand(*_CUBE, "-DTW_TWO_VARIANTS"))
+            isolated = "-Wl,-undefined,dynamic_lookup" if sys.platform == "darwin" else "-Wl,-Bsymbolic"
+            compiler.run(
+                [*common, "-shared", "-fvisibility=hidden", isolated, *cube, "-o", "cube.so"],
+                f"build {output}",
+                scratch,
+            )
+            startup += _EMBEDDING
+        (scratch / "startup.cpp").write_text(startup)
+        inputs = ["startup.cpp", *write("vector", texts), *toolchain.core_objects(compiler)]
+        compiler.run(
+            [*common, "-pthread", "-rdynamic", *map(str, inputs), "-ldl", "-o", output.absolute()],
+            f"build {output}",
+            scratch,
+        )

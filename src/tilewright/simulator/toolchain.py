@@ -126,11 +126,18 @@ def core_key(compiler: Compiler) -> str:
     return cache.key(compiler.identity, *_cpu_features(), *parts)
 
 
+def require_unchanged_sources() -> None:
+    """Keys describe our C++ as this process first read it, so nothing built from a later text may be cached."""
+    if _sources.__wrapped__() != _sources():
+        raise ToolchainError("tilewright's own files changed while it was running; start Python again")
+
+
 def _core_object(compiler: Compiler, unit: str) -> Path:
     flags = _core_flags(unit)
 
     def compile_unit(directory: Path) -> None:
         compiler.run([*flags, "-I", INCLUDE, "-c", _NATIVE / unit, "-o", directory / "unit.o"], "build the simulator")
+        require_unchanged_sources()
 
     name = cache.key(compiler.identity, *_cpu_features(), *flags, *_with_includes(unit, {}).values())
     return cache.entry("objects", name, compile_unit, always=True) / "unit.o"

@@ -70,7 +70,8 @@ void allocate_plane(CoreState& core, Plane plane, int space) {
 }  // namespace
 
 CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_block) {
-    const Options& options = launch.session.options;
+    Options options = launch.session.options;
+    if (launch.trial) options.compute = options.check = false;
     CoreState& core = *find_or_make(options, is_cube);
     static_cast<Registers&>(core) = {};
     core.is_cube = is_cube, core.block = group.block, core.blocks = launch.blocks;

@@ -52,7 +52,7 @@ struct Instruction {
     LaneWork work;
     Shape shape;
     Operand dst, a, b, c;
-    bool overlaps, saturates, scalar_in_register, selector_by_address;
+    bool overlaps, reads_ahead, saturates, scalar_in_register, selector_by_address;
 
     // A lane is tainted by the same lane of its sources; Select takes only the chosen one's.
     void spread(const LaneArguments& lanes, const uint8_t* choices) const {
@@ -101,17 +101,22 @@ struct Instruction {
             read_indirectly(core, third.ref, 0, shape.repeats * third.repeat);
         }
         const auto base = [&](const Operand& operand) { return operand.bits ? core.at(plane, operand.ref) : nullptr; };
+        if (dst.ref.bound == kInRegister) std::memset(base(dst), 0, 16);
         const uint64_t count = shape.count();
         if (plane == Plane::Data && count && !overlaps && dst.dense(shape) && a.dense(shape) && b.dense(shape) &&
             c.dense(shape)) {
             return compute(what, {base(dst), base(a), base(b), base(third), count, 0});
         }
         alignas(64) uint8_t spare[4][kRepeat];
+        const uint8_t* source = base(a);
+        if (reads_ahead)
+            source = static_cast<uint8_t*>(
+                std::memcpy(scratch(core, shape.repeats * a.repeat), source, shape.repeats * a.repeat));
         for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
             const bool direct =
                 plane == Plane::Data && !overlaps && dst.block == kBlock && shape.of(repeat) == leading(shape.lanes);
             const LaneArguments lanes = {direct ? base(dst) + repeat * dst.repeat : spare[0],
-                                         a.view(base(a), shape, repeat, spare[1]),
+                                         a.view(source, shape, repeat, spare[1]),
                                          b.view(base(b), shape, repeat, spare[2]),
                                          third.view(base(third), shape, repeat, spare[3]),
                                          shape.lanes,
@@ -187,6 +192,16 @@ void require_mode(Core& core, const Elementwise& what, Type from) {
 
 Ref compare_register() { return {capacity(Space::UB), kInRegister, Space::UB, Type::U8}; }
 
+void copy_masked(Call call, Lanes lanes, Strided dst, Strided src) {
+    if (!self().mask_counts) return elementwise(call, {Op::Copy, lanes, dst, src, {}});
+    // In counter mode, Copy alone takes the count to be that of each repeat, whose blocks all follow the block stride.
+    const uint64_t steps[] = {dst.repeat * kBlock, src.repeat * kBlock};
+    dst.repeat = lesser(8 * dst.block, 65535), src.repeat = lesser(8 * src.block, 65535);
+    for (int64_t i = 0; i < lanes.repeats; ++i, dst.ref.address += steps[0], src.ref.address += steps[1]) {
+        elementwise(call, {Op::Copy, lanes, dst, src, {}});
+    }
+}
+
 void move_compare_register(Call call, Ref dst, Ref src) {
     Core& core = begin(call);
     if (core.is_cube) return;
@@ -245,7 +260,10 @@ void elementwise(Call call, const Elementwise& what) {
     for (const Access& access : record.accesses) require_inside(core, access);
     const bool may_accumulate =
         op <= Op::SubRelu && op != Op::Div && op != Op::And && op != Op::Or && from != Type::I16;
-    in.overlaps = check_overlap(core, in, in.a, binary ? "src0" : "src", false);
+    in.reads_ahead = op == Op::Cast && what.lanes.form == Lanes::Count && in.dst.bits > in.a.bits &&
+                     in.shape.repeats > 1 && in.dst.ref.address == in.a.ref.address &&
+                     tolerate(core, "widens in place, which can give wrong values on a card");
+    in.overlaps = check_overlap(core, in, in.a, binary ? "src0" : "src", in.reads_ahead);
     in.overlaps |= check_overlap(core, in, in.b, "src1", may_accumulate && (!in.b.repeat || !in.dst.repeat));
     issue(core, in);
 }

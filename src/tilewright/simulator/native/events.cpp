@@ -31,8 +31,9 @@ void each_unit_flag(CoreState& core, const Record& record, const Visit& visit) {
     }
 }
 
-// The hardware itself orders Mmads on one accumulator unless they are small.
-bool is_large_mmad(const Record& record) {
+// The hardware itself orders Mmads on one accumulator unless they are small, and loads of the Fixpipe buffer.
+bool orders_itself(const Record& record) {
+    if (record.kind == Kind::Copy) return record.pipe == PIPE_FIX;
     return record.kind == Kind::Mmad && ceil_div(record.m, 16) * ceil_div(record.n, 16) >= 10;
 }
 
@@ -114,7 +115,7 @@ bool can_start(CoreState& core, const Record& record) {
 
 void synchronise_before(CoreState& core, const Record& record) {
     if (!core.options.check) return;
-    if (is_large_mmad(record) || (record.pipe == PIPE_V && core.options.auto_sync))
+    if (orders_itself(record) || (record.pipe == PIPE_V && core.options.auto_sync))
         core.seal(record.pipe, core.clock(record.pipe));
     if (!uses_unit_flags(record)) return;
     const Clock* joined = nullptr;
@@ -152,7 +153,7 @@ void synchronise_after(CoreState& core, const Record& record) {
             return;
         default: break;
     }
-    if (is_large_mmad(record)) core.seal(PIPE_M, core.clock(PIPE_M));
+    if (orders_itself(record)) core.seal(record.pipe, core.clock(record.pipe));
     if (!uses_unit_flags(record) || record.mode != 3) return;
     const auto clock = std::make_shared<Clock>(core.clock(record.pipe));
     core.seal(record.pipe, *clock);

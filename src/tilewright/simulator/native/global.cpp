@@ -343,10 +343,13 @@ void GlobalMemory::store(CoreState& core, uint64_t address, const uint8_t* data,
                     stain(region, page, begin, end, taint ? taint + done : nullptr, label, touch.call);
             } else if (region.tainted) {
                 // Updating never-written bytes gives undefined values.
-                for (size_t i = 0; i < region.stains(page).size(); ++i) {
-                    const Stain old = page.stains[i];
+                for (const Stain& old : std::vector<Stain>(region.stains(page))) {
                     const uint32_t from = greater(old.begin, begin), to = lesser(old.end, end);
                     if (from >= to || old.taint != kPristine) continue;
+                    if (tolerate(core, "updates memory that was never set, which need not be zero on a card")) {
+                        stain(region, page, from, to, nullptr, 0, 0);
+                        continue;
+                    }
                     const std::vector<uint8_t> undefined(to - from,
                                                          session_.taint_for({record.call, Space::GM, base + from}));
                     stain(region, page, from, to, undefined.data(), 0, touch.call);
@@ -423,18 +426,26 @@ void GlobalMemory::copy_taint(uint64_t to, uint64_t from, uint64_t bytes) {
     }
 }
 
+// A program's buffers have no declared shape, so there, less than a repeat of garbage after real values is taken for
+// the unused tail of a result, which whole-block copies cannot leave out.
 void GlobalMemory::report_undefined(const Extent& extent, uint64_t begin, uint64_t end) {
     Region* region = region_at(begin);
     if (!region || !region->tainted || region->pages.empty()) return;
+    uint64_t garbage_begin = begin, garbage_end = begin;
     region->each_part(begin, end - begin, [&](Page& page, uint64_t base, uint32_t low, uint32_t high) {
         for (const Stain& stain : page.stains) {
-            if (stain.taint == kPristine || stain.end <= low || high <= stain.begin || session_.stopped) continue;
+            if (stain.end <= low || high <= stain.begin || session_.stopped) continue;
+            const uint64_t first = base + greater(stain.begin, low);
+            if (first != garbage_end) garbage_begin = first;
+            garbage_end = base + lesser(stain.end, high);
+            const bool is_tail = !session_.hosted && garbage_begin != begin && garbage_end - garbage_begin < kRepeat;
+            if (stain.taint == kPristine || is_tail) continue;
             const Call store = session_.call(stain.call);
-            session_.report(kUninitialized, text("byte %llu of %s, stored by %s\n  at %s\n  %s\n  Write those bytes "
-                                                 "first, or leave them out of what is stored.",
-                                                 (unsigned long long)(base + greater(stain.begin, low) - extent.begin),
-                                                 extent.name.c_str(), store.name, *session_.where(store.site),
-                                                 *session_.origin_of(stain.taint)));
+            session_.report(kUninitialized,
+                            text("byte %llu of %s, stored by %s\n  at %s\n  %s\n  Write those bytes first, or leave "
+                                 "them out of what is stored.",
+                                 (unsigned long long)(first - extent.begin), extent.name.c_str(), store.name,
+                                 *session_.where(store.site), *session_.origin_of(stain.taint)));
         }
     });
 }

@@ -167,6 +167,9 @@ void require_defined(Core& core, Ref ref, uint64_t offset, uint64_t bytes, const
 void require_inside(Core& core, const Access& access);
 // For the library calls that keep temporaries in the top 8 KiB of UB.
 void use_reserved_ub(Core& core);
+// The vendor's own programs do a few things that its documents advise against. This warns of one and is true in a
+// stand-alone program; a kernel called from Python is held to the documents.
+bool tolerate(Core& core, const char* what);
 void require_range(Core& core, const char* field, int64_t value, int64_t low, int64_t high);
 void require_type(Core& core, const char* operand, Type type, Types allowed);
 void require_place(Core& core, const char* operand, Ref ref, Space space, uint64_t alignment);

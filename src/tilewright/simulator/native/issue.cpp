@@ -12,7 +12,15 @@ namespace {
 // The scalar unit stalls when this many instructions are held up behind waits.
 constexpr size_t kMostDeferred = 4096;
 
-void check_races(CoreState& core, const Record& record, const Access& access) {
+// Whether a load would leave its destination as it is, so that its order against an earlier load cannot matter.
+bool changes_nothing(CoreState& core, const Access& access, Body body) {
+    uint8_t* memory = core.planes[int(Plane::Data)][int(access.space)];
+    const std::vector<uint8_t> before(memory + access.address, memory + access.end());
+    body.run(body.closure, core, Plane::Data);
+    return !std::memcmp(before.data(), memory + access.address, before.size());
+}
+
+void check_races(CoreState& core, const Record& record, const Access& access, Body body = {}) {
     Clock& clock = core.clock(record.pipe);
     Shadow::Conflict earlier;
     while (
@@ -23,6 +31,12 @@ void check_races(CoreState& core, const Record& record, const Access& access) {
             continue;
         }
         Session& session = core.session();
+        if (record.pipe == PIPE_MTE1 && earlier.pipe == PIPE_MTE1 && changes_nothing(core, access, body)) {
+            session.warn(text("%s loads what an unfinished load already puts there\n  at %s", record.call.name,
+                              *session.where(record.call.site)));
+            core.seal(PIPE_MTE1, clock);
+            continue;
+        }
         const Call first = session.call(earlier.call);
         session.report(kRace, text("on %s, nothing orders two accesses to %s\n  %s\n  %s\n  %s", *core.name(),
                                    *session.buffer(record.call.site, access.space, earlier.address),
@@ -90,7 +104,7 @@ void run(CoreState& core, const Record& record, Body body, const Clock& issued) 
     if (body.run && core.options.compute) {
         if (checks) {
             for (const Access& access : record.accesses) {
-                if (access.space != Space::GM) check_races(core, record, access);
+                if (access.space != Space::GM) check_races(core, record, access, body);
                 else if (!access.writes) core.session().memory->note_read(core, access);
             }
             for (const Access& access : record.accesses) {
@@ -126,15 +140,23 @@ void check_bounds(CoreState& core, const Access& access) {
     const int space = int(access.space);
     const uint64_t end = access.end(), capacity = core.capacities[space];
     const bool in_memory = access.address < end && end <= capacity;
-    if (in_memory && (!core.options.check || end <= round_up(access.bound, kBlock))) {
-        core.touched[space] = greater(core.touched[space], end);
-        return;
-    }
+    if (in_memory) core.touched[space] = greater(core.touched[space], end);
+    if (in_memory && (!core.options.check || end <= round_up(access.bound, kBlock))) return;
+    Session& session = core.session();
+    const Call call = core.running->call;
+    if (in_memory && core.is_cube && tolerate(core, "reaches past the end of its tensor")) return;
     fail(core, kOutOfBounds,
          text("it %s bytes up to %llu, starting from %s, but %s ends at %llu", access.writes ? "writes" : "reads",
-              (unsigned long long)end, *core.session().buffer(core.running->call.site, access.space, access.address),
+              (unsigned long long)end, *session.buffer(call.site, access.space, access.address),
               in_memory ? "the tensor" : name_of(access.space),
               (unsigned long long)(in_memory ? access.bound : capacity)));
+}
+
+bool tolerate(Core& core, const char* what) {
+    Session& session = state(core).session();
+    const Call call = state(core).running->call;
+    if (!session.hosted) session.warn(text("%s %s\n  at %s", call.name, what, *session.where(call.site)));
+    return !session.hosted;
 }
 
 void require_inside(Core& core, const Access& access) { check_bounds(state(core), access); }
@@ -179,6 +201,7 @@ void issue_body(Core& issuer, Body body) {
     CoreState& core = state(issuer);
     const Record& record = core.record;
     ++core.issued;
+    if (core.launch->trial) return try_out(core);
     if (record.pipe == PIPE_S || record.pipe == PIPE_ALL) {
         if (core.deferred || !can_start(core, record)) block(core, [&] { return can_start(core, record); });
         return run(core, record, body, core.clock(PIPE_S));
@@ -215,6 +238,7 @@ void drain(CoreState& core) {
 
 void await_result(Core& issuer, pipe_t pipe) {
     CoreState& core = state(issuer);
+    if (core.launch->trial) core.launch->trial->uses[core.is_cube] = true, abandon(core);
     if (!core.options.compute)
         fail(core, "data-dependent", text("the scalar unit needs a value, and this run has no data"));
     if (!core.pipes[pipe].idle()) block(core, [&] { return core.pipes[pipe].idle(); });
@@ -254,7 +278,10 @@ void fail(CoreState& core, const char* kind, const Text& cause) {
     abandon(core);
 }
 
-void reject(Call call, const char* kind, const char* reason) { fail(state(begin(call)), kind, text("%s", reason)); }
+void reject(Call call, const char* kind, const char* reason) {
+    if (!running_core) std::fprintf(stderr, "%s\n", reason);
+    fail(state(begin(call)), kind, text("%s", reason));
+}
 
 void refuse(Core& core, const char* format, ...) {
     Text cause;

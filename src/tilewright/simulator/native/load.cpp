@@ -42,8 +42,11 @@ struct Windows {
     FeatureMap map;
     int64_t stride_w, stride_h, filter_w, filter_h, dilation_w, dilation_h, across, down;
     uint64_t pad, width;
+    uint64_t start, boundary;  // in L1; reading wraps to L1's first byte at a boundary that is not 0
 
-    bool plain() const { return filter_w * filter_h * stride_w * stride_h == 1 && !load<uint32_t>(map.pads); }
+    bool plain() const {
+        return !boundary && filter_w * filter_h * stride_w * stride_h == 1 && !load<uint32_t>(map.pads);
+    }
     uint64_t plane_bytes() const { return uint64_t(map.height) * map.width * kBlock; }
 
     // The offset in the feature map of a block of the matrix, or -1 if it is padding.
@@ -63,7 +66,9 @@ struct Windows {
         std::memset(spare, kPristine, kFractal);
         for (uint64_t i = 0; i < rows; ++i) {
             const int64_t at = offset(row + i, block);
-            if (at >= 0) std::memcpy(spare + i * kBlock, source + at, kBlock);
+            if (at >= 0)
+                std::memcpy(spare + i * kBlock, boundary ? source - start + (start + at) % boundary : source + at,
+                            kBlock);
             else fill_pattern(spare + i * kBlock, kBlock, plane == Plane::Data ? pad : 0, width);
         }
         return spare;
@@ -82,7 +87,12 @@ Windows windows_of(Core& core, Ref src, const AscendC::LoadData3DParamsV2Pro& pa
                  0,
                  0,
                  core.load_pad,
-                 size_of(src.type)};
+                 size_of(src.type),
+                 src.address,
+                 core.load_boundary};
+    if (w.boundary)
+        require_range(core, "the boundary", w.boundary, greater<int64_t>(1024, src.address + 1), UINT32_MAX);
+    if (w.boundary % kBlock) refuse(core, "the boundary must be a multiple of 32 bytes");
     require_range(core, "l1H", w.map.height, 0, 32767);
     require_range(core, "l1W", w.map.width, 0, 32767);
     if (!w.map.height || !w.map.width || !w.filter_w || !w.filter_h) return w;
@@ -155,7 +165,7 @@ void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& 
     if (params.channelSize % c0)
         refuse(core, "channelSize is %u; the simulator has only multiples of %llu for this type", params.channelSize,
                (unsigned long long)c0);
-    if (core.load_boundary) refuse(core, "the simulator has no wrapping at the boundary that SetLoadDataBoundary sets");
+
     if (field(2) % c0) refuse(core, "kStartPt must be a multiple of %llu for this type", (unsigned long long)c0);
     require_range(core, "mStartPt", first_row, 0, 32767);
     const uint64_t all_rows = windows.across * windows.down, points = windows.filter_w * windows.filter_h,
@@ -183,11 +193,17 @@ void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& 
     record.writes(dst, 0, out_rows * squares * kFractal);
     require_inside(core, record.accesses[0]);
     record.spreads = paired && blocks % 2;
+    if (windows.boundary) {
+        const uint64_t end = src.address + params.channelSize / c0 * windows.plane_bytes();
+        const Ref whole = {0, windows.boundary, Space::L1};
+        record.reads(whole, src.address, lesser(end, windows.boundary) - src.address);
+        if (end > windows.boundary) record.reads(whole, 0, lesser(end - windows.boundary, windows.boundary));
+    }
     for (uint64_t i = 0; i < fractal_rows; ++i) record.spreads |= rows_at(i) < 16;
     for (uint64_t j = 0; j < blocks; ++j) {
         record.spreads |= block_at(j) >= all_blocks;
         const uint64_t plane = block_at(j) / points * windows.plane_bytes();
-        if (block_at(j) >= all_blocks) continue;
+        if (block_at(j) >= all_blocks || windows.boundary) continue;
         if (!windows.plain() && (!j || block_at(j) % points == 0 || j % wide == 0))
             record.reads(src, plane, windows.plane_bytes());
         for (uint64_t i = 0; windows.plain() && i < fractal_rows; i += tall) {

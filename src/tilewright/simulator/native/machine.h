@@ -50,6 +50,7 @@ struct Session {
     const bool hosted;  // Python words the source positions and shows the findings
     std::unique_ptr<GlobalMemory> memory;
     std::atomic<bool> stopped{false};
+    int allocations = 0;
 
     std::mutex mutex;  // for the members below
     std::string kind, finding, warnings, output;
@@ -150,14 +151,19 @@ struct Group {
     std::vector<CoreState*> cores;  // the Cube core, if there is one, comes first
 };
 
+// A run that executes nothing, to find which kinds of core a kernel uses when it does not say.
+struct Trial {
+    std::atomic<bool> uses[2] = {};  // Vector cores, and Cube cores
+};
+
 struct Launch {
     Session& session;
     Site site;
     int blocks, cubes, vectors;
-    void (*kernel)(void*);
+    Entry kernels[2];  // for Vector cores, and for Cube cores
     void* arguments;
+    Trial* trial = nullptr;
     Signals* signals = nullptr;
-    std::atomic<uint64_t> generation{0};  // changes whenever a waiting group might be able to go on
 };
 inline Session& CoreState::session() const { return launch->session; }
 
@@ -166,7 +172,12 @@ extern thread_local CoreState* running_core;
 void yield(CoreState& core);
 void note_progress(CoreState& core);
 void wake_all(Launch& launch);
+// Changes whenever a waiting core might be able to go on.
+uint64_t generation_of(Launch& launch);
 [[noreturn]] void abandon(CoreState& core);
+
+// Ends the core's part in a trial once it has shown what it is used for.
+void try_out(CoreState& core);
 
 // cores.cpp
 CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_block);
@@ -203,7 +214,7 @@ bool has_signal(CoreState& core, const Record& record);
 void take_signal(CoreState& core, const Record& record);
 Text missing_signal(CoreState& core, const Record& record);
 void check_signals_taken(Launch& launch, int block);
-void release_at(CoreState& core, uint64_t key);
+uint64_t release_at(CoreState& core, uint64_t key);
 void acquire_at(CoreState& core, uint64_t key);
 
 }  // namespace tw

@@ -42,8 +42,8 @@ void poll(CoreState& core, uint64_t address, bool bypass_cache) {
     core.polls = bypass_cache || address == core.polled_address ? core.polls + 1 : 0;
     core.polled_address = address;
     if (core.polls < 1024 || (core.polls & (core.polls - 1))) return;
-    const uint64_t generation = core.launch->generation;
-    block(core, [&] { return core.polls < kMostPolls && core.launch->generation != generation; });
+    const uint64_t generation = generation_of(*core.launch);
+    block(core, [&] { return core.polls < kMostPolls && generation_of(*core.launch) != generation; });
 }
 
 double value_of(Type type, uint64_t bits) {
@@ -67,9 +67,16 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
     CoreState& core = state(begin(call));
     if (from.space == Space::UB && core.is_cube) return 0;
     describe_scalar(core, from, false, bypass_cache);
+    uint64_t bits = 0;
+    if (core.launch->trial && from.space == Space::GM) {
+        try_out(core);
+        check_bounds(core, core.record.accesses[0]);
+        core.session().memory->read(reinterpret_cast<uint8_t*>(&bits), from.address,
+                                    core.session().options.compute ? size_of(from.type) : 0);
+        return bits;
+    }
     await_result(core, PIPE_S);
     if (from.space == Space::GM) poll(core, from.address, bypass_cache);
-    uint64_t bits = 0;
     issue(core, [from, bypass_cache, result = &bits](Core& reader, Plane plane) {
         CoreState& core = state(reader);
         const uint32_t bytes = size_of(from.type);

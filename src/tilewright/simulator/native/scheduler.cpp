@@ -18,11 +18,10 @@ namespace {
 constexpr size_t kMostOutputBytes = 64 << 20;
 
 struct Schedule : Launch {
-    explicit Schedule(const Launch& launch)
-        : Launch{launch.session, launch.site,   launch.blocks,   launch.cubes,
-                 launch.vectors, launch.kernel, launch.arguments} {}
+    explicit Schedule(const Launch& launch) : Launch(launch) {}
 
-    int room = 0;  // how many groups the chip holds at once
+    std::atomic<uint64_t> generation{0};  // changes whenever a waiting group might be able to go on
+    int room = 0;                         // how many groups the chip holds at once
     std::atomic<bool> progressed{false};
 
     std::mutex mutex;  // for the members below
@@ -41,9 +40,14 @@ struct Schedule : Launch {
 
 thread_local Launch* announcing = nullptr;
 
+std::map<std::string, Entry>& cube_variants() {
+    static std::map<std::string, Entry> variants;
+    return variants;
+}
+
 void run_core() {
     CoreState& core = *running_core;
-    core.launch->kernel(core.launch->arguments);
+    core.launch->kernels[core.is_cube](core.launch->arguments);
     finish_core(core);
     abandon(core);
 }
@@ -148,6 +152,32 @@ private:
     }
 };
 
+static void run_blocks(const Launch& launch) {
+    Session& host = launch.session;
+    Schedule schedule(launch);
+    schedule.room = launch.cubes ? host.options.cube_cores : host.options.vector_cores;
+    const std::unique_ptr<Signals, void (*)(Signals*)> signals(new_signals(), delete_signals);
+    schedule.signals = signals.get();
+
+    std::vector<std::thread> threads;
+    {
+        std::lock_guard lock(schedule.mutex);
+        try {
+            while (int(threads.size()) + 1 < std::min<int64_t>({host.options.threads, launch.blocks, schedule.room})) {
+                threads.emplace_back([&] { Worker{schedule}.work(); });
+            }
+        } catch (const std::system_error&) {
+            // The threads that did start do all the work.
+        }
+        schedule.threads = threads.size() + 1;
+    }
+    Worker{schedule}.work();
+    for (std::thread& thread : threads) thread.join();
+
+    if (!host.stopped) check_signals_taken(schedule, -1);
+    for (const auto& [block, output] : schedule.outputs) host.output += output;
+}
+
 void yield(CoreState& core) { core.fiber->suspend(); }
 
 void note_progress(CoreState& core) { ++core.group->worker->progress; }
@@ -157,6 +187,8 @@ void wake_all(Launch& launch) {
     std::lock_guard lock(schedule.mutex);
     schedule.advance();
 }
+
+uint64_t generation_of(Launch& launch) { return static_cast<Schedule&>(launch).generation; }
 
 void abandon(CoreState& core) {
     core.finished = true;
@@ -170,42 +202,48 @@ bool announce(int cubes, int vectors) {
     return true;
 }
 
-void launch(Site site, int64_t blocks, void (*kernel)(void*), void* arguments) {
+void try_out(CoreState& core) {
+    constexpr int64_t kPatience = 1 << 16;
+    const Record& record = core.record;
+    auto& uses = core.launch->trial->uses;
+    const bool signals = record.kind == Kind::CrossSet && record.mode == 2;
+    if (signals || record.kind < Kind::Scalar || (record.kind == Kind::Scalar && record.accesses[0].space == Space::UB))
+        uses[core.is_cube] = true;
+    if (signals) uses[!core.is_cube] = true;
+    if (uses[core.is_cube] || ++core.polls > kPatience) abandon(core);
+}
+
+bool add_cube_variant(const char* name, Entry kernel) { return cube_variants()[name] = kernel; }
+
+void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char* name) {
     Session& host = session();
     const auto owned = own(host);
-    const Options& options = host.options;
     if (blocks < 1 || blocks > 65535) {
         host.report(kIllegal,
                     text("a launch has 1 to 65535 blocks, not %lld\n  at %s", (long long)blocks, *host.where(site)));
     }
+    if (name && !cube_variants().count(name)) {
+        host.report(kIllegal, text("this launch is missing when the source is compiled for Cube cores\n  at %s",
+                                   *host.where(site)));
+    }
     if (host.stopped) return host.flush();
 
-    Schedule schedule({host, site, int(blocks), 0, 1, kernel, arguments});
-    announcing = &schedule;
+    Launch launch = {host, site, int(blocks), 0, 0, {kernel, name ? cube_variants().at(name) : kernel}, arguments};
+    announcing = &launch;
     kernel(arguments);
     announcing = nullptr;
-    schedule.room = schedule.cubes ? options.cube_cores : options.vector_cores;
-    const std::unique_ptr<Signals, void (*)(Signals*)> signals(new_signals(), delete_signals);
-    schedule.signals = signals.get();
-
-    std::vector<std::thread> threads;
-    {
-        std::lock_guard lock(schedule.mutex);
-        try {
-            while (int(threads.size()) + 1 < std::min<int64_t>({options.threads, blocks, schedule.room})) {
-                threads.emplace_back([&] { Worker{schedule}.work(); });
-            }
-        } catch (const std::system_error&) {
-            // The threads that did start do all the work.
-        }
-        schedule.threads = threads.size() + 1;
+    if (!launch.cubes && !launch.vectors) {
+        Trial trial;
+        launch.cubes = 1, launch.vectors = 2, launch.trial = &trial;
+        run_blocks(launch);
+        launch.cubes = trial.uses[1], launch.vectors = !trial.uses[1] ? 1 : 2 * trial.uses[0], launch.trial = nullptr;
     }
-    Worker{schedule}.work();
-    for (std::thread& thread : threads) thread.join();
-
-    if (!host.stopped) check_signals_taken(schedule, -1);
+    if (launch.cubes > 1 || launch.vectors > 1 + launch.cubes || launch.cubes < 0 || launch.vectors < 0) {
+        host.report(kIllegal,
+                    text("this chip has no __mix__(%d, %d)\n  at %s", launch.cubes, launch.vectors, *host.where(site)));
+    }
+    run_blocks(launch);
     host.memory->end_launch();
-    for (const auto& [block, output] : schedule.outputs) host.output += output;
     host.flush();
 }
 

@@ -1,6 +1,8 @@
 // Findings and their wording, and the C interface that Python and acl.h call.
+#include <dlfcn.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -162,6 +164,8 @@ void Session::flush() {
     _exit(1);
 }
 
+uint32_t core_count(bool cubes) { return cubes ? session().options.cube_cores : session().options.vector_cores; }
+
 uint64_t capacity(Space space) { return running_core ? running_core->capacities[int(space) % kSpaces] : 0; }
 
 }  // namespace tw
@@ -173,6 +177,19 @@ extern "C" {
 
 // A stand-alone program calls this before anything else.
 void tw_configure(const int64_t* options) { std::memcpy(&program_options, options, sizeof program_options); }
+
+void tw_load_cube_variant(const char* library, size_t bytes) {
+    const char* folder = std::getenv("TMPDIR");
+    Text path = text("%s/tilewright-XXXXXX", folder && *folder ? folder : "/tmp");
+    const int file = mkstemp(path.chars);
+    const bool written = file >= 0 && write(file, library, bytes) == ssize_t(bytes) && !close(file);
+    const bool loaded = written && dlopen(*path, RTLD_NOW | RTLD_LOCAL);
+    if (file >= 0) unlink(*path);
+    if (loaded) return;
+    std::fprintf(stderr, "tilewright: cannot load the Cube cores' code through %s (%s); set TMPDIR to another folder\n",
+                 *path, written ? dlerror() : std::strerror(errno));
+    _exit(1);
+}
 
 Session* tw_open(const Options* options) { return new Session(*options, true); }
 
@@ -196,6 +213,11 @@ const char* tw_result(Session* session, int which) {
     return parts[which]->c_str();
 }
 
+// What the host compiler calls, with the position first in `data`, in place of a division by zero.
+void __ubsan_handle_divrem_overflow_abort(void* data, void*, void*) {
+    reject({"The scalar unit", *static_cast<Site*>(data)}, kIllegal, "it divides an integer by zero");
+}
+
 void tw_close(Session* session) { delete session; }
 
 aclError tw_device_allocate(void** pointer, size_t bytes) {
@@ -208,8 +230,8 @@ aclError tw_device_allocate(void** pointer, size_t bytes) {
     }
     if (!host.hosted) std::memset(*pointer, 0, bytes);
     const auto begin = reinterpret_cast<uint64_t>(*pointer);
-    host.memory->add({host.hosted ? "the workspace" : *text("the allocation at %p", *pointer), begin, begin + bytes,
-                      false, true, false, true});
+    host.memory->add({host.hosted ? "the workspace" : *text("allocation %d of aclrtMalloc", ++host.allocations), begin,
+                      begin + bytes, false, true, false, true});
     return ACL_SUCCESS;
 }
 
@@ -240,6 +262,10 @@ aclError tw_device_set(void* dst, size_t room, int value, size_t bytes) {
     if (host.options.check) host.memory->clear_taint(reinterpret_cast<uint64_t>(dst), bytes);
     return ACL_SUCCESS;
 }
+
+float tw_half_to_float(aclFloat16 bits) { return from_bits<half>(bits); }
+
+aclFloat16 tw_float_to_half(float value) { return half(value).bits; }
 
 aclError tw_device_status(void) { return session().stopped ? ACL_ERROR_RT_AICORE_EXCEPTION : ACL_SUCCESS; }
 

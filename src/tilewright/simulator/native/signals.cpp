@@ -223,13 +223,13 @@ void sync_all(Call call, bool vectors_only) {
     if (mixed) cross_set(call, kCubeAndVectors, PIPE_MTE3, kGo);
 }
 
-void release_at(CoreState& core, uint64_t key) {
+uint64_t release_at(CoreState& core, uint64_t key) {
     Signals& signals = *core.launch->signals;
     publish_program_order(core);
     std::lock_guard lock(signals.mutex);
     Post& entry = signals.posts[key];
-    ++entry.count;
     if (core.options.check) entry.clock.join(core.clock(PIPE_S).exported(core.block));
+    return ++entry.count;
 }
 
 void acquire_at(CoreState& core, uint64_t key) {
@@ -239,15 +239,17 @@ void acquire_at(CoreState& core, uint64_t key) {
         core.clock(PIPE_S).import(at->second.clock, core.block);
 }
 
-void post(Call call, uint64_t key) {
+uint64_t post(Call call, uint64_t key) {
     barrier(call, PIPE_ALL);
-    release_at(*running_core, key);
+    const uint64_t count = release_at(*running_core, key);
     wake_all(*running_core->launch);
+    return count;
 }
 
 void await(Call call, uint64_t key, uint64_t count, uint64_t taken) {
     barrier(call, PIPE_ALL);
     CoreState& core = state(begin(call));
+    if (core.launch->trial) return;
     Signals& signals = *core.launch->signals;
     block(core, [&] {
         std::lock_guard lock(signals.mutex);

@@ -38,6 +38,8 @@ aclError tw_device_free(void* pointer);
 aclError tw_device_copy(void* dst, size_t room, const void* src, size_t bytes);
 aclError tw_device_set(void* dst, size_t room, int value, size_t bytes);
 aclError tw_device_status(void);
+float tw_half_to_float(aclFloat16 bits);
+aclFloat16 tw_float_to_half(float value);
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
@@ -48,6 +50,9 @@ static inline aclError tw_new_handle(void** handle) {
     return handle ? ACL_SUCCESS : ACL_ERROR_INVALID_PARAM;
 }
 
+static inline float aclFloat16ToFloat(aclFloat16 bits) { return tw_half_to_float(bits); }
+static inline aclFloat16 aclFloatToFloat16(float value) { return tw_float_to_half(value); }
+
 static inline aclError aclInit(const char* config) { return ACL_SUCCESS; }
 static inline aclError aclFinalize(void) { return ACL_SUCCESS; }
 static inline aclError aclrtSetDevice(int32_t device) { return ACL_SUCCESS; }
@@ -56,6 +61,7 @@ static inline aclError aclrtCreateContext(aclrtContext* context, int32_t device)
 static inline aclError aclrtDestroyContext(aclrtContext context) { return ACL_SUCCESS; }
 static inline aclError aclrtCreateStream(aclrtStream* stream) { return tw_new_handle(stream); }
 static inline aclError aclrtDestroyStream(aclrtStream stream) { return ACL_SUCCESS; }
+static inline aclError aclrtGetHardwareSyncAddr(void** address) { return tw_new_handle(address); }
 static inline aclError aclrtCreateEvent(aclrtEvent* event) { return tw_new_handle(event); }
 static inline aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t flag) { return tw_new_handle(event); }
 static inline aclError aclrtDestroyEvent(aclrtEvent event) { return ACL_SUCCESS; }

@@ -62,8 +62,13 @@ struct Registers {
 Registers& self();
 
 // Launching. A kernel called from the host only states its kind: `announce` is then true, and the kernel returns.
+// A kernel that announces no cores at all is tried out, to see which kinds it uses.
 bool announce(int cubes, int vectors);
-void launch(Site site, int64_t blocks, void (*kernel)(void*), void* arguments);
+uint32_t core_count(bool cubes);
+using Entry = void (*)(void* arguments);
+// `name` finds the kernel's Cube variant, in a program that was compiled once for each kind of core.
+void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char* name);
+bool add_cube_variant(const char* name, Entry kernel);
 
 // Synchronisation.
 void set_flag(Call call, AscendC::HardEvent event, int32_t id);
@@ -73,8 +78,9 @@ void cross_set(Call call, int mode, pipe_t pipe, int id);
 void cross_wait(Call call, pipe_t pipe, int id);
 void sync_all(Call call, bool vectors_only);
 // A counter in global memory, for the library calls that synchronise through a workspace. `post` adds one after all
-// of this core's work; `await` waits until the count reaches `count`, and then takes `taken` from it.
-void post(Call call, uint64_t key);
+// of this core's work, and gives the new count; `await` waits until the count reaches `count`, and then takes `taken`
+// from it.
+uint64_t post(Call call, uint64_t key);
 void await(Call call, uint64_t key, uint64_t count, uint64_t taken);
 
 // The scalar unit.
@@ -143,6 +149,7 @@ struct Elementwise {
     Ref selector = {};
 };
 void elementwise(Call call, const Elementwise& what);
+void copy_masked(Call call, Lanes lanes, Strided dst, Strided src);
 // The register that Compare can write and Select can read, as an operand.
 Ref compare_register();
 void move_compare_register(Call call, Ref dst, Ref src);

@@ -23,6 +23,10 @@ template <class T>
 void LoadData(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const LoadData2DParams& params, TW_SITE) {
     tw::load_2d({"LoadData", site}, dst.ref(), src.ref(), params);
 }
+template <class T, class Source>
+void LoadData(const LocalTensor<T>&, const Source&, const LoadData2DParamsV2&, TW_SITE) {
+    tw::reject({"LoadData", site}, "illegal-instruction", "this chip has no LoadData2DParamsV2; use LoadData2DParams");
+}
 template <class T>
 void LoadDataWithTranspose(const LocalTensor<T>& dst, const LocalTensor<T>& src,
                            const LoadData2dTransposeParams& params, TW_SITE) {

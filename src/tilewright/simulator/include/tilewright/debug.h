@@ -53,3 +53,6 @@ inline void Trap(TW_SITE) { tw::reject({"Trap", site}, "illegal-instruction", "t
             ::tw::reject({"ascendc_assert", ::tw::Site::here()}, "illegal-instruction", #condition " is false"); \
         }                                                                                                        \
     } while (false)
+#ifndef assert
+#define assert(...) ascendc_assert(__VA_ARGS__)
+#endif

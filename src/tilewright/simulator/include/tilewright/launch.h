@@ -20,7 +20,30 @@
 #define ASCEND_IS_NOT_AIC ASCEND_IS_AIV
 #define ASCEND_IS_NOT_AIV ASCEND_IS_AIC
 
+// Source that asks for the kind of core at compile time is compiled twice.
+#if defined(__DAV_CUBE__)
+#define g_coreType ::AscendC::AIC
+#elif defined(__DAV_VEC__)
+#define g_coreType ::AscendC::AIV
+#endif
+#ifdef TW_TWO_VARIANTS
+#include <typeinfo>
+#endif
+
 namespace tw {
+
+template <class Closure>
+struct Bound {
+    static void run(void* closure) { (*static_cast<Closure*>(closure))(); }
+#if defined(TW_TWO_VARIANTS) && defined(__DAV_CUBE__)
+    static inline const bool added = add_cube_variant(typeid(Closure).name(), run);
+    static const char* name() { return added ? typeid(Closure).name() : nullptr; }
+#elif defined(TW_TWO_VARIANTS)
+    static const char* name() { return typeid(Closure).name(); }
+#else
+    static const char* name() { return nullptr; }
+#endif
+};
 
 struct Launcher {
     int64_t blocks;
@@ -32,8 +55,8 @@ struct Launcher {
 
     template <class Kernel, class... Arguments>
     void operator()(Kernel kernel, Arguments... arguments) const {
-        auto bound = [&] { kernel(arguments...); };
-        launch(site, blocks, [](void* closure) { (*static_cast<decltype(bound)*>(closure))(); }, &bound);
+        auto closure = [&] { kernel(arguments...); };
+        launch(site, blocks, Bound<decltype(closure)>::run, &closure, Bound<decltype(closure)>::name());
     }
 };
 

@@ -556,6 +556,16 @@ struct DataCopyCO12DstParams {
           nz2ndEn(nz2ndEn) {}
 };
 
+// Sources for both generations name this record, which only the later one can load with.
+struct LoadData2DParamsV2 {
+    uint32_t mStartPosition = 0, kStartPosition = 0;
+    uint16_t mStep = 0, kStep = 0;
+    int32_t srcStride = 0;
+    uint16_t dstStride = 0;
+    bool ifTranspose = false;
+    uint8_t sid = 0;
+};
+
 struct FixpipeConfig {
     CO2Layout format;
     bool isToUB = false;

@@ -14,6 +14,12 @@ struct Slot {
     AscendC::HardEvent filled = {}, freed = {};
 };
 
+struct SlotOwner {
+    void InitBufHandle(const void*, uint32_t index, Slot* slots, uint32_t address, uint32_t bytes) {
+        slots[index] = {address, bytes};
+    }
+};
+
 // The event that tells a consumer in `to` that a producer in `from` is done.
 constexpr AscendC::HardEvent filled_event(Space from, Space to) {
     using AscendC::HardEvent;
@@ -39,6 +45,7 @@ inline AscendC::TPipe* GetTPipePtr() { return static_cast<AscendC::TPipe*>(tw::s
 namespace AscendC {
 
 using ::GetTPipePtr;
+using TBufHandle = tw::Slot*;
 
 class TPipe {
 public:
@@ -79,7 +86,7 @@ public:
     bool InitBuffer(Queue& queue, uint8_t count, uint32_t bytes, TW_SITE) {
         if (used_slots_ + count > 64)
             tw::reject({"InitBuffer", site}, "illegal-instruction", "a TPipe holds at most 64 buffers");
-        queue.attach(slots_ + used_slots_, count);
+        queue.InitStartBufHandle(slots_ + used_slots_, count, bytes);
         for (int i = 0; i < count; ++i)
             slots_[used_slots_++] = {reserve(Queue::position, bytes, site), AlignUp(bytes, 32)};
         return true;
@@ -155,7 +162,7 @@ private:
 };
 
 template <TPosition where = TPosition::LCM>
-class TBuf {
+class TBuf : public tw::SlotOwner {
 public:
     static constexpr TPosition position = where;
 
@@ -176,14 +183,14 @@ public:
         return {position, slot_->address + offset, count};
     }
 
-    void attach(tw::Slot* slot, uint8_t) { slot_ = slot; }
+    void InitStartBufHandle(TBufHandle slot, uint8_t, uint32_t) { slot_ = slot; }
 
 private:
     const tw::Slot* slot_ = nullptr;
 };
 
 template <TPosition source, TPosition destination, int32_t depth, auto = 0>
-class TQueBind {
+class TQueBind : public tw::SlotOwner {
 public:
     static constexpr TPosition position = GetPhyType(destination) == Hardware::GM ? source : destination;
 
@@ -253,7 +260,9 @@ public:
     }
     void FreeAllEvent(TW_SITE) { GetTPipePtr()->drain(slots_, count_, site); }
 
-    void attach(tw::Slot* slots, uint8_t count) { slots_ = slots, count_ = count, cursor_ = head_ = queued_ = 0; }
+    void InitStartBufHandle(TBufHandle slots, uint8_t count, uint32_t) {
+        slots_ = slots, count_ = count, cursor_ = head_ = queued_ = 0;
+    }
 
 private:
     static constexpr HardEvent filled = tw::filled_event(GetPhyType(source), GetPhyType(destination));
@@ -308,7 +317,7 @@ public:
     bool InitBuffer(Queue& queue, uint8_t count, uint32_t bytes, TW_SITE) {
         if (used_slots_ + count > most_buffers)
             tw::reject({"InitBuffer", site}, "illegal-instruction", "the TBufPool was declared with fewer buffers");
-        queue.attach(slots_ + used_slots_, count);
+        queue.InitStartBufHandle(slots_ + used_slots_, count, bytes);
         for (int i = 0; i < count; ++i) slots_[used_slots_++] = {reserve(bytes, site), AlignUp(bytes, 32)};
         return true;
     }
@@ -349,3 +358,22 @@ private:
 };
 
 }  // namespace AscendC
+
+// The members of a pool whose InitBuffer is the user's own.
+#define EXTERN_IMPL_BUFPOOL(Pool, where, most_buffers)                               \
+public:                                                                              \
+    static constexpr AscendC::TPosition position = where;                            \
+    void Init() { used_slots_ = 0, next_ = start_; }                                 \
+    void Reset(TW_SITE) { GetTPipePtr()->drain(slots_, used_slots_, site), Init(); } \
+    AscendC::TBufHandle GetBufHandle(uint8_t index) { return slots_ + index; }       \
+    uint32_t GetCurAddr() const { return next_; }                                    \
+    void SetCurAddr(uint32_t address) { next_ = address; }                           \
+    uint8_t GetCurBufSize() const { return used_slots_; }                            \
+    void SetCurBufSize(uint8_t count) { used_slots_ = count; }                       \
+    bool place(uint32_t start, uint32_t) { return start_ = start, Init(), true; }    \
+    uint32_t start() const { return start_; }                                        \
+                                                                                     \
+private:                                                                             \
+    tw::Slot slots_[most_buffers];                                                   \
+    uint32_t start_ = 0, next_ = 0;                                                  \
+    uint8_t used_slots_ = 0

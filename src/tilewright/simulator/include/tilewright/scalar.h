@@ -141,6 +141,17 @@ T sqrt(T value) {
 
 }  // namespace AscendC
 
+namespace tw {
+template <int32_t Registers::* field>
+struct BuiltInVariable {
+    operator int64_t() const { return self().*field; }
+};
+}  // namespace tw
+constexpr tw::BuiltInVariable<&tw::Registers::block> block_idx;
+constexpr tw::BuiltInVariable<&tw::Registers::blocks> block_num;
+inline int64_t get_block_idx() { return block_idx; }
+inline int64_t get_block_num() { return block_num; }
+
 // The device compiler's built-in square root. As a template it gives way to <cmath>'s, where host code includes that.
 template <class T>
 T sqrt(T value) {

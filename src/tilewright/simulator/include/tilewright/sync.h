@@ -1,7 +1,7 @@
 // Order between pipes, between cores and between launches.
 #pragma once
 
-#include "tensor.h"
+#include "scalar.h"
 
 namespace AscendC {
 
@@ -40,6 +40,66 @@ void SyncAll(TW_SITE) {
     tw::sync_all({"SyncAll", site}, isAIVOnly);
 }
 inline void SetSyncBaseAddr(uint64_t) {}
+
+// These synchronise through a workspace in global memory. Counters kept under its addresses stand in for its contents.
+template <bool isAIVOnly = true>
+void SyncAll(const GlobalTensor<int32_t>& workspace, const LocalTensor<int32_t>&, int32_t cores = 0, TW_SITE) {
+    if (tw::self().is_cube) return;
+    const uint64_t all = workspace.ref().address, round = tw::post({"SyncAll", site}, all + 1 + GetBlockIdx());
+    tw::post({"SyncAll", site}, all);
+    tw::await({"SyncAll", site}, all, round * (cores ? cores : GetBlockNum() * (isAIVOnly ? 1 : GetTaskRatio())), 0);
+}
+
+template <bool isAIVOnly = true>
+void IBSet(const GlobalTensor<int32_t>& workspace, const LocalTensor<int32_t>&, int32_t block, int32_t id, TW_SITE) {
+    if (tw::self().is_cube) return;
+    const uint64_t flag = workspace[(GetBlockNum() * (isAIVOnly ? 1 : 2) * id + block) * 8].ref().address;
+    tw::await({"IBSet", site}, flag + 2, tw::post({"IBSet", site}, flag + 1) - 1, 0);
+    tw::post({"IBSet", site}, flag);
+}
+template <bool isAIVOnly = true>
+void IBWait(const GlobalTensor<int32_t>& workspace, const LocalTensor<int32_t>&, int32_t block, int32_t id, TW_SITE) {
+    if (tw::self().is_cube) return;
+    const uint64_t flag = workspace[(GetBlockNum() * (isAIVOnly ? 1 : 2) * id + block) * 8].ref().address;
+    tw::await({"IBWait", site}, flag, 1, 1);
+    tw::post({"IBWait", site}, flag + 2);
+}
+
+inline void InitDetermineComputeWorkspace(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&, TW_SITE) {
+    PipeBarrier<PIPE_ALL>(site);
+}
+inline void WaitPreBlock(const GlobalTensor<int32_t>& workspace, const LocalTensor<int32_t>&, TW_SITE) {
+    if (tw::self().is_cube) return;
+    const int64_t own = GetBlockIdx(), previous = (own ? own : GetBlockNum()) - 1;
+    const uint64_t round = tw::post({"WaitPreBlock", site}, workspace[own * 8].ref().address + 1);
+    tw::await({"WaitPreBlock", site}, workspace[previous * 8].ref().address, round - (own == 0), 0);
+}
+inline void NotifyNextBlock(const GlobalTensor<int32_t>& workspace, const LocalTensor<int32_t>&, TW_SITE) {
+    if (!tw::self().is_cube) tw::post({"NotifyNextBlock", site}, workspace[GetBlockIdx() * 8].ref().address);
+}
+
+enum class PipeMode : uint8_t { SCALAR_MODE, MTE3_MODE };
+template <PipeMode>
+class GroupBarrier {
+public:
+    GroupBarrier(uint8_t* workspace, uint32_t arrivers, uint32_t waiters)
+        : arrived_(reinterpret_cast<uint64_t>(workspace)), arrivers_(arrivers), waiters_(waiters) {}
+
+    void Arrive(uint32_t, TW_SITE) {
+        if (tw::self().is_cube) return;
+        tw::await({"Arrive", site}, arrived_ + 1, arrivals_++ * waiters_, 0);
+        tw::post({"Arrive", site}, arrived_);
+    }
+    void Wait(uint32_t, TW_SITE) {
+        if (tw::self().is_cube) return;
+        tw::await({"Wait", site}, arrived_, ++waits_ * arrivers_, 0);
+        tw::post({"Wait", site}, arrived_ + 1);
+    }
+    uint64_t GetWorkspaceLen() const { return Std::max(arrivers_, waiters_) * 512; }
+
+private:
+    uint64_t arrived_, arrivers_, waiters_, arrivals_ = 0, waits_ = 0;
+};
 
 // Launches are simulated one after another.
 template <pipe_t = PIPE_MTE3, pipe_t = PIPE_FIX>

@@ -151,11 +151,8 @@ void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, 
 template <class T, bool isSetMask = true>
 void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, tw::Mask mask, uint8_t repeats,
           const CopyRepeatParams& p, TW_SITE) {
-    tw::elementwise({"Copy", site}, {tw::VectorOp::Copy,
-                                     mask.over(repeats, isSetMask),
-                                     {dst.ref(), p.dstStride, p.dstRepeatSize},
-                                     {src.ref(), p.srcStride, p.srcRepeatSize},
-                                     {}});
+    tw::copy_masked({"Copy", site}, mask.over(repeats, isSetMask), {dst.ref(), p.dstStride, p.dstRepeatSize},
+                    {src.ref(), p.srcStride, p.srcRepeatSize});
 }
 
 #define TW_GENERATOR(Name, Op)                                                                                         \

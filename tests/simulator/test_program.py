@@ -1,0 +1,109 @@
+import argparse
+import os
+import subprocess
+
+import pytest
+
+from tilewright.cli import cc
+
+HOST = """
+int main() {
+    float x[512], y[512];
+    for (int i = 0; i < 512; ++i) x[i] = i;
+    uint8_t *in, *out;
+    aclrtMalloc((void**)&in, sizeof x, ACL_MEM_MALLOC_HUGE_FIRST);
+    aclrtMalloc((void**)&out, sizeof y, ACL_MEM_MALLOC_HUGE_FIRST);
+    aclrtMemcpy(in, sizeof x, x, sizeof x, ACL_MEMCPY_HOST_TO_DEVICE);
+    kernel<<<2, nullptr, nullptr>>>(in, out);
+    aclrtMemcpy(y, sizeof y, out, sizeof y, ACL_MEMCPY_DEVICE_TO_HOST);
+    AscendC::printf("%g %g\\n", y[1], y[511]);
+}
+"""
+QUEUES = """
+__global__ __vector__ void kernel(GM_ADDR x_at, GM_ADDR y_at) {
+    GlobalTensor<float> x, y;
+    x.SetGlobalBuffer((float*)x_at + block_idx * 256), y.SetGlobalBuffer((float*)y_at + block_idx * 256);
+    TPipe pipe;
+    TQue<TPosition::VECIN, 1> in;
+    TQue<TPosition::VECOUT, 1> out;
+    TBuf<TPosition::VECCALC> spare;
+    pipe.InitBuffer(in, 2, 256), pipe.InitBuffer(out, 2, 256), pipe.InitBuffer(spare, 256);
+    for (int i = 0; i < 256; i += 64) {
+        auto a = in.AllocTensor<float>();
+        DataCopy(a, x[i], 64);
+        in.EnQue(a);
+        a = in.DeQue<float>();
+        auto b = out.AllocTensor<float>();
+        Muls(spare.Get<float>(), a, 2.f, 64);
+        Adds(b, spare.Get<float>(), 1.f, COUNT);
+        in.FreeTensor(a), out.EnQue(b);
+        b = out.DeQue<float>();
+        DataCopy(y[i], b, 64);
+        out.FreeTensor(b);
+    }
+}
+"""
+TWO_KINDS = """
+template <int kind = g_coreType> float mark() { return kind == AIC ? 10 : 20; }
+inline int place() {
+#ifdef __DAV_CUBE__
+    return 1;
+#else
+    return 511;
+#endif
+}
+__global__ __mix__(1, 1) void kernel(GM_ADDR, GM_ADDR y_at) {
+    GlobalTensor<float> y;
+    y.SetGlobalBuffer((float*)y_at);
+    if (GetBlockIdx() == 0) y.SetValue(place(), mark());
+}
+"""
+
+
+def cc_main(*arguments):
+    parser = argparse.ArgumentParser()
+    cc.add_arguments(parser)
+    return cc.run(parser.parse_args(map(str, arguments)))
+
+
+@pytest.fixture
+def build_and_run(tmp_path):
+    def both(kernel, *options):
+        folder = tmp_path / "a 'quoted' folder"
+        folder.mkdir()
+        (folder / "demo.asc").write_text(
+            f'#include "acl/acl.h"\n#include "kernel_operator.h"\nusing namespace AscendC;{kernel}{HOST}'
+        )
+        assert cc_main(folder / "demo.asc", "-o", folder / "demo", *options) == 0
+        return subprocess.run(
+            [folder / "demo"], capture_output=True, text=True, env={**os.environ, "TILEWRIGHT_CHECK": "1"}
+        )
+
+    return both
+
+
+def test_queues_order_their_pipes(build_and_run):
+    done = build_and_run(QUEUES, "-DCOUNT=64")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "3 1023\n", "")
+
+
+def test_a_finding_ends_the_program_with_its_lines(build_and_run):
+    done = build_and_run(QUEUES, "-D", "COUNT=64", "--cce-auto-sync=off")
+    assert done.returncode == 1
+    for part in ("race", "demo.asc:18", "demo.asc:19", "Muls(spare.Get<float>(), a, 2.f, 64);"):
+        assert part in done.stderr
+
+
+def test_garbage_is_caught_on_its_way_to_the_host(build_and_run):
+    done = build_and_run(QUEUES, "-DCOUNT=0")
+    assert done.returncode == 1
+    assert "uninitialized" in done.stderr
+
+
+def test_each_kind_of_core_runs_its_own_variant(build_and_run):
+    assert build_and_run(TWO_KINDS).stdout == "10 20\n"
+
+
+def test_bad_input_is_one_line(tmp_path, capsys):
+    assert cc_main(tmp_path / "missing.asc", "-o", tmp_path / "demo") == 1
+    assert capsys.readouterr().err.endswith("missing.asc is not a file\n")
