@@ -44,6 +44,18 @@ def test_a_corner_of_a_vector_loads_one_row():
     assert_gives(main, [X.ravel()[:64]], [np.arange(16, 32), np.zeros(16)])
 
 
+def test_a_single_row_past_the_edge_is_padded_and_not_stored():
+    @T.prim_func
+    def main(A: T.Tensor((3, 16)), Y: T.Tensor((3, 16)), Seen: T.Tensor((4, 16))):
+        with T.Kernel(2, is_npu=True) as (cid, vid):
+            row = T.alloc_ub((1, 16), "float32")
+            T.copy(A[cid * 2 + vid, 0], row, pad_value=-1)
+            T.copy(row, Y[cid * 2 + vid, :])
+            T.copy(row, Seen[cid * 2 + vid, 0])
+
+    assert_gives(main, [X[0, 0]], X[0, 0], np.vstack([X[0, 0], np.full(16, -1)]))
+
+
 def test_pieces_spliced_into_l1_leave_zeros_in_the_rest():
     @T.prim_func
     def main(A: T.Tensor((32, 16), "float16"), Eye: T.Tensor((16, 16), "float16"), n: T.int32, Y: T.Tensor((32, 16))):

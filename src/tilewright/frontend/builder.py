@@ -38,6 +38,7 @@ class Builder:
     prologue: list[Stmt] = field(default_factory=list)  # goes before the body
     epilogue: list[Stmt] = field(default_factory=list)  # and after it
     loops: list[str] = field(default_factory=list)  # the kinds of the loops that are open, outermost first
+    stops: dict[Var, Expr] = field(default_factory=dict)  # what each loop or block variable stays below
     deq_scale: Var | None = None
     paddings: dict[Buffer, Any] = field(default_factory=dict)
     spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin

@@ -57,7 +57,9 @@ def may_break(block: Block) -> bool:
 
 def counter(stop: Expr, start: Expr = ZERO) -> Var:
     """A loop variable that will take the name of the user's target."""
-    return loop_var("", stop, start)
+    var = loop_var("", stop, start)
+    current().stops[var] = stop
+    return var
 
 
 def serial_loop(start: Any, stop: Any = None, step: Any = None, *, stages: int = 0) -> Loop:

@@ -8,11 +8,12 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import current
 from tilewright.frontend.scalars import convert, is_number
 from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ONE, ZERO, as_int, cast, minimum, op
+from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, as_int, cast, less, minimum, op, select, stride_of
 from tilewright.ir.buffer import Axis, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Copy, Let
+from tilewright.ir.visit import substitute
 from tilewright.language import regions
 from tilewright.language.elementwise import map_tiles
 from tilewright.language.memory import set_layout
@@ -142,7 +143,8 @@ def _from_corner(corner: Region, other: Region, transpose: bool) -> Region:
     if len(shape) > rank and not current().is_npu:
         raise CompileError(f"`{corner.buffer}` has {rank} dimensions, too few for a tile of {shape_text(shape)}.")
     shape = ((ONE,) * rank + shape)[len(shape) :]
-    return Region(corner.buffer, tuple(map(Axis, corner.starts, shape)))
+    region = Region(corner.buffer, tuple(map(Axis, corner.starts, shape)))
+    return keeping(region, [*long_axes(region), rank - 1])
 
 
 def _with_rank(region: Region, rank: int) -> Region:
@@ -156,6 +158,21 @@ def _with_rank(region: Region, rank: int) -> Region:
     return keeping(region, long + units[: rank - len(long)])
 
 
+def _clamped(written: Region, region: Region) -> Region:
+    """A tensor's region, made empty where a row, a column or a slice that is not in its shape lies past the edge."""
+    if not _in_gm(region) or region.buffer is not written.buffer:
+        return region
+    edges = {*written.kept, *range(len(region.axes))[-2:]}.difference(region.kept)
+    inside = all_of(*(_is_below(region.starts[at], region.buffer.shape[at]) for at in sorted(edges)))
+    return region.part(0, 0, select(inside, region.shape[0], 0))
+
+
+def _is_below(position: Expr, size: Expr) -> Expr:
+    """A variable's own range is numeric, so one that stops at a symbolic size is judged by its last value."""
+    last = {var: stop - 1 for var, stop in current().stops.items() if (stride_of(position, var) or ZERO).lo > 0}
+    return TRUE if less(substitute(position, last), size) is TRUE else less(position, size)
+
+
 def _fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
     if source.kept and not target.kept:
         target = _from_corner(target, source, transpose)
@@ -166,7 +183,7 @@ def _fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Regio
     elif _in_gm(target) and not _in_gm(source):
         source = _tile_for(source, target, transpose)
     rank = max(len(long_axes(source)), len(long_axes(target)), 2 if transpose else 1)
-    source, target = _with_rank(source, rank), _with_rank(target, rank)
+    source, target = _clamped(source, _with_rank(source, rank)), _clamped(target, _with_rank(target, rank))
     if _in_gm(source) != _in_gm(target):
         tensor, tile = (source, target) if _in_gm(source) else (target, source)
         tile = _holding(tile, tensor, transpose)

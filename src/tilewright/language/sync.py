@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.errors import CompileError
-from tilewright.frontend.builder import emit
+from tilewright.errors import CompileError, warn
+from tilewright.frontend.builder import current, emit
 from tilewright.frontend.scalars import convert, describe, to_expr, to_index, to_int
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.dtypes import FLOAT32
@@ -23,8 +23,21 @@ def _pipe(name: Any, *, or_all: bool = False) -> Pipe:
     return pipe
 
 
+def _flag_id(value: Any, kind: str, *, usable: int, present: int) -> Expr:
+    number = to_index(value, "An id")
+    if number.lo >= present or number.hi < 0:
+        raise CompileError(f"There is no {kind} id {number}; the ids are 0 to {present - 1}.")
+    if usable <= number.hi < present:
+        warn(f"The {kind} ids from {usable} up are reserved by the vendor's software.", current().span)
+    return number
+
+
+def _cross_id(value: Any) -> Expr:
+    return _flag_id(value, "cross-core", usable=11, present=16)
+
+
 def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
-    return _pipe(src), _pipe(dst), to_index(event, "An event id")
+    return _pipe(src), _pipe(dst), _flag_id(event, "event", usable=6, present=8)
 
 
 def set_flag(src: str, dst: str, eventId: Any) -> None:
@@ -67,12 +80,12 @@ def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> None:
     """Credits a counter once `pipe` is done: between Cube and Vector (mode 2), both Vector cores (1) or all (0)."""
     if to_int(mode, "The mode") not in (0, 1, 2):
         raise CompileError(f"The mode of a cross-core flag is 0, 1 or 2, not {mode}.")
-    emit(SetCrossFlag(_pipe(pipe), to_index(flag, "A flag id"), int(mode)))
+    emit(SetCrossFlag(_pipe(pipe), _cross_id(flag), int(mode)))
 
 
 def wait_cross_flag(flag: Any, pipe: str = "") -> None:
     """Blocks until the counter has a credit, and takes it."""
-    emit(WaitCrossFlag(to_index(flag, "A flag id"), _pipe(pipe) if pipe else None))
+    emit(WaitCrossFlag(_cross_id(flag), _pipe(pipe) if pipe else None))
 
 
 def sync_all() -> None:
