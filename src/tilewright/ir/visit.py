@@ -127,8 +127,11 @@ def subexpressions(value: Expr) -> list[Expr]:
     return list(seen)
 
 
-def transform(node: Node, rule: Callable[[Any], Any]) -> Node:
-    """Rebuild anything from the leaves up. `rule` sees each expression, buffer, region and node; None keeps it."""
+def transform(node: Node, rule: Callable[[Any], Any], given: Mapping[Any, Any] | None = None) -> Node:
+    """Rebuild anything from the leaves up. `rule` sees each expression, buffer, region and node; None keeps it.
+
+    What `given` maps is replaced as it stands, and the replacement is not looked at again.
+    """
     memo: dict[Expr | Buffer, Any] = {}
 
     def visit(old: Any) -> Any:
@@ -136,6 +139,8 @@ def transform(node: Node, rule: Callable[[Any], Any]) -> Node:
             items = tuple(map(visit, old))
             return old if all(a is b for a, b in zip(old, items, strict=True)) else items
         if isinstance(old, (Expr, Buffer)):
+            if given and old in given:
+                return given[old]
             if old not in memo:
                 new = old if isinstance(old, Buffer) else rebuilt(old)
                 memo[old] = rule(new) or new
@@ -160,16 +165,13 @@ def substitute(node: Node, mapping: Mapping[Any, Any]) -> Node:
     """Replace variables, other expressions and buffers wherever they stand. A view follows the buffer it shares."""
     if not mapping:
         return node
-    views: dict[Buffer, Buffer] = {}
 
-    def rule(part: Any) -> Any:
-        if not isinstance(part, (Expr, Buffer)):
-            return None
-        if isinstance(part, Buffer) and part not in mapping and part.base and (base := rule(part.base)):
-            return views.setdefault(part, dataclasses.replace(part, base=base, space=base.space))
-        return mapping.get(part)
+    def rebased(part: Any) -> Buffer | None:
+        if isinstance(part, Buffer) and part.base and (base := mapping.get(part.base) or rebased(part.base)):
+            return dataclasses.replace(part, base=base, space=base.space)
+        return None
 
-    return transform(node, rule)
+    return transform(node, rebased, mapping)
 
 
 def fresh_copy(block: Block) -> Block:

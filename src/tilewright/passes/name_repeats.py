@@ -68,7 +68,7 @@ def _named(block: Block, sizes: dict[Expr, int]) -> Block:
     bindings: dict[int, list[Stmt]] = {}
     for value in repeated:
         spelt = substitute(value, names)
-        names[spelt] = var = Var.like(value, "extent" if value.dtype is INDEX else "common")
+        names[value] = var = Var.like(value, "extent" if value.dtype is INDEX else "common")
         bindings.setdefault(first[value], []).append(Let(var, spelt, span=block[first[value]].span))
     result: list[Stmt] = []
     for at, stmt in enumerate(substitute(block, names)):

@@ -58,6 +58,7 @@ class _Actor:
     state: State
     statements: set[int]
     group: list[_Actor]
+    ids: dict[Var, int]  # its `vid`, if the kernel has one
     credits: Counter[int] = field(default_factory=Counter)
     sent: Counter[tuple[int, int]] = field(default_factory=Counter)  # sets not yet matched, by mode and id
 
@@ -92,8 +93,8 @@ def _groups(kernel: Kernel, tensors: Memory, values: Mapping[Var, Any]) -> Itera
         for core in cores:
             vid = sum(actor.core is core for actor in group)
             known = {**values, **dict(zip(kernel.block_vars, reversed(point), strict=True))}
-            state = State({**known, kernel.vid: vid} if kernel.vid else known, tensors, cube, ubs[vid])
-            group.append(_Actor(block, core, state, work[core], group))
+            ids = {kernel.vid: vid} if kernel.vid else {}
+            group.append(_Actor(block, core, State(known | ids, tensors, cube, ubs[vid]), work[core], group, ids))
         yield group
 
 
@@ -206,8 +207,9 @@ def _do(actor: _Actor, stmt: Stmt, actors: Sequence[_Actor]) -> None:
             receivers = [other for other in actor.group if other.core is not actor.core] if mode == 2 else senders
             _meet(actor, (mode, state.value(flag)), senders, receivers)
         case Copy(dst) if actor.core is Core.CUBE and dst.buffer.space is Space.UB:
-            for ub in {state.ub, *(other.state.ub for other in actor.group)}:
-                _perform(stmt, dataclasses.replace(state, ub=ub, arrays={}))
+            for receiver in [other for other in actor.group if other.core is Core.VECTOR] or [actor]:
+                values = state.values | receiver.ids
+                _perform(stmt, dataclasses.replace(state, values=values, ub=receiver.state.ub, arrays={}))
         case _:
             _perform(stmt, state)
 
