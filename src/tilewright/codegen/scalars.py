@@ -129,6 +129,8 @@ class Scalars:
         elif name in ("min", "max", "floordiv", "floormod"):
             helper = {"floordiv": "FloorDiv", "floormod": "FloorMod"}.get(name, name.title())
             return self._call(helper, kind, *map(self.text, value.args))
+        elif name == "abs" and dtype.kind == "uint":
+            return self._text(value.args[0])
         elif name == "abs":
             return self._call("Max", kind, self.text(value.args[0]), self.text(-value.args[0]))
         assert symbol, f"the scalar unit has no {name}"
@@ -160,7 +162,7 @@ def _converted(text: str, source: DType, target: DType) -> str:
     if (
         source.is_float != target.is_float
         and target is not BOOL
-        and not {source.name, target.name} & {"int32", "int64", "index"}
+        and not {source.name, target.name} & {"int32", "int64", "uint64", "index"}
     ):
         text = f"int64_t({text})"
     return f"{c_type(target)}({text})"

@@ -143,7 +143,8 @@ def transform(node: Node, rule: Callable[[Any], Any], given: Mapping[Any, Any] |
                 return given[old]
             if old not in memo:
                 new = old if isinstance(old, Buffer) else rebuilt(old)
-                memo[old] = rule(new) or new
+                settled = isinstance(new, Var) and new is not old  # simplified to a part that the rule has made
+                memo[old] = new if settled else rule(new) or new
             return memo[old]
         names = _fields(type(old))
         if not names:

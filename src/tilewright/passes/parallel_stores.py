@@ -12,7 +12,7 @@ from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Copy, Stmt, Store
-from tilewright.ir.visit import rewrite, substitute, walk
+from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
 from tilewright.passes.boxes import Box, fresh_map, new_box, region_of, scratch_for, serial_loops, step_of
 from tilewright.passes.conditions import Conditions, conjuncts, guards_of, in_range, joined
 from tilewright.passes.context import Context
@@ -118,7 +118,7 @@ class Stores:
 
     def _mapped(self, box: Box, guards: Conditions, target: Load, value: Expr, scratch: bool) -> list[Stmt]:
         """A guard becomes the Map's extent where it can, and else a choice between the new value and the old."""
-        if scratch and not any(in_range(element) for element in value.loads if not _is_tensor(element)):
+        if scratch and _is_harmless_anywhere(value):
             return [fresh_map(box, target, value)]
         body: list[Stmt] = []
         limits = Limits.of(box, guards)
@@ -176,6 +176,16 @@ class Stores:
         body += Transfer(tile, True, pad).statements(access)
         self._staged[element] = usable, substitute(tile, meanings)
         return self._staged[element][1]
+
+
+def _is_harmless_anywhere(value: Expr) -> bool:
+    """Whether a value may be computed where its guards fail: in range, and with no junk for the scalar unit to read."""
+    for part in subexpressions(value):
+        if isinstance(part, Load) and (part.dtype.bits == 64 or (not _is_tensor(part) and in_range(part))):
+            return False
+        if isinstance(part, Op) and part.loads and (part.dtype.bits == 64 or part.name in ("floordiv", "floormod")):
+            return False
+    return True
 
 
 def _accumulates(box: Box, target: Load, value: Expr) -> bool:

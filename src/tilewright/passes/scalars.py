@@ -76,7 +76,9 @@ class _Legaliser:
                 )
             for step in first:
                 before.append(
-                    dataclasses.replace(step, span=stmt.span, core=Core.VECTOR if isinstance(step, Map) else stmt.core)
+                    dataclasses.replace(
+                        step, span=stmt.span, core=Core.VECTOR if isinstance(step, (Map, Store)) else stmt.core
+                    )
                 )
             stmt = stmt if scalar is value else substitute(stmt, {value: scalar})
         return stmt

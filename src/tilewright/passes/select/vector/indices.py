@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tilewright.ir.algebra import ZERO, as_int, cast, const, load, maximum, minimum, op, rebuild, select, terms_of
-from tilewright.ir.dtypes import FLOAT16, FLOAT32, INDEX, INT16, INT32, INT64, UINT8, UINT16, DType
+from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, INT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.passes.boxes import flat_view, split_index
-from tilewright.passes.select.vector.casts import bits_as, nearest
+from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.expand import COMPARISONS, SMALL, gather, gather_positions, small_quotient
 from tilewright.passes.select.vector.unit import Unsupported
 
@@ -50,13 +50,7 @@ class IndexLowering:
         return rebuild(value, [self.lower(arg) for arg in value.args])
 
     def _gathered(self, element: Load) -> Expr:
-        """`Gather` takes 16 or 32 bits at a time, so a byte comes with its neighbour."""
         (position,) = element.indices
-        if element.dtype.bits == 8:
-            pair = self.lower(load(flat_view(element.buffer, UINT16), [position // 2]))
-            even = self.lower(op("eq", position % 2, 0))
-            byte = op("shr", select(even, op("shl", pair, 8), pair), 8)
-            return bits_as(nearest(bits_as(byte, INT16), FLOAT16, UINT8), element.dtype)
         if element.dtype.bits not in (16, 32):
             raise Unsupported(f"it cannot gather {element.dtype}")
         outer, self._in_gather = self._in_gather, True

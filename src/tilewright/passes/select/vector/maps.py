@@ -8,9 +8,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tilewright.ir.algebra import FALSE, ONE, TRUE, all_of, less, load, rebuild, select
+from tilewright.ir.algebra import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    cast,
+    index,
+    less,
+    load,
+    maximum,
+    minimum,
+    rebuild,
+    select,
+)
 from tilewright.ir.buffer import BLOCK_BYTES
-from tilewright.ir.dtypes import BOOL
+from tilewright.ir.dtypes import BOOL, FLOAT16
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.visit import subexpressions, substitute
@@ -20,13 +34,16 @@ from tilewright.passes.boxes import (
     is_aligned,
     map_over,
     materialised,
+    new_box,
     reboxed,
     serial_loops,
+    split_index,
     step_of,
     target_of,
 )
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.context import Context
+from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.emit import Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
@@ -212,8 +229,29 @@ def _is_addressable(element: Load, stmt: Map) -> bool:
     return linear and step_of(position, last) == 1 and is_aligned(position - last, element.dtype)
 
 
+def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
+    """`Gather` takes no less than 16 bits, so the stretch that holds narrower elements is widened first."""
+    (position,), size, block = element.indices, element.buffer.dims[0], element.dtype.per_block
+    moving, fixed = split_index(position, original.vars)
+    start, count = ZERO, index(size)
+    if moving.hi - moving.lo < size and moving.lo >= 0:
+        start = maximum(fixed + int(moving.lo), 0) // block * block
+        count = minimum(size - start, int(moving.hi - moving.lo) + block)
+    box = box_of(original)
+    var = max(box, key=lambda var: abs(step_of(position, var) or 0) * (box[var].hi - 1), default=None)
+    if var and count.hi * 4 > context.scratch_bytes and box[var].hi > 1 and step_of(position, var):
+        return in_parts(original, var, math.ceil(box[var].hi / 2))
+    (lane,) = stretch = new_box(count)
+    first, wide = materialised(stretch, cast(load(element.buffer, [start + lane]), FLOAT16))
+    narrowed = nearest(substitute(wide, {lane: position - start}), element.dtype)
+    return [first, map_over(box, target_of(original), substitute(original.value, {element: narrowed}))]
+
+
 def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
     stmt = _with_columns(original)
+    for element in sorted(stmt.value.loads, key=lambda element: (len(element.loads), element.order)):
+        if element.dtype.bits < 16 and _moves(element, original) and not _is_addressable(element, stmt):
+            return _widened(original, element, context)
     expander = Expander(vector_unit(context.chip), stmt.vars)
     value = expander.stored(IndexLowering(stmt.vars, lambda element: _is_addressable(element, stmt)).lower(stmt.value))
     box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import TRUE, all_of, rebuild, select
+from tilewright.ir.algebra import TRUE, ZERO, all_of, rebuild, select
+from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Const, Expr, Op, Var
-from tilewright.ir.stmt import Let, Stmt
+from tilewright.ir.stmt import Let, Stmt, Store
 from tilewright.ir.visit import subexpressions
-from tilewright.passes.boxes import map_over, scratch_for
+from tilewright.passes.boxes import map_over, new_box, scratch_for
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
@@ -50,17 +51,23 @@ def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], 
     simpler = expansion(whole)
     if simpler is not None and simpler is not whole and expander.is_scalar(simpler):
         return _with_shared_parts_named(simpler, before)
+    box, fills = new_box(1), list[Stmt]()
+    if any(arg.dtype.bits == 64 and arg.dtype is not INDEX for arg in whole.args):  # which `Duplicate` does not take
+        lanes = {arg: scratch_for(box, arg.dtype, "lane") for arg in whole.args}
+        fills += [Store(lane.buffer, (ZERO,), arg) for arg, lane in lanes.items()]
+        on_lanes = rebuild(whole, [lanes[arg] for arg in whole.args])
+    else:
+        on_lanes = whole
     try:
-        expander.stored(whole)
+        Expander(expander.unit, box).stored(on_lanes)
     except Unsupported as reason:
         if simpler is None or simpler is whole:
             raise CompileError(f"neither the scalar nor the vector unit can compute this: {reason}", span) from None
         more, result = scalar_form(simpler, expander.unit, span)
         before += more
         return result
-    lane = scratch_for({}, value.dtype, "lane")
-    before.append(map_over({}, lane, whole))
-    before.append(Let(result := Var(value.name, value.dtype), lane))
+    lane, result = scratch_for({}, value.dtype, "lane"), Var(value.name, value.dtype)
+    before += [*fills, map_over(box, lane, on_lanes), Let(result, lane)]
     return result
 
 
