@@ -24,7 +24,8 @@ _LONG = 24  # nodes, written out as a tree
 
 
 def name_repeats(kernel: Kernel, context: Context) -> Kernel:
-    return dataclasses.replace(kernel, body=_named(kernel.body, {}))
+    per_core = (map_bodies(scope, lambda body: _named(body, {})) for scope in kernel.body)
+    return dataclasses.replace(kernel, body=tuple(per_core))
 
 
 def _emitted(node: Any) -> Iterator[Expr]:
