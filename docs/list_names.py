@@ -1,0 +1,52 @@
+"""Rewrites the end of language.md from the names and docstrings of `tilewright.language`."""
+
+import inspect
+from pathlib import Path
+
+import tilewright.language as T
+from tilewright.frontend.scalars import ScalarType
+from tilewright.language.refusals import REFUSED
+
+PAGE = Path(__file__).with_name("language.md")
+MARK = "<!-- The rest is written by docs/list_names.py. -->\n"
+SECTIONS = {
+    "structure": "Kernels and loops",
+    "memory": "Memory",
+    "copies": "Moving tiles",
+    "matrix": "Products and reductions",
+    "functions": "Scalar functions",
+    "arithmetic": "Element-wise operations on tiles",
+    "packed": "Masks, gathers, sorts and strided instructions",
+    "sync": "Synchronisation and printing",
+}
+
+
+def parameters(value):
+    if not inspect.isfunction(value):
+        return ""
+    signature = inspect.signature(value)
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return str(signature.replace(parameters=plain, return_annotation=signature.empty))
+
+
+def render():
+    spellings = {}
+    for prefix, module in (("T.", T), ("T.tile.", T.tile)):
+        for name, value in vars(module).items():
+            if callable(value) and not name.startswith("_") and not isinstance(value, ScalarType):
+                spellings.setdefault(value, []).append(prefix + name)
+    lines = ["", "## Names"]
+    for section, title in SECTIONS.items():
+        lines += ["", f"### {title}", "", "| Name | Meaning |", "|---|---|"]
+        for value, (first, *others) in spellings.items():
+            if value.__module__.rpartition(".")[2] == section and value is not ScalarType:
+                also = "".join(f", `{name}`" for name in others)
+                lines.append(f"| `{first}{parameters(value)}`{also} | {' '.join(value.__doc__.split())} |")
+    lines += ["", "### Refused", "", "| Names that start with | Reason |", "|---|---|"]
+    for prefixes, reason in REFUSED.items():
+        lines.append(f"| {', '.join(f'`T.{prefix}`' for prefix in prefixes)} | {reason[0].upper()}{reason[1:]} |")
+    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

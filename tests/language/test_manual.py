@@ -1,0 +1,7 @@
+import runpy
+from pathlib import Path
+
+
+def test_the_list_of_names_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "list_names.py"))
+    assert script["render"]() == script["PAGE"].read_text(encoding="utf-8"), "run `python docs/list_names.py`"
