@@ -37,16 +37,20 @@ _WORTHWHILE_CYCLES = {True: 32_000, False: 8_000}  # a kernel, with products or 
 _LEAST_GAIN = 0.98
 
 
+def is_scheduled_by_hand(kernel: Kernel, context: Context) -> bool:
+    """Whether the author synchronises, places tiles, or divides work between the Vector cores."""
+    config, tiles = context.config, buffers_in(kernel.body)
+    divides_work = kernel.vid is not None and (
+        kernel.vid in variables_in(kernel.body) or any(tile.space.core is Core.VECTOR for tile in tiles)
+    )
+    places = not config.memory_planning or any(tile.root.address is not None for tile in tiles)
+    return divides_work or places or not config.auto_sync or has_manual_sync(kernel.body)
+
+
 def may_reschedule(kernel: Kernel, context: Context) -> bool:
     """Whether the schedule is the compiler's to choose, and the problem large enough for it to matter."""
-    config, body = context.config, kernel.body
-    if not (config.reschedule and config.auto_sync and config.memory_planning) or context.thrift >= 2:
-        return False
-    tiles = buffers_in(body)
-    by_hand = kernel.vid is not None and (
-        kernel.vid in variables_in(body) or any(tile.space.core is Core.VECTOR for tile in tiles)
-    )
-    if by_hand or has_manual_sync(body) or any(tile.root.address is not None for tile in tiles):
+    body = kernel.body
+    if not context.config.reschedule or context.thrift >= 2 or is_scheduled_by_hand(kernel, context):
         return False
     block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
     return block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]

@@ -8,6 +8,7 @@ from tilewright.ir.stmt import Kernel
 from tilewright.passes import cores, place
 from tilewright.passes.adopt_workspaces import adopt_workspaces
 from tilewright.passes.advise import advise
+from tilewright.passes.awkward_tiles import move_awkward_tiles
 from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
@@ -60,6 +61,7 @@ PASSES: tuple[Pass, ...] = (
     vectorise,
     fuse_rows,
     defer_transposes,
+    move_awkward_tiles,
     merge_blocks,
     merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,

@@ -19,11 +19,11 @@ from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Core, Region, Space, round_up
 from tilewright.ir.dtypes import INT8, UINT8
-from tilewright.ir.effects import effects_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, buffers_in, map_bodies, walk
+from tilewright.passes.awkward_tiles import ragged_splices, rest_is_unobserved
 from tilewright.passes.context import Context
 from tilewright.passes.prepare_products import prepare_products
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, padded_bytes, square_side
@@ -39,7 +39,13 @@ def stage_operands(kernel: Kernel, context: Context) -> Kernel:
     if not any(buffer.space is Space.L0C for buffer in buffers):
         return kernel
     kernel = prepare_products(kernel, context)
-    _check_splices(kernel, context)
+    for load in ragged_splices(kernel):
+        tile = load.dst.buffer
+        context.warn(
+            f"this copy of {load.dst.shape[-1]} columns also zeroes {tile.name} up to the next multiple of "
+            f"{tile.dtype.per_block} columns, where another copy may have put data",
+            load.span,
+        )
     room = {
         Space.L0A: _half(context.chip.l0a_bytes, Space.L0A, buffers),
         Space.L0B: _half(context.chip.l0b_bytes, Space.L0B, buffers),
@@ -107,7 +113,7 @@ def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) 
     depth = a.rows if gemm.transpose_a else a.columns
     side = square_side(a.buffer.dtype)
     unit = _sparse_depth(gemm, depth, context) if gemm.sparse_index else side
-    spare = [handover is not None or _rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
+    spare = [handover is not None or rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
     _check_ends(gemm, c, spare, context)
     whole_rows = handover is not None or aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
     widened = not whole_rows and spare[0] and a.buffer.space is Space.L1
@@ -156,21 +162,6 @@ def _sparse_depth(gemm: Gemm, depth: Expr, context: Context) -> int:
     return _SPARSE_DEPTH
 
 
-def _rest_is_unobserved(gemm: Gemm, dimension: int, kernel: Kernel) -> bool:
-    """Whether the kernel uses the accumulator's rows (0) or columns (1) only as far as this product goes."""
-    tile, at = gemm.c.buffer, dimension - 2
-    axis = gemm.c.axes[at]
-    if axis.start is not ZERO or axis.extent is None or not axis.extent.is_pure:
-        return False
-    if axis.extent is tile.shape[at]:
-        return True
-    uses = [effect.region for effect in effects_in(kernel.body) if effect.buffer is tile.root]
-    # An accumulation whose extent changes on the way could come back to what an earlier part has spoilt.
-    return not axis.extent.variables & gemm.init.variables and all(
-        use.buffer is tile and (use.axes[at].start + (use.axes[at].extent or 1) - axis.extent).hi <= 0 for use in uses
-    )
-
-
 def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> None:
     for dimension, (name, extent) in enumerate((("rows", c.rows), ("columns", c.columns))):
         if not (spare[dimension] or c.ends_cleanly(dimension, FRACTAL_ROWS)):
@@ -182,21 +173,6 @@ def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> N
             if as_int(extent) is not None:
                 raise CompileError(message, gemm.span, hint)
             context.warn(f"{message}. {hint}", gemm.span)
-
-
-def _check_splices(kernel: Kernel, context: Context) -> None:
-    """A load into L1 sets the rest of its last 32-byte block to zero, which matters if other data lies there."""
-    loads = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.space is Space.L1]
-    for load in loads:
-        tile, columns = load.dst.buffer, load.dst.axes[-1]
-        window = Window(tile, load.dst.starts, ZERO, columns.extent or ONE)
-        others = (other for other in loads if other.dst.buffer is tile and other.dst.axes[-1] != columns)
-        if not window.ends_cleanly(1, window.line) and any(others):
-            context.warn(
-                f"this copy of {window.columns} columns also zeroes {tile.name} up to the next multiple of "
-                f"{window.line} columns, where another copy may have put data",
-                load.span,
-            )
 
 
 @dataclass(slots=True)

@@ -269,16 +269,7 @@ def test_a_load_that_transposes():
     assert "__cube__" in tilewright.lower(main).kernel_source
 
 
-@pytest.mark.parametrize(
-    ("dtype", "product", "message"),
-    [
-        ("float16", lambda a, c: (a[:, 8:40], a[0:32, :], c), "multiple of 16, and 8 is not"),
-        ("float16", lambda a, c: (a[0:24, :], a, c[0:24, :]), "the rows after them are in use"),
-        ("float16", lambda a, c: (a[0:16, :], a, c[8:24, :]), "starting at a multiple of 16 rows"),
-        ("int4", lambda a, c: (a, a, c, True), "cannot transpose a left operand of int4"),
-    ],
-)
-def test_what_the_cube_cannot_do_is_refused(dtype, product, message):
+def product_of_parts(parts, dtype="float16"):
     total = total_type(dtype)
 
     @T.prim_func
@@ -286,9 +277,52 @@ def test_what_the_cube_cannot_do_is_refused(dtype, product, message):
         with T.Kernel(1, threads=128):
             a, c = T.alloc_L1((64, 64), dtype), T.alloc_L0C((64, 64), total)
             T.copy(A, a)
-            T.clear(c)
-            T.gemm(*product(a, c))
+            T.gemm(a, a, c, clear_accum=True)
+            T.gemm(*parts(a, c))
             T.copy(c, C)
 
+    return main
+
+
+AWKWARD_PARTS = [
+    (lambda a, c: (a[:, 8:40], a[0:32, :], c), "multiple of 16, and 8 is not"),
+    (lambda a, c: (a[:, 0:64:2], a[0:32, :], c), "with no step"),
+    (lambda a, c: (a[0:24, :], a, c[0:24, :]), "the rows after them are in use"),
+    (lambda a, c: (a[0:16, :], a, c[8:24, :]), "starting at a multiple of 16 rows"),
+]
+
+
+@pytest.mark.parametrize("parts", [parts for parts, _ in AWKWARD_PARTS])
+def test_parts_that_do_not_line_up_with_fractals_go_through_ub(parts):
+    a = numbers((64, 64), "float16")
+    expected = exact(a, a)
+    left, right, total = parts(a, expected)
+    total += exact(left, right)
+    with pytest.warns(tilewright.KernelWarning, match="does not line up"):
+        np.testing.assert_array_equal(run(product_of_parts(parts), a), expected)
+
+
+@pytest.mark.parametrize(("parts", "message"), AWKWARD_PARTS)
+def test_such_parts_are_refused_in_a_kernel_that_is_synchronised_by_hand(parts, message):
     with pytest.raises(tilewright.CompileError, match=message):
-        tilewright.lower(main)
+        tilewright.lower(product_of_parts(parts), pass_configs={"tl.ascend_auto_sync": False})
+
+
+def test_pieces_spliced_into_l1_at_any_column():
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, _):
+            a, c = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+            T.copy(A[:, 0:27], a[:, 5:32])
+            T.copy(A[:, 27:32], a[:, 0:5])
+            T.gemm_v0(a, a, c, init=True)
+            T.copy(c, C)
+
+    a = numbers((32, 32), "float16")
+    with pytest.warns(tilewright.KernelWarning, match="does not line up"):
+        np.testing.assert_array_equal(run(main, a), exact(np.roll(a, 5, 1), np.roll(a, 5, 1)))
+
+
+def test_a_left_operand_of_int4_cannot_be_transposed():
+    with pytest.raises(tilewright.CompileError, match="cannot transpose a left operand of int4"):
+        tilewright.lower(product_of_parts(lambda a, c: (a, a, c, True), "int4"))
