@@ -13,6 +13,7 @@ SECTIONS = {
     "structure": "Kernels and loops",
     "memory": "Memory",
     "copies": "Moving tiles",
+    "atomics": "Atomics",
     "matrix": "Products and reductions",
     "functions": "Scalar functions",
     "arithmetic": "Element-wise operations on tiles",

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from kernels import assert_gives, meaning, refused
 
+import tilewright
 import tilewright.language as T
 
 X = np.arange(2 * 12 * 3 * 16, dtype=np.float32).reshape(2, 12, 3, 16)
@@ -70,6 +71,23 @@ def test_pieces_spliced_into_l1_leave_zeros_in_the_rest():
 
     a = X.ravel()[:512].reshape(32, 16).astype(np.float16)
     assert_gives(main, [a, np.eye(16, dtype=np.float16), 5], np.vstack([a[:5], a[20:24], np.zeros((23, 16))]))
+
+
+def test_atomic_adds_of_elements_with_and_without_a_parallel_loop():
+    @T.prim_func
+    def main(A: T.Tensor((2, 12, 3, 16)), Y: T.Tensor((3, 13)), Count: T.Tensor(1)):
+        with T.Kernel(12) as block:
+            for i, j in T.Parallel(4, 16):
+                if i < 3 and j != 5:
+                    T.atomic_add(Y[i, j], A[1, block, i, j] * 2)
+            T.atomic_add(Count[0], block)
+
+    y, count = np.ones((3, 13), np.float32), np.ones(1, np.float32)
+    kernel = tilewright.compile(main)
+    kernel(X, y, count)
+    kernel.reference(X, y, count)
+    np.testing.assert_array_equal(y, 1 + 4 * X[1, :, :, :13].sum(axis=0) * (np.arange(13) != 5))
+    assert count == 1 + 2 * sum(range(12))
 
 
 def test_atomic_adds_of_all_blocks_meet():

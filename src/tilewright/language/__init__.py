@@ -4,7 +4,7 @@ import builtins
 import operator
 
 from tilewright.frontend.scalars import ScalarType
-from tilewright.language import copies, functions, matrix, memory, refusals, structure, sync, tile
+from tilewright.language import atomics, copies, functions, matrix, memory, refusals, structure, sync, tile
 
 prim_func = structure.prim_func
 macro = structure.macro
@@ -44,7 +44,7 @@ annotate_layout = memory.annotate_layout
 annotate_padding = memory.annotate_padding
 
 copy = copies.copy
-atomic_add = copies.atomic_add
+atomic_add = atomics.atomic_add
 set_deq_scale = copies.set_deq_scale
 fill = tile.fill
 clear = tile.clear

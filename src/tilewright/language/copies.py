@@ -51,24 +51,13 @@ def copy(
             dst, [src], lambda x: x if x.dtype is target.buffer.dtype else cast(x, target.buffer.dtype, "cast_rint")
         )
         return
-    source, target = _fit(source, target, bool(transpose))
+    source, target = fit(source, target, bool(transpose))
     if isinstance(factor, Region) and differ(count(factor), target.shape[-1]):
         raise CompileError(f"`scale` has {count(factor)} values, for {target.shape[-1]} columns.")
     pad = None
     if _in_gm(source) and not _in_gm(target):
         pad = convert(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
     builder.emit(Copy(target, source, pad, bool(transpose), bool(enable_relu), scale=factor))
-
-
-def atomic_add(dst: Any, src: Any) -> None:
-    """Adds a tile into global memory, safely against other blocks. Corners and edges are as in `T.copy`."""
-    target, source = to_region(dst, "The destination"), to_region(src, "The source")
-    if not _in_gm(target) or _in_gm(source):
-        raise CompileError(
-            f"An atomic add goes from a tile to a tensor, not from `{source.buffer}` to `{target.buffer}`."
-        )
-    source, target = _fit(source, target, False)
-    current().emit(Copy(target, source, atomic=True))
 
 
 def set_deq_scale(scale: Any) -> None:
@@ -173,7 +162,8 @@ def _is_below(position: Expr, size: Expr) -> Expr:
     return TRUE if less(substitute(position, last), size) is TRUE else less(position, size)
 
 
-def _fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
+def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
+    """The two sides of a copy as regions of one rank."""
     if source.kept and not target.kept:
         target = _from_corner(target, source, transpose)
     elif target.kept and not source.kept:

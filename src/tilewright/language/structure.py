@@ -22,6 +22,7 @@ from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatt
 from tilewright.ir.buffer import Core
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.visit import walk
+from tilewright.language.atomics import gather_adds
 from tilewright.language.memory import to_layout
 
 
@@ -216,20 +217,25 @@ def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
         builder = current()
         box = tuple(builder.snapshot(size, "extent") for size in sizes)
         points = tuple(map(counter, box))
-        with builder.block() as block, inside_loop("T.Parallel"):
+        with builder.block() as written, inside_loop("T.Parallel"):
             body(_indices(points))
         for var in points:
             var.name = var.name or "i"
-        if not all(isinstance(inner, _SCALAR_STATEMENTS) for inner in walk(block)):
-            for var, size in zip(points[::-1], box[::-1], strict=True):  # tile operations go one at a time
-                block = [stmt.For(var, ZERO, size, tuple(block), span=builder.span)]
-            builder.emit(block[0])
-        elif len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_box(inner, points):
-            builder.emit(stmt.Parallel(points + inner.vars, box + inner.extents, inner.body))
-        elif block:
-            builder.emit(stmt.Parallel(points, box, tuple(block)))
+        before, block, after = gather_adds(dict(zip(points, box, strict=True)), tuple(written))
+        for each in (*before, *_parallel(points, box, block), *after):
+            builder.emit(each)
 
     return Loop(build)
+
+
+def _parallel(points: tuple[Var, ...], box: tuple[Expr, ...], block: stmt.Block) -> stmt.Block:
+    if not all(isinstance(inner, _SCALAR_STATEMENTS) for inner in walk(block)):
+        for var, size in zip(points[::-1], box[::-1], strict=True):  # tile operations go one at a time
+            block = (stmt.For(var, ZERO, size, block, span=current().span),)
+        return block
+    if len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_box(inner, points):
+        return (stmt.Parallel(points + inner.vars, box + inner.extents, inner.body),)
+    return (stmt.Parallel(points, box, block),) if block else ()
 
 
 def _is_box(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:

@@ -1,6 +1,6 @@
 """`T.tile`: operations on whole tiles, destination first."""
 
-from tilewright.language import copies
+from tilewright.language import atomics
 from tilewright.language.tile import arithmetic, packed
 
 abs = arithmetic.unary("abs", "abs")
@@ -69,7 +69,7 @@ mul_add_dst = arithmetic.mul_add_dst
 relu = arithmetic.relu
 silu = arithmetic.silu
 transpose = arithmetic.transpose
-atomic_add = copies.atomic_add
+atomic_add = atomics.atomic_add
 
 bilinear_interpolation = packed.bilinear_interpolation
 brcb = packed.brcb
