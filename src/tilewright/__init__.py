@@ -7,6 +7,7 @@ from tilewright.errors import CompileError, KernelError, KernelWarning, Toolchai
 
 if TYPE_CHECKING:
     from tilewright.layouts import pack_int4, pack_nz, pack_scales, pack_sparse, unpack_int4, unpack_nz
+    from tilewright.profile import Profile
     from tilewright.runtime.jit import compile, jit, lower
     from tilewright.runtime.kernel import Kernel
 
@@ -16,6 +17,7 @@ __all__ = [
     "Kernel",
     "KernelError",
     "KernelWarning",
+    "Profile",
     "ToolchainError",
     "compile",
     "jit",
@@ -33,6 +35,7 @@ _HOMES = {
     **dict.fromkeys(("jit", "compile", "lower"), "runtime.jit"),
     **dict.fromkeys((name for name in __all__ if "pack_" in name), "layouts"),
     "Kernel": "runtime.kernel",
+    "Profile": "profile",
 }
 
 

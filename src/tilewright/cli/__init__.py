@@ -12,6 +12,7 @@ from tilewright import __version__
 # Each is a module here, with `add_arguments(parser)` and `run(arguments) -> int`.
 _COMMANDS = {
     "run": "run a Python script with stand-ins for tilelang, torch_npu and the npu device",
+    "profile": "run a script or a program from `cc`, and report the modelled time of each launch",
     "cc": "build hand-written Ascend C for the simulator",
     "doctor": "check the compiler, the CPU, CANN, the card and the cache",
 }

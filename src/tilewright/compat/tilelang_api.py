@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import enum
 import os
-import time
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,8 +11,9 @@ import tilewright
 import tilewright.language as T
 from tilewright import cache
 from tilewright.compat import tuning
-from tilewright.errors import CompileError, warn
+from tilewright.errors import CompileError
 from tilewright.frontend.scalars import ScalarType, to_dtype
+from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 
 
@@ -69,14 +68,6 @@ def determine_platform(platform: str = "auto") -> str:
     name = torch.npu.get_device_properties(torch.npu.current_device()).name if torch.npu.is_available() else ""
     families = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95": "A5", "910": "A2"}
     return next((family for part, family in families.items() if part in name), "A3")
-
-
-def do_bench(fn: Callable[[], Any], *args: Any, **keywords: Any) -> float:
-    """The milliseconds that one call takes on this host. Repeating it would only measure the simulator again."""
-    warn("do_bench gives the time of the simulation on this CPU, which says nothing of the time on a card.")
-    start = time.perf_counter()
-    fn()
-    return (time.perf_counter() - start) * 1e3
 
 
 def _leave_cache_alone(*args: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import sys
 import warnings
@@ -24,6 +25,8 @@ from tilewright.ir.visit import substitute
 from tilewright.runtime.arrays import Array, is_torch, new_array, stored_as, to_array
 
 Indices = int | Sequence[int] | None
+
+_MOST_ELEMENTS = 1 << 37  # more than any card holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +71,7 @@ class Signature:
         values = {param: _scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
         arrays = {param: self._array(param, value) for param, value in given.items() if isinstance(param, Buffer)}
         values |= self._sizes(arrays)
-        known = {var: const(values[var]) for var in self._kernel.symbols}
-        tensors = [param for param in self._kernel.params if isinstance(param, Buffer)]
-        shapes = {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
+        shapes = self._shapes(values)
         for param, array in arrays.items():
             if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
                 declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
@@ -82,6 +83,27 @@ class Signature:
                 raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
             arrays[param] = new_array(param.dtype, shapes[param], as_torch=as_torch and param in self.outputs)
         return Call(arrays, values, shapes)
+
+    def bind_sizes(self, given: Mapping[str, Any]) -> Call:
+        """A call with no arrays, from the symbolic sizes and the scalar parameters by name. Floats may be left out."""
+        named = {var.name: var for var in (*self._kernel.params, *self._kernel.symbols) if isinstance(var, Var)}
+        if unknown := sorted(given.keys() - named.keys()):
+            raise TypeError(f"{self._kernel.name} has no size {unknown[0]}; it has {', '.join(named) or 'none'}")
+        if missing := [name for name, var in named.items() if name not in given and not var.dtype.is_float]:
+            raise TypeError(f"{self._kernel.name} needs a value for {', '.join(missing)}, such as {missing[0]}=1024")
+        values = {var: _scalar(var, given.get(name, 1)) for name, var in named.items()}
+        if negative := [var for var in self._kernel.symbols if values[var] < 0]:
+            raise ValueError(f"{negative[0].name} is {values[negative[0]]}, but a size cannot be negative")
+        shapes = self._shapes(values)
+        for param, shape in shapes.items():
+            if min(shape, default=0) < 0 or math.prod(shape) > _MOST_ELEMENTS:
+                raise ValueError(f"{param.name} would have the shape {shape}, from {shape_text(param.shape)}")
+        return Call({}, values, shapes)
+
+    def _shapes(self, values: Mapping[Var, Any]) -> dict[Buffer, tuple[int, ...]]:
+        known = {var: const(values[var]) for var in self._kernel.symbols}
+        tensors = [param for param in self._kernel.params if isinstance(param, Buffer)]
+        return {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
 
     def results(self, call: Call) -> Any:
         """One output as it is, and several as a list."""

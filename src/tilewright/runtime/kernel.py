@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,19 @@ from tilewright.frontend.function import PrimFunc
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import INDEX, INT4
 from tilewright.ir.expr import Var
+from tilewright.profile import recordings
+from tilewright.profile.launch import TRACE_EVENTS, Profile
+from tilewright.profile.steering import steered_by_data
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
+from tilewright.runtime.arrays import stored_as
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
-    from tilewright.simulator import Library
+    from tilewright.simulator import Library, Timer
+
+# An estimate's tensors lie this far apart, at addresses that no real memory has.
+_UNMAPPED_BITS = 52
 
 
 class Kernel:
@@ -34,11 +42,50 @@ class Kernel:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         call = self.signature.bind(args, keywords)
-        kernel = self.prim_func.kernel
-        self._library.call(
-            [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)], names=self.program
-        )
+        if listeners := list(recordings.active):
+            profile = self._timed(call, listeners[-1].l2, any(listener.timelines for listener in listeners))
+            for listener in listeners:
+                listener.profiles.append(profile)
+        else:
+            self._launch(call)
         return self.signature.results(call)
+
+    def profile(self, *args: Any, l2: str = "cold", **keywords: Any) -> Profile:
+        """Run with data, and give the modelled time. `l2="warm"` starts with the tensors in L2."""
+        call = self.signature.bind(args, keywords)
+        profile = self._timed(call, l2, timeline=True)
+        profile.result = self.signature.results(call)
+        return profile
+
+    def estimate(self, *, l2: str = "cold", **sizes: Any) -> Profile:
+        """The modelled time with no data and no arithmetic, given each symbolic size and integer parameter by name.
+
+        Raises `ValueError` if the kernel's addresses or control flow depend on data.
+        """
+        from tilewright.simulator import Memory, Timer
+
+        kernel = self.prim_func.kernel
+        if steered := steered_by_data(kernel):
+            where = f"\n{steered.span.underlined()}" if steered.span else ""
+            raise ValueError(
+                f"{kernel.name} cannot be estimated, since its addresses or control flow depend on data; "
+                f"call profile() with real arguments{where}"
+            )
+        call = self.signature.bind_sizes(sizes)
+        arguments: list[Any] = []
+        for number, param in enumerate((*kernel.params, *kernel.symbols), 1):
+            if isinstance(param, Buffer):
+                size = math.prod(stored_as(param.dtype, call.shapes[param])[1]) * max(param.dtype.bits // 8, 1)
+                arguments.append(Memory(param.name, number << _UNMAPPED_BITS, size))
+            else:
+                arguments.append(self._argument(param, call))
+
+        def run(trace_events: int = TRACE_EVENTS) -> Timer:
+            timer = Timer(self.chip, l2=l2, trace_events=trace_events, scalars_are_zero=True)
+            self._library.call(arguments, names=self.program, compute=False, timer=timer)
+            return timer
+
+        return Profile(kernel.name, run(0), lines=self.program.source.lines, traced=run)
 
     def reference(self, *args: Any, **keywords: Any) -> Any:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
@@ -76,6 +123,18 @@ class Kernel:
         from tilewright import simulator
 
         return simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
+
+    def _launch(self, call: Call, timer: Timer | None = None) -> None:
+        kernel = self.prim_func.kernel
+        arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
+        self._library.call(arguments, names=self.program, timer=timer)
+
+    def _timed(self, call: Call, l2: str, timeline: bool) -> Profile:
+        from tilewright.simulator import Timer
+
+        timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
+        self._launch(call, timer)
+        return Profile(self.prim_func.kernel.name, timer, lines=self.program.source.lines)
 
     def _argument(self, param: Buffer | Var, call: Call) -> Any:
         from tilewright.simulator import Memory

@@ -6,6 +6,7 @@
 from tilewright.simulator.findings import SourceNames
 from tilewright.simulator.library import Library, Memory, build
 from tilewright.simulator.program import build_program
+from tilewright.simulator.timer import Timer
 from tilewright.simulator.toolchain import ToolchainReport, toolchain_report
 
-__all__ = ["Library", "Memory", "SourceNames", "ToolchainReport", "build", "build_program", "toolchain_report"]
+__all__ = ["Library", "Memory", "SourceNames", "Timer", "ToolchainReport", "build", "build_program", "toolchain_report"]

@@ -18,6 +18,7 @@ from tilewright.errors import KernelError, ToolchainError, warn
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.findings import SourceNames, word
+from tilewright.simulator.timer import Timer
 
 # Dividing by zero would kill the Python process. The core defines the handler that this check calls, and the
 # compiler's own runtime for it is kept out.
@@ -96,15 +97,17 @@ class Library:
         threads: int | None = None,
         names: SourceNames | None = None,
         compute: bool = True,
+        timer: Timer | None = None,
     ) -> None:
         """Run `call(args..., stream)`, where each argument is a `Memory` or a ctypes scalar.
 
         Raises `KernelError` for what the simulator catches. Without `compute`, instructions are issued and ordered but
         touch no memory, so addresses need only be distinct; a kernel that needs a value then raises `ValueError`.
+        A `timer` is given the modelled times of each launch.
         """
         check = os.environ.get("TILEWRIGHT_CHECK", "1").strip() != "0" if check is None else check
         options = machine_options(self.chip, self.auto_sync, check, compute, _thread_count(threads))
-        kind, finding, warnings, output = self._run(args, options)
+        kind, finding, warnings, output, timings = self._run(args, options, timer.settings if timer else "")
         if output:
             sys.stdout.write(output)
         for warning in warnings.split("\f")[:-1]:
@@ -113,8 +116,10 @@ class Library:
             message = word(finding, self.source, names)
             other = {"data-dependent": ValueError, "out-of-memory": MemoryError}.get(kind)
             raise other(message) if other else KernelError(kind, message)
+        if timer:
+            timer.collect(timings)
 
-    def _run(self, args: Sequence[Any], options: list[int]) -> list[str]:
+    def _run(self, args: Sequence[Any], options: list[int], timing: str) -> list[str]:
         """Runs on a thread of its own, which leaves this one free to hear Ctrl-C."""
         core = self._core
         for arg in args:
@@ -122,6 +127,7 @@ class Library:
                 raise TypeError(f"an argument must be a Memory or a ctypes scalar, not {type(arg).__name__}")
         values = [ctypes.c_void_p(arg.address) if isinstance(arg, Memory) else arg for arg in args]
         session = ctypes.c_void_p(core.tw_open((ctypes.c_int64 * len(options))(*options)))
+        core.tw_time(session, timing.encode())
         for memory in (arg for arg in args if isinstance(arg, Memory)):
             extent = ctypes.c_uint64(memory.address), ctypes.c_uint64(memory.size_bytes)
             name = memory.name.encode(errors="replace")
@@ -142,7 +148,7 @@ class Library:
             threading.Thread(target=work, name="tilewright-launch", daemon=True).start()
             while not done.wait(_POLL_SECONDS):
                 pass
-            return [core.tw_result(session, part).decode(errors="replace") for part in range(4)]
+            return [core.tw_result(session, part).decode(errors="replace") for part in range(5)]
         finally:
             core.tw_stop(session)
             # A scalar loop that issues nothing cannot be stopped. It is left to run, and stops at its next instruction.

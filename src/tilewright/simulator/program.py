@@ -6,12 +6,13 @@ Vector variant is the program. The Cube variant is a shared library inside it, s
 
 from __future__ import annotations
 
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.chips import Chip
+from tilewright.chips import Chip, get_chip
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.library import machine_options
@@ -19,9 +20,11 @@ from tilewright.simulator.library import machine_options
 _VECTOR = ("-D__DAV_VEC__", "-D__DAV_C220_VEC__")
 _CUBE = ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__")
 
+_MARK = "tilewright program for "
 _STARTUP = """\
 #include <stddef.h>
 #include <stdint.h>
+__attribute__((used)) static const char mark[] = "{mark}{chip};";
 extern "C" void tw_configure(const int64_t* options);
 extern "C" void tw_load_cube_variant(const char* library, size_t bytes);
 __attribute__((constructor(101))) static void configure() {{
@@ -34,6 +37,12 @@ __asm__(".data\ntw_cube_begin:\n.incbin \"cube.so\"\ntw_cube_end:\n.text");
 extern const char cube_begin[] __asm__("tw_cube_begin"), cube_end[] __asm__("tw_cube_end");
 __attribute__((constructor(102))) static void load() { tw_load_cube_variant(cube_begin, cube_end - cube_begin); }
 """
+
+
+def chip_of_program(path: Path) -> Chip | None:
+    """The chip that `build_program` built this file for, or None if it is some other file."""
+    found = re.search(_MARK.encode() + rb"([\w-]+);\0", path.read_bytes())
+    return get_chip(found[1].decode()) if found else None
 
 
 def build_program(
@@ -58,7 +67,9 @@ def build_program(
                 unit.write_text(to_cpp(text), encoding="utf-8", errors="surrogateescape")
             return units
 
-        startup = _STARTUP.format(options=", ".join(map(str, machine_options(chip, auto_sync))))
+        startup = _STARTUP.format(
+            options=", ".join(map(str, machine_options(chip, auto_sync))), mark=_MARK, chip=chip.name
+        )
         texts = expand(*_VECTOR)
         if texts != expand(*_CUBE):
             texts = expand(*_VECTOR, "-DTW_TWO_VARIANTS")

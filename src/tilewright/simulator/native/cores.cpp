@@ -81,6 +81,7 @@ CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_bloc
     core.finished = core.program_lane_used = false;
     core.running = &core.record;
     core.results = {};
+    core.timed = nullptr;
     core.reserved_ub_user = {};
     core.polls = core.issued = core.deferred = 0;
     for (uint32_t& epoch : core.epochs) epoch = 1;

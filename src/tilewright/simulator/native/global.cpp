@@ -150,6 +150,14 @@ const Extent* GlobalMemory::find(uint64_t address) const {
     return nullptr;
 }
 
+const Extent* GlobalMemory::holding(const Access& access) const {
+    const uint64_t end = access.end();
+    for (const Extent& extent : extents_) {
+        if (extent.begin <= access.address && access.address < end && end <= extent.end) return &extent;
+    }
+    return nullptr;
+}
+
 GlobalMemory::Region* GlobalMemory::region_at(uint64_t address) const {
     for (const auto& region : regions_) {
         if (region->begin <= address && address < region->end) return region.get();

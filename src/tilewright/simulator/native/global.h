@@ -22,6 +22,8 @@ public:
     void add(const Extent& extent);
     bool remove(uint64_t begin);
     const Extent* find(uint64_t address) const;
+    const Extent* holding(const Access& access) const;
+    const std::vector<Extent>& extents() const { return extents_; }
     void copy_taint(uint64_t to, uint64_t from, uint64_t bytes);
     void clear_taint(uint64_t address, uint64_t bytes);
     void report_undefined(const Extent& extent, uint64_t begin, uint64_t end);

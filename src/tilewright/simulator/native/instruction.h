@@ -65,6 +65,12 @@ enum class Kind : uint8_t {
 };
 // clang-format on
 
+// How a vector instruction walks through UB, in bytes, which decides its bank conflicts.
+struct VectorOperand {
+    uint32_t address, block, repeat;
+    uint16_t blocks, writes;
+};
+
 // Everything about an instruction that its order, its checks and its time depend on.
 struct Record {
     Call call;
@@ -82,6 +88,9 @@ struct Record {
     Type atomic_type = Type::F32;
     bool spreads = false;          // the body must see the taint plane even if all that it reads here is clean
     std::vector<Access> accesses;  // those of the destination come first
+    static constexpr int kOperands = 3;
+    VectorOperand operands[kOperands] = {};
+    int operand_count = 0;
 
     void reads(Ref ref, uint64_t offset, uint64_t bytes, uint64_t count = 1, uint64_t stride = 0) {
         add(ref, offset, bytes, count, stride, false);

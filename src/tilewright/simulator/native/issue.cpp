@@ -202,6 +202,7 @@ void issue_body(Core& issuer, Body body) {
     const Record& record = core.record;
     ++core.issued;
     if (core.launch->trial) return try_out(core);
+    if (core.launch->timer) core.launch->timer->issue(core);
     if (record.pipe == PIPE_S || record.pipe == PIPE_ALL) {
         if (core.deferred || !can_start(core, record)) block(core, [&] { return can_start(core, record); });
         return run(core, record, body, core.clock(PIPE_S));
@@ -239,7 +240,7 @@ void drain(CoreState& core) {
 void await_result(Core& issuer, pipe_t pipe) {
     CoreState& core = state(issuer);
     if (core.launch->trial) core.launch->trial->uses[core.is_cube] = true, abandon(core);
-    if (!core.options.compute)
+    if (!core.options.compute && !(core.launch->timer && core.launch->timer->scalars_are_zero()))
         fail(core, "data-dependent", text("the scalar unit needs a value, and this run has no data"));
     if (!core.pipes[pipe].idle()) block(core, [&] { return core.pipes[pipe].idle(); });
 }

@@ -80,6 +80,13 @@ void Operand::put(uint8_t* base, const Shape& shape, uint64_t in_repeat, const u
 void add_accesses(Record& record, const Operand& operand, const Shape& shape, bool writes) {
     if (!operand.bits) return;
     if (operand.ref.bound == kInRegister) return void(record.spreads = true);
+    if (operand.bits > 1 && record.operand_count < Record::kOperands) {
+        const LaneMask mask = shape.of(0);
+        const uint32_t lanes = mask >> 64 ? 128 - __builtin_clzll(mask >> 64) : 64 - __builtin_clzll(mask | 1);
+        record.operands[record.operand_count++] = {uint32_t(operand.ref.address), uint32_t(operand.block),
+                                                   uint32_t(operand.repeat),
+                                                   uint16_t(lesser(ceil_div(lanes * operand.bits, 256), 8)), writes};
+    }
     const auto add = [&](uint64_t from, uint64_t count) {
         each_stretch(operand, count ? shape.of(from) : 0, [&](uint32_t first, uint64_t bytes) {
             record.add(operand.ref, operand.offset(from, first), bytes, count, operand.repeat, writes);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "order.h"
+#include "timer.h"
 
 namespace tw {
 
@@ -51,6 +52,7 @@ struct Session {
     std::unique_ptr<GlobalMemory> memory;
     std::atomic<bool> stopped{false};
     int allocations = 0;
+    std::string timing, timings;  // the timer's settings, if launches are timed; and a line of JSON for each
 
     std::mutex mutex;  // for the members below
     std::string kind, finding, warnings, output;
@@ -133,6 +135,7 @@ struct CoreState : Core {
     std::vector<CacheLine> cache;
     uint64_t polled_address = 0, polls = 0;
     int64_t issued = 0;
+    void* timed = nullptr;  // the timer's record of this core
     std::string output;
 
     Clock& clock(int pipe) { return pipes[pipe].clock; }
@@ -164,6 +167,7 @@ struct Launch {
     void* arguments;
     Trial* trial = nullptr;
     Signals* signals = nullptr;
+    Timer* timer = nullptr;
 };
 inline Session& CoreState::session() const { return launch->session; }
 

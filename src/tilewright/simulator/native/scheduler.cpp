@@ -49,6 +49,7 @@ void run_core() {
     CoreState& core = *running_core;
     core.launch->kernels[core.is_cube](core.launch->arguments);
     finish_core(core);
+    if (core.launch->timer) core.launch->timer->end(core);
     abandon(core);
 }
 
@@ -62,6 +63,7 @@ struct Worker {
     void work() {
         while (!schedule.session.stopped) {
             const uint64_t generation = schedule.generation, before = progress;
+            if (schedule.timer) follow(*schedule.timer);
             for (size_t i = 0; i < groups.size();) {
                 if (run(*groups[i])) retire(i);
                 else ++i;
@@ -80,14 +82,39 @@ private:
     bool run(Group& group) {
         for (uint64_t before = ~progress; before != progress;) {
             before = progress;
-            for (CoreState* core : group.cores) {
-                if (core->finished || schedule.session.stopped) continue;
-                running_core = core;
-                core->fiber->resume();
-                running_core = nullptr;
-            }
+            for (CoreState* core : group.cores) resume(*core);
         }
+        return finished(group);
+    }
+
+    void resume(CoreState& core) {
+        if (core.finished || schedule.session.stopped) return;
+        running_core = &core;
+        core.fiber->resume();
+        running_core = nullptr;
+    }
+
+    static bool finished(const Group& group) {
         return std::all_of(group.cores.begin(), group.cores.end(), [](CoreState* core) { return core->finished; });
+    }
+
+    // Gives turns to the cores that the timer asks for, and to all the others when one of those has to wait.
+    void follow(Timer& timer) {
+        for (int block, core; !schedule.session.stopped && timer.advance(block, core);) {
+            while (block >= schedule.next_block && admit()) continue;
+            const uint64_t before = progress;
+            for (size_t i = 0; i < groups.size(); ++i) {
+                if (groups[i]->block != block) continue;
+                resume(*groups[i]->cores[core]);
+                if (finished(*groups[i])) retire(i);
+                break;
+            }
+            if (progress != before) continue;
+            for (const auto& group : groups) {
+                for (CoreState* other : group->cores) resume(*other);
+            }
+            if (progress == before) return;
+        }
     }
 
     bool admit() {
@@ -158,12 +185,15 @@ static void run_blocks(const Launch& launch) {
     schedule.room = launch.cubes ? host.options.cube_cores : host.options.vector_cores;
     const std::unique_ptr<Signals, void (*)(Signals*)> signals(new_signals(), delete_signals);
     schedule.signals = signals.get();
+    const std::unique_ptr<Timer> timer = launch.trial ? nullptr : Timer::of(schedule, schedule.room);
+    schedule.timer = timer.get();
 
     std::vector<std::thread> threads;
     {
         std::lock_guard lock(schedule.mutex);
         try {
-            while (int(threads.size()) + 1 < std::min<int64_t>({host.options.threads, launch.blocks, schedule.room})) {
+            while (!timer &&
+                   int(threads.size()) + 1 < std::min<int64_t>({host.options.threads, launch.blocks, schedule.room})) {
                 threads.emplace_back([&] { Worker{schedule}.work(); });
             }
         } catch (const std::system_error&) {
@@ -175,6 +205,7 @@ static void run_blocks(const Launch& launch) {
     for (std::thread& thread : threads) thread.join();
 
     if (!host.stopped) check_signals_taken(schedule, -1);
+    if (!host.stopped && timer) timer->report();
     for (const auto& [block, output] : schedule.outputs) host.output += output;
 }
 

@@ -89,7 +89,12 @@ Session& session() {
         program_options.check = setting("TILEWRIGHT_CHECK", 1);
         program_options.threads =
             greater<int64_t>(setting("TILEWRIGHT_THREADS", std::thread::hardware_concurrency()), 1);
-        return new Session(program_options, false);
+        // `tilewright profile` sets these.
+        const char* timing = std::getenv("TILEWRIGHT_TIMER");
+        program_options.compute = !timing || setting("TILEWRIGHT_TIMER_COMPUTES", 1);
+        auto* opened = new Session(program_options, false);
+        opened->timing = timing ? timing : "";
+        return opened;
     }();
     return *program;
 }
@@ -157,7 +162,9 @@ void Session::flush() {
     std::fputs(output.c_str(), stdout);
     std::fflush(stdout);
     if (!warnings.empty()) std::fprintf(stderr, "tilewright: warning: %s", warnings.c_str());
-    output = warnings = "";
+    const char* log = timings.empty() ? nullptr : std::getenv("TILEWRIGHT_TIMER_LOG");
+    if (std::FILE* file = log ? std::fopen(log, "a") : nullptr) std::fputs(timings.c_str(), file), std::fclose(file);
+    output = warnings = timings = "";
     if (!stopped) return;
     std::fprintf(stderr, "tilewright: %s: %s\n", kind.c_str(), finding.c_str());
     std::fflush(nullptr);
@@ -206,10 +213,13 @@ void tw_leave(Session* session) {
     session->memory->check_outputs();
 }
 
+void tw_time(Session* session, const char* settings) { session->timing = settings; }
+
 void tw_stop(Session* session) { session->report("interrupted", text("the launch was interrupted")); }
 
 const char* tw_result(Session* session, int which) {
-    const std::string* parts[] = {&session->kind, &session->finding, &session->warnings, &session->output};
+    const std::string* parts[] = {&session->kind, &session->finding, &session->warnings, &session->output,
+                                  &session->timings};
     return parts[which]->c_str();
 }
 

@@ -241,6 +241,7 @@ void acquire_at(CoreState& core, uint64_t key) {
 
 uint64_t post(Call call, uint64_t key) {
     barrier(call, PIPE_ALL);
+    if (Timer* timer = running_core->launch->timer) timer->count(*running_core, key, 0, 0);
     const uint64_t count = release_at(*running_core, key);
     wake_all(*running_core->launch);
     return count;
@@ -250,6 +251,7 @@ void await(Call call, uint64_t key, uint64_t count, uint64_t taken) {
     barrier(call, PIPE_ALL);
     CoreState& core = state(begin(call));
     if (core.launch->trial) return;
+    if (core.launch->timer && count) core.launch->timer->count(core, key, count, taken);
     Signals& signals = *core.launch->signals;
     block(core, [&] {
         std::lock_guard lock(signals.mutex);

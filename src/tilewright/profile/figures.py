@@ -1,0 +1,106 @@
+"""The timer's report of one launch, in microseconds and in the user's terms."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import Span
+
+if TYPE_CHECKING:
+    from tilewright.codegen.statements import Line
+
+# In the core's order.
+PIPES = ("scalar", "vector", "cube", "mte1", "mte2", "mte3", "fixpipe")
+PIPES_OF = {
+    "Cube": ("scalar", "mte2", "mte1", "cube", "fixpipe", "mte3"),
+    "Vector": ("scalar", "mte2", "vector", "mte3"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """One call in the Ascend C, with its times summed over all cores of a `kind`, "Cube" or "Vector".
+
+    `lost_us` is the part of `busy_us` due to bank conflicts or to short or misaligned rows. `python` is the user's line
+    behind compiled code, and `tiles` are the name, memory, offset and size of the tiles that it names.
+    """
+
+    call: str
+    kind: str
+    pipe: str
+    waits_for: str | None
+    count: int
+    busy_us: float
+    waiting_us: float
+    lost_us: float
+    global_bytes: int
+    ascend_c: Span
+    python: Span | None
+    tiles: tuple[tuple[str, str, int, int], ...]
+
+    @property
+    def source(self) -> Span:
+        """The line that the user wrote."""
+        return self.python or self.ascend_c
+
+
+@dataclass(frozen=True, slots=True)
+class CoreUsage:
+    """One physical core's microseconds by pipe, and when it finished."""
+
+    kind: str
+    number: int
+    end_us: float
+    busy_us: Mapping[str, float]
+    waiting_us: Mapping[str, float]
+
+
+def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line] | None) -> dict[int, Site]:
+    """By the core's numbers. `lines` are those of the emitted source, if the kernel was compiled from Python."""
+    sites = {}
+    for site in report["sites"]:
+        number = site["line"]
+        line = lines[number - 1] if lines and 0 < number <= len(lines) else None
+        if line:
+            code = Span("Ascend C", number, line.text)
+        else:
+            code = Span(site["file"], number, _line_of(site["file"], number))
+        roots = dict.fromkeys(buffer.root for buffer in line.buffers) if line else {}
+        sites[site["id"]] = Site(
+            site["name"],
+            "Cube" if site["on_cube"] else "Vector",
+            PIPES[site["pipe"]],
+            PIPES[site["peer"]] if site["peer"] < len(PIPES) else None,
+            int(site["count"]),
+            site["busy"] / clock_mhz,
+            site["waiting"] / clock_mhz,
+            site["lost"] / clock_mhz,
+            int(site["bytes"]),
+            code,
+            line.span if line else None,
+            tuple((t.name, t.space.value, t.address, t.size_bytes) for t in roots if t.address is not None),
+        )
+    return sites
+
+
+def _line_of(file: str, number: int) -> str:
+    try:
+        return linecache.getline(file, number).rstrip()
+    except (SyntaxError, UnicodeDecodeError):  # a source that is not UTF-8
+        return ""
+
+
+def read_cores(report: Mapping[str, Any], clock_mhz: int) -> tuple[CoreUsage, ...]:
+    """The Cube cores and then the Vector cores that the launch used."""
+    cores: list[CoreUsage] = []
+    for kind in PIPES_OF:
+        for number, core in enumerate(core for core in report["cores"] if (core["index"] == 0) == (kind == "Cube")):
+            busy, waiting = (
+                {pipe: cycles / clock_mhz for pipe, cycles in zip(PIPES, core[what], strict=True)}
+                for what in ("busy", "waiting")
+            )
+            cores.append(CoreUsage(kind, number, core["end"] / clock_mhz, busy, waiting))
+    return tuple(cores)

@@ -1,0 +1,50 @@
+"""Profiling the launches that some other code makes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.errors import warn
+from tilewright.profile.launch import Profile
+
+
+@dataclass(eq=False)
+class Recording:
+    """Receives a profile for each launch, from any thread."""
+
+    l2: str
+    timelines: bool
+    profiles: list[Profile] = field(default_factory=list)
+
+
+active: list[Recording] = []
+
+
+@contextlib.contextmanager
+def recording(*, l2: str = "cold", timelines: bool = True) -> Iterator[list[Profile]]:
+    """Gives a list, to which each kernel call inside the `with` adds its profile."""
+    own = Recording(l2, timelines)
+    active.append(own)
+    try:
+        yield own.profiles
+    finally:
+        active.remove(own)
+
+
+def do_bench(fn: Callable[[], Any], *args: Any, **keywords: Any) -> float | list[float]:
+    """The modelled device milliseconds of the kernels that one call of `fn` launches, each with a cold L2.
+
+    Takes the arguments of TileLang's `do_bench`. The model gives the same time on every run, so `fn` is called once.
+    """
+    with recording(timelines=False) as profiles:
+        fn()
+    if profiles:
+        warn(f"do_bench gives the device time as modelled for {profiles[0].chip.name}; no card was used.")
+    else:
+        warn("do_bench gives modelled device time, but this function launches no kernel, so it has none: NaN.")
+    time = sum(profile.time_us for profile in profiles) / 1e3 if profiles else float("nan")
+    quantiles = keywords.get("quantiles", args[5] if len(args) > 5 else None)
+    return [time] * len(quantiles) if quantiles is not None and len(quantiles) > 1 else time
