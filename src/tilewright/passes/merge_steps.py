@@ -12,12 +12,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv
-from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.buffer import Space
 from tilewright.ir.effects import Effect, effects_in
-from tilewright.ir.stmt import For, Gemm, Kernel, Stmt, loop_var
+from tilewright.ir.stmt import Block, For, Gemm, Kernel, loop_var
 from tilewright.ir.visit import own_buffers, rewrite, variables_in, walk
 from tilewright.passes.context import Context
 from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
@@ -51,7 +50,7 @@ def _merge(kernel: Kernel, loop: For, context: Context) -> Kernel:
     slides = find_slides(body, loop.var)
     if not slides or likely(loop.trips) < 2 * _LEAST_TRIPS:
         return kernel
-    _check_independent(kernel, dataclasses.replace(loop, body=body), slides)
+    _check_independent(kernel, loop, body, slides)
     factor, stages = _choose(kernel, loop, slides, context)
     if factor == 1:
         return kernel
@@ -65,31 +64,26 @@ def _merge(kernel: Kernel, loop: For, context: Context) -> Kernel:
     context.explain(f"Merged the steps of {var.name}, {factor} at a time{fewer}: {shapes}.", loop.span)
     return dataclasses.replace(
         kernel,
-        body=rewrite(kernel.body, lambda stmt: merged if isinstance(stmt, For) and stmt.var is loop.var else None),
+        body=_replace_loop(kernel, loop, merged),
         buffers=tuple(tiles.get(tile, tile) for tile in kernel.buffers),
     )
 
 
-def _check_independent(kernel: Kernel, loop: For, slides: Slides) -> None:
+def _check_independent(kernel: Kernel, loop: For, body: Block, slides: Slides) -> None:
     if loop.done is not FALSE or loop.turn in variables_in(loop.body) or not (loop.start.is_pure and loop.stop.is_pure):
         raise Unmergeable("its number of trips can change", loop)
-    carried = Liveness(kernel).flow(loop.body).exposed
-    everywhere, inside = (_mentions(walk(block)) for block in (kernel.body, loop.body))
+    liveness = Liveness(kernel)
     for tile in slides:
-        if tile in carried or everywhere[tile] != inside[tile]:
+        if not liveness.is_private(tile, loop):
             raise Unmergeable(f"{tile.name} outlives a step", loop)
-    sums = Counter(stmt.c.buffer for stmt in walk(loop.body) if isinstance(stmt, Gemm))
-    for tile, products in sums.items():
-        if tile not in slides and (products > 1 or inside[tile] > 1):
+    mentions = Counter(tile.root for stmt in walk(body) for tile in own_buffers(stmt))
+    for tile in (stmt.c.buffer for stmt in walk(body) if isinstance(stmt, Gemm)):
+        if tile not in slides and mentions[tile.root] > 1:
             raise Unmergeable(f"{tile.name} would be added up in another order, or is read on the way", loop)
-    effects = [effect for effect in effects_in(loop.body) if effect.buffer.space is Space.GM]
+    effects = [effect for effect in effects_in(body) if effect.buffer.space is Space.GM]
     for write in (effect for effect in effects if effect.writes):
         if any(_differ(write, other) for other in effects):
             raise Unmergeable(f"a step may use what another wrote to {write.buffer.name}", loop)
-
-
-def _mentions(statements: Iterable[Stmt]) -> Counter[Buffer]:
-    return Counter(tile for stmt in statements for tile in own_buffers(stmt))
 
 
 def _differ(a: Effect, b: Effect) -> bool:
@@ -108,13 +102,11 @@ def _choose(kernel: Kernel, loop: For, slides: Slides, context: Context) -> tupl
         if likely(loop.trips) < factor * _LEAST_TRIPS or (factor == 3 and (trips is None or trips % 3)):
             continue
         for stages in dict.fromkeys((loop.stages, min(loop.stages, 2))):
-            staged = rewrite(kernel.body, _with_stages(loop, stages))
+            staged = _replace_loop(kernel, loop, dataclasses.replace(loop, stages=stages))
             if Footprint(staged, context).overflow(dict.fromkeys(slides, factor)) is None:
                 return factor, stages
     return 1, loop.stages
 
 
-def _with_stages(loop: For, stages: int) -> Callable[[Stmt], Stmt | None]:
-    return lambda stmt: (
-        dataclasses.replace(stmt, stages=stages) if isinstance(stmt, For) and stmt.var is loop.var else None
-    )
+def _replace_loop(kernel: Kernel, old: For, new: For) -> Block:
+    return rewrite(kernel.body, lambda stmt: new if isinstance(stmt, For) and stmt.var is old.var else None)
