@@ -14,7 +14,7 @@ import dataclasses
 import functools
 from collections import Counter
 
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, as_int, at_most, equal, maximum, stride_of
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, as_int, at_most, equal, maximum, minimum, stride_of
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Op
@@ -120,14 +120,13 @@ def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
         a = _operand_load(result[:at], gemm.a, int(gemm.transpose_a), wanted[0], uses)
         b = _operand_load(result[:at], gemm.b, int(not gemm.transpose_b), wanted[1], uses)
         full = gemm.a.shape[0 if gemm.transpose_a else 1]
-        depth = full
-        if a and b and a.depth is b.depth and a.depth is not full and _is_positive(a.depth, loop):
-            depth = a.depth
-            left = gemm.a.part(int(not gemm.transpose_a), 0, maximum(depth, 1))
-            right = gemm.b.part(int(gemm.transpose_b), 0, maximum(depth, 1))
+        trims = a and b and a.depth is b.depth and _is_positive(a.depth, loop)
+        if a and trims:
+            depth = minimum(maximum(a.depth, 1), full)
+            left, right = gemm.a.part(int(not gemm.transpose_a), 0, depth), gemm.b.part(int(gemm.transpose_b), 0, depth)
             result[at] = dataclasses.replace(gemm, a=left, b=right)
         for load in (a, b):
-            if load and load.depth is depth:
+            if load and (trims or (load.depth - full).lo >= 0):
                 result[load.place] = dataclasses.replace(load.copy, pad=None)
     return tuple(result)
 
@@ -144,12 +143,15 @@ class _Load:
 def _operand_load(
     before: list[Stmt], operand: Region, across: int, wanted: Expr, uses: Counter[Buffer]
 ) -> _Load | None:
+    """The load that fills an operand's tile for this product alone, if there is one."""
+    whole = operand.buffer.whole()
+    if uses[operand.buffer.root] != 2 or len(whole.axes) != 2 or operand.starts != whole.starts:
+        return None
     for place, copy in enumerate(before):
-        if isinstance(copy, Copy) and copy.dst == operand and copy.src.buffer.space is Space.GM:
+        if isinstance(copy, Copy) and copy.dst == whole and copy.src.buffer.space is Space.GM and is_zero(copy.pad):
             move = Transfer.of(copy)
             sizes = (move.rows, move.columns)
-            alone = uses[operand.buffer.root] == 2 and operand.kept[0] == len(operand.axes) - 2
-            if alone and is_zero(copy.pad) and all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
+            if all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
                 return _Load(copy, place, sizes[1 - across])
     return None
 

@@ -208,8 +208,8 @@ def grown(tile: Buffer, axis: int, factor: int) -> Buffer:
 class Lanes:
     """`factor` values of `var` from `first` on, of those from `start` to just below `stop`.
 
-    Steps of a loop go `in_order`: their products may add into one accumulator, and lanes beyond `stop` do nothing at
-    all. Those of a grid only keep away from GM.
+    Steps of a loop go `in_order`, and their products may add into one accumulator. Lanes beyond `stop` are computed
+    like the others, but keep away from GM and from such sums.
     """
 
     var: Var
@@ -285,7 +285,7 @@ class _Widener:
             along = not place.new and place.dimension == len(copy.dst.kept) - 1
             scale = self._row(scale, self._slide(copy.dst, place.dimension, copy) if along else None, copy)
         loads = copy.src.buffer.space is Space.GM and all(as_int(size) for size in copy.dst.shape)
-        if pad is None and loads and not self.lanes.in_order and as_int(self.lanes.count) is None:
+        if pad is None and loads and as_int(self.lanes.count) is None:
             pad = const(0, copy.dst.buffer.dtype)  # lanes that do not exist are computed too, and need something to eat
         dst, src = self._region(copy.dst, copy), self._region(copy.src, copy)
         return dataclasses.replace(copy, dst=dst, src=src, scale=scale, pad=pad)
@@ -293,7 +293,8 @@ class _Widener:
     def _gemm(self, gemm: Gemm) -> Gemm:
         var, init = self.lanes.var, gemm.init
         a, b = _operand_places(gemm, var, self.slides)
-        if (a, b) == (1, 0):
+        summed = (a, b) == (1, 0)
+        if summed:
             later = Var(var.name, lo=self.lanes.start.lo + 1)
             if not self.lanes.in_order or gemm.c.buffer in self.slides or substitute(init, {var: later}) is not FALSE:
                 raise Unmergeable("the products do not add up to one", gemm)
@@ -309,7 +310,7 @@ class _Widener:
         }
         if len(sizes) != 1:
             raise Unmergeable("the operands slide by different amounts", gemm)
-        c, left, right = (self._region(region, gemm) for region in (gemm.c, gemm.a, gemm.b))
+        c, left, right = (self._region(region, gemm, exact=summed) for region in (gemm.c, gemm.a, gemm.b))
         bias = gemm.bias and self._row(gemm.bias, columns, gemm)
         return dataclasses.replace(gemm, c=c, a=left, b=right, init=init, bias=bias)
 
@@ -336,11 +337,12 @@ class _Widener:
             raise Unmergeable(f"the parts of {region.buffer.name} do not lie side by side", stmt)
         return stride
 
-    def _region(self, region: Region, stmt: Stmt) -> Region:
+    def _region(self, region: Region, stmt: Stmt, exact: bool = False) -> Region:
+        """The region of all lanes; on chip that includes those that do not exist, unless it is to be `exact`."""
         lanes, at = self.lanes, _sliding_axis(region, self.lanes.var, self.slides)
         if at is None:
             return region
-        count = lanes.count if lanes.in_order else index(lanes.factor)
+        count = lanes.count if exact else index(lanes.factor)
         if at == NEW_AXIS:
             return Region(self.tiles[region.buffer], (Axis(ZERO, count), *region.axes))
         axis, stride = region.axes[at], self._stride(region, at, stmt)
@@ -380,7 +382,7 @@ class _Widener:
         for element in (target, *own_loads(stmt)):
             if any(lanes.var in at.variables or at.loads & set(elements) for at in element.indices):
                 raise Unmergeable(f"the place in {element.buffer.name} depends on {lanes.var.name}", stmt)
-        count = lanes.count if lanes.in_order else index(lanes.factor)
+        count = index(lanes.factor)
         old = _grown_var(stmt, elements, self.slides)
         if old is None:
             new = loop_var("lane", lanes.factor)
