@@ -142,3 +142,11 @@ def split_index(position: Expr, moving: Collection[Var]) -> tuple[Expr, Expr]:
     terms = terms_of(position)[0].items()
     part = sum((term * scale for term, scale in terms if not term.variables.isdisjoint(moving)), ZERO)
     return part, position - part
+
+
+def share_memory(a: Buffer, b: Buffer) -> bool:
+    """Whether two tiles are one, or the user pinned them over each other."""
+    a, b = a.root, b.root
+    if a is b or a.address is None or b.address is None or a.space is not b.space:
+        return a is b
+    return a.address < b.address + b.size_bytes and b.address < a.address + a.size_bytes

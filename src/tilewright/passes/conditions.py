@@ -49,20 +49,21 @@ def _operand_guards(part: Expr) -> list[Conditions]:
 
 def limits_of(condition: Expr, var: Var) -> tuple[Expr | None, Expr | None] | None:
     """`(first, stop)` such that the condition is `first <= var < stop`, None standing for no limit; else None."""
-    if not (isinstance(condition, Op) and condition.name in ("lt", "le", "eq") and condition.args[0].dtype is INDEX):
+    is_equality = isinstance(condition, Op) and condition.name == "eq" and condition.args[0].dtype is INDEX
+    slack = condition.operands[1] - condition.operands[0] if is_equality else _slack(condition)
+    if slack is None:
         return None
-    slack = condition.args[1] - condition.args[0] - (1 if condition.name == "lt" else 0)
     for term, scale in terms_of(slack)[0].items():  # `x // c <= n` says as much of `x`
         if isinstance(term, Op) and term.name == "floordiv" and var in term.variables and abs(scale) == 1:
             (x, size), others = term.args, slack - term * scale
-            if condition.name != "eq" and size.lo > 0 and var not in size.variables | others.variables:
+            if not is_equality and size.lo > 0 and var not in size.variables | others.variables:
                 return limits_of(at_most(-others * size, x) if scale > 0 else less(x, (others + 1) * size), var)
     stride = stride_of(slack, var)
     step = None if stride is None else as_int(stride)
     if not step:
         return None
     rest = slack - var * step
-    if condition.name == "eq":
+    if is_equality:
         return (-rest * step, -rest * step + 1) if abs(step) == 1 else None
     return ((step - 1 - rest) // step, None) if step > 0 else (None, rest // -step + 1)
 
@@ -71,3 +72,22 @@ def in_range(element: Load) -> Conditions:
     """What must hold for an element to lie inside its buffer, leaving out what is known to."""
     sizes = zip(element.indices, element.buffer.shape, strict=True)
     return conjuncts(all_of(*(side for at, size in sizes for side in (at_most(0, at), less(at, size)))))
+
+
+def implies(known: Conditions, wanted: Conditions) -> bool:
+    """Whether each wanted condition follows from one of those known."""
+
+    def follows(condition: Expr, fact: Expr) -> bool:
+        slacks = _slack(condition), _slack(fact)
+        return condition is fact or (
+            slacks[0] is not None and slacks[1] is not None and (slacks[0] - slacks[1]).lo >= 0
+        )
+
+    return all(any(follows(condition, fact) for fact in known) for condition in wanted)
+
+
+def _slack(condition: Expr) -> Expr | None:
+    """The index that is at least 0 exactly where an inequality holds."""
+    if isinstance(condition, Op) and condition.name in ("lt", "le") and condition.args[0].dtype is INDEX:
+        return condition.args[1] - condition.args[0] - (1 if condition.name == "lt" else 0)
+    return None

@@ -15,9 +15,9 @@ from tilewright.ir.buffer import Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import For, Kernel, Let, Map, Stmt, loop_var
 from tilewright.ir.visit import bound_in, rewrite, substitute, variables_in
+from tilewright.passes.boxes import share_memory
 from tilewright.passes.context import Context
 from tilewright.passes.independence import accesses, trips_are_independent
-from tilewright.passes.select.vector.overlap import share_memory
 
 
 def fuse_rows(kernel: Kernel, context: Context) -> Kernel:

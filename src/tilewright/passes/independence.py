@@ -9,8 +9,7 @@ from tilewright.ir.algebra import load
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Map, Stmt, Store
 from tilewright.ir.visit import own_loads, walk
-from tilewright.passes.boxes import split_index, step_of
-from tilewright.passes.select.vector.overlap import share_memory
+from tilewright.passes.boxes import share_memory, split_index, step_of
 
 
 def accesses(block: Iterable[Stmt]) -> tuple[list[Load], list[Load]]:

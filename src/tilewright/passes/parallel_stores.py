@@ -14,7 +14,7 @@ from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Copy, Stmt, Store
 from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
 from tilewright.passes.boxes import Box, fresh_map, new_box, region_of, scratch_for, serial_loops, step_of
-from tilewright.passes.conditions import Conditions, conjuncts, guards_of, in_range, joined
+from tilewright.passes.conditions import Conditions, conjuncts, guards_of, implies, in_range, joined
 from tilewright.passes.context import Context
 from tilewright.passes.independence import trips_are_independent
 from tilewright.passes.transfers import Access, Limits, Transfer, irregular, memory_order, provided
@@ -85,7 +85,7 @@ class Stores:
             conditions = conjuncts(condition)
         if not (isinstance(value, Load) and _is_tensor(value)) or any(condition.loads for condition in conditions):
             return None
-        if isinstance(pad, Const) and pad.value != 0 and not set(in_range(value)) <= set(conditions):
+        if isinstance(pad, Const) and pad.value != 0 and not implies(conditions, in_range(value)):
             return None
         limits = Limits.of(box, guards)
         if target.buffer.space is Space.L1 and not (limits.others or limits.shifts):
@@ -151,7 +151,7 @@ class Stores:
         return visit(value)
 
     def _stage(self, box: Box, guards: Conditions, element: Load, is_index: bool, body: list[Stmt]) -> Expr:
-        if element in self._staged and set(self._staged[element][0]) <= set(guards) and not is_index:
+        if element in self._staged and implies(guards, self._staged[element][0]) and not is_index:
             return self._staged[element][1]
         *outer, last = element.indices
         size = element.buffer.shape[-1]
@@ -172,7 +172,7 @@ class Stores:
         access, meanings = Access(own, element, usable).over_spans(every_point_once=False)
         order = {var: access.box[var] for var in memory_order(access.tensor, access.box)}
         tile = scratch_for(order, element.dtype, element.buffer.name + "_tile")
-        pad = None if set(in_range(element)) <= set(usable) and not is_index else const(0, element.dtype)
+        pad = None if implies(usable, in_range(element)) and not is_index else const(0, element.dtype)
         body += Transfer(tile, True, pad).statements(access)
         self._staged[element] = usable, substitute(tile, meanings)
         return self._staged[element][1]

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 
 from tilewright.ir.algebra import (
-    TRUE,
     ZERO,
     all_of,
     at_most,
@@ -25,10 +24,11 @@ from tilewright.ir.algebra import (
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Expr, Load, Op, Var
-from tilewright.ir.stmt import Copy, If, Stmt, Store, loop_var
+from tilewright.ir.stmt import Copy, Stmt, Store, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import substitute
 from tilewright.passes.boxes import Box, fresh_map, region_of, serial_loops, split_index, step_of
-from tilewright.passes.conditions import Conditions, in_range, joined, limits_of
+from tilewright.passes.conditions import Conditions, implies, in_range, joined, limits_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +67,7 @@ class Limits:
 
 
 def provided(conditions: Conditions, body: list[Stmt], otherwise: list[Stmt] | None = None) -> list[Stmt]:
-    holds = all_of(*conditions)
-    return body if holds is TRUE else [If(holds, tuple(body), tuple(otherwise or ()))] if holds.hi else otherwise or []
+    return list(branch(all_of(*conditions), body, otherwise or ()))
 
 
 def memory_order(element: Load, box: Box) -> list[Var]:
@@ -217,7 +216,9 @@ class Transfer:
         counts = limits.counts
         if not limits.shifts:  # a copy stops at the end of the tensor by itself
             own = in_range(access.tensor)
-            counts = Limits.of(access.box, tuple(guard for guard in access.conditions if guard not in own)).stop
+            counts = Limits.of(
+                access.box, tuple(guard for guard in access.conditions if not implies(own, (guard,)))
+            ).stop
             counts = {var: maximum(count, 0) for var, count in counts.items()}
         tensor_region, tile_region = (
             region_of(tensor, counts),

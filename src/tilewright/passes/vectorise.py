@@ -20,12 +20,11 @@ from tilewright.ir.dtypes import BOOL, INDEX, INT64
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Parallel, Stmt, Store, loop_var
 from tilewright.ir.visit import bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
-from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops
+from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops, share_memory
 from tilewright.passes.conditions import Conditions, conjuncts, joined
 from tilewright.passes.context import Context
 from tilewright.passes.independence import accesses, trips_are_independent
 from tilewright.passes.parallel_stores import Stores
-from tilewright.passes.select.vector.overlap import share_memory
 from tilewright.passes.transfers import provided
 
 _LONGEST = 2**31  # stands for an extent with no known bound

@@ -18,10 +18,9 @@ from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Let, Pipe, Stmt, TileCall
 from tilewright.ir.tile_calls import TILE_CALLS
-from tilewright.passes.boxes import flat_view, in_chunks, is_aligned, map_over, new_box
+from tilewright.passes.boxes import flat_view, in_chunks, is_aligned, map_over, new_box, share_memory
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, if_positive
-from tilewright.passes.select.vector.overlap import share_memory
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, per_repeat, vector_unit
 
 _PATTERNS = {"P0101": 1, "P1010": 2, "P0001": 3, "P0010": 4, "P0100": 5, "P1000": 6, "P1111": 7}

@@ -9,10 +9,9 @@ from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Map, Pipe, Stmt
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.boxes import even_share, in_chunks, step_of, target_of
+from tilewright.passes.boxes import even_share, in_chunks, share_memory, step_of, target_of
 from tilewright.passes.select.vector.expand import Expander
 from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, issue
-from tilewright.passes.select.vector.overlap import share_memory
 from tilewright.passes.select.vector.schedule import Memory, Register, Schedule, Step, Tile
 from tilewright.passes.select.vector.unit import per_repeat
 

@@ -5,12 +5,17 @@ The coefficients are weighted minimax fits in the square of the argument, lowest
 
 from __future__ import annotations
 
+import contextlib
 import math
+import operator
+import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tilewright.ir.algebra import all_of, any_of, const, op, select
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Const, Expr, Op
+from tilewright.ir.visit import transform
 
 Fit = Sequence[float]
 
@@ -120,6 +125,19 @@ def _scaled(value: Expr) -> tuple[float, Expr]:
     return 1.0, value
 
 
+def _folded_in(value: Expr, factor: float) -> Expr | None:
+    """The value times a factor, if it has scalar factors already that can take this one in."""
+    match value:
+        case Op("mul", (Const(scale), rest)) | Op("mul", (rest, Const(scale))):
+            return rest * (scale * factor)
+        case Op("mul", (a, b)) if not (a.loads and b.loads):
+            return b * (a * factor) if b.loads else a * (b * factor)
+        case Op("add" | "sub" as name, (a, b)):
+            first, second = _folded_in(a, factor), _folded_in(b, factor)
+            return first and second and op(name, first, second)
+    return None
+
+
 def _gate(value: Expr) -> tuple[float, Expr] | None:
     """`height` and `exponent` if the value is `height / (1 + exp(exponent))`."""
     factor, value = _scaled(value)
@@ -153,8 +171,33 @@ def gated(value: Op) -> Expr | None:
     return None
 
 
+_ON_CONSTANTS: dict[str, Callable[..., float]] = {
+    **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log2", "pow")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
+    "div": operator.truediv,
+    "rsqrt": lambda x: 1 / math.sqrt(x),
+}
+
+
+def folded(value: Expr) -> Expr:
+    """The value with float32 operations on constants, such as `sqrt(2.0)`, done now."""
+
+    def rounded(number: float) -> float:
+        return struct.unpack("<f", struct.pack("<f", number))[0]
+
+    def fold(part: Any) -> Expr | None:
+        if isinstance(part, Op) and part.dtype is FLOAT32 and part.name in _ON_CONSTANTS:
+            numbers = [arg.value for arg in part.args if isinstance(arg, Const)]
+            with contextlib.suppress(ArithmeticError, ValueError):  # infinities and NaN are left to the chip
+                if len(numbers) == len(part.args):
+                    return const(rounded(_ON_CONSTANTS[part.name](*map(rounded, numbers))), FLOAT32)
+        return None
+
+    return transform(value, fold)
+
+
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "exp2": lambda x: op("exp", x * math.log(2)),
+    "exp2": lambda x: op("exp", _folded_in(x, math.log(2)) or x * math.log(2)),
     "expm1": lambda x: _tanh(x * 0.5) * (op("exp", x) + 1),
     "log2": lambda x: op("log", x) / math.log(2),
     "log10": lambda x: op("log", x) / math.log(10),

@@ -5,6 +5,7 @@ A rule returns the statements that replace the Map, which are selected in turn, 
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -46,10 +47,12 @@ from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.emit import Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
+from tilewright.passes.select.vector.functions import folded
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
 from tilewright.passes.select.vector.scalar import scalar_form
+from tilewright.passes.select.vector.transpose import transposed
 from tilewright.passes.select.vector.unit import Unsupported, vector_unit
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
@@ -64,8 +67,8 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
         return []
     if (guarded := _with_known_extents(stmt)) is not None:
         return guarded
-    span, stmt = stmt.span, normalised(flattened(stmt))
-    stmt = Map(stmt.vars, stmt.extents, stmt.buffer, stmt.indices, stmt.value, span=span)
+    flat = normalised(flattened(stmt))
+    stmt = dataclasses.replace(flat, value=folded(flat.value), span=stmt.span)
     for rule in _RULES:
         if (simpler := rule(stmt, context)) is not None:
             return simpler
@@ -192,6 +195,7 @@ _RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
     _keep_inputs,
     _align,
     _peel,
+    transposed,
 )
 
 

@@ -5,18 +5,9 @@ from __future__ import annotations
 import math
 
 from tilewright.ir.algebra import ZERO
-from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Load
 from tilewright.ir.visit import substitute
-from tilewright.passes.boxes import Box, step_of
-
-
-def share_memory(a: Buffer, b: Buffer) -> bool:
-    """Whether two tiles are one, or the user pinned them over each other."""
-    a, b = a.root, b.root
-    if a is b or a.address is None or b.address is None or a.space is not b.space:
-        return a is b
-    return a.address < b.address + b.size_bytes and b.address < a.address + a.size_bytes
+from tilewright.passes.boxes import Box, share_memory, step_of
 
 
 def may_clobber(box: Box, target: Load, element: Load) -> bool:

@@ -23,10 +23,10 @@ from tilewright.passes.boxes import (
     map_over,
     new_box,
     scratch_for,
+    share_memory,
 )
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats
-from tilewright.passes.select.vector.overlap import share_memory
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
 
 _COMBINE = {"sum": "add", "max": "max", "min": "min"}

@@ -13,6 +13,7 @@ from tilewright.ir.visit import subexpressions
 from tilewright.passes.boxes import map_over, new_box, scratch_for
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
+from tilewright.passes.select.vector.functions import folded
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
 
@@ -21,6 +22,7 @@ def scalar_form(value: Expr, unit: VectorUnit, span: Span | None) -> tuple[list[
     expander = Expander(unit, ())
     if expander.is_scalar(value):
         return [], value
+    value = folded(value)
     guards = guards_of(value)
     before: list[Stmt] = []
     done: dict[Expr, Expr] = {}

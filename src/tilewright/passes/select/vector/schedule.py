@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tilewright.ir.algebra import const, select
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT16, DType
-from tilewright.ir.expr import Expr, Load, Op
+from tilewright.ir.expr import Const, Expr, Load, Op
 from tilewright.ir.instr import Use
 from tilewright.passes.select.vector.expand import COMPARISONS, Expander, bare, gather_positions
 
@@ -94,6 +94,19 @@ class Schedule:
     def _is_computed(self, value: Expr) -> bool:
         return not self.expander.is_scalar(value) and (isinstance(value, Op) or gather_positions(value) is not None)
 
+    def _operands(self, node: Expr) -> tuple[Expr, ...]:
+        """What the node's instruction takes: byte offsets for a gather, a tile and a slope for a leaky ReLU."""
+        if (positions := gather_positions(node)) is not None:
+            return (positions * (node.dtype.bits // 8),)
+        match node:
+            case Op("cast", (counter,)) if counter in self.expander.moving:
+                return ()
+            case Op("select", (Op("lt" | "le", (x, Const(0))), Op("mul", (scaled, slope)), kept)) | Op(
+                "select", (Op("lt" | "le", (Const(0), x)), kept, Op("mul", (scaled, slope)))
+            ) if x is scaled is kept and x.dtype.is_float and self.expander.is_scalar(slope):
+                return x, slope
+        return node.operands
+
     def _fuse(self, root: Expr) -> None:
         """Finds each node's inputs. A sum with a product that nothing else uses has three: addend, then factors."""
         users: Counter[Expr] = Counter()
@@ -101,12 +114,7 @@ class Schedule:
         while pending:
             node = pending.pop()
             if node not in self._inputs and self._is_computed(node):
-                positions = gather_positions(node)
-                counts = isinstance(node, Op) and node.args[0] in self.expander.moving
-                operands = (
-                    () if counts else node.operands if positions is None else (positions * (node.dtype.bits // 8),)
-                )
-                self._inputs[node] = operands
+                operands = self._inputs[node] = self._operands(node)
                 users.update(map(bare, operands))
                 pending += map(bare, operands)
         for node, operands in self._inputs.items():
@@ -218,6 +226,8 @@ class Schedule:
         assert isinstance(node, Op)
         if not inputs:
             self._add("CreateVecIndex", to)
+        elif node.name == "select" and len(inputs) == 2:
+            self._add("LeakyRelu", to, self._tile(inputs[0]), inputs[1])
         elif node.name == "select":
             self._select(to, *inputs)
         elif len(inputs) == 3:

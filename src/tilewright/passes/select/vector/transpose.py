@@ -1,0 +1,107 @@
+"""Transposes sixteen rows at a time with `TransDataTo5HD`, which is over ten times as fast as a gather."""
+
+from __future__ import annotations
+
+from tilewright.ir.algebra import ONE, ZERO, as_int, index
+from tilewright.ir.expr import Expr, Load
+from tilewright.ir.instr import Instr, Struct, Use
+from tilewright.ir.stmt import Map, Pipe, Stmt, loop_var
+from tilewright.ir.visit import substitute
+from tilewright.passes.boxes import (
+    box_of,
+    in_chunks,
+    in_parts,
+    is_aligned,
+    map_over,
+    materialised,
+    reboxed,
+    step_of,
+    target_of,
+)
+from tilewright.passes.context import Context
+from tilewright.passes.select.vector.casts import UNSIGNED
+from tilewright.passes.select.vector.lanes import Lanes, each_row
+from tilewright.passes.select.vector.unit import vector_unit
+
+_LIST = 16  # blocks that one repeat reads, and writes
+_MOST_STRIDE = 2**16 - 1
+
+
+def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Does a Map of rows and columns that reads a tile across its rows; ragged edges are left to be gathered."""
+    sizes = [as_int(extent) or 0 for extent in stmt.extents]
+    if len(sizes) != 2 or step_of(stmt.indices[0], stmt.vars[1]) != 1:
+        return None
+    (row, column), box = stmt.vars, box_of(stmt)
+    candidates = (element for element in stmt.value.loads if _runs_across(element, stmt))
+    element = min(candidates, key=lambda element: element.order, default=None)
+    if element is None or sizes[0] < element.dtype.per_block or sizes[1] < _LIST:
+        return None
+    for var, size, unit in zip(stmt.vars, sizes, (element.dtype.per_block, _LIST), strict=True):
+        whole = size // unit * unit
+        if whole < size and (var is row or is_aligned(whole, stmt.buffer.dtype)):
+            parts = ((0, loop_var(var.name, whole), whole), (whole, loop_var(var.name, size - whole), size - whole))
+            return [
+                reboxed(stmt, {**{v: n for v, n in box.items() if v is not var}, new: index(count)}, {var: new + start})
+                for start, new, count in parts
+            ]
+        if whole < size:
+            return None
+    if stmt.value is element:
+        return _instructions(stmt, element, sizes, vector_unit(context.chip).max_repeats)
+    most = max(context.scratch_bytes // 2 // element.dtype.size_bytes(sizes[1]) // _LIST, 1) * _LIST
+    if most < sizes[0]:
+        return in_parts(stmt, row, most)
+    first, turned = materialised({row: box[row], column: box[column]}, element)
+    return [first, map_over(box, target_of(stmt), substitute(stmt.value, {element: turned}))]
+
+
+def _runs_across(element: Load, stmt: Map) -> bool:
+    (row, column), (position,) = stmt.vars, element.indices
+    along = (step_of(position, column) or 0) > 0 and step_of(position, row) == 1
+    return along and element.dtype.bits in UNSIGNED and is_aligned(position - row, element.dtype)
+
+
+def _instructions(stmt: Map, element: Load, sizes: list[int], max_repeats: int) -> list[Stmt]:
+    """One repeat turns a block from each of 16 source rows into 16 columns of as many rows as a block has elements."""
+    (row, column), dtype = stmt.vars, UNSIGNED[element.dtype.bits]
+    block, origin = dtype.per_block, dict.fromkeys(stmt.vars, ZERO)
+    target = Lanes(stmt.buffer, dtype, substitute(stmt.indices[0], origin), step_of(stmt.indices[0], row) or 0)
+    source = Lanes(
+        element.buffer, dtype, substitute(element.indices[0], origin), step_of(element.indices[0], column) or 0
+    )
+    tall, wide = sizes[0] // block, sizes[1] // _LIST
+    down = tall >= wide or _LIST * source.pitch // block > _MOST_STRIDE
+    steps = (block * target.pitch, block) if down else (_LIST, _LIST * source.pitch)
+
+    def call(line: Expr, first: Expr, repeats: Expr) -> list[Stmt]:
+        i, j = (first * block, line * _LIST) if down else (line * block, first * _LIST)
+        across = _LIST // block
+        written = [target.at(i + at // across, j + at % across * block) for at in range(_LIST)]
+        read = [source.at(j + at, i) for at in range(_LIST)]
+        lists = [
+            Struct(
+                "",
+                tuple(
+                    (
+                        "",
+                        f"AscendC::LocalTensor<{dtype.c_name}>",
+                        Lanes(part.buffer, dtype, part.offset, step).operand(use, index(block), repeats),
+                    )
+                    for part in parts
+                ),
+            )
+            for parts, step, use in zip((written, read), steps, (Use.WRITE, Use.READ), strict=True)
+        ]
+        strides = [ZERO if repeats is ONE else index(step // block) for step in steps]  # one repeat would add them
+        fields = (
+            ("dstHighHalf", "bool", "false"),
+            ("srcHighHalf", "bool", "false"),
+            ("repeatTimes", "uint8_t", repeats),
+            ("dstRepStride", "uint16_t", strides[0]),
+            ("srcRepStride", "uint16_t", strides[1]),
+        )
+        return [Instr("TransDataTo5HD", Pipe.V, (*lists, Struct("TransDataTo5HDParams", fields)), (dtype.c_name,))]
+
+    lines, repeats = (wide, tall) if down else (tall, wide)
+    return each_row(index(lines), lambda line: in_chunks(repeats, max_repeats, lambda at, n: call(line, at, n)))
