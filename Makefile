@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench mutation fuzz clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -17,6 +17,14 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/speed.py
+
+mutation: $(VENV)/.installed
+	$(BIN)/python benchmarks/mutation.py
+
+SEED ?= 0
+KERNELS ?= 1000
+fuzz: $(VENV)/.installed
+	PYTHONPATH=tests $(BIN)/python -m fuzz.differential $(SEED) $(KERNELS)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -29,3 +29,13 @@ def refused(pattern, at):
         yield
     span = caught.value.span
     assert at in span.text[span.start : span.end or None]
+
+
+def integers(*shape, dtype="float32", seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
+
+
+def calls(source, name):
+    """The lines of Ascend C that make a call, without their comments."""
+    return [line.split("//")[0].strip() for line in source.splitlines() if f"AscendC::{name}" in line]

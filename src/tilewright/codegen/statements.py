@@ -62,7 +62,7 @@ class StatementWriter:
         }
         for loop in loops:
             if loop.turn in self._counted and loop.turn not in self._names:
-                name = self._names.of(loop.turn, f"{loop.var.name.removesuffix('_step')}_turn")
+                name = self._names.of(loop.turn, f"{loop.var.name.removesuffix('_trip')}_turn")
                 self._lines.append(
                     Line(f"{_INDENT * depth}int64_t {name} = 0;  // trips so far, which pick slots and flags")
                 )

@@ -29,7 +29,7 @@ def skewed(
     if last == 0:
         return (dataclasses.replace(loop, body=stage(0)),)
     trips = loop.trips
-    step = loop_var(f"{loop.var.name}_step", trips + last)
+    step = loop_var(f"{loop.var.name}_trip", trips + last)
     body: Block = ()
     for lag in sorted(set(plan.lags.values())):
         trip = step - lag

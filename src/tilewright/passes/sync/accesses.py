@@ -104,7 +104,7 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
     for core in [stmt.core] if stmt.core else cores:
         if isinstance(stmt, Instr):
             lane = Lane(core, stmt.pipe)
-            found += [_access(lane, operand, stmt) for operand in stmt.operands]
+            found += [_access(lane, operand, stmt) for operand in sorted(stmt.operands, key=lambda o: o.use.value)]
             continue
         elements = [(element.buffer, element.indices, Use.READ) for element in own_loads(stmt)]
         elements += [(stmt.buffer, stmt.indices, Use.WRITE)] if isinstance(stmt, Store) else []

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from tilewright.ir.buffer import Core
 from tilewright.ir.stmt import Pipe
 from tilewright.passes.sync.accesses import Access, Lane
 from tilewright.passes.sync.hazards import Hazard
 from tilewright.passes.sync.ordering import Edge, Ordering
-from tilewright.passes.sync.sequence import Guard, Sequence
+from tilewright.passes.sync.sequence import Sequence
 
 
 class Cover:
-    """`lanes` holds the lanes on which each statement works; only one Vector core may take a `divergent` branch."""
+    """`lanes` holds the lanes on which each statement works."""
 
-    def __init__(
-        self, sequence: Sequence, lanes: list[set[Lane]], divergent: Collection[Guard], ordering: Ordering
-    ) -> None:
-        self._sequence, self._lanes, self._divergent, self._ordering = sequence, lanes, divergent, ordering
+    def __init__(self, sequence: Sequence, lanes: list[set[Lane]], ordering: Ordering) -> None:
+        self._sequence, self._lanes, self._ordering = sequence, lanes, ordering
 
     def edges(self, hazards: list[Hazard]) -> list[Edge]:
         """Flags first, the tightest first, since each may imply others; then the barriers that are still missing."""
@@ -67,23 +63,23 @@ class Cover:
             src = dst = Lane(Core.CUBE, Pipe.ALL)  # the Cube has no events with its scalar pipe
         if src == dst:
             return Edge(src, hazard.target - 1, dst, hazard.target, 0, sequence.innermost(hazard.target), _note(hazard))
-        shared = [] if hazard.distance else sequence.shared(hazard.source, hazard.target)
-        if src.core is not dst.core:  # the Cube hears from its two Vector cores only together
-            shared = shared[: next((at for at, guard in enumerate(shared) if guard in self._divergent), len(shared))]
+        # Flags between cores are passed on every path: the two Vector cores may branch apart, and neither kind of core
+        # may run on unheard for long.
+        everywhere = hazard.distance or src.core is not dst.core
+        shared = [] if everywhere else sequence.shared(hazard.source, hazard.target)
         # An end leaves a branch that the other is not in, if that delays no work: the other path then needs no copy.
         source, target = hazard.source, hazard.target
-        for guard in reversed(sequence.guards[source][len(shared) :]):
+        common = 0 if hazard.distance else len(sequence.shared(source, target))
+        for guard in reversed(sequence.guards[source][common:]):
             if any(src in lanes for lanes in self._lanes[source + 1 : guard.closing]):
                 break
             source = guard.closing
         holds_core = dst.pipe is Pipe.S or src.core is not dst.core
-        for guard in reversed(sequence.guards[target][len(shared) :]):
+        for guard in reversed(sequence.guards[target][common:]):
             passed = (lane for lanes in self._lanes[guard.opening : target] for lane in lanes)
             if any(lane == dst or (holds_core and lane.core is dst.core) for lane in passed):
                 break
             target = guard.opening
-        if not hazard.distance and source >= target:
-            source, target = hazard.source, hazard.target
         return Edge(src, source, dst, target, hazard.distance, shared[-1] if shared else None, _note(hazard))
 
 

@@ -78,7 +78,7 @@ class _Planner:
         if loop and loop is outermost:
             hazards = [hazard for hazard in hazards if hazard.distance < loop.trips.hi]
         lanes = [{access.lane for access in accesses} for accesses in items]
-        plan.edges = Cover(sequence, lanes, diverging, Ordering(len(sequence), bool(loop), given)).edges(hazards)
+        plan.edges = Cover(sequence, lanes, Ordering(len(sequence), bool(loop), given)).edges(hazards)
         plan.edges += _holding_back(plan) if loop else []
         crossing = next((edge for edge in plan.edges if edge.crosses_cores), None)
         if crossing and divergent:
@@ -181,8 +181,7 @@ def _holding_back(plan: Plan) -> Iterator[Edge]:
     """A cross-core flag counts only to 15, so a core that signals the other must hear back from it."""
     edges = _cross_edges(plan)
     for core, other in (tuple(Core), tuple(Core)[::-1]):
-        signals = [edge for edge in edges if edge.src.core is core]
-        answers = [edge.guard for edge in plan.edges if edge.crosses_cores and edge.src.core is other]
-        if any(not any(g is None or (edge.guard and g.holds(edge.guard)) for g in answers) for edge in signals):
+        answered = any(edge.crosses_cores and edge.src.core is other for edge in plan.edges)
+        if not answered and any(edge.src.core is core for edge in edges):
             note = f"keeps the {core.value} core within {_RUN_AHEAD} trips of the {other.value} core"
             yield Edge(Lane(other, Pipe.MTE2), len(plan.sequence) - 1, Lane(core, Pipe.S), 0, _RUN_AHEAD, note=note)
