@@ -7,9 +7,22 @@ import math
 from dataclasses import dataclass, field
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ZERO, all_of, const, flatten, load, rebuild, select, stride_of
+from tilewright.ir.algebra import (
+    ZERO,
+    all_of,
+    at_most,
+    cast,
+    const,
+    flatten,
+    index,
+    less,
+    load,
+    rebuild,
+    select,
+    stride_of,
+)
 from tilewright.ir.buffer import Axis, Region, Space
-from tilewright.ir.dtypes import FLOAT32
+from tilewright.ir.dtypes import FLOAT32, INT32, INT64
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Copy, Stmt, Store
 from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
@@ -50,7 +63,13 @@ class Stores:
         fixed = tuple(guard for guard in guards if guard.variables.isdisjoint(box))
         guards = tuple(guard for guard in guards if guard not in fixed)
         before = dict(self._staged)
-        if box and all(var in target.variables for var in box) and not _accumulates(box, target, value):
+        in_turn = _in_turn(box, guards, target, value)
+        if in_turn and len(in_turn) < len(box):
+            self.forget()
+            rest = {var: extent for var, extent in box.items() if var not in in_turn}
+            body, before = serial_loops(in_turn, self.lower(rest, guards, target, value, span, scratch)), {}
+            self.forget()
+        elif box and not in_turn:
             body = self._copied(box, guards, target, value) or self._computed(box, guards, target, value, scratch)
         else:
             body = serial_loops(box, provided(guards, [Store(target.buffer, target.indices, value)]))
@@ -99,6 +118,10 @@ class Stores:
 
     def _computed(self, box: Box, guards: Conditions, target: Load, value: Expr, scratch: bool) -> list[Stmt]:
         body: list[Stmt] = []
+        on_data = tuple(guard for guard in guards if guard.loads and not guard.variables.isdisjoint(box))
+        if _is_tensor(target) and on_data and guards_of(on_data[0]).get(target) == ():
+            if guards[-len(on_data) :] == on_data:  # each point reads its element anyway, so may write it back
+                guards, value = guards[: -len(on_data)], select(all_of(*on_data), value, target)
         value = self._on_chip(box, guards, value, body)
         if target.buffer.space is Space.GM:
             access, meanings = Access(box, target, guards).over_spans(every_point_once=True)
@@ -150,23 +173,24 @@ class Stores:
 
         return visit(value)
 
+    def _from_table(self, box: Box, guards: Conditions, element: Load, body: list[Stmt]) -> Expr | None:
+        """An element whose place in its row depends on data, gathered in UB from a copy of the whole row."""
+        *outer, last = element.indices
+        size = element.buffer.shape[-1].hi
+        if not last.loads or last.variables.isdisjoint(box) or size * element.dtype.bits > 8 * _TABLE_BYTES:
+            return None
+        (entry,) = row = new_box(int(size))
+        table = self._stage({**box, **row}, guards, load(element.buffer, [*outer, entry]), False, body)
+        position = self._on_chip(box, guards, last, body)
+        if isinstance(position, Op) and position.name == "cast" and position.args[0].dtype is INT64:
+            position = index(cast(position.args[0], INT32, "cast_rint"))  # saturates, so what is outside stays so
+        return select(all_of(at_most(0, position), less(position, int(size))), substitute(table, {entry: position}), 0)
+
     def _stage(self, box: Box, guards: Conditions, element: Load, is_index: bool, body: list[Stmt]) -> Expr:
         if element in self._staged and implies(guards, self._staged[element][0]) and not is_index:
             return self._staged[element][1]
-        *outer, last = element.indices
-        size = element.buffer.shape[-1]
-        if (
-            last.loads
-            and not last.variables.isdisjoint(box)
-            and element.dtype.size_bytes(int(min(size.hi, 2**40))) <= _TABLE_BYTES
-        ):
-            if all(at.variables.isdisjoint(box) for at in outer):
-                (entry,) = whole = new_box(int(size.hi))
-                table = self._stage(whole, (), load(element.buffer, [*outer, entry]), False, body)
-                position = self._on_chip(box, guards, last, body)
-                return select(
-                    all_of(*in_range(load(element.buffer, [*outer, position]))), substitute(table, {entry: position}), 0
-                )
+        if (looked_up := self._from_table(box, guards, element, body)) is not None:
+            return looked_up
         own = {var: extent for var, extent in box.items() if var in element.variables}
         usable = tuple(guard for guard in guards if _limits_a_copy(guard, box, own))
         access, meanings = Access(own, element, usable).over_spans(every_point_once=False)
@@ -188,14 +212,16 @@ def _is_harmless_anywhere(value: Expr) -> bool:
     return True
 
 
-def _accumulates(box: Box, target: Load, value: Expr) -> bool:
-    """Whether several points may update one element, as in a histogram, and so must take turns."""
-    store = [Store(target.buffer, target.indices, const(0, target.dtype))]
-    apart = all(trips_are_independent(var, store, box.keys() - {var}) for var in box)
+def _in_turn(box: Box, guards: Conditions, target: Load, value: Expr) -> Box:
+    """The variables whose values must take turns, because they update the same elements, as in a histogram."""
     position = flatten(target.indices, target.buffer.shape)
     steps = [stride_of(position, var) for var in box]
-    distinct = apart or (None not in steps and len(set(steps)) == len(steps))
-    return not distinct and any(element.buffer.root is target.buffer.root for element in value.loads)
+    if all(var in target.variables for var in box):
+        updates = any(element.buffer.root is target.buffer.root for element in value.loads)
+        if not updates or (None not in steps and len(set(steps)) == len(steps)):
+            return {}
+    store = [Store(target.buffer, target.indices, select(all_of(*guards), value, 0))]
+    return {var: extent for var, extent in box.items() if not trips_are_independent(var, store, box.keys() - {var})}
 
 
 def _limits_a_copy(guard: Expr, box: Box, own: Box) -> bool:

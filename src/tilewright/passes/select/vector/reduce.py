@@ -64,6 +64,8 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
     if not (direct and is_aligned(source.offset, dtype) and is_aligned(source.pitch, dtype)):
         return _in_strips(stmt, context.scratch_bytes * 7 // dtype.bits, others)
     room = context.scratch_bytes * 7 * dtype.per_block // dtype.bits
+    if rows.hi == 1 and length.hi > room:
+        return _in_pieces(stmt, even_share(length.hi, room, per_repeat(dtype)))
     if length.hi > per_repeat(dtype) and rows.hi > 1 and rows.hi * length.hi > room:
         height = even_share(rows.hi, int(room // length.hi), 1)
         return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
