@@ -58,8 +58,8 @@ def test_declared_tiles_that_do_not_fit_stay_an_error(options, memory):
 
 
 def test_a_ragged_matmul_needs_no_padding():
-    kernel = tilewright.compile(matmul(1301, 1111, 1777, tile=(32, 32, 32)), out_idx=-1)
-    a, b = numbers(1301, 1777), numbers(1777, 1111)
+    kernel = tilewright.compile(matmul(1301, 1088, 1856, tile=(32, 32, 32)), out_idx=-1)
+    a, b = numbers(1301, 1856), numbers(1856, 1088)
     np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
     assert "Merged blocks" in kernel.explain() and "Merged the steps" in kernel.explain()
     assert "Fill" not in kernel.get_kernel_source()
@@ -185,3 +185,10 @@ def test_an_operand_that_every_block_shares_stays_in_l1():
     a, b = numbers(100, 500), numbers(500, 60_000)
     np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
     assert "a is loaded once and stays in L1" in kernel.explain()
+
+
+def test_the_vector_cores_fetch_operands_with_misaligned_rows():
+    kernel = tilewright.compile(matmul(1301, 1111, 1777), out_idx=-1)
+    a, b = numbers(1301, 1777), numbers(1777, 1111)
+    np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
+    assert kernel.explain().count("so the Vector cores fetch them") == 2

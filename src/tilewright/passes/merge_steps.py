@@ -22,10 +22,11 @@ from tilewright.passes.context import Context
 from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.merge_blocks import may_reschedule
-from tilewright.passes.workload import Footprint, likely
+from tilewright.passes.workload import Footprint, likely, uses_cube
 
 _FACTORS = (64, 32, 16, 8, 4, 3, 2)
-_ENOUGH_BYTES = {Space.L1: 192 * 1024, Space.UB: 32 * 1024}  # loaded in one trip; more hides no more latency
+# Bytes of tiles in one trip beyond which no more latency is hidden, with a Cube core and without.
+_ENOUGH_BYTES = {True: {Space.L1: 192 * 1024, Space.UB: 96 * 1024}, False: {Space.UB: 32 * 1024}}
 _LEAST_TRIPS = 2  # so that loading still overlaps the work
 
 
@@ -95,9 +96,10 @@ def _choose(kernel: Kernel, loop: For, slides: Slides, context: Context) -> tupl
     if Footprint(kernel.body, context).overflow(dict.fromkeys(slides, 1)):
         return 1, loop.stages  # what does not fit as it was declared is the user's to hear about
     trips = as_int(loop.trips)
-    loaded = {space: sum(tile.size_bytes for tile in slides if tile.space is space) for space in _ENOUGH_BYTES}
+    limits = _ENOUGH_BYTES[uses_cube(kernel.body)]
+    loaded = {space: sum(tile.size_bytes for tile in slides if tile.space is space) for space in limits}
     for factor in _FACTORS:
-        if any(loaded[space] * factor > enough >> context.thrift for space, enough in _ENOUGH_BYTES.items()):
+        if any(loaded[space] * factor > enough >> context.thrift for space, enough in limits.items()):
             continue
         if likely(loop.trips) < factor * _LEAST_TRIPS or (factor == 3 and (trips is None or trips % 3)):
             continue

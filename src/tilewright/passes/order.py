@@ -24,6 +24,7 @@ from tilewright.passes.name_repeats import name_repeats
 from tilewright.passes.pad_rows import pad_rows
 from tilewright.passes.pipeline import pipeline_loops
 from tilewright.passes.plan_memory import plan_memory
+from tilewright.passes.realign_loads import realign_loads
 from tilewright.passes.resolve_slots import resolve_slots
 from tilewright.passes.route_copies import route_copies
 from tilewright.passes.scalars import legalise_scalars
@@ -63,6 +64,7 @@ PASSES: tuple[Pass, ...] = (
     defer_transposes,
     move_awkward_tiles,
     merge_blocks,
+    realign_loads,  # before merge_steps, which must leave room in UB for what passes through it
     merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,
     fold_clears,  # after mirror_tiles, which decides whether an accumulator stays in L0C

@@ -64,7 +64,6 @@ class Body:
 
     def loads(self, private: Collection[Buffer]) -> list[Unit]:
         """The units that only bring the kernel's inputs into tiles of the trip's own, and wait for nothing else."""
-        produced = {resource for unit in self.units for resource in unit.writes}
         first_use: dict[Resource, Unit] = {}
         for unit in self.units:
             for resource in unit.reads | unit.writes:
@@ -72,9 +71,10 @@ class Body:
         found: list[Unit] = []
         for unit in self.units:
             leaves = [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
-            fetches = all(isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM for stmt in leaves)
+            fetches = all(map(_fetches, leaves))
             own = all(tile in private and first_use[tile] in (unit, *found) for tile in unit.writes)
-            if leaves and fetches and own and produced.isdisjoint(unit.reads):
+            waits = any(other.writes & unit.reads for other in self.units if other not in found)
+            if leaves and fetches and own and not waits:
                 found.append(unit)
         return found
 
@@ -110,6 +110,11 @@ class Body:
         for unit in reversed(self.units):  # what depends on no hand-off is done just before it is needed
             if unit.depth == 0 and unit not in handed and consumers[unit]:
                 unit.depth = min(consumer.depth for consumer in consumers[unit])
+
+
+def _fetches(stmt: Stmt) -> bool:
+    """Whether a statement is a load from GM, or passes a tile on to the other core through workspace."""
+    return isinstance(stmt, Copy) and (stmt.src.buffer.space is Space.GM or stmt.dst.buffer.is_workspace)
 
 
 def _raise_lags(resource: Resource, users: list[Unit], rotates: bool) -> bool:
