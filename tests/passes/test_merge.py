@@ -181,8 +181,8 @@ def test_steps_are_merged_unless_one_reads_what_another_wrote(lag):
 
 
 def test_an_operand_that_every_block_shares_stays_in_l1():
-    kernel = tilewright.compile(matmul(100, 60_000, 500), out_idx=-1)
-    a, b = numbers(100, 500), numbers(500, 60_000)
+    kernel = tilewright.compile(matmul(100, 60_032, 448), out_idx=-1)
+    a, b = numbers(100, 448), numbers(448, 60_032)
     np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
     assert "a is loaded once and stays in L1" in kernel.explain()
 
