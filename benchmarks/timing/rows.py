@@ -44,7 +44,9 @@ class Row:
 
     def profile(self, constants: Mapping[str, float] | None = None, **changes: int) -> Profile:
         """The row's schedule in the model, with other `constants` than the chip's, and with `changes` to its sizes."""
-        defines = "".join(f"constexpr int64_t {name} = {value};\n" for name, value in {**self.parameters, **changes}.items())
+        defines = "".join(
+            f"constexpr int64_t {name} = {value};\n" for name, value in {**self.parameters, **changes}.items()
+        )
         common, own = ((HERE / "schedules" / name).read_text() for name in ("common.h", f"{self.schedule}.asc"))
         chip = get_chip(self.chip)
         timer = Timer(chip, l2=self.l2, scalars_are_zero=True, constants=constants)

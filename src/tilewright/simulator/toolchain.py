@@ -24,7 +24,19 @@ _INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-sele
 
 # Products and sums round separately, as on the chip, whatever the host could fuse.
 COMMON_FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
-_HOT_FILES = {"arithmetic", "elementwise", "fixpipe", "issue", "mmad", "numeric", "order", "reduce", "sort"}
+_HOT_FILES = {
+    "arithmetic",
+    "elementwise",
+    "fixpipe",
+    "issue",
+    "l2",
+    "mmad",
+    "numeric",
+    "order",
+    "reduce",
+    "sort",
+    "timer",
+}
 _NOTABLE_FEATURES = ("avx2", "fma", "f16c", "avx512f", "asimd")
 
 

@@ -203,6 +203,10 @@ void issue_body(Core& issuer, Body body) {
     ++core.issued;
     if (core.launch->trial) return try_out(core);
     if (core.launch->timer) core.launch->timer->issue(core);
+    if (core.launch->timer && !core.options.compute) {  // with no bodies to order, the timer's order is enough
+        for (const Access& access : record.accesses) check_bounds(core, access);
+        return;
+    }
     if (record.pipe == PIPE_S || record.pipe == PIPE_ALL) {
         if (core.deferred || !can_start(core, record)) block(core, [&] { return can_start(core, record); });
         return run(core, record, body, core.clock(PIPE_S));

@@ -8,15 +8,15 @@
 
 namespace tw {
 
+// One word, since a large launch looks up thousands of millions of lines: flags, the core that last read the line
+// (0 for none, and otherwise one more than its number), and in the upper half the tick at which it did.
 struct Line {
-    uint32_t read_at;  // in ticks
-    uint8_t reader;    // 0 if there has been none, and otherwise one more than the core
-    bool resident, dirty;
-    uint8_t referenced : 1, missed : 1;
+    uint64_t bits;
 };
 
 namespace {
 
+constexpr uint64_t kResident = 1, kDirty = 2, kReferenced = 4, kMissed = 8, kReader = 0xff00;
 constexpr double kTick = 16;          // cycles
 constexpr double kLoadMemory = 4096;  // the cycles over which HBM's load is averaged
 
@@ -50,60 +50,71 @@ Line* SharedMemory::lines_of(uint64_t begin, uint64_t end) {
 
 // Second-chance replacement, which is close to least recently used. Tells whether a dirty line had to go.
 bool SharedMemory::allocate(Line& line) {
-    line.resident = true;
+    line.bits |= kResident;
     if (resident_.size() < capacity_) return resident_.push_back(&line), false;
-    for (;; hand_ = hand_ + 1 == capacity_ ? 0 : hand_ + 1) {
-        if (!resident_[hand_]->referenced) break;
-        resident_[hand_]->referenced = false;
-    }
+    const auto next = [&] { return hand_ + 1 == capacity_ ? 0 : hand_ + 1; };
+    for (; resident_[hand_]->bits & kReferenced; hand_ = next()) resident_[hand_]->bits &= ~kReferenced;
     Line& victim = *resident_[hand_];
-    const bool dirty = victim.dirty;
-    victim.resident = victim.dirty = false;
+    const bool dirty = victim.bits & kDirty;
+    victim.bits &= ~(kResident | kDirty);
     resident_[hand_] = &line;
-    hand_ = hand_ + 1 == capacity_ ? 0 : hand_ + 1;
+    hand_ = next();
     return dirty;
 }
 
-SharedMemory::Lookup SharedMemory::look_up(const Transfer& transfer, double now, int core) {
-    // Conversion to fractals asks for no more at a time than its rows are aligned to.
-    int request_shift = line_shift_;
-    if (transfer.to_fractals) {
-        const uint64_t starts = transfer.offset | (transfer.count > 1 ? transfer.stride : 0) | 1 << line_shift_;
-        request_shift = greater(__builtin_ctzll(starts), __builtin_ctzll(uint64_t(constants_.least_nd2nz_request)));
-    }
+// The pieces of 2^`shift` bytes that a transfer's runs reach into.
+static uint64_t pieces(const Transfer& transfer, int shift) {
+    const uint64_t runs = transfer.stride & ((1 << shift) - 1) ? transfer.count : 1;
+    uint64_t count = 0;
+    for (uint64_t run = 0, begin = transfer.offset; run < runs; ++run, begin += transfer.stride)
+        count += ((begin + transfer.bytes - 1) >> shift) - (begin >> shift) + 1;
+    return count * (transfer.count / runs);
+}
+
+SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, int core) {
+    const int shift = line_shift_;
     const uint32_t tick = uint64_t(now / kTick), window = constants_.shared_line_window / kTick,
                    flight = constants_.hbm_latency / kTick;
-    const uint8_t reader = core + 1;
-    const int shift = line_shift_;
-    const bool writes = transfer.writes, bypasses = transfer.bypasses;
+    const uint64_t reader = (core + 1) << 8, stamp = uint64_t(tick) << 32 | reader;
     Lookup found;
+    uint64_t shared = 0, arriving = 0;
     for (uint64_t run = 0, begin = transfer.offset; run < transfer.count; ++run, begin += transfer.stride) {
-        const uint64_t last = begin + transfer.bytes - 1, before = found.misses;
-        const uint64_t lines = (last >> shift) - (begin >> shift) + 1;
-        found.lines += lines;
-        found.requests += (last >> request_shift) - (begin >> request_shift) + 1;
-        for (Line *line = transfer.lines + (begin >> shift), *end = line + lines; line != end; ++line) {
-            const bool misses = !line->resident;
-            if (!misses) line->referenced = true;
-            else if (++found.misses; !bypasses) found.evicted_dirty += allocate(*line);
-            if (writes) {
-                line->dirty = !bypasses, line->reader = 0;
-                continue;
+        Line *const first = transfer.lines + (begin >> shift), *const last = transfer.lines +
+                                                                             ((begin + transfer.bytes - 1) >> shift);
+        uint64_t misses = 0;
+        for (Line* line = first; line <= last; ++line) {
+            const uint64_t bits = line->bits;
+            const uint32_t age = tick - uint32_t(bits >> 32);
+            const bool by_another = ((bits & kReader) != 0) & ((bits & kReader) != reader);
+            if (!(bits & kResident)) {
+                ++misses, shared += by_another & (age < window);
+                line->bits = transfer.writes ? kDirty * !transfer.bypasses : stamp | kMissed;
+                if (!transfer.bypasses) found.evicted_dirty += allocate(*line);
+            } else if (transfer.writes) {
+                line->bits = kResident | kReferenced | kDirty * !transfer.bypasses;
+            } else {
+                // A line that another core has just missed is still on its way from HBM.
+                const bool awaited = by_another & ((bits & kMissed) != 0) & (age < flight);
+                shared += by_another & (age < window), arriving += awaited;
+                line->bits = kReferenced | (awaited ? bits : stamp | (bits & (kResident | kDirty)));
             }
-            const bool by_another = line->reader && line->reader != reader;
-            const uint32_t age = tick - line->read_at;
-            const bool arriving = !misses && by_another && line->missed && age < flight;
-            found.shared += by_another && age < window, found.arriving += arriving;
-            if (!arriving) line->read_at = tick, line->missed = misses;
-            line->reader = reader;
         }
+        if (!misses) continue;
+        found.misses += misses;
         // A row that starts inside a block does not share its end lines with its neighbours.
-        if (found.misses != before && begin % kBlock) found.fetched_again += lines - (found.misses - before);
+        if (begin % kBlock) found.fetched_again += last + 1 - first - misses;
     }
+    found.shared = transfer.writes ? 0 : shared, found.arriving = arriving;
+    found.requests = found.lines = pieces(transfer, shift);
+    if (!transfer.to_fractals) return found;
+    // Conversion to fractals asks for no more at a time than its rows are aligned to.
+    const uint64_t starts = transfer.offset | (transfer.count > 1 ? transfer.stride : 0) | 1 << shift;
+    const int least = __builtin_ctzll(uint64_t(constants_.least_nd2nz_request));
+    found.requests = pieces(transfer, greater(__builtin_ctzll(starts), least));
     return found;
 }
 
-Served SharedMemory::serve(const Transfer& transfer, double now, int core) {
+Served SharedMemory::serve(const Transfer& transfer, double now, int core, double l1_reading) {
     const Constants& c = constants_;
     const Lookup found = look_up(transfer, now, core);
     const double bytes = transfer.bytes * transfer.count, requests = found.requests, lines = found.lines;
@@ -134,7 +145,8 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core) {
     }
     const double near = transfer.writes ? c.l2_write_latency : c.l2_latency;
     const double mean_latency = near + (c.hbm_latency - near) * slow_requests / requests;
-    const double at_port = bytes / (transfer.writes ? c.l2_write_rate : c.l2_read_rate);
+    const double unhindered = bytes / (transfer.writes ? c.l2_write_rate : c.l2_read_rate);
+    const double at_port = unhindered + c.l1_port_conflict * lesser(l1_reading, unhindered);
     const double in_flight = requests * mean_latency / c.requests_in_flight;
     const double whole_lines = std::ceil(bytes / c.line_bytes) * mean_latency / c.requests_in_flight;
     const double last_requests = at_port * lesser(c.requests_in_flight / requests, 1);

@@ -76,7 +76,7 @@ std::string Tally::json(Session& session, const Costs& costs, const Traffic& tra
     for (uint32_t id = 0; id < sites.size(); ++id) {
         const Site& site = sites[id];
         if (!site.count) continue;
-        const Call call = session.call(id >> 4);
+        const Call call = session.call(call_of(id));
         Items one;
         one.add("id", id).add("name", quoted(call.name)).add("file", quoted(call.site.file));
         one.add("line", call.site.line).add("on_cube", id >> 3 & 1).add("pipe", id & 7).add("peer", site.peer);

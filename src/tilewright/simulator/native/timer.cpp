@@ -71,8 +71,8 @@ struct CoreTimes {
     uint32_t stirred = 0;  // the pipes that may be able to go on
     Fifo<Signal> events[kPipes][kPipes][8], flags[kFlags];
     Fifo<Counting> countings;
-    HandOvers hand_overs[2];     // of the Cube, and of Fixpipe
-    double l1_reads_before = 0;  // MTE1's busy time when MTE2 last started
+    HandOvers hand_overs[2];  // of the Cube, and of Fixpipe
+    double l1_reads_met = 0;  // how much of MTE1's busy time has been set against copies into L1
 
     // The state of the program's end, where instructions become steps.
     uint32_t turn = 0;
@@ -153,6 +153,7 @@ public:
                 if (!run(core)) return block = core.block->number, index = core.index - first_core_, true;
             }
         } while (keep_appointment() || widen_queues());
+        if (!blocks_.empty() && !launch_.session.options.compute) report_deadlock();
         return false;
     }
 
@@ -432,24 +433,20 @@ private:
         PipeTimes& pipe = core.pipes[next.pipe_or_place];
         const Step step = pipe.queue.pop().step;
         Served all = {now_, now_, 0};
+        const double l1_reads = core.usage->busy[PIPE_MTE1];
+        const double l1_reading = step.pipe == PIPE_MTE2 ? l1_reads - core.l1_reads_met : 0;
         for (uint32_t part = 0; part < step.count; ++part) {
-            const Served one = memory_.serve(pipe.transfers.pop(), now_, core.usage - tally_.cores.data());
+            const Served one =
+                memory_.serve(pipe.transfers.pop(), now_, core.usage - tally_.cores.data(), l1_reading / step.count);
             all = {std::max({all.free, one.free, now_ + all.own + one.own}), greater(all.done, one.done + all.own),
                    all.lost + one.lost, all.own + one.own};
         }
-        if (step.pipe == PIPE_MTE2 && !core.index) share_l1(core, all);
+        if (step.pipe == PIPE_MTE2)
+            core.l1_reads_met = greater(core.l1_reads_met + lesser(l1_reading, all.own), l1_reads - 2 * all.own);
         pipe.in_agenda = false;
         complete(core, pipe, step, all);
         stir(core, 1 << step.pipe);
         return true;
-    }
-
-    // A copy into L1 loses some of the cycles in which MTE1 reads it.
-    void share_l1(CoreTimes& core, Served& served) {
-        const double reading = lesser(core.usage->busy[PIPE_MTE1] - core.l1_reads_before, served.own);
-        served.free += reading * c_.l1_port_conflict, served.done += reading * c_.l1_port_conflict;
-        core.l1_reads_before += reading;
-        core.l1_reads_before = greater(core.l1_reads_before, core.usage->busy[PIPE_MTE1] - served.own);
     }
 
     // Only the depth of MTE1's queue is published, so a kernel that needs deeper ones to finish gets them.
@@ -464,6 +461,22 @@ private:
         return !runnable_.empty();
     }
 
+    // A run without data keeps no order of its own, so this is where it finds that it is stuck.
+    void report_deadlock() {
+        Session& session = launch_.session;
+        Block& block = *blocks_.begin()->second;
+        std::string waits;
+        for (CoreTimes& core : block.cores) {
+            for (int pipe = 0; pipe < kPipes; ++pipe) {
+                if (core.pipes[pipe].queue.empty()) continue;
+                const Call call = session.call(Tally::call_of(core.pipes[pipe].queue.front().step.site));
+                waits += *text("\n  On %s, %s", *core_name(block.number, core.index * kCoreLanes),
+                               *session.where(call, "waits", pipe));
+            }
+        }
+        session.report(kDeadlock, text("no core can go on.%s", waits.c_str()));
+    }
+
     void start_block(int place, double time) {
         if (next_block_ == launch_.blocks) return;
         Block& block = block_numbered(next_block_++);
@@ -472,7 +485,7 @@ private:
             CoreTimes& core = block.cores[i];
             core.usage = &tally_.cores[place * kGroupCores + i];
             core.usage->used = true, core.traced = !place && c_.trace_events;
-            core.l1_reads_before = core.usage->busy[PIPE_MTE1];
+            core.l1_reads_met = core.usage->busy[PIPE_MTE1];
             for (PipeTimes& pipe : core.pipes) pipe.free = pipe.done = time;
             stir(core, 0);
         }

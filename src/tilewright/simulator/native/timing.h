@@ -104,12 +104,13 @@ public:
 
     // The lines of the allocation at that address. With a warm L2 they start out in it.
     Line* lines_of(uint64_t begin, uint64_t end);
-    Served serve(const Transfer& transfer, double now, int core);
+    // A copy into L1 loses some of the `l1_reading` cycles in which MTE1 is at work beside it.
+    Served serve(const Transfer& transfer, double now, int core, double l1_reading);
     Traffic traffic() const;
 
 private:
     struct Lookup;
-    Lookup look_up(const Transfer& transfer, double now, int core);
+    Lookup look_up(Transfer transfer, double now, int core);
     bool allocate(Line& line);
 
     const Constants& constants_;
@@ -173,6 +174,7 @@ struct Tally {
 
     // A site is a call, the kind of core that makes it, and a pipe.
     static uint32_t site_of(uint32_t call, bool is_cube, int pipe) { return call << 4 | is_cube << 3 | pipe; }
+    static uint32_t call_of(uint32_t site) { return site >> 4; }
     uint16_t footprint_of(const Record& record);
     void add_to_overview(int core, int pipe, double start, double end);
     std::string json(Session& session, const Costs& costs, const Traffic& traffic) const;
