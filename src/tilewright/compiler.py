@@ -20,8 +20,9 @@ from tilewright.passes.order import PASSES
 from tilewright.passes.plan_memory import DoesNotFit
 
 _SUPPORTED_ARCHS = (2201,)
-# How thrifty to be, and how many KiB of UB one operation's temporaries may take: from the fastest to the smallest.
-_ATTEMPTS = ((0, 64), (0, 32), (0, 16), (1, 32), (2, 16), (2, 4), (3, 16), (3, 4), (3, 1))
+# From the fastest to the smallest: the thrift, the KiB of UB that one operation's temporaries may take, and the KiB
+# kept back for them.
+_ATTEMPTS = ((0, 64, 8), (0, 32, 32), (0, 16, 24), (1, 32, 0), (2, 16, 0), (2, 4, 0), (3, 16, 0), (3, 4, 0), (3, 1, 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +65,10 @@ def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
         raise CompileError(f"{chip.name} is of architecture {chip.arch}, which is not supported", None, "Use A2 or A3.")
     overflow: DoesNotFit | None = None
     failed = -1
-    for thrift, scratch_kib in _ATTEMPTS:
+    for thrift, scratch_kib, reserve_kib in _ATTEMPTS:
         if overflow and overflow.space is not Space.UB and thrift == failed:
             continue  # smaller temporaries relieve only UB
-        context = Context(chip, config, scratch_kib * 1024, thrift)
+        context = Context(chip, config, scratch_kib * 1024, thrift, reserve_kib * 1024)
         try:
             lowered = _run_passes(kernel, context)
         except DoesNotFit as error:

@@ -146,6 +146,8 @@ class _File:
                 address = names.of(("address", root), "")
             lines.append(f"AscendC::GlobalTensor<{kind}> {name};")
             lines.append(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {kind}*>({address}));")
+            if root.bypasses_l2:
+                lines.append(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);  // it is read only once")
         return lines
 
     def _launcher(self) -> list[str]:

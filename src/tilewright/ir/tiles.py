@@ -22,7 +22,8 @@ def scratch_like(region: Region, space: Space, dtype: DType | None = None, span:
             span,
             "Copy it tile by tile, in a loop.",
         )
-    name = f"{region.buffer.name}_{space.value.lower()}"
+    suffix = space.value.lower() if space is not region.buffer.space else dtype.name if dtype else "part"
+    name = f"{region.buffer.name.removesuffix('_ub')}_{suffix}"
     buffer = Buffer.scratch(
         name, [max(int(size), 1) for size in dims] or [1], dtype or region.buffer.dtype, space, span
     )

@@ -17,6 +17,7 @@ _SWITCHES = {
     "tl.ascend_memory_planning": "memory_planning",
     "tl.disable_safe_memory_legalize": "unguarded_elements",
     "tilewright.reschedule": "reschedule",
+    "tilewright.half_handoffs": "half_handoffs",
 }
 
 
@@ -30,6 +31,7 @@ class PassConfig:
     memory_planning: bool = True
     unguarded_elements: bool = False
     reschedule: bool = True
+    half_handoffs: bool = False
 
     @classmethod
     def parse(cls, pass_configs: Mapping[Any, Any] | None) -> PassConfig:
@@ -63,6 +65,7 @@ class Context:
     config: PassConfig = PassConfig()
     scratch_bytes: int = 64 * 1024  # UB that the temporaries of one operation may take; larger work goes in strips
     thrift: int = 0  # 0 spends memory freely on speed; each step gives up more
+    reserve_bytes: int = 8 * 1024  # UB that is kept back for temporaries when tiles are given further slots
     warnings: list[Remark] = field(default_factory=list)  # issued once an attempt succeeds
     decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
 

@@ -125,9 +125,7 @@ class Liveness:
                 accumulates = isinstance(stmt, Gemm) and effect.region is stmt.c
                 flow.read(effect.region, negate(stmt.init) if isinstance(stmt, Gemm) and accumulates else TRUE)
             elif effect.exact or effect.buffer in self._whole_outputs:
-                shared = self._vid and effect.buffer.space in (Space.GM, Space.L1)
-                both = _tiled(effect.region, self._vid, ZERO, ONE + 1) if self._vid and shared else None
-                flow.write(both or effect.region, TRUE)
+                flow.write(self._by_both_cores(effect.region), TRUE)
         if isinstance(stmt, For):
             self._add_loop(flow, stmt)
         elif isinstance(stmt, If):
@@ -136,6 +134,11 @@ class Liveness:
             for body in bodies(stmt):
                 flow.then(self.flow(body))
         return flow
+
+    def _by_both_cores(self, region: Region) -> Region:
+        """What the two Vector cores write between them, in a memory that they share."""
+        shared = region.buffer.space in (Space.GM, Space.L1)
+        return (self._vid and shared and _tiled(region, self._vid, ZERO, ONE + 1)) or region
 
     def _add_branches(self, flow: Flow, branch: If) -> None:
         then, otherwise = self.flow(branch.then), self.flow(branch.otherwise)
@@ -165,7 +168,7 @@ class Liveness:
             for region, when in _all(body.defined):
                 swept = _tiled(region, loop.var, loop.start, loop.stop - loop.start)
                 if swept and widen_region(swept, inner) == swept:
-                    flow.write(swept, outside(when, FALSE))
+                    flow.write(self._by_both_cores(swept), outside(when, FALSE))
 
 
 def _all(facts: Facts) -> list[tuple[Region, Expr]]:

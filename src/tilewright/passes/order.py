@@ -9,6 +9,7 @@ from tilewright.passes import cores, place
 from tilewright.passes.adopt_workspaces import adopt_workspaces
 from tilewright.passes.advise import advise
 from tilewright.passes.awkward_tiles import move_awkward_tiles
+from tilewright.passes.cache_hints import hint_cache
 from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
@@ -76,6 +77,7 @@ PASSES: tuple[Pass, ...] = (
     legalise_scalars,
     pad_rows,
     advise,
+    hint_cache,
     map_blocks,
     hand_over,  # before pipeline_loops, while it is plain which product comes last
     keep_resident,

@@ -7,12 +7,13 @@ kinds of sharing from the cheapest to the dearest and stops at the first that fi
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 
 from tilewright.errors import CompileError
-from tilewright.ir.buffer import Buffer, Space, round_up
-from tilewright.ir.instr import Instr
+from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Space, round_up
+from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Kernel, Pipe
 from tilewright.ir.visit import substitute, walk
 from tilewright.passes.capacity import LiveRange, busiest, capacity, live_ranges
@@ -22,6 +23,7 @@ _SELECT_RESERVE = {2201: 8 * 1024}  # the top of UB, which the vendor's Select u
 _ALWAYS = (0, 1 << 60)
 
 Interval = tuple[int, int]
+Phases = Mapping[Buffer, tuple[int, int]]
 
 
 class DoesNotFit(CompileError):
@@ -41,7 +43,8 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     for space in dict.fromkeys(tile.space for tile in ranges if tile.space.core):
         tiles = {tile: live for tile, live in ranges.items() if tile.space is space}
         limit = capacity(context.chip, space) - (reserve if space is Space.UB else 0)
-        addresses = next(filter(None, _attempts(tiles, moved, limit, context)), None)
+        phases = _bank_phases(instructions, context) if space is Space.UB else {}
+        addresses = next(filter(None, _attempts(tiles, moved, phases, limit, context)), None)
         if addresses is None:
             raise _overflow(space, tiles, limit, context)
         for tile, address in addresses.items():
@@ -49,8 +52,25 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     return substitute(kernel, placed)
 
 
+def _bank_phases(instructions: list[Instr], context: Context) -> Phases:
+    """For tiles that are read together, a period in bytes and where in it each should start.
+
+    Two sources in the same group of banks halve an instruction's speed, so they go half a round of the groups apart.
+    """
+    period = context.chip.ub_bank_groups * BLOCK_BYTES
+    pairs = []
+    for call in (call for call in instructions if call.pipe is Pipe.V and context.config.reschedule):
+        sources = [operand for operand in call.operands if Use.READ in operand.use and operand.reach.hi >= period]
+        pairs += [(a.reach.hi, a.buffer.root, b.buffer.root) for a, b in itertools.combinations(sources, 2)]
+    halves: dict[Buffer, int] = {}
+    for _, a, b in sorted(pairs, key=lambda pair: -pair[0]):
+        if a is not b:
+            halves.setdefault(b, 1 - halves.setdefault(a, 1 - halves.get(b, 1)))
+    return {tile: (period, half * period // 2) for tile, half in halves.items()}
+
+
 def _attempts(
-    tiles: Mapping[Buffer, LiveRange], moved: set[Buffer], limit: int, context: Context
+    tiles: Mapping[Buffer, LiveRange], moved: set[Buffer], phases: Phases, limit: int, context: Context
 ) -> Iterator[dict[Buffer, int] | None]:
     def exact(tile: Buffer) -> Interval:
         kept_apart = tile.declared and not context.config.memory_planning
@@ -63,26 +83,36 @@ def _attempts(
     largest_first = sorted(declared_first, key=lambda tile: -tile.size_bytes)
     longest_first = sorted(largest_first, key=lambda tile: exact(tile)[0] - exact(tile)[1])
     # Vector instructions wait for one another anyway, so their temporaries share bytes for nothing.
-    yield _pack(declared_first, lambda tile: _ALWAYS if tile.declared or tile in moved else exact(tile), limit)
-    yield _pack(largest_first, lambda tile: _ALWAYS if tile in moved else exact(tile), limit)
-    yield _pack(largest_first, lambda tile: whole_loop(tile) if tile in moved else exact(tile), limit)
-    yield _pack(largest_first, lambda tile: whole_loop(tile) if tile.slots > 1 else exact(tile), limit)
-    for order in (largest_first, longest_first, sorted(largest_first, key=lambda tile: exact(tile)[0])):
-        yield _pack(order, exact, limit)
+    ways: list[tuple[list[Buffer], Callable[[Buffer], Interval]]] = [
+        (declared_first, lambda tile: _ALWAYS if tile.declared or tile in moved else exact(tile)),
+        (largest_first, lambda tile: _ALWAYS if tile in moved else exact(tile)),
+        (largest_first, lambda tile: whole_loop(tile) if tile in moved else exact(tile)),
+        (largest_first, lambda tile: whole_loop(tile) if tile.slots > 1 else exact(tile)),
+        (largest_first, exact),
+        (longest_first, exact),
+        (sorted(largest_first, key=lambda tile: exact(tile)[0]), exact),
+    ]
+    for order, interval in ways:
+        if phases:
+            yield _pack(order, interval, phases, limit)
+        yield _pack(order, interval, {}, limit)
 
 
-def _pack(order: list[Buffer], interval: Callable[[Buffer], Interval], limit: int) -> dict[Buffer, int] | None:
+def _pack(
+    order: list[Buffer], interval: Callable[[Buffer], Interval], phases: Phases, limit: int
+) -> dict[Buffer, int] | None:
     """Put each tile at the lowest address that is free for as long as it lives; pinned tiles stay where they are."""
     addresses: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int, int]] = []
     for tile in sorted(order, key=lambda tile: tile.address is None):
         (first, last), size, address = interval(tile), tile.size_bytes, tile.address
         if address is None:
-            address = 0
+            period, phase = phases.get(tile, (tile.alignment, 0))
+            address = phase
             for start, end in sorted((start, end) for start, end, a, b in taken if a <= last and first <= b):
                 if address + size <= start:
                     break
-                address = max(address, round_up(end, tile.alignment))
+                address = max(address, round_up(end - phase, period) + phase)
         elif address < 0 or address % tile.alignment:
             message = f"`{tile.name}` is pinned at byte {address}, but tiles in {tile.space.value} start at multiples"
             raise CompileError(f"{message} of {tile.alignment}", tile.span)

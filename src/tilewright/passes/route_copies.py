@@ -10,14 +10,15 @@ it grows with the cores and not with the problem. The flags come later, from the
 from __future__ import annotations
 
 import dataclasses
+import math
 
 from tilewright.chips import Chip
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE, ZERO, cast, const, load, op
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.dtypes import FLOAT32, DType
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from tilewright.ir.effects import effects_in, own_effects
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.overlap import widen_region
 from tilewright.ir.stmt import Block, Copy, Kernel, Stmt
 from tilewright.ir.tiles import elementwise, scratch_like
@@ -32,7 +33,9 @@ _L0 = (Space.L0A, Space.L0B)
 
 
 def route_copies(kernel: Kernel, context: Context) -> Kernel:
-    router = _Router(context.chip, kernel.vid, context.thrift == 0 and not has_manual_sync(kernel.body))
+    router = _Router(
+        context.chip, kernel.vid, context.thrift == 0 and not has_manual_sync(kernel.body), context.config.half_handoffs
+    )
     kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
     for buffer in _filled_from_ub(kernel.body):
         kernel = dataclasses.replace(kernel, body=_through_workspace(kernel, buffer))
@@ -76,7 +79,8 @@ def _through_workspace(kernel: Kernel, buffer: Buffer) -> Block:
 class _Router:
     chip: Chip
     vid: Var | None
-    casts_apart: bool  # a conversion on the way out of UB gets a tile of its own, which can then rotate
+    casts_apart: bool  # a conversion on the way to or from UB gets a tile of its own, which can then rotate
+    narrows: bool  # float32 results go to the Vector cores as float16
     keep_ub_to_l1: bool = True
 
     def routed(self, block: Block) -> Block:
@@ -120,11 +124,16 @@ class _Router:
         if self.casts_apart and src is Space.UB and copy.src.buffer.dtype is not copy.dst.buffer.dtype:
             if dst is not Space.UB and copy.dst.buffer.dtype.bits >= 8:
                 return _via(copy, Space.UB)
+        if self.casts_apart and (src, dst) == (Space.GM, Space.UB) and _widens_plainly(copy):
+            raw = scratch_like(copy.dst, Space.UB, copy.src.buffer.dtype, copy.span)
+            pad = const(copy.pad.value, raw.buffer.dtype) if isinstance(copy.pad, Const) else None
+            return dataclasses.replace(copy, dst=raw, pad=pad), Copy(copy.dst, raw, span=copy.span)
         return self._to_operand(copy) if _is_ub_to_l1(copy) and not self.keep_ub_to_l1 else None
 
     def _from_accumulator(self, copy: Copy) -> Block:
         both_halves = widen_region(copy.src, [self.vid] if self.vid else [])
-        workspace = _workspace(copy.src.buffer, copy.dst.buffer.dtype)
+        narrowed = self.narrows and copy.dst.buffer.dtype is copy.src.buffer.dtype is FLOAT32
+        workspace = _workspace(copy.src.buffer, FLOAT16 if narrowed else copy.dst.buffer.dtype)
         store = Copy(Region(workspace, both_halves.axes), both_halves, relu=copy.relu, scale=copy.scale, span=copy.span)
         fetch = dataclasses.replace(copy, relu=False, scale=None)
         if not fixpipe_can(store, self.chip) or (isinstance(copy.scale, Region) and both_halves != copy.src):
@@ -137,6 +146,13 @@ class _Router:
         fetch = Copy(copy.dst, staged, span=copy.span)
         fetches = [substitute(fetch, {self.vid: half}) for half in (ZERO, ONE)] if self.vid else [fetch]
         return dataclasses.replace(copy, dst=staged), *dict.fromkeys(fetches)
+
+
+def _widens_plainly(copy: Copy) -> bool:
+    """Whether a load converts from a float type that can hold its padding exactly."""
+    source, pad = copy.src.buffer.dtype, copy.pad
+    exact = pad is None or (isinstance(pad, Const) and abs(pad.value) in (0, math.inf))
+    return source is not copy.dst.buffer.dtype and source in (FLOAT16, BFLOAT16) and exact
 
 
 def _can_wait(copy: Copy) -> bool:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 
 from tilewright.ir.algebra import ZERO, const
 from tilewright.ir.buffer import Buffer, Core, Space, round_up
@@ -36,9 +37,8 @@ def strip_mine(kernel: Kernel, context: Context) -> Kernel:
 
     def in_strips(block: Block) -> Block:
         result: list[Stmt] = []
-        for vector_work, group in itertools.groupby(block, _is_vector_work):
-            run = tuple(group)
-            if not vector_work:
+        for run in _runs(block):
+            if not _is_vector_work(run[0]):
                 result += [map_bodies(stmt, in_strips) for stmt in run]
                 continue
             here = Counter(buffer for stmt in run for buffer in own_buffers(stmt))
@@ -49,6 +49,19 @@ def strip_mine(kernel: Kernel, context: Context) -> Kernel:
 
     body = in_strips(kernel.body)
     return dataclasses.replace(kernel, body=body, buffers=tuple(shrunk.get(b, b) for b in kernel.buffers))
+
+
+def _runs(block: Block) -> Iterator[Block]:
+    """Stretches of Vector work, and of other statements. One ends at a hand-off, since what follows can lag behind."""
+    for _, group in itertools.groupby(block, _is_vector_work):
+        run: Block = ()
+        for stmt in group:
+            run += (stmt,)
+            if isinstance(stmt, Copy) and stmt.dst.buffer.is_workspace:
+                yield run
+                run = ()
+        if run:
+            yield run
 
 
 def _is_vector_work(stmt: Stmt) -> bool:

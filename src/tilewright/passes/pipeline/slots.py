@@ -61,7 +61,9 @@ class Planner:
             and tile not in inside
             and self._liveness.is_private(tile, loop)
         }
-        lagged = not inside and not self._pinned and loop.done is FALSE and loop.trips.is_pure
+        lagged = (
+            (not inside or (asked and body.is_mixed)) and not self._pinned and loop.done is FALSE and loop.trips.is_pure
+        )
         loads = body.loads(private)
         apart = min(stages - 1, _MAX_CORES_APART) if lagged and body.is_mixed and context.thrift < 3 else 0
         required = asked and not body.is_mixed and (context.thrift < 3 or _fills(loads, Space.L1))
@@ -120,11 +122,11 @@ class Planner:
     def _spares(
         self, loop: For, body: Body, private: list[Buffer], needed: dict[Buffer, int], stages: int
     ) -> list[Buffer]:
-        """Give further slots to the tiles that one pipe fills while another empties them, the smallest first."""
+        """Give further slots to the tiles that one pipe fills while another empties them: those loaded first."""
         copies = [stmt for stmt in walk(loop.body) if isinstance(stmt, Copy) and _moves_between_memories(stmt)]
         filled, emptied = ({getattr(copy, side).buffer.root for copy in copies} for side in ("dst", "src"))
         added = []
-        for tile in sorted(private, key=lambda tile: tile.size_bytes):
+        for tile in sorted(private, key=lambda tile: (tile not in filled, tile.size_bytes)):
             if tile.is_workspace:
                 wanted = min(needed.get(tile, 1) + stages - 1, MAX_SLOTS)
             elif tile.space is Space.UB:
@@ -145,7 +147,7 @@ class Planner:
         if more and self._context.thrift > 0:
             return False
         for space in {tile.space for tile in more}:
-            spare = self._context.scratch_bytes // 2 if space is Space.UB else 0
+            spare = self._context.reserve_bytes if space is Space.UB else 0
             taken = peak_bytes(self._kernel.body, space, self.slots | more, self._liveness.carried)
             if taken + spare > capacity(self._context.chip, space):
                 return False
