@@ -14,6 +14,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
+from tilewright.passes.fuse_products import fuse_products
 from tilewright.passes.fuse_rows import fuse_rows
 from tilewright.passes.hand_over import hand_over
 from tilewright.passes.keep_resident import keep_resident
@@ -74,6 +75,7 @@ PASSES: tuple[Pass, ...] = (
     share_rows,
     share_scalars,
     strip_mine,  # after share_rows: what must fit is one core's half
+    fuse_products,
     legalise_scalars,
     pad_rows,
     advise,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from tilewright.ir.algebra import ONE, ZERO, as_int, cast, ceildiv, const, index
 from tilewright.ir.buffer import Buffer, Space, round_up
 from tilewright.ir.dtypes import BOOL, FLOAT16, INT16, INT32, INT64, UINT8, UINT16, UINT32
@@ -13,11 +15,11 @@ from tilewright.passes.boxes import even_share, in_chunks, share_memory, step_of
 from tilewright.passes.select.vector.expand import Expander
 from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, issue
 from tilewright.passes.select.vector.schedule import Memory, Register, Schedule, Step, Tile
-from tilewright.passes.select.vector.unit import per_repeat
+from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, per_repeat
 
 _STORAGE = {1: UINT8, 4: UINT8, 8: UINT8, 16: INT16, 32: INT32, 64: INT64}
 _WIDEST_REPEAT = per_repeat(FLOAT16)
-_LARGE = 2048  # elements
+LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
 
 
 class Emitter:
@@ -34,7 +36,7 @@ class Emitter:
         ]
         self.block = max(part.dtype.per_block for part in (self.target, *moving))
         self.pitch = round_up(int(self.columns.hi), self.block)
-        large = self.rows.hi * self.columns.hi >= _LARGE
+        large = self.rows.hi * self.columns.hi >= LARGE
         memory = Memory(self.target, self._shares_bytes, self._is_flat, self._owns_gaps(), large)
         self.schedule = Schedule(expander, memory)
         self.schedule.compute(stmt.value)
@@ -107,15 +109,30 @@ class Emitter:
         start = substitute(value.indices[0], dict.fromkeys(self.expander.moving, ZERO))
         if self.column in value.variables or value is self.target:
             return Lanes(value.buffer, dtype, start, self._row_pitch(value))
-        repeats = ceildiv(self.rows, 8)
-        blocks = Buffer.scratch("spread", (int(repeats.hi) * 8, dtype.per_block), dtype, Space.UB)
-        strides = Struct(
-            "BrcbRepeatParams", (("dstBlkStride", "uint16_t", ONE), ("dstRepStride", "uint16_t", index(8)))
+        return self._spread(Lanes(value.buffer, dtype, start))
+
+    def _spread(self, numbers: Lanes) -> Lanes:
+        """A block for each row's number, or for each repeat of a short row.
+
+        With the latter, one instruction runs through the tile in order. Going down the rows instead would meet the
+        same banks in every repeat.
+        """
+        dtype, repeats = numbers.dtype, ceildiv(self.rows, REPEAT_BLOCKS)
+        copies, rest = divmod(as_int(self.columns) or 0, per_repeat(dtype))
+        if rest or copies not in (2, 4) or self.rows.hi < 4 * copies or not self.schedule.memory.owns_gaps:
+            copies = 1
+        pitch = copies * dtype.per_block
+        blocks = Lanes(
+            Buffer.scratch("spread", (int(repeats.hi) * 8, pitch), dtype, Space.UB), dtype, ZERO, pitch, True
         )
-        written = Operand(blocks, dtype, Use.WRITE, ZERO, repeats * 8 * dtype.per_block)
-        read = Operand(value.buffer.root, dtype, Use.READ, start, repeats * 8)
-        self.prologue.append(Instr("Brcb", Pipe.V, (written, read, cast(repeats, UINT8), strides)))
-        return Lanes(blocks, dtype, ZERO, dtype.per_block, spread=True)
+        fields = (("dstBlkStride", "uint16_t", index(copies)), ("dstRepStride", "uint16_t", index(8 * copies)))
+        for copy in range(copies):
+            written = dataclasses.replace(blocks, offset=index(copy * dtype.per_block)).operand(
+                Use.WRITE, ONE, repeats * 8
+            )
+            args = written, numbers.operand(Use.READ, repeats * 8), cast(repeats, UINT8)
+            self.prologue.append(Instr("Brcb", Pipe.V, (*args, Struct("BrcbRepeatParams", fields))))
+        return blocks
 
     # Instructions
 
@@ -142,9 +159,22 @@ class Emitter:
         if all(tile.pitch == (0 if tile.spread else self.pitch) for tile in tiles):
             if isinstance(to.home, Register) or self.schedule.memory.owns_gaps:
                 rows, columns = ONE, (rows - 1) * self.pitch + columns
+        elif (count := self.pitch // per_repeat(to.dtype)) > 1 and all(
+            self._is_by_repeat(tile, count) for tile in tiles
+        ):
+            args = [
+                dataclasses.replace(arg, pitch=arg.pitch // count) if isinstance(arg, Lanes) else arg for arg in args
+            ]
+            tiles, rows, columns = [arg for arg in args if isinstance(arg, Lanes)], rows * count, columns // count
         if step.name in ("And", "Or", "Not") and to.dtype.bits == 32:
             args, columns = [tile.seen_as(UINT16) for tile in tiles], columns * 2
         return issue(step.name, args, rows, columns, self.unit, step.use)
+
+    def _is_by_repeat(self, tile: Lanes, count: int) -> bool:
+        """Whether each row of the tile can be taken as `count` rows of one repeat."""
+        if tile.spread:
+            return tile.pitch in (0, count * tile.dtype.per_block)
+        return tile.pitch == as_int(self.columns) == count * per_repeat(tile.dtype)
 
     def _gather(self, args: list[Lanes | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
         """Lanes between rows hold no valid position, so rows go one by one unless there are none."""

@@ -133,7 +133,7 @@ def issue(
         ]
         strides = [int(not tile.spread) for tile in tiles] + [part.stride(tile, width) for tile in tiles]
         return Instr(
-            name, Pipe.V, (*operands, cast(part.mask, UINT64), cast(part.count, UINT8), *_fields(name, strides))
+            name, Pipe.V, (*operands, cast(part.mask, UINT64), cast(part.count, UINT8), *stride_fields(name, strides))
         )
 
     has_count_form = name != "Copy" or columns.divisor % tiles[0].dtype.per_block == 0
@@ -147,7 +147,7 @@ _BINARY = tuple((f"{operand}{kind}Stride", 8) for kind in ("Blk", "Rep") for ope
 _COPY = tuple((field, 16) for field in ("dstStride", "srcStride", "dstRepeatSize", "srcRepeatSize"))
 
 
-def _fields(name: str, strides: list[int]) -> list[Argument]:
+def stride_fields(name: str, strides: list[int]) -> list[Argument]:
     """The block strides, then the repeat strides, as the call takes them."""
     if len(strides) == 2:
         return [str(stride) for stride in strides]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tilewright.ir.algebra import (
     FALSE,
@@ -25,10 +26,10 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import BLOCK_BYTES
-from tilewright.ir.dtypes import BOOL, FLOAT16
+from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
-from tilewright.ir.visit import subexpressions, substitute
+from tilewright.ir.visit import subexpressions, substitute, transform
 from tilewright.passes.boxes import (
     box_of,
     in_parts,
@@ -45,7 +46,7 @@ from tilewright.passes.boxes import (
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import nearest
-from tilewright.passes.select.vector.emit import Emitter
+from tilewright.passes.select.vector.emit import LARGE, Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
 from tilewright.passes.select.vector.functions import folded
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
@@ -56,6 +57,7 @@ from tilewright.passes.select.vector.transpose import transposed
 from tilewright.passes.select.vector.unit import Unsupported, vector_unit
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
+_DECIDING = ("floor", "ceil", "trunc", "round", "floordiv", "floormod")
 _FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
 _COSTLY = 64  # elements from which a scalar loop earns a warning
 _WIDE = 32  # columns from which one instruction for each row beats a gather
@@ -251,13 +253,34 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
     return [first, map_over(box, target_of(original), substitute(original.value, {element: narrowed}))]
 
 
+def _by_reciprocals(value: Expr, column: Var) -> Expr:
+    """Divides float32 rows by multiplying, which takes a third of the time and may differ in the last bit.
+
+    Not where the expression rounds or compares, since there the last bit can decide the result.
+    """
+    parts = [part for part in subexpressions(value) if isinstance(part, Op) and column in part.variables]
+    if any(part.name in _DECIDING or (part.args[0].dtype.is_float and not part.dtype.is_float) for part in parts):
+        return value
+
+    def rule(part: Any) -> Expr | None:
+        if isinstance(part, Op) and part.name == "div" and part.dtype is FLOAT32:
+            top, bottom = part.args
+            return top * folded(1 / bottom) if column in top.variables - bottom.variables else None
+        return None
+
+    return transform(value, rule)
+
+
 def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
     stmt = _with_columns(original)
     for element in sorted(stmt.value.loads, key=lambda element: (len(element.loads), element.order)):
         if element.dtype.bits < 16 and _moves(element, original) and not _is_addressable(element, stmt):
             return _widened(original, element, context)
     expander = Expander(vector_unit(context.chip), stmt.vars)
-    value = expander.stored(IndexLowering(stmt.vars, lambda element: _is_addressable(element, stmt)).lower(stmt.value))
+    value = IndexLowering(stmt.vars, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
+    if context.config.reschedule and _count(stmt) >= LARGE:
+        value = _by_reciprocals(value, stmt.vars[-1])
+    value = expander.stored(value)
     box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()
     if len(box) == 2:
         value = _hoist(value, stmt, expander, hoisted, {})

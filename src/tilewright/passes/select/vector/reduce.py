@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, const, flatten, index, less, load, op
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
-from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, UINT64, DType
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Struct, Use
 from tilewright.ir.stmt import For, If, Let, Map, Pipe, Reduce, Stmt, loop_var
@@ -26,7 +26,7 @@ from tilewright.passes.boxes import (
     share_memory,
 )
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats
+from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats, stride_fields
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
 
 _COMBINE = {"sum": "add", "max": "max", "min": "min"}
@@ -233,7 +233,10 @@ class _RowReduction:
             blocks = ceildiv(length, dtype.per_block)
             pitch = round_up(int(blocks.hi), dtype.per_block)
             shorter = Lanes(Buffer.scratch(self.op, (int(self.rows.hi), pitch), dtype, Space.UB), dtype, ZERO, pitch)
-            body += self._each_block(shorter, source, length)
+            if by_blocks and as_int(length) == 2 * dtype.per_block == source.pitch:
+                body, blocks = body + self._fold(shorter, source), index(dtype.per_block)
+            else:
+                body += self._each_block(shorter, source, length)
             source, length = shorter, blocks
         if by_blocks:
             return body + self._one_block_each(result, source, int(length.hi))
@@ -266,6 +269,19 @@ class _RowReduction:
             return self._call("ReduceDataBlock", *operands, cast(part.mask, INT32), cast(part.count, INT32), *strides)
 
         return in_repeats(rows, length, width, goes_down(rows, length, width, self.unit), self.unit, build)
+
+    def _fold(self, result: Lanes, source: Lanes) -> list[Stmt]:
+        """Combines the two blocks of each row, eight rows to a repeat."""
+        block, name = source.dtype.per_block, self.unit.calls[_COMBINE[self.op]].tiles or ""
+
+        def build(part: Repeats) -> Stmt:
+            rows = part.mask * part.count
+            written = result.at(part.column, ZERO).operand(Use.WRITE, rows * block)
+            halves = [source.at(part.column, index(at)).operand(Use.READ, index(block), rows) for at in (0, block)]
+            sizes = cast(part.mask * block, UINT64), cast(part.count, UINT8)
+            return Instr(name, Pipe.V, (written, *halves, *sizes, *stride_fields(name, [1, 2, 2, 8, 16, 16])))
+
+        return in_repeats(ONE, self.rows, REPEAT_BLOCKS, False, self.unit, build)
 
     def _one_block_each(self, result: Lanes, source: Lanes, length: int) -> list[Stmt]:
         """Rows that fit one block, eight to a repeat; the mask leaves out the rest of each block."""
