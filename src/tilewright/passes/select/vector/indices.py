@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from tilewright.ir.algebra import ZERO, as_int, cast, const, load, maximum, minimum, op, rebuild, select, terms_of
+from tilewright.ir.algebra import (
+    ZERO,
+    all_of,
+    as_int,
+    cast,
+    const,
+    load,
+    maximum,
+    minimum,
+    op,
+    rebuild,
+    select,
+    terms_of,
+)
 from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, INT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
+from tilewright.ir.stmt import Map
 from tilewright.passes.boxes import flat_view, split_index
+from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.expand import COMPARISONS, SMALL, gather, gather_positions, small_quotient
 from tilewright.passes.select.vector.unit import Unsupported
@@ -22,8 +37,9 @@ def _within(value: Expr, bound: int) -> bool:
 class IndexLowering:
     """Removes moving indices from an expression. Loads that are not `addressable` become gathers."""
 
-    def __init__(self, moving: Sequence[Var], addressable: Callable[[Load], bool]) -> None:
-        self.moving, self.addressable = frozenset(moving), addressable
+    def __init__(self, stmt: Map, addressable: Callable[[Load], bool]) -> None:
+        self.moving, self.addressable = frozenset(stmt.vars), addressable
+        self._guards = guards_of(stmt.value)
         self._lowered: dict[Expr, Expr] = {}
         self._in_gather = False  # positions in UB are small, whatever the algebra can prove of them
 
@@ -56,6 +72,9 @@ class IndexLowering:
         outer, self._in_gather = self._in_gather, True
         positions = self._number(position, INT32)
         self._in_gather = outer
+        guards = [guard for guard in self._guards.get(element, ()) if not self.moving.isdisjoint(guard.variables)]
+        if position.loads and guards:  # where they fail, the data may be junk, which must not become an address
+            positions = select(self.lower(all_of(*guards)), positions, 0)
         if position.lo < 0 or position.hi >= element.buffer.dims[0]:
             positions = op("min", op("max", positions, 0), element.buffer.dims[0] - 1)
         return gather(element, positions)

@@ -277,7 +277,7 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
         if element.dtype.bits < 16 and _moves(element, original) and not _is_addressable(element, stmt):
             return _widened(original, element, context)
     expander = Expander(vector_unit(context.chip), stmt.vars)
-    value = IndexLowering(stmt.vars, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
+    value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
     if context.config.reschedule and _count(stmt) >= LARGE:
         value = _by_reciprocals(value, stmt.vars[-1])
     value = expander.stored(value)
