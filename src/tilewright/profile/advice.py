@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -116,6 +117,6 @@ def _at(sites: Iterable[Site], weight: Callable[[Site], float]) -> str:
     totals: dict[str, float] = {}
     for site in sites:
         code = site.source.text.strip()
-        place = f"{site.source} (`{code}`)" if code else str(site.source)
+        place = f"{os.path.basename(site.source.file)}:{site.source.line}" + f" (`{code}`)" * bool(code)
         totals[place] = totals.get(place, 0) + weight(site)
     return f", most at {max(totals, key=totals.__getitem__)}" if totals else ""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # In the core's order.
 PIPES = ("scalar", "vector", "cube", "mte1", "mte2", "mte3", "fixpipe")
+CORE_NAMES = ("Cube core 0", "Vector core 0", "Vector core 1")
 PIPES_OF = {
     "Cube": ("scalar", "mte2", "mte1", "cube", "fixpipe", "mte3"),
     "Vector": ("scalar", "mte2", "vector", "mte3"),
@@ -58,12 +59,12 @@ class CoreUsage:
     waiting_us: Mapping[str, float]
 
 
-def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line] | None) -> dict[int, Site]:
+def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line]) -> dict[int, Site]:
     """By the core's numbers. `lines` are those of the emitted source, if the kernel was compiled from Python."""
     sites = {}
     for site in report["sites"]:
         number = site["line"]
-        line = lines[number - 1] if lines and 0 < number <= len(lines) else None
+        line = lines[number - 1] if 0 < number <= len(lines) else None
         if line:
             code = Span("Ascend C", number, line.text)
         else:

@@ -41,12 +41,13 @@ class Profile:
         timer: Timer,
         launch: int = 0,
         *,
-        lines: Sequence[Line] | None = None,
+        lines: Sequence[Line] = (),
         traced: Callable[[], Timer] | None = None,
     ) -> None:
         """`traced` repeats the launch with a timeline, if `timer` kept none."""
         self.name, self.chip, self.l2 = name, timer.chip, timer.l2
         self.result: Any = None
+        self.lines = lines
         self._constants, self._traced = timer.constants, traced
         self._report = report = timer.launches[launch] if timer.launches else _NO_LAUNCH
         self.blocks: int = report["blocks"]

@@ -10,6 +10,8 @@ from typing import Any
 from tilewright.errors import warn
 from tilewright.profile.launch import Profile
 
+_TIMELINES = 32
+
 
 @dataclass(eq=False)
 class Recording:
@@ -18,6 +20,10 @@ class Recording:
     l2: str
     timelines: bool
     profiles: list[Profile] = field(default_factory=list)
+
+    def wants_timeline(self, name: str) -> bool:
+        """Timelines are large, so after the first launches only kernels of a new name get one."""
+        return self.timelines and (len(self.profiles) < _TIMELINES or all(seen.name != name for seen in self.profiles))
 
 
 active: list[Recording] = []

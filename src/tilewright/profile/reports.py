@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tilewright.profile.page import html_page
 from tilewright.profile.trace import chrome_trace
 
 if TYPE_CHECKING:
     from tilewright.profile.launch import Profile
 
-_WRITERS = {".json": lambda profiles: json.dumps(chrome_trace(profiles), separators=(",", ":"))}
+_WRITERS: dict[str, Callable[[Sequence[Profile]], str]] = {
+    ".html": html_page,
+    ".json": lambda profiles: json.dumps(chrome_trace(profiles), separators=(",", ":")),
+}
 
 
 def check_name(path: str | os.PathLike[str]) -> None:

@@ -39,7 +39,7 @@ def headlines(profile: Profile) -> list[tuple[str, float, str]]:
         ("Cube peak", profile.cube_peak_share, peak),
         ("HBM", profile.hbm_share, f"{_size(moved['hbm_read'])} read, {_size(moved['hbm_written'])} written"),
         ("L2", profile.l2_share, f"{_size(moved['read'])} read, {_size(moved['written'])} written"),
-        ("Balance", profile.balance, f"cores finish after {min(ends):,.1f} to {max(ends):,.1f} us"),
+        ("Balance", profile.balance, f"cores take {min(ends):,.1f} to {max(ends):,.1f} us"),
         ("Launch", profile.launch_us / time, f"{profile.launch_us:.1f} us"),
     ]
 

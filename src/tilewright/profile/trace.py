@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright.profile.figures import PIPES_OF
+from tilewright.profile.figures import CORE_NAMES, PIPES_OF
 
 if TYPE_CHECKING:
     from tilewright.profile.launch import Profile
 
-CORE_NAMES = ("Cube core 0", "Vector core 0", "Vector core 1")
 _LAUNCHES = len(CORE_NAMES)
 
 

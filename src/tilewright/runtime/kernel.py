@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,8 @@ class Kernel:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         call = self.signature.bind(args, keywords)
         if listeners := list(recordings.active):
-            profile = self._timed(call, listeners[-1].l2, any(listener.timelines for listener in listeners))
+            timeline = any(listener.wants_timeline(self._title) for listener in listeners)
+            profile = self._timed(call, listeners[-1].l2, timeline)
             for listener in listeners:
                 listener.profiles.append(profile)
         else:
@@ -85,7 +87,7 @@ class Kernel:
             self._library.call(arguments, names=self.program, compute=False, timer=timer)
             return timer
 
-        return Profile(kernel.name, run(0), lines=self.program.source.lines, traced=run)
+        return Profile(self._title, run(0), lines=self.program.source.lines, traced=run)
 
     def reference(self, *args: Any, **keywords: Any) -> Any:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
@@ -124,6 +126,14 @@ class Kernel:
 
         return simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
 
+    @property
+    def _title(self) -> str:
+        """Most kernels are called `main`, so reports add where each was written."""
+        kernel = self.prim_func.kernel
+        return (
+            f"{kernel.name} ({os.path.basename(kernel.span.file)}:{kernel.span.line})" if kernel.span else kernel.name
+        )
+
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
         kernel = self.prim_func.kernel
         arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
@@ -134,7 +144,7 @@ class Kernel:
 
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
-        return Profile(self.prim_func.kernel.name, timer, lines=self.program.source.lines)
+        return Profile(self._title, timer, lines=self.program.source.lines)
 
     def _argument(self, param: Buffer | Var, call: Call) -> Any:
         from tilewright.simulator import Memory
