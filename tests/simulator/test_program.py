@@ -56,6 +56,7 @@ __global__ __mix__(1, 1) void kernel(GM_ADDR, GM_ADDR y_at) {
     GlobalTensor<float> y;
     y.SetGlobalBuffer((float*)y_at);
     if (GetBlockIdx() == 0) y.SetValue(place(), mark());
+    [[maybe_unused]] volatile int64_t ignored = 7 % GetBlockIdx();
 }
 """
 

@@ -85,6 +85,13 @@ def test_real_functions_are_within_an_ulp(dtype):
         )
 
 
+@pytest.mark.parametrize(("dtype", "most", "overflowed"), [("int16", 32767, -2), ("float16", 65504, np.inf)])
+def test_overflow_saturates_only_when_asked(dtype, most, overflowed):
+    a = np.full(16, most, dtype)
+    bodies = ["Add(d, a, b, 16);", "SetSaturationFlag<SaturationMode::FLOAT>(true); Add(d, a, b, 16);"]
+    assert [on_ub(bodies, which, a * 0, a)[0] for which in (0, 1)] == [overflowed, most]
+
+
 def test_bit_operations():
     cases = {
         "And": ("And(d, a, b, 2048);", lambda a, b: a & b),
@@ -226,6 +233,13 @@ def test_sorting_is_descending_and_stable():
     order = np.argsort(-scores, kind="stable")
     np.testing.assert_array_equal(got[0::2], scores[order])
     np.testing.assert_array_equal(got[1::2].view("uint32"), order)
+
+
+def test_a_whole_sort():
+    scores, indices = values("float16", 160), np.arange(160, dtype="uint32")
+    body = "auto t = ub<T>(150016), u = ub<T>(160000); Sort<T, true>(t, a, b, u, 5); Extract(a, d, t, 5);"
+    got = on_ub([body], 0, indices * 0, scores, indices)
+    np.testing.assert_array_equal(got, np.argsort(-scores, kind="stable"))
 
 
 def test_padded_copies_and_atomics():

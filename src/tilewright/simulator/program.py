@@ -26,10 +26,12 @@ _STARTUP = """\
 #include <stdint.h>
 __attribute__((used)) static const char mark[] = "{mark}{chip};";
 extern "C" void tw_configure(const int64_t* options);
+extern "C" void tw_allow_division_by_zero();
 extern "C" void tw_load_cube_variant(const char* library, size_t bytes);
 __attribute__((constructor(101))) static void configure() {{
     const int64_t options[] = {{{options}}};
     tw_configure(options);
+    tw_allow_division_by_zero();
 }}
 """
 _EMBEDDING = r"""

@@ -8,5 +8,6 @@
 #include "tilewright/movement.h"
 #include "tilewright/queues.h"
 #include "tilewright/scalar.h"
+#include "tilewright/sort.h"
 #include "tilewright/sync.h"
 #include "tilewright/vector.h"

@@ -96,12 +96,21 @@ void compute_floats(Op op, float s, LaneArguments lanes) {
     }
 }
 
-// Integer arithmetic wraps.
+// Integer arithmetic wraps, unless saturation is on.
 template <class T>
 void compute_integers(const LaneWork& work, const LaneArguments& lanes) {
     const Loop<T> loop(lanes);
     using U = uint32_t;
     const T s = T(work.scalar);
+    const bool adds = work.op == Op::Add || work.op == Op::Adds, multiplies = work.op == Op::Mul || work.op == Op::Muls;
+    if (work.saturates && (adds || multiplies || work.op == Op::Sub)) {
+        constexpr int64_t most = (int64_t(1) << (8 * sizeof(T) - 1)) - 1;
+        for (size_t i = 0; i < lanes.count; ++i) {
+            const int64_t a = loop.a[i], b = loop.b ? loop.b[i] : s;
+            loop.dst[i] = lesser(greater(adds ? a + b : multiplies ? a * b : a - b, -most - 1), most);
+        }
+        return;
+    }
     switch (work.op) {
         case Op::Add: return loop([](U a, U b) { return a + b; });
         case Op::Sub: return loop([](U a, U b) { return a - b; });

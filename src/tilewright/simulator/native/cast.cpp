@@ -70,8 +70,11 @@ void require_cast(Core& core, Type to, Type from, RoundMode mode) {
 void cast_lanes(const LaneWork& work, const LaneArguments& lanes) {
     const auto mode = RoundMode(work.mode);
     auto* reals = static_cast<float*>(lanes.dst);
-    if (work.from == Type::F32 && work.to == Type::F32)
-        return round_to_whole(reals, static_cast<const float*>(lanes.a), lanes.count, mode);
+    if (work.from == Type::F32 && work.to == Type::F32) {
+        round_to_whole(reals, static_cast<const float*>(lanes.a), lanes.count, mode);
+        for (size_t i = 0; i < lanes.count; ++i) reals[i] += 0.0f;  // the chip gives +0 for -0
+        return;
+    }
     if (work.from == Type::F32)
         return narrow(work.to, lanes.dst, static_cast<const float*>(lanes.a), lanes.count, mode);
     if (work.from == Type::I64)

@@ -8,7 +8,7 @@ namespace tw {
 namespace {
 
 constexpr size_t kMostIdleCores = 32;
-constexpr uint64_t kFixpipeBufferBytes = 2048;
+constexpr uint64_t kFixpipeBufferBytes = 7168;
 constexpr uint8_t kPoison = 0xff;  // NaN in every floating-point type
 
 struct Pool {
@@ -83,7 +83,7 @@ CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_bloc
     core.results = {};
     core.timed = nullptr;
     core.reserved_ub_user = {};
-    core.polls = core.issued = core.deferred = 0;
+    core.cleaned_line = core.polls = core.issued = core.watched_stores = core.deferred = 0;
     for (uint32_t& epoch : core.epochs) epoch = 1;
     for (auto& entry : core.numbered) entry.first.name = nullptr;
     core.unit_flags.resize(is_cube ? options.l0c_bytes / 1024 : 0);

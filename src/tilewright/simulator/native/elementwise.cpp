@@ -52,7 +52,7 @@ struct Instruction {
     LaneWork work;
     Shape shape;
     Operand dst, a, b, c;
-    bool overlaps, reads_ahead, saturates, scalar_in_register, selector_by_address;
+    bool overlaps, reads_ahead, scalar_in_register, selector_by_address;
 
     // A lane is tainted by the same lane of its sources; Select takes only the chosen one's.
     void spread(const LaneArguments& lanes, const uint8_t* choices) const {
@@ -87,7 +87,7 @@ struct Instruction {
 
     void compute(const LaneWork& what, const LaneArguments& lanes) const {
         compute_lanes(what, lanes);
-        if (saturates) saturate(work.to, lanes.dst, lanes.count);
+        if (work.saturates) saturate(work.to, lanes.dst, lanes.count);
     }
 
     void operator()(Core& core, Plane plane) const {
@@ -251,7 +251,7 @@ void elementwise(Call call, const Elementwise& what) {
         if ((mask & even) != (mask >> 1 & even))
             refuse(core, "int4b_t elements come in pairs, so the count or mask must too");
     }
-    in.saturates = core.saturate && op != Op::Copy && op != Op::Duplicate && !selects(op);
+    in.work.saturates = core.saturate && op != Op::Copy && op != Op::Duplicate && !selects(op);
 
     Record& record = describe(core, Kind::Elementwise, PIPE_V, from, in.shape.repeats);
     record.op = op;

@@ -68,12 +68,11 @@ struct Drain {
     }
 
     // These two turn a gathered run, in place, into what is stored.
-    void convert(Core& core, uint8_t* values, uint64_t run) const {
+    void convert(uint8_t* values, const uint8_t* configs, uint64_t run) const {
         const uint64_t length = count(run);
         if (params.quantPre >= DEQF16) {
             for (uint64_t i = 0; i < length; ++i) {
-                const uint64_t config =
-                    per_column ? load<uint64_t>(core.data(scales) + scale_at(run, i)) : params.deqScalar;
+                const uint64_t config = per_column ? load<uint64_t>(configs + scale_at(run, i)) : params.deqScalar;
                 quantise(src.type, dst.type, values + i * width(), values + 4 * i, config, params.reluEn);
             }
         } else {
@@ -87,9 +86,9 @@ struct Drain {
         }
         if (saturates) saturate(dst.type, values, length);
     }
-    void convert_taint(Core& core, uint8_t* taint, uint64_t run) const {
+    void convert_taint(uint8_t* taint, const uint8_t* of_configs, uint64_t run) const {
         for (uint64_t i = 0; width() < 4 && i < count(run); ++i) {
-            const uint8_t of_scale = per_column ? worst(core.at(Plane::Taint, scales) + scale_at(run, i), 8) : 0;
+            const uint8_t of_scale = per_column ? worst(of_configs + scale_at(run, i), 8) : 0;
             taint[i * width()] = taint[(i + 1) * width() - 1] = greater(taint[4 * i], of_scale);
         }
     }
@@ -98,13 +97,18 @@ struct Drain {
         const bool global = dst.space == Space::GM;
         if (global && plane == Plane::Taint) return;
         const uint64_t room = round_up(4 * count(0), 64);
-        uint8_t *values = scratch(core, 2 * room), *taint = tainted(core) ? values + room : nullptr;
+        const uint64_t config_bytes = per_column ? 8 * params.nSize : 0;
+        uint8_t *values = scratch(core, 2 * (room + config_bytes)), *taint = tainted(core) ? values + room : nullptr;
+        // The scales are taken into the Fixpipe buffer first, so the result may overwrite them.
+        uint8_t *configs = values + 2 * room, *of_configs = configs + config_bytes;
+        if (per_column) std::memcpy(configs, core.data(scales), config_bytes);
+        if (per_column && taint) std::memcpy(of_configs, core.at(Plane::Taint, scales), config_bytes);
         for (uint64_t matrix = 0; matrix < matrices(); ++matrix) {
             const uint64_t from = matrix * params.srcNdStride * 16 * kRow;
             for (uint64_t run = 0; run < runs(); ++run) {
                 const uint64_t to = matrix * params.dstNdStride * width() + run * step(), bytes = count(run) * width();
-                if (plane == Plane::Data) gather(values, core.data(src) + from, run), convert(core, values, run);
-                if (taint) gather(taint, core.at(Plane::Taint, src) + from, run), convert_taint(core, taint, run);
+                if (plane == Plane::Data) gather(values, core.data(src) + from, run), convert(values, configs, run);
+                if (taint) gather(taint, core.at(Plane::Taint, src) + from, run), convert_taint(taint, of_configs, run);
                 if (global) store_global(core, dst.address + to, values, taint, bytes);
                 else std::memcpy(core.at(plane, dst) + to, plane == Plane::Data ? values : taint, bytes);
             }

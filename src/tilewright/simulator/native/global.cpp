@@ -254,6 +254,9 @@ void GlobalMemory::check(Region& region, Page& page, uint64_t base, CoreState& c
         const bool only_shares_line = begin >= end, elsewhere = !other.on(core);
         if (only_shares_line && !(elsewhere && other.is_scalar() && other.use == kWrite)) continue;
         if (other.before(core) || session_.stopped) continue;
+        const bool polled =
+            (touch.use == kFlagRead && other.is_scalar()) || (other.use == kFlagRead && touch.is_scalar());
+        if (polled && tolerate(core, "races with another core's scalar access, and is taken for polling")) continue;
 
         const auto verb = [](Use use) {
             return only_reads(use) ? "reads it" : use == kWrite || use == kFlagWrite ? "writes it" : "updates it";

@@ -83,7 +83,7 @@ struct Record {
     uint32_t m = 0, n = 0, k = 0;
     pipe_t peer = PIPE_ALL;  // an event's other pipe
     uint8_t id = 0;          // of an event or a cross-core flag
-    uint8_t mode = 0;        // of a cross-core flag; the unit flag of Mmad and Fixpipe
+    uint8_t mode = 0;  // of a cross-core flag; the unit flag of Mmad and Fixpipe; whether a scalar access is uncached
     Atomic atomic = Atomic::None;
     Type atomic_type = Type::F32;
     bool spreads = false;          // the body must see the taint plane even if all that it reads here is clean

@@ -72,6 +72,7 @@ struct LaneWork {
     Type to, from;
     uint8_t mode;
     uint64_t scalar;
+    bool saturates = false;
 };
 void compute_lanes(const LaneWork& work, const LaneArguments& lanes);
 void cast_lanes(const LaneWork& work, const LaneArguments& lanes);

@@ -133,9 +133,10 @@ struct CoreState : Core {
     Origin taint_origin = {};
     std::pair<Call, uint32_t> numbered[256] = {};
     std::vector<CacheLine> cache;
+    uint64_t cleaned_line = 0;  // if cleaning it was the scalar unit's last access
     uint64_t polled_address = 0, polls = 0;
-    int64_t issued = 0;
     void* timed = nullptr;  // the timer's record of this core
+    int64_t issued = 0, watched_stores = 0;
     std::string output;
 
     Clock& clock(int pipe) { return pipes[pipe].clock; }

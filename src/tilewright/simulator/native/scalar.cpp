@@ -1,6 +1,7 @@
 // The scalar unit's loads and stores, its cache, and printing.
 // Stores go straight to memory, and the checker reports what the cache would have made of them.
 #include <cstdio>
+#include <utility>
 
 #include "global.h"
 #include "numeric.h"
@@ -9,6 +10,7 @@ namespace tw {
 namespace {
 
 constexpr uint64_t kLine = 64, kCacheLines = 256, kMostPolls = 1 << 22;
+constexpr int64_t kMostWatchedStores = 1 << 12;
 constexpr size_t kMostOutputBytes = 1 << 20;
 
 Record& describe_scalar(Core& core, Ref ref, bool writes, bool bypass_cache) {
@@ -38,8 +40,8 @@ uint8_t* through_cache(CoreState& core, uint64_t address) {
 }
 
 // A core that keeps reading one place is waiting for another core, which must get its turn.
-void poll(CoreState& core, uint64_t address, bool bypass_cache) {
-    core.polls = bypass_cache || address == core.polled_address ? core.polls + 1 : 0;
+void poll(CoreState& core, uint64_t address, bool fresh) {
+    core.polls = fresh || address == core.polled_address ? core.polls + 1 : 0;
     core.polled_address = address;
     if (core.polls < 1024 || (core.polls & (core.polls - 1))) return;
     const uint64_t generation = generation_of(*core.launch);
@@ -76,8 +78,12 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
         return bits;
     }
     await_result(core, PIPE_S);
-    if (from.space == Space::GM) poll(core, from.address, bypass_cache);
-    issue(core, [from, bypass_cache, result = &bits](Core& reader, Plane plane) {
+    const bool refreshed = std::exchange(core.cleaned_line, 0) == from.address / kLine;
+    if (from.space == Space::GM) poll(core, from.address, bypass_cache || refreshed);
+    // A program may wait for another core by cleaning a line and reading it, over and over.
+    const bool polls = refreshed && !core.session().hosted;
+    core.record.mode |= polls;
+    issue(core, [from, bypass_cache, polls, result = &bits](Core& reader, Plane plane) {
         CoreState& core = state(reader);
         const uint32_t bytes = size_of(from.type);
         auto* value = reinterpret_cast<uint8_t*>(result);
@@ -94,7 +100,8 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
                       *session.origin_of(worst(value, bytes))));
         }
         session.memory->read(value, from.address, bytes);
-        if (bypass_cache) return acquire_at(core, from.address);
+        if (bypass_cache || polls) acquire_at(core, from.address);
+        if (bypass_cache) return;
         if (!core.options.check || from.address % bytes ||
             !std::memcmp(through_cache(core, from.address), value, bytes))
             return;
@@ -115,8 +122,10 @@ void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache) {
         CoreState& core = state(writer);
         const uint32_t bytes = size_of(to.type);
         if (to.space != Space::GM) return void(std::memcpy(core.data(to), &bits, bytes));
-        if (bypass_cache) release_at(core, to.address);
-        else if (core.options.check && to.address % bytes == 0)
+        if (bypass_cache ||
+            (core.options.check && !core.session().hosted && ++core.watched_stores < kMostWatchedStores))
+            release_at(core, to.address);
+        if (!bypass_cache && core.options.check && to.address % bytes == 0)
             std::memcpy(through_cache(core, to.address), &bits, bytes);
         core.session().memory->store(core, to.address, reinterpret_cast<const uint8_t*>(&bits), nullptr, bytes);
         if (bypass_cache) wake_all(*core.launch);
@@ -125,6 +134,7 @@ void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache) {
 
 void clean_cache(Call call, Ref line, bool entire) {
     Core& core = begin(call);
+    state(core).cleaned_line = line.address / kLine;
     describe(core, Kind::CleanCache, PIPE_S, line.type, entire ? kCacheLines : 1);
     issue(core, [=](Core& owner, Plane) {
         CoreState& core = state(owner);

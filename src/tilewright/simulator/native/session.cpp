@@ -1,8 +1,6 @@
 // Findings and their wording, and the C interface that Python and acl.h call.
-#include <dlfcn.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -184,19 +182,6 @@ extern "C" {
 
 // A stand-alone program calls this before anything else.
 void tw_configure(const int64_t* options) { std::memcpy(&program_options, options, sizeof program_options); }
-
-void tw_load_cube_variant(const char* library, size_t bytes) {
-    const char* folder = std::getenv("TMPDIR");
-    Text path = text("%s/tilewright-XXXXXX", folder && *folder ? folder : "/tmp");
-    const int file = mkstemp(path.chars);
-    const bool written = file >= 0 && write(file, library, bytes) == ssize_t(bytes) && !close(file);
-    const bool loaded = written && dlopen(*path, RTLD_NOW | RTLD_LOCAL);
-    if (file >= 0) unlink(*path);
-    if (loaded) return;
-    std::fprintf(stderr, "tilewright: cannot load the Cube cores' code through %s (%s); set TMPDIR to another folder\n",
-                 *path, written ? dlerror() : std::strerror(errno));
-    _exit(1);
-}
 
 Session* tw_open(const Options* options) { return new Session(*options, true); }
 

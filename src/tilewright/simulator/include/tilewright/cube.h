@@ -41,6 +41,9 @@ void LoadDataWithSparse(const LocalTensor<T>& dst, const LocalTensor<T>& src, co
 inline void SetFmatrix(uint16_t height, uint16_t width, const uint8_t pads[4], FmatrixMode mode) {
     tw::self().feature_maps[int(mode)] = {height, width, {pads[0], pads[1], pads[2], pads[3]}};
 }
+inline void Load3DSetFMatrixCal(uint16_t height, uint16_t width, const uint8_t pads[4]) {
+    SetFmatrix(height, width, pads, FmatrixMode::FMATRIX_LEFT);
+}
 template <class T>
 void SetLoadDataPaddingValue(T value) {
     tw::self().load_pad = tw::to_bits(value);

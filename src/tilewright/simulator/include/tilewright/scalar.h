@@ -34,6 +34,15 @@ int64_t GetCtrlSpr() {
     static_assert(first == 48 && last == 48, "only bit 48 of the control register can be read");
     return !tw::self().saturate;
 }
+enum class SaturationMode : uint8_t { FLOAT };
+template <SaturationMode>
+void SetSaturationFlag(bool enabled) {
+    tw::self().saturate = enabled;
+}
+template <SaturationMode>
+bool GetSaturationFlag() {
+    return tw::self().saturate;
+}
 struct AscendCUtils {
     static void SetOverflow(uint64_t value) { SetCtrlSpr<48, 48>(value); }
 };
@@ -103,6 +112,10 @@ inline float Cast(const bfloat16_t& value) { return value; }
 inline bfloat16_t ToBfloat16(const float& value) { return value; }
 inline float ToFloat(const bfloat16_t& value) { return value; }
 
+template <class T>
+struct SizeOfBits {
+    static constexpr uint32_t value = tw::bytes_of<T>(8);
+};
 template <class A, class B>
 struct IsSameType {
     static constexpr bool value = false;
@@ -121,6 +134,12 @@ struct Conditional<false, A, B> {
 };
 
 namespace Std {
+template <class A, class B>
+using is_same = IsSameType<A, B>;
+template <class A, class B>
+constexpr bool is_same_v = is_same<A, B>::value;
+template <bool condition, class A, class B>
+using conditional = Conditional<condition, A, B>;
 template <class T>
 constexpr T min(T a, T b) {
     return b < a ? b : a;
@@ -149,6 +168,8 @@ struct BuiltInVariable {
 }  // namespace tw
 constexpr tw::BuiltInVariable<&tw::Registers::block> block_idx;
 constexpr tw::BuiltInVariable<&tw::Registers::blocks> block_num;
+constexpr bool likely(bool condition) { return condition; }
+constexpr bool unlikely(bool condition) { return condition; }
 inline int64_t get_block_idx() { return block_idx; }
 inline int64_t get_block_num() { return block_num; }
 

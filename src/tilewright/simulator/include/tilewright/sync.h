@@ -107,3 +107,12 @@ void SetNextTaskStart() {}
 inline void WaitPreTaskEnd() {}
 
 }  // namespace AscendC
+
+// The device compiler's built-in forms.
+inline void pipe_barrier(pipe_t pipe, TW_SITE) { tw::barrier({"pipe_barrier", site}, pipe); }
+inline void set_flag(pipe_t from, pipe_t to, int32_t id, TW_SITE) {
+    tw::set_flag({"set_flag", site}, AscendC::HardEvent(from << 4 | to), id);
+}
+inline void wait_flag(pipe_t from, pipe_t to, int32_t id, TW_SITE) {
+    tw::wait_flag({"wait_flag", site}, AscendC::HardEvent(from << 4 | to), id);
+}

@@ -97,6 +97,13 @@ struct ShapeInfo {
     }
 };
 
+struct TBuffAddr {
+    uint64_t bufferAddr = 0;
+    uint64_t end = 0;  // of the buffer, which SetSize does not shrink
+    uint32_t dataLen = 0;
+    uint8_t logicPos = uint8_t(TPosition::MAX);
+};
+
 template <class T>
 class LocalTensor {
 public:
@@ -104,24 +111,28 @@ public:
 
     LocalTensor() = default;
     LocalTensor(TPosition position, uint32_t address, uint32_t count)
-        : address_(address), end_(address + tw::bytes_of<T>(count)), bytes_(end_ - address_), position_(position) {}
+        : address_{address, address + tw::bytes_of<T>(count), uint32_t(tw::bytes_of<T>(count)), uint8_t(position)} {}
 
     LocalTensor operator[](uint32_t offset) const {
         LocalTensor rest = *this;
         const uint64_t skipped = tw::bytes_of<T>(offset);
-        rest.address_ += skipped;
-        rest.bytes_ = skipped < bytes_ ? bytes_ - skipped : 0;
+        rest.address_.bufferAddr += skipped;
+        rest.address_.dataLen = skipped < GetLength() ? GetLength() - skipped : 0;
         return rest;
     }
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
         LocalTensor<U> cast;
-        cast.address_ = address_, cast.end_ = end_, cast.bytes_ = bytes_, cast.position_ = position_;
+        cast.address_ = address_;
         return cast;
+    }
+    void SetAddr(const TBuffAddr& address) {
+        address_ = address;
+        if (!address.end) SetBufferLen(address.dataLen ? address.dataLen : UINT32_MAX);
     }
     template <class U>
     void SetAddrWithOffset(const LocalTensor<U>& source, uint32_t offset) {
-        *this = source[offset].template ReinterpretCast<T>();
+        address_ = source[offset].address_;
     }
 
     tw::Element<T> operator()(uint32_t index, TW_SITE) const { return {(*this)[index].ref(), site}; }
@@ -131,24 +142,21 @@ public:
         (*this)(index, site) = static_cast<T>(value);
     }
 
-    uint32_t GetSize() const { return tw::count_of<T>(bytes_); }
-    uint32_t GetLength() const { return bytes_; }
+    uint32_t GetSize() const { return tw::count_of<T>(GetLength()); }
+    uint32_t GetLength() const { return address_.dataLen; }
     void SetSize(uint32_t count) { SetBufferLen(tw::bytes_of<T>(count)); }
     void SetBufferLen(uint32_t bytes) {
-        bytes_ = bytes;
-        if (end_ < address_ + bytes) end_ = address_ + bytes;
+        address_.dataLen = bytes;
+        if (address_.end < address_.bufferAddr + bytes) address_.end = address_.bufferAddr + bytes;
     }
-    int32_t GetPosition() const { return int32_t(position_); }
+    int32_t GetPosition() const { return address_.logicPos; }
     uint64_t GetPhyAddr(uint32_t offset = 0) const { return tw::host_address((*this)[offset].ref()); }
 
-    tw::Ref ref() const { return {address_, end_, GetPhyType(position_), tw::type_of<T>}; }
+    tw::Ref ref() const {
+        return {address_.bufferAddr, address_.end, GetPhyType(TPosition(address_.logicPos)), tw::type_of<T>};
+    }
 
-private:
-    template <class>
-    friend class LocalTensor;
-    uint64_t address_ = 0, end_ = 0;
-    uint32_t bytes_ = 0;
-    TPosition position_ = TPosition::MAX;
+    TBuffAddr address_;
 };
 
 template <class T>

@@ -394,27 +394,4 @@ void TransDataTo5HD(const LocalTensor<uint64_t>& dst, const LocalTensor<uint64_t
     TransDataTo5HD<T>(to, from, params, site);
 }
 
-template <class T>
-struct MrgSortSrcList {
-    LocalTensor<T> src1, src2, src3, src4;
-
-    MrgSortSrcList() = default;
-    MrgSortSrcList(const LocalTensor<T>& a, const LocalTensor<T>& b, const LocalTensor<T>& c, const LocalTensor<T>& d)
-        : src1(a), src2(b), src3(c), src4(d) {}
-};
-template <class T>
-void Sort32(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const LocalTensor<uint32_t>& indices,
-            int32_t repeats, TW_SITE) {
-    tw::sort32({"Sort32", site}, dst.ref(), scores.ref(), indices.ref(), repeats);
-}
-template <class T>
-void MrgSort(const LocalTensor<T>& dst, const MrgSortSrcList<T>& src, const MrgSort4Info& params, TW_SITE) {
-    const tw::Ref lists[] = {src.src1.ref(), src.src2.ref(), src.src3.ref(), src.src4.ref()};
-    tw::merge_sort({"MrgSort", site}, dst.ref(), lists, params);
-}
-inline void GetMrgSortResult(uint16_t& first, uint16_t& second, uint16_t& third, uint16_t& fourth, TW_SITE) {
-    const uint64_t taken = tw::vector_result({"GetMrgSortResult", site}, tw::Result::Merged);
-    first = taken, second = taken >> 16, third = taken >> 32, fourth = taken >> 48;
-}
-
 }  // namespace AscendC
