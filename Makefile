@@ -35,5 +35,5 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev]" torch==2.13.0
+	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev,dask]" torch==2.13.0
 	touch $@

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tilewright.profile import Profile
     from tilewright.runtime.jit import compile, jit, lower
     from tilewright.runtime.kernel import Kernel
+    from tilewright.tune import autotune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "KernelWarning",
     "Profile",
     "ToolchainError",
+    "autotune",
     "compile",
     "jit",
     "lower",
@@ -35,6 +37,7 @@ _HOMES = {
     **dict.fromkeys(("jit", "compile", "lower"), "runtime.jit"),
     **dict.fromkeys((name for name in __all__ if "pack_" in name), "layouts"),
     "Kernel": "runtime.kernel",
+    "autotune": "tune",
     "Profile": "profile",
 }
 

@@ -10,11 +10,12 @@ from typing import Any
 import tilewright
 import tilewright.language as T
 from tilewright import cache
-from tilewright.compat import tuning
+from tilewright.compat import carver
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import ScalarType, to_dtype
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
+from tilewright.tune import autotune
 
 
 class PassConfigKey(str, enum.Enum):
@@ -106,7 +107,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "jit": jit,
         "compile": compile,
         "lower": lower,
-        "autotune": tuning.autotune,
+        "autotune": autotune,
         "PassConfigKey": PassConfigKey,
         "DataType": _data_type,
         "tvm": _tvm_names(),
@@ -123,10 +124,10 @@ MODULES: dict[str, dict[str, Any]] = {
     "tilelang.intrinsics.ascend_layout": _LAYOUTS,
     "tilelang.layout": {"make_swizzled_layout": lambda tile: None},  # a GPU's remedy for bank conflicts
     "tilelang.profiler": {"do_bench": do_bench},
-    "tilelang.autotuner": {"autotune": tuning.autotune},
+    "tilelang.autotuner": {"autotune": autotune},
     "tilelang.utils": {},
     "tilelang.utils.target": {"determine_platform": determine_platform},
-    "tilelang.carver": {"MatmulTemplate": tuning.MatmulTemplate},
-    "tilelang.carver.arch": {"Ascend": tuning.Ascend},
-    "tilelang.carver.arch.ascend": {"Ascend": tuning.Ascend},
+    "tilelang.carver": {"MatmulTemplate": carver.MatmulTemplate},
+    "tilelang.carver.arch": {"Ascend": carver.Ascend},
+    "tilelang.carver.arch.ascend": {"Ascend": carver.Ascend},
 }

@@ -42,7 +42,7 @@ class Signature:
     """How a kernel is called. If `lax`, wrong shapes and surplus arguments only warn, as in tilelang-ascend."""
 
     def __init__(self, kernel: Kernel, out_idx: Indices, workspace_idx: Indices, *, lax: bool) -> None:
-        self._kernel, self._lax = kernel, lax
+        self._kernel, self.lax = kernel, lax
         self.outputs = self._tensors_at(out_idx, "out_idx")
         self.workspaces = self._tensors_at(workspace_idx, "workspace_idx")
         if both := set(self.outputs) & set(self.workspaces):
@@ -77,7 +77,7 @@ class Signature:
                 declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
                 self._object(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
         self._check_overlap(arrays)
-        as_torch = any(map(is_torch, given.values())) or (self._lax and not arrays and "torch" in sys.modules)
+        as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
                 raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
@@ -108,10 +108,10 @@ class Signature:
     def results(self, call: Call) -> Any:
         """One output as it is, and several as a list."""
         outputs = [call.arrays[param].original for param in self.outputs]
-        return outputs[0] if len(outputs) == 1 else outputs if outputs or self._lax else None
+        return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
 
     def _object(self, error: Exception) -> None:
-        if not self._lax:
+        if not self.lax:
             raise error
         warnings.warn(str(error), KernelWarning, stacklevel=4)
 
@@ -146,7 +146,7 @@ class Signature:
         dimensions: list[tuple[Expr, int]] = []
         for param, array in arrays.items():
             shape = array.data.shape
-            if len(shape) != len(param.shape) and not self._lax:
+            if len(shape) != len(param.shape) and not self.lax:
                 raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {shape}")
             shape = (*shape[:-1], shape[-1] * 2) if param.dtype is INT4 and shape else shape
             dimensions += zip(param.shape, shape, strict=False)

@@ -26,13 +26,20 @@ from tilewright.runtime.arrays import stored_as
 if TYPE_CHECKING:
     from tilewright.compiler import Program
     from tilewright.simulator import Library, Timer
+    from tilewright.tune import Trial
 
 # An estimate's tensors lie this far apart, at addresses that no real memory has.
 _UNMAPPED_BITS = 52
 
 
 class Kernel:
-    """Call it with NumPy arrays or torch tensors. Parameters in `out_idx` are allocated and returned."""
+    """Call it with NumPy arrays or torch tensors. Parameters in `out_idx` are allocated and returned.
+
+    A kernel that `autotune` chose has the winning `config`, and all the `trials` with the winner first.
+    """
+
+    config: dict[str, Any] | None = None
+    trials: tuple[Trial, ...] = ()
 
     def __init__(self, prim_func: PrimFunc, program: Program, signature: Signature, chip: Chip) -> None:
         self.prim_func, self.program, self.signature, self.chip = prim_func, program, signature, chip
@@ -103,6 +110,12 @@ class Kernel:
                 result = layouts.pack_int4(tensors[param]) if param.dtype is INT4 else tensors[param]
                 data[: result.nbytes] = result.reshape(-1).view(np.uint8)[: data.size]
         return self.signature.results(call)
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        """The winner as TileLang reports it; `latency` is modelled, in milliseconds."""
+        if not self.trials:
+            raise ValueError(f"{self.prim_func.kernel.name} did not come from autotune")
+        return {"latency": (self.trials[0].time_us or 0) / 1000, "config": self.config, "ref_latency": None}
 
     def explain(self) -> str:
         """What the compiler did to the kernel's schedule, and what it declined and why: one decision a line."""

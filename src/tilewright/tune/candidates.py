@@ -1,0 +1,169 @@
+"""Timing one configuration in a process of its own, so that one that crashes or hangs takes nothing else with it.
+
+`time_apart` takes and gives plain data, so any `concurrent.futures.Executor` can run it, on any machine that has
+Tilewright and a C++ compiler.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import linecache
+import marshal
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from tilewright import cache
+from tilewright.errors import CompileError, ToolchainError
+from tilewright.frontend.tiles import Tile
+from tilewright.ir.buffer import Buffer
+from tilewright.runtime.jit import Factory
+
+if TYPE_CHECKING:
+    from tilewright.runtime.kernel import Kernel
+
+_running: dict[str, set[subprocess.Popen[bytes]]] = {}
+_running_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    """A factory's call with the tuned arguments left open."""
+
+    factory: Factory
+    args: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    sizes: Mapping[str, Any]
+    supply_prog: Callable[..., Any] | None
+
+    def kernel(self, config: Mapping[str, Any]) -> Kernel:
+        """The key "pass_configs" of a configuration adds to the factory's switches; the others are its arguments."""
+        arguments, options = dict(config), self.factory.options
+        switches = {**(options.pass_configs or {}), **arguments.pop("pass_configs", {})}
+        factory = Factory(self.factory.function, dataclasses.replace(options, pass_configs=switches))
+        return factory(*self.args, **self.keywords, **arguments)
+
+    def supplied(self, kernel: Kernel) -> list[Any] | None:
+        params = [Tile.of(param) if isinstance(param, Buffer) else param for param in kernel.signature.inputs]
+        return None if self.supply_prog is None else list(self.supply_prog(params))
+
+    def packed(self, config: Mapping[str, Any]) -> bytes:
+        """All that a new process needs, source text included: it may be a notebook's, or on another machine."""
+        function, sources = self.factory.function, dict[str, list[str]]()
+        options = dataclasses.replace(self.factory.options, chip=self.factory.options.get_chip(), platform=None)
+        try:
+            call = _pickled((function, options, self.args, self.keywords, self.sizes, config), sources)
+        except (pickle.PicklingError, TypeError) as error:
+            raise TypeError(f"{function.__name__} cannot be tuned, as it cannot be sent to a worker: {error}") from None
+        try:
+            supply = _pickled(self.supply_prog, sources)
+        except (pickle.PicklingError, TypeError):
+            supply = pickle.dumps(None)  # needed there only if the kernel cannot be estimated
+        return pickle.dumps((sys.path, "tilewright.compat" in sys.modules, sources, call, supply))
+
+
+def _pickled(value: Any, sources: dict[str, list[str]]) -> bytes:
+    """Functions go by value, and keep the names of their files; `sources` collects those files' lines."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if not isinstance(part, CodeType):
+                return super().reducer_override(part)
+            sources[part.co_filename] = linecache.getlines(part.co_filename)
+            return marshal.loads, (marshal.dumps(part),)
+
+    stream = io.BytesIO()
+    Pickler(stream).dump(value)
+    return stream.getvalue()
+
+
+def source_digest(kernel: Kernel) -> str:
+    """It leaves out comments, which hold line numbers."""
+    return cache.key(*(line.partition("//")[0].strip() for line in kernel.get_kernel_source().splitlines()))
+
+
+def time_apart(packed: bytes, timeout: float, sweep: str) -> dict[str, Any]:
+    """The fields of a `Trial`, with "lasting" False where another try might go differently."""
+    with tempfile.TemporaryDirectory() as folder:
+        job, result = Path(folder) / "job", Path(folder) / "result"
+        job.write_bytes(packed)
+        package_root = str(Path(__file__).parents[2])
+        path = os.pathsep.join(filter(None, (package_root, os.environ.get("PYTHONPATH"))))
+        command = [sys.executable, "-c", f"from {__name__} import serve; serve()", str(job), str(result)]
+        env = {**os.environ, "PYTHONPATH": path, "TILEWRIGHT_CACHE_DIR": str(cache.cache_dir())}
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, env=env, start_new_session=True, **pipes) as child:
+            with _running_lock:
+                _running.setdefault(sweep, set()).add(child)
+            try:
+                errors = child.communicate(timeout=timeout)[1].decode(errors="replace").strip()
+            except subprocess.TimeoutExpired:
+                return {"problem": f"it did not finish in {timeout:g} s", "lasting": False}
+            finally:
+                _kill(child)
+                with _running_lock:
+                    _running.get(sweep, set()).discard(child)
+        if result.exists():
+            return pickle.loads(result.read_bytes())
+        last_words = f": {errors.splitlines()[-1]}" if errors else ""
+        return {"problem": f"its process ended with code {child.returncode}{last_words}", "lasting": False}
+
+
+def stop(sweep: str) -> None:
+    """End the candidates of a sweep that are running under this process."""
+    with _running_lock:
+        for child in _running.pop(sweep, ()):
+            _kill(child)
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)  # with any C++ compiler that it has started
+
+
+def serve() -> None:
+    """The whole life of a candidate's process."""
+    job_path, result_path = map(Path, sys.argv[1:3])
+    path, stand_in, sources, call, supply = pickle.loads(job_path.read_bytes())
+    sys.path += [entry for entry in path if entry not in sys.path]
+    if stand_in:
+        importlib.import_module("tilewright.compat")
+    for file, lines in sources.items():
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    warnings.simplefilter("ignore")
+    result: dict[str, Any]
+    try:
+        function, options, args, keywords, sizes, config = pickle.loads(call)
+        result = _timed(Job(Factory(function, options), args, keywords, sizes, None), config, supply)
+    except CompileError as error:
+        result = {"problem": error.message.splitlines()[0], "lasting": True}
+    except Exception as error:
+        lasting = not isinstance(error, (ToolchainError, OSError, MemoryError, ImportError))
+        result = {"problem": f"{type(error).__name__}: {str(error).partition(chr(10))[0]}", "lasting": lasting}
+    result_path.write_bytes(pickle.dumps(result))
+
+
+def _timed(job: Job, config: Mapping[str, Any], supply: bytes) -> dict[str, Any]:
+    kernel = job.kernel(config)
+    try:
+        profile = kernel.estimate(**job.sizes)
+    except (TypeError, ValueError) as error:  # it has sizes that were not given, or it is steered by data
+        inputs = dataclasses.replace(job, supply_prog=pickle.loads(supply)).supplied(kernel)
+        if inputs is None:
+            raise ValueError(f"give autotune `sizes` or a `supply_prog`: {error}") from None
+        profile = kernel.profile(*inputs)
+    return {"time_us": profile.time_us, "source": source_digest(kernel), "lasting": True}
