@@ -35,6 +35,7 @@ assert kernel.config == {"rows": 16}
 host = torch.randn(32, 16).half()
 a = host.npu()
 assert a.data_ptr() != host.data_ptr() and a.to(torch.device("npu:0")) is a and a.npu() is a
+assert host.to(torch.device("npu")) is not host and (twin := a.clone()).npu() is twin
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     b = kernel(a.flatten(), "surplus")

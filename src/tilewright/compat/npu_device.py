@@ -17,16 +17,19 @@ from torch.overrides import TorchFunctionMode
 from tilewright.chips import get_chip
 
 _NPU = re.compile(r"npu(:\d+)?")
+_NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` gives
 _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
 _PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
 _PRODUCTS |= {"conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
 _TAKE_CLASSES = {"cross_entropy", "nll_loss"}  # the card also takes int32 there
-_TAKE_A_DEVICE = {"to", "device", "_parse_to"}
+_TAKE_A_DEVICE = {"to", "_parse_to"}
+# Moving a tensor that is already on the card must not copy it, so the usual ways to make one pass on a mark.
+_KEEP_THE_DEVICE = {"clone", "to", "half", "float", "bfloat16", "int", "empty_like", "zeros_like", "ones_like"}
 
 
 def _is_npu(device: Any) -> bool:
-    return isinstance(device, str) and _NPU.fullmatch(device) is not None
+    return device is _NPU_DEVICE or (isinstance(device, str) and _NPU.fullmatch(device) is not None)
 
 
 class _Device(TorchFunctionMode):
@@ -38,19 +41,25 @@ class _Device(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in _PRODUCTS and "out" not in kwargs:
             return _in_float32(func, args, kwargs)
+        if name == "exp" and not kwargs and args[0].dtype is torch.float32:
+            return func(args[0].double()).float()  # on a card torch's exp and a kernel's agree; here both round right
         if name == "cpu":
             return args[0].clone()
         if name in _TAKE_CLASSES and len(args) > 1 and args[1].dtype is torch.int32:
             args = (args[0], args[1].long(), *args[2:])
         to_npu = _is_npu(kwargs.get("device"))
+        if name == "device" and (to_npu or any(map(_is_npu, (*args, kwargs.get("type"))))):
+            return _NPU_DEVICE
         if to_npu:
             kwargs = {**kwargs, "device": "cpu"}
         if name in _TAKE_A_DEVICE and any(map(_is_npu, args)):
-            to_npu, args = True, ["cpu" if _is_npu(arg) else arg for arg in args[: 1 if name == "device" else None]]
+            to_npu, args = True, ["cpu" if _is_npu(arg) else arg for arg in args]
         result = func(*args, **kwargs)
         if to_npu and isinstance(result, torch.Tensor):
             if name == "to" and result is args[0] and not self._is_there(result):
                 result = result.clone()
+            result.untyped_storage().is_on_npu = True
+        elif name in _KEEP_THE_DEVICE and args and isinstance(result, torch.Tensor) and self._is_there(args[0]):
             result.untyped_storage().is_on_npu = True
         return result
 

@@ -7,15 +7,16 @@ namespace {
 using Op = VectorOp;
 
 // Plain arithmetic with no table and no branch, so that it vectorises and every host gives the same bits.
+// It works in double, so the result is the nearest float for all but a few arguments in a million.
 inline float exponential(float x) {
-    const float bounded = x > 89.0f ? 89.0f : x >= -104.0f ? x : -104.0f;
-    const float n = (bounded * 1.44269504f + 0x1.8p23f) - 0x1.8p23f;
-    const float r = (bounded - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
-    const float tail =
-        1 / 2.0f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)))));
-    const int32_t low = int32_t(n) >> 1, high = int32_t(n) - low;
-    const float result =
-        (1 + (r + r * r * tail)) * bit_cast<float>((low + 127) << 23) * bit_cast<float>((high + 127) << 23);
+    const double bounded = x > 89.0f ? 89.0f : x >= -104.0f ? x : -104.0f;
+    const double shifted = bounded * 1.4426950408889634 + 0x1.8p52;  // its low bits are the power of two
+    const double r = bounded - (shifted - 0x1.8p52) * 0.6931471805599453, square = r * r;
+    const double odd = 1 + square * (1 / 6.0 + square * (1 / 120.0 + square * (1 / 5040.0 + square * (1 / 362880.0))));
+    const double even =
+        1 / 2.0 + square * (1 / 24.0 + square * (1 / 720.0 + square * (1 / 40320.0 + square * (1 / 3628800.0))));
+    const double scale = bit_cast<double>((bit_cast<uint64_t>(shifted) + 1023) << 52);
+    const float result = float((1 + (r * odd + square * even)) * scale);
     return x == x ? result : x;
 }
 
