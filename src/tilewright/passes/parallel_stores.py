@@ -22,7 +22,7 @@ from tilewright.ir.algebra import (
     stride_of,
 )
 from tilewright.ir.buffer import Axis, Region, Space
-from tilewright.ir.dtypes import FLOAT32, INT32, INT64
+from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, INT64
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Copy, Stmt, Store
 from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
@@ -32,6 +32,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.independence import trips_are_independent
 from tilewright.passes.transfers import Access, Limits, Transfer, irregular, memory_order, provided
 
+_DIVISIONS = ("floordiv", "floormod")
 _COSTLY = 64  # points from which a scalar loop earns a warning
 _TABLE_BYTES = 16 * 1024  # the largest GM table that is brought into UB whole, to be gathered from there
 
@@ -202,14 +203,17 @@ class Stores:
         return self._staged[element][1]
 
 
+def stays_on_vector_unit(value: Expr) -> bool:
+    """Whether the value has none of the operations on data that selection may leave to a scalar loop."""
+    return not any(
+        part.loads and ((part.dtype.bits == 64 and part.dtype is not INDEX) or getattr(part, "name", "") in _DIVISIONS)
+        for part in subexpressions(value)
+    )
+
+
 def _is_harmless_anywhere(value: Expr) -> bool:
     """Whether a value may be computed where its guards fail: in range, and with no junk for the scalar unit to read."""
-    for part in subexpressions(value):
-        if isinstance(part, Load) and (part.dtype.bits == 64 or (not _is_tensor(part) and in_range(part))):
-            return False
-        if isinstance(part, Op) and part.loads and (part.dtype.bits == 64 or part.name in ("floordiv", "floormod")):
-            return False
-    return True
+    return stays_on_vector_unit(value) and not any(in_range(part) for part in value.loads if not _is_tensor(part))
 
 
 def _in_turn(box: Box, guards: Conditions, target: Load, value: Expr) -> Box:

@@ -15,18 +15,20 @@ from collections.abc import Sequence
 
 from tilewright.errors import Span
 from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, select
-from tilewright.ir.buffer import Space
+from tilewright.ir.buffer import Core, Space
 from tilewright.ir.dtypes import BOOL, INDEX, INT64
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Parallel, Stmt, Store, loop_var
-from tilewright.ir.visit import bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
-from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops, share_memory
+from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Map, Parallel, Stmt, Store, loop_var
+from tilewright.ir.visit import bodies, bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
+from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops, share_memory, step_of
 from tilewright.passes.conditions import Conditions, conjuncts, joined
 from tilewright.passes.context import Context
+from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.independence import accesses, trips_are_independent
-from tilewright.passes.parallel_stores import Stores
+from tilewright.passes.parallel_stores import Stores, stays_on_vector_unit
 from tilewright.passes.transfers import provided
 
+_FEW_TRIPS = 16  # below which a loop is left to the scalar unit
 _LONGEST = 2**31  # stands for an extent with no known bound
 
 
@@ -35,11 +37,16 @@ class _NotElementwise(Exception):
 
 
 def vectorise(kernel: Kernel, context: Context) -> Kernel:
+    # Hand-placed flags count on scalar loops staying on the scalar unit.
+    free = context.config.reschedule and context.config.auto_sync and not has_manual_sync(kernel.body)
+
     def visit(block: Block) -> list[Stmt]:
         result: list[Stmt] = []
         for stmt in block:
             if isinstance(stmt, Parallel):
-                result += rewrite(_lowered(stmt, context), lambda new, old=stmt: _placed_like(new, old))  # type: ignore[misc]
+                result += _placed_like(stmt, _lowered(stmt, context))
+            elif free and isinstance(stmt, For) and (whole := _all_trips_at_once(stmt, context)):
+                result += _placed_like(stmt, whole)
             else:
                 result.append(map_bodies(stmt, visit))
         return result
@@ -47,8 +54,37 @@ def vectorise(kernel: Kernel, context: Context) -> Kernel:
     return dataclasses.replace(kernel, body=tuple(visit(kernel.body)))
 
 
-def _placed_like(new: Stmt, old: Stmt) -> Stmt:
-    return dataclasses.replace(new, span=new.span or old.span, core=new.core or old.core)
+def _placed_like(old: Stmt, new: list[Stmt]) -> Block:
+    return rewrite(new, lambda stmt: dataclasses.replace(stmt, span=stmt.span or old.span, core=stmt.core or old.core))
+
+
+def _all_trips_at_once(loop: For, context: Context) -> list[Stmt] | None:
+    """A serial loop of element assignments as if it were a `T.Parallel`, if that is the same and all on tiles."""
+    inside = list(walk(loop.body))
+    if loop.kind != "serial" or loop.stages or loop.done is not FALSE or not (loop.start.is_pure and loop.stop.is_pure):
+        return None
+    if not all(isinstance(stmt, (Store, Let, Assign, If, For)) for stmt in inside) or loop.trips.hi < _FEW_TRIPS:
+        return None
+    body = _with_pure_names_inlined(loop.body)
+    stores = [stmt for stmt in inside if isinstance(stmt, Store)]
+    if {stmt.core for stmt in stores} != {Core.VECTOR} or not trips_are_independent(loop.var, body, bound_in(body)):
+        return None
+    if any(tile.space not in (Space.UB, Space.GM) for tile in buffers_in(body)):
+        return None
+    var, trial = loop_var(loop.var.name, loop.trips), dataclasses.replace(context, warnings=[])
+    try:
+        whole = _in_strips({var: loop.trips}, substitute(body, {loop.var: loop.start + var}), trial, loop.span)
+    except _NotElementwise:
+        return None
+    if any(isinstance(stmt, Store) or (isinstance(stmt, Map) and not _suits_vector_unit(stmt)) for stmt in walk(whole)):
+        return None
+    context.explain("the trips of this loop are independent, so the vector unit does them all at once", loop.span)
+    return list(rewrite(whole, lambda stmt: dataclasses.replace(stmt, core=None if bodies(stmt) else Core.VECTOR)))
+
+
+def _suits_vector_unit(stmt: Map) -> bool:
+    """Whether it writes along rows, with no arithmetic that would fall back to the scalar unit."""
+    return stays_on_vector_unit(stmt.value) and any(step_of(stmt.indices[-1], var) == 1 for var in stmt.vars)
 
 
 def _lowered(loop: Parallel, context: Context) -> list[Stmt]:
@@ -142,7 +178,7 @@ class _Walker:
                     raise _NotElementwise(f"every point assigns to '{var.name}'")
                 case _:
                     raise _NotElementwise("its body has more than assignments, branches and counted loops")
-            result += rewrite(new, lambda part, old=stmt: _placed_like(part, old))  # type: ignore[misc]
+            result += _placed_like(stmt, new)
         return result
 
     def _let(self, box: Box, guards: Conditions, let: Let, rest: list[Stmt]) -> tuple[list[Stmt], list[Stmt]]:

@@ -13,14 +13,14 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE, ZERO, cast, ceildiv, const, flatten, index, load, minimum, op, product, select
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
-from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT16, INT32, UINT8, UINT16, UINT32, UINT64, DType
-from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, UINT16, UINT32, DType
+from tilewright.ir.expr import Expr, Load
 from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Let, Pipe, Stmt, TileCall
+from tilewright.ir.stmt import Pipe, Stmt, TileCall
 from tilewright.ir.tile_calls import TILE_CALLS
 from tilewright.passes.boxes import flat_view, in_chunks, is_aligned, map_over, new_box, share_memory
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, if_positive
+from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, gather_mask, if_positive
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, per_repeat, vector_unit
 
 _PATTERNS = {"P0101": 1, "P1010": 2, "P0001": 3, "P0010": 4, "P0100": 5, "P1000": 6, "P1111": 7}
@@ -192,21 +192,11 @@ def _gather_blocks(c: _Call) -> list[Stmt]:
     return c.repeated(part)
 
 
-def _gather_mask(dst: Operand, src: Operand, pattern: Argument, count: Expr, strides: tuple[Expr, ...]) -> list[Stmt]:
-    names = ("src0BlockStride", "repeatTimes", "src0RepeatStride", "src1RepeatStride")
-    params = Struct(
-        "GatherMaskParams", tuple(zip(names, ("uint8_t", "uint16_t", "uint16_t", "uint8_t"), strides, strict=True))
-    )
-    kept = Var("kept", UINT64, mutable=True)
-    call = _vector("GatherMask", dst, src, pattern, const(True, BOOL), cast(count, UINT32), params, kept)
-    return [Let(kept, const(0, UINT64)), call]
-
-
 def _gather_pattern(c: _Call) -> list[Stmt]:
     count, places = c.size("src"), [at for at, digit in enumerate(c.pattern[:0:-1]) if digit == "1"]
     kept = sum((ceildiv(count - at, 4) for at in places), ZERO)
     dst, src = _write(c.target(_words(c), kept), kept), _read(c.source("src", _words(c), may_be_dst=True), count)
-    return _gather_mask(dst, src, const(_PATTERNS[c.pattern], UINT8), count, (ONE, ONE, ZERO, ZERO))
+    return gather_mask(dst, src, const(_PATTERNS[c.pattern], UINT8), count, (ONE, ONE, ZERO, ZERO))
 
 
 def _gather_bits(c: _Call) -> list[Stmt]:
@@ -214,7 +204,7 @@ def _gather_bits(c: _Call) -> list[Stmt]:
     bits = _read(c.source("bits", word), (c.repeats - 1) * c.bits_stride * word.per_block + ceildiv(c.count, word.bits))
     src = c.strided(c.source("src", word), Use.READ, ZERO, c.repeats, c.count)
     dst = _write(c.target(word), minimum(c.size("dst"), c.count * c.repeats))
-    return _gather_mask(dst, src, bits, c.count, (c.block_stride, c.repeats, c.repeat_stride, c.bits_stride))
+    return gather_mask(dst, src, bits, c.count, (c.block_stride, c.repeats, c.repeat_stride, c.bits_stride))
 
 
 def _sort_runs(c: _Call, dst: Lanes, values: Lanes, indices: Lanes, count: Expr) -> list[Stmt]:

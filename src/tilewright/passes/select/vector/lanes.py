@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.ir.algebra import ONE, ZERO, cast, index, less
+from tilewright.ir.algebra import ONE, TRUE, ZERO, cast, const, index, less
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import INT32, UINT8, UINT32, UINT64, DType
-from tilewright.ir.expr import Expr
+from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
-from tilewright.ir.stmt import For, If, Pipe, Stmt, loop_var
+from tilewright.ir.stmt import For, If, Let, Pipe, Stmt, loop_var
 from tilewright.passes.boxes import in_chunks
 from tilewright.passes.select.vector.unit import VectorUnit, per_repeat
 
@@ -103,6 +103,17 @@ _UNSIGNED_COUNTS = ("Cast", "Compare", "Compares", "Select", "Gather", "CreateVe
 def counted(name: str, count: Expr, *args: Argument) -> Instr:
     """The form of a call that ends in a number of consecutive elements."""
     return Instr(name, Pipe.V, (*args, cast(count, UINT32 if name in _UNSIGNED_COUNTS else INT32)))
+
+
+def gather_mask(dst: Operand, src: Operand, pattern: Argument, count: Expr, strides: tuple[Expr, ...]) -> list[Stmt]:
+    """Packs those of `count` elements that the pattern keeps."""
+    names = ("src0BlockStride", "repeatTimes", "src0RepeatStride", "src1RepeatStride")
+    params = Struct(
+        "GatherMaskParams", tuple(zip(names, ("uint8_t", "uint16_t", "uint16_t", "uint8_t"), strides, strict=True))
+    )
+    kept = Var("kept", UINT64, mutable=True)
+    call = Instr("GatherMask", Pipe.V, (dst, src, pattern, TRUE, cast(count, UINT32), params, kept))
+    return [Let(kept, const(0, UINT64)), call]
 
 
 def issue(

@@ -52,8 +52,8 @@ from tilewright.passes.select.vector.functions import folded
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
+from tilewright.passes.select.vector.rearrange import thinned, transposed
 from tilewright.passes.select.vector.scalar import scalar_form
-from tilewright.passes.select.vector.transpose import transposed
 from tilewright.passes.select.vector.unit import Unsupported, vector_unit
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
@@ -198,6 +198,7 @@ _RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
     _align,
     _peel,
     transposed,
+    thinned,
 )
 
 

@@ -1,8 +1,9 @@
-"""Transposes sixteen rows at a time with `TransDataTo5HD`, which is over ten times as fast as a gather."""
+"""The rearrangements that have instructions of their own, which are many times as fast as a gather."""
 
 from __future__ import annotations
 
-from tilewright.ir.algebra import ONE, ZERO, as_int, index
+from tilewright.ir.algebra import ONE, ZERO, as_int, const, index
+from tilewright.ir.dtypes import UINT8
 from tilewright.ir.expr import Expr, Load
 from tilewright.ir.instr import Instr, Struct, Use
 from tilewright.ir.stmt import Map, Pipe, Stmt, loop_var
@@ -15,15 +16,17 @@ from tilewright.passes.boxes import (
     map_over,
     materialised,
     reboxed,
+    serial_loops,
     step_of,
     target_of,
 )
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import UNSIGNED
-from tilewright.passes.select.vector.lanes import Lanes, each_row
+from tilewright.passes.select.vector.lanes import Lanes, each_row, gather_mask
 from tilewright.passes.select.vector.unit import vector_unit
 
 _LIST = 16  # blocks that one repeat reads, and writes
+_PATTERNS = {(2, 0): 1, (2, 1): 2, (4, 0): 3, (4, 1): 4, (4, 2): 5, (4, 3): 6}  # GatherMask's, by step and start
 _MOST_STRIDE = 2**16 - 1
 
 
@@ -32,7 +35,7 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
     sizes = [as_int(extent) or 0 for extent in stmt.extents]
     if len(sizes) != 2 or step_of(stmt.indices[0], stmt.vars[1]) != 1:
         return None
-    (row, column), box = stmt.vars, box_of(stmt)
+    row, box = stmt.vars[0], box_of(stmt)
     candidates = (element for element in stmt.value.loads if _runs_across(element, stmt))
     element = min(candidates, key=lambda element: element.order, default=None)
     if element is None or sizes[0] < element.dtype.per_block or sizes[1] < _LIST:
@@ -49,11 +52,40 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
             return None
     if stmt.value is element:
         return _instructions(stmt, element, sizes, vector_unit(context.chip).max_repeats)
-    most = max(context.scratch_bytes // 2 // element.dtype.size_bytes(sizes[1]) // _LIST, 1) * _LIST
-    if most < sizes[0]:
-        return in_parts(stmt, row, most)
-    first, turned = materialised({row: box[row], column: box[column]}, element)
-    return [first, map_over(box, target_of(stmt), substitute(stmt.value, {element: turned}))]
+    return _through_scratch(stmt, element, context)
+
+
+def thinned(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Does a Map that reads every second or fourth element of a row."""
+    if not stmt.vars or step_of(stmt.indices[0], stmt.vars[-1]) != 1 or stmt.extents[-1].hi < _LIST:
+        return None
+    column, columns = stmt.vars[-1], stmt.extents[-1]
+    for element in sorted(stmt.value.loads, key=lambda element: element.order):
+        (position,), dtype = element.indices, UNSIGNED.get(element.dtype.bits)
+        step = step_of(position, column) or 0
+        start = position - column * step
+        phase = as_int(start % element.dtype.per_block)
+        if dtype is None or phase is None or (step, phase) not in _PATTERNS:
+            continue
+        if stmt.value is not element or not element.variables.issuperset(stmt.vars):
+            return _through_scratch(stmt, element, context)
+        count = (columns - 1) * step + phase + 1
+        written = Lanes(stmt.buffer, dtype, stmt.indices[0] - column).operand(Use.WRITE, columns)
+        read = Lanes(element.buffer, dtype, start - phase).operand(Use.READ, count)
+        call = gather_mask(written, read, const(_PATTERNS[step, phase], UINT8), count, (ONE, ONE, ZERO, ZERO))
+        return serial_loops(dict(zip(stmt.vars[:-1], stmt.extents, strict=False)), call)
+    return None
+
+
+def _through_scratch(stmt: Map, element: Load, context: Context) -> list[Stmt]:
+    """Rearranges one operand first, in as many pieces as the scratch that it may take requires."""
+    box, outer = box_of(stmt), stmt.vars[0]
+    first, arranged = materialised(box, element)
+    multiple = _LIST if len(box) > 1 else 8 * _LIST
+    most = max(int(box[outer].hi) * context.scratch_bytes // 2 // first.buffer.size_bytes // multiple, 1) * multiple
+    if outer in element.variables and most < box[outer].hi:
+        return in_parts(stmt, outer, most)
+    return [first, map_over(box, target_of(stmt), substitute(stmt.value, {element: arranged}))]
 
 
 def _runs_across(element: Load, stmt: Map) -> bool:
