@@ -79,6 +79,11 @@ float Costs::conflicts(const Record& record) {
     double cycles = 0;
     for (uint32_t repeat = 0; repeat < repeats; ++repeat) {
         const Blocks reads(record, false, repeat), writes(record, true, repeat), next(record, false, repeat + 1);
+        if (const uint32_t ports = constants_.ub_shared_ports) {
+            const int reading = reads.most_in_a_group(groups), writing = writes.most_in_a_group(groups);
+            cycles += greater(ceil_div(reading + writing, ports), writing);
+            continue;
+        }
         const bool meet = writes.shares_a_bank(reads, groups, rows) && writes.shares_a_bank(next, groups, rows);
         cycles += std::max<double>({1 + meet * constants_.read_write_conflict, 1. * reads.most_in_a_group(groups),
                                     1. * writes.most_in_a_group(groups)});
@@ -117,10 +122,10 @@ double Costs::repeat_cycles(const Record& record) const {
 void Costs::price_vector(const Record& record, Step& step) {
     const double alone = repeat_cycles(record), factor = conflicts(record);
     // Division was measured at twice its time when its sources collide; other slow instructions hide their conflicts.
-    const bool divides = record.kind == Kind::Elementwise && record.op == VectorOp::Div;
+    const bool divides = record.kind == Kind::Elementwise && record.op == VectorOp::Div && !constants_.ub_shared_ports;
     const double each = divides ? alone * factor : greater(alone, factor);
     step.cycles = record.m * each + constants_.vector_gap;
-    step.lost = record.m * (each - alone);
+    step.lost = constants_.ub_shared_ports && factor <= 2 ? 0 : record.m * (each - alone);  // no layout avoids 2
     step.latency = constants_.vector_latency;
     if (record.kind == Kind::Elementwise || record.kind == Kind::Reduce)
         vector_operations += double(record.m) * (2048 / bits_of(record.type));
@@ -139,13 +144,16 @@ void Costs::price_mmad(const Core& core, Step& step) {
     step.latency = constants_.mmad_latency;
 }
 
-void Costs::price(const Core& core, Step& step) {
+void Costs::price(const Core& core, Step& step, bool misaligned) {
     const Record& record = core.record;
     if (record.pipe == PIPE_V) return price_vector(record, step);
     if (record.kind == Kind::Mmad) return price_mmad(core, step);
     if (record.kind == Kind::Fixpipe) {
         step.cycles = double(record.m) * round_up(record.n, 16) * record.k / constants_.fixpipe_elements;
         step.latency = constants_.fixpipe_latency;
+        if (step.action != Action::Transfer || !misaligned) return;
+        step.lost = greater(bytes_written(record) / constants_.misaligned_fixpipe_rate - step.cycles, 0);
+        step.cycles += step.lost;
         return;
     }
     const Space to = record.accesses.empty() ? Space::GM : record.accesses[0].space;

@@ -127,7 +127,8 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
         fetched = greater(bytes, requests * c.least_hbm_request) * found.misses / lines;
         slow_requests = requests * found.misses / lines;
     } else if (!transfer.writes || transfer.atomic) {
-        fetched = (found.misses + found.fetched_again) * c.line_bytes, slow_requests = found.misses + found.arriving;
+        fetched = (found.misses + found.fetched_again * c.misaligned_refetches) * c.line_bytes,
+        slow_requests = found.misses + found.arriving;
     }
     const double hbm_cycles = (fetched * (transfer.bypasses ? crowding : 1) + stored * c.hbm_write_cost) /
                               (c.hbm_rate * c.hbm_scale * c.cube_cores);

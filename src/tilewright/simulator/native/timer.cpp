@@ -190,9 +190,10 @@ private:
         return step;
     }
 
-    void add_transfer(CoreState& state, CoreTimes& core, Step& step, const Access& access) {
+    // Tells whether the rows start inside a block.
+    bool add_transfer(CoreState& state, CoreTimes& core, Step& step, const Access& access) {
         const Extent* extent = state.session().memory->holding(access);
-        if (!extent) return check_bounds(state, access);
+        if (!extent) return check_bounds(state, access), false;
         Line* lines = memory_.lines_of(extent->begin, extent->end);
         if (!lines) fail(state, "out-of-memory", text("the host cannot keep track of %s in L2", extent->name.c_str()));
         core.pipes[step.pipe].transfers.push({lines, access.address - extent->begin, access.bytes, access.count,
@@ -200,6 +201,7 @@ private:
                                               state.record.atomic != Atomic::None, state.record.kind == Kind::Nd2Nz});
         step.action = Action::Transfer, ++step.count;
         tally_.sites[step.site].bytes += access.bytes * access.count;
+        return ((access.address - extent->begin) | (access.count > 1 ? access.stride : 0)) % kBlock;
     }
 
     void describe_scalar(CoreState& state, CoreTimes& core, Step& step) {
@@ -225,12 +227,13 @@ private:
 
     void describe_work(CoreState& state, CoreTimes& core, Step& step) {
         const Record& record = state.record;
+        bool misaligned = false;
         if (record.pipe != PIPE_V && record.pipe != PIPE_M && record.pipe != PIPE_MTE1) {
             for (const Access& access : record.accesses) {
-                if (access.space == Space::GM) add_transfer(state, core, step, access);
+                if (access.space == Space::GM) misaligned |= add_transfer(state, core, step, access);
             }
         }
-        costs_.price(state, step);
+        costs_.price(state, step, misaligned);
         if (core.traced && !tally_.truncated) step.footprint = tally_.footprint_of(record);
         if (record.pipe == PIPE_V && state.options.auto_sync) add_vector_barrier(core, record, step);
         if (record.mode && (record.kind == Kind::Mmad || record.kind == Kind::Fixpipe)) follow_l0c(core, record, step);
@@ -432,7 +435,7 @@ private:
         CoreTimes& core = *next.core;
         PipeTimes& pipe = core.pipes[next.pipe_or_place];
         const Step step = pipe.queue.pop().step;
-        Served all = {now_, now_, 0};
+        Served all = {now_, now_, step.lost};
         const double l1_reads = core.usage->busy[PIPE_MTE1];
         const double l1_reading = step.pipe == PIPE_MTE2 ? l1_reads - core.l1_reads_met : 0;
         for (uint32_t part = 0; part < step.count; ++part) {

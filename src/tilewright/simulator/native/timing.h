@@ -23,6 +23,7 @@ namespace tw {
     X(fixpipe_elements) X(fixpipe_latency) \
     X(vector_gap) X(vector_latency) X(slow_elements) X(multiply_add_cycles) X(reduce_cycles) X(gather_elements) \
     X(gather_block_cycles) X(gather_mask_cycles) X(sort_elements) X(read_write_conflict) \
+    X(ub_shared_ports) X(misaligned_refetches) X(misaligned_fixpipe_rate) \
     X(copy_gap) X(requests_in_flight) X(line_bytes) X(least_nd2nz_request) X(least_l2_request) X(least_hbm_request) \
     X(l2_latency) X(l2_write_latency) X(hbm_latency) X(hbm_loaded_latency) X(hbm_scale) X(hbm_write_cost) \
     X(l2_total_read_rate) X(l2_total_rate) X(shared_line_cost) X(shared_line_window) X(l1_port_conflict)
@@ -73,7 +74,7 @@ struct Step {
     uint32_t after = 0;  // the hand-over of L0C that it follows, counted from 1
     float cycles = 0;    // for which it holds its pipe
     float latency = 0;   // from then until its results can be used
-    float lost = 0;      // the part of `cycles` that is due to bank conflicts
+    float lost = 0;      // the part of `cycles` that is due to bank conflicts or misalignment
 };
 
 struct Line;
@@ -129,8 +130,8 @@ class Costs {
 public:
     explicit Costs(const Constants& constants) : constants_(constants) {}
 
-    // Fills in the step's cycles and latency.
-    void price(const Core& core, Step& step);
+    // Fills in the step's cycles and latency. `misaligned` is whether rows in global memory start inside a block.
+    void price(const Core& core, Step& step, bool misaligned);
 
     double cube_cycles = 0, cube_operations = 0, vector_operations = 0;  // at peak rate, and two a multiply-add
 
