@@ -6,17 +6,19 @@ A kernel that its author synchronises keeps one hardware block for each block of
 from __future__ import annotations
 
 import dataclasses
+import math
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ZERO, as_int, ceildiv, maximum, minimum, product, unflatten
-from tilewright.ir.buffer import Core, Space
+from tilewright.ir.algebra import ZERO, ceildiv, maximum, minimum, product, unflatten
+from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Block, Copy, For, Kernel, Let, SyncAll, loop_var
 from tilewright.ir.visit import walk
 from tilewright.passes.context import Context
 from tilewright.passes.cores import cores_in, has_manual_cross_core_sync, has_manual_sync
 
-_BAND = 8  # rows of blocks that a wave of matmul blocks is kept within, so that it shares operands in L2
+_L2_SHARE = 3  # a band's rows of the left operand may fill this fraction of L2; the rest is for what streams past
+_LEAST_BAND, _UNKNOWN_BAND = 4, 16
 
 
 def uses_cube_group(kernel: Kernel) -> bool:
@@ -41,33 +43,46 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
         )
     if blocks.hi <= cores or has_manual_sync(kernel.body) or not context.config.auto_sync:
         block = loop_var("block", blocks)
-        body = _block_ids(kernel, block, banded=False) + kernel.body
+        body = _block_ids(kernel, block, None) + kernel.body
         return dataclasses.replace(kernel, grid=(blocks,), block_vars=(block,), body=body)
     core = loop_var("core", cores)
     waves = ceildiv(blocks - core, cores)
     wave = loop_var("wave", waves)
-    banded = context.config.reschedule and _shares_along_both_axes(kernel)
-    body = _block_ids(kernel, wave * cores + core, banded) + kernel.body
+    band = _band_height(kernel, context) if context.config.reschedule else None
+    body = _block_ids(kernel, wave * cores + core, band) + kernel.body
     loop = For(wave, ZERO, waves, body, kind="blocks", span=kernel.span)
     return dataclasses.replace(kernel, grid=(minimum(blocks, cores),), block_vars=(core,), body=(loop,))
 
 
-def _shares_along_both_axes(kernel: Kernel) -> bool:
-    """Whether the blocks of a row load one same operand, and those of a column another, as in a matmul."""
-    loads = (stmt.src for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.space is Space.L1)
-    axes = {
-        tuple(any(var in start.variables for start in src.starts) for var in kernel.block_vars[:2]) for src in loads
-    }
-    return {(True, False), (False, True)} <= axes
+def _band_height(kernel: Kernel, context: Context) -> int | None:
+    """Where each row of blocks shares one operand and each column another, how many rows' operands stay in L2.
+
+    Blocks then go down the columns of one such band after another, so the other operand is fetched once for each band.
+    """
+    shared: dict[tuple[bool, ...], list[Buffer]] = {}
+    for stmt in walk(kernel.body):
+        if isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM and not stmt.src.buffer.is_workspace:
+            position = {var for start in stmt.src.starts for var in start.variables}
+            shared.setdefault(tuple(var in position for var in kernel.block_vars[:2]), []).append(stmt.src.buffer)
+    if Core.CUBE not in cores_in(kernel.body) or not {(True, False), (False, True)} <= shared.keys():
+        return None
+    total = sum(product(tensor.shape).hi * tensor.dtype.bits / 8 for tensor in set(shared[False, True]))
+    rows = product(kernel.grid[1:]).hi
+    if math.inf in (total, rows):
+        return _UNKNOWN_BAND
+    bands = math.ceil(kernel.grid[1].hi / max(context.chip.l2_bytes / _L2_SHARE * rows // max(total, 1), _LEAST_BAND))
+    return math.ceil(kernel.grid[1].hi / bands)
 
 
-def _block_ids(kernel: Kernel, number: Expr, banded: bool) -> Block:
-    """Bind the block variables for the block of that number. The first one runs fastest, as on a GPU."""
+def _block_ids(kernel: Kernel, number: Expr, band: int | None) -> Block:
+    """Bind the block variables for the block of that number. With no band the first runs fastest, as on a GPU."""
     ids = unflatten(number, kernel.grid[::-1])[::-1]
-    if banded and len(ids) > 1 and min(as_int(size) or _BAND + 1 for size in kernel.grid[:2]) > _BAND:
+    if band:
         width, height = kernel.grid[:2]
         in_plane = number % (width * height) if len(ids) > 2 else number
-        top, in_band = in_plane // (width * _BAND) * _BAND, in_plane % (width * _BAND)
-        rows = _BAND if height.divisor % _BAND == 0 else maximum(minimum(height - top, _BAND), 1)
+        top, in_band = in_plane // (width * band) * band, in_plane % (width * band)
+        if height.hi <= band:
+            top, in_band = ZERO, in_plane
+        rows = band if height.divisor % band == 0 else maximum(minimum(height - top, band), 1)
         ids = (in_band // rows, top + in_band % rows, *ids[2:])
     return tuple(Let(var, value, span=kernel.span) for var, value in zip(kernel.block_vars, ids, strict=True))
