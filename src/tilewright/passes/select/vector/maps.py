@@ -32,6 +32,7 @@ from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.visit import subexpressions, substitute, transform
 from tilewright.passes.boxes import (
     box_of,
+    even_share,
     in_parts,
     is_aligned,
     map_over,
@@ -246,8 +247,11 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
         count = minimum(size - start, int(moving.hi - moving.lo) + block)
     box = box_of(original)
     var = max(box, key=lambda var: abs(step_of(position, var) or 0) * (box[var].hi - 1), default=None)
-    if var and count.hi * 4 > context.scratch_bytes and box[var].hi > 1 and step_of(position, var):
-        return in_parts(original, var, math.ceil(box[var].hi / 2))
+    if var and count.hi * 4 > context.scratch_bytes and step_of(position, var):
+        multiple = original.buffer.dtype.per_block if step_of(original.indices[0], var) == 1 else 1
+        most = even_share(box[var].hi, int(box[var].hi * context.scratch_bytes // (count.hi * 4)), multiple)
+        if most < box[var].hi:
+            return in_parts(original, var, most)
     (lane,) = stretch = new_box(count)
     first, wide = materialised(stretch, cast(load(element.buffer, [start + lane]), FLOAT16))
     narrowed = nearest(substitute(wide, {lane: position - start}), element.dtype)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import TRUE, ZERO, all_of, rebuild, select
-from tilewright.ir.dtypes import INDEX
+from tilewright.ir.algebra import TRUE, ZERO, all_of, cast, const, less, op, rebuild, select
+from tilewright.ir.dtypes import FLOAT32, INDEX, INT32
 from tilewright.ir.expr import Const, Expr, Op, Var
 from tilewright.ir.stmt import Let, Stmt, Store
 from tilewright.ir.visit import subexpressions
 from tilewright.passes.boxes import map_over, new_box, scratch_for
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
-from tilewright.passes.select.vector.functions import folded
+from tilewright.passes.select.vector.functions import clamp, folded
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
 
@@ -50,7 +50,7 @@ def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], 
             before.append(Let(var, select(needed, arg, 0)))
     whole = rebuild(value, [named[arg] for arg in value.args])
     assert isinstance(whole, Op)
-    simpler = expansion(whole)
+    simpler = _to_whole(whole) or expansion(whole)
     if simpler is not None and simpler is not whole and expander.is_scalar(simpler):
         return _with_shared_parts_named(simpler, before)
     box, fills = new_box(1), list[Stmt]()
@@ -71,6 +71,22 @@ def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], 
     lane, result = scratch_for({}, value.dtype, "lane"), Var(value.name, value.dtype)
     before += [*fills, map_over(box, lane, on_lanes), Let(result, lane)]
     return result
+
+
+def _to_whole(value: Op) -> Expr | None:
+    """Rounding to a whole number, by way of the scalar unit's truncating cast."""
+    if value.name not in ("trunc", "floor", "ceil", "round"):
+        return None
+    x = cast(value.args[0], FLOAT32)
+    cut = cast(cast(clamp(x, -(2.0**23), 2.0**23), INT32), FLOAT32)
+    shift = select(less(x, 0), const(-(2.0**23), FLOAT32), 2.0**23)  # from there on, floats are whole
+    whole = {
+        "trunc": cut,
+        "floor": select(less(x, cut), cut - 1, cut),
+        "ceil": select(less(cut, x), cut + 1, cut),
+        "round": x + shift - shift,
+    }[value.name]
+    return cast(select(less(op("abs", x), const(2.0**23, FLOAT32)), whole, x), value.dtype)
 
 
 def _with_shared_parts_named(value: Expr, before: list[Stmt]) -> Expr:
