@@ -58,7 +58,7 @@ _MISALIGNED = np.zeros(97, np.uint8)[1:].view(np.float32).reshape(3, 8)
         ((rows(6)[::2], 0, rows()), ValueError, "X must be contiguous"),
         ((_MISALIGNED, 0, rows()), ValueError, "X is misaligned"),
         ((rows(), 0, read_only(rows())), ValueError, "Y is read-only"),
-        ((_SHARED, 0, _SHARED), ValueError, "X and Y share memory"),
+        ((_SHARED[1:], 0, _SHARED[:2]), ValueError, "X and Y overlap"),
         ((rows(), 0.5, rows()), TypeError, "shift must be an integer"),
         ((rows(), 2**31, rows()), ValueError, "shift is 2147483648, which does not fit"),
     ],
@@ -80,6 +80,40 @@ def test_a_bad_argument_is_named(args, error, pattern):
 def test_a_bad_option_is_named(options, pattern):
     with pytest.raises(ValueError, match=pattern):
         tilewright.compile(doubling(), **options)
+
+
+def test_an_array_passed_twice_is_one_tensor():
+    @T.prim_func
+    def main(A: T.Tensor(64), B: T.Tensor(64)):
+        with T.Kernel(1, is_npu=True, threads=1):
+            for step in T.Pipelined(7, num_stages=2):
+                for i in T.Parallel(8):
+                    B[step * 8 + 8 + i] = A[step * 8 + i] + 1
+
+    kernel = tilewright.compile(main)
+    for run in (kernel, kernel.reference):
+        run(x := np.zeros(64, np.float32), x)
+        np.testing.assert_array_equal(x, np.arange(64) // 8)
+
+
+@tilewright.jit
+def shifted(X, shift: T.float32, block=8):
+    m, n = T.const("m, n")
+    X: T.Tensor((m, n), T.float32)
+    Up, Down = T.empty((m, n), T.float32), T.empty(m, n, dtype=T.float32)
+    with T.Kernel(T.ceildiv(m, block)) as bx:
+        for i, j in T.Parallel(block, n):
+            Up[bx * block + i, j] = X[bx * block + i, j] + shift
+            Down[bx * block + i, j] = X[bx * block + i, j] - shift
+    return Down, Up
+
+
+def test_the_eager_form_is_built_for_the_sizes_of_its_arguments():
+    down, up = shifted(rows(11), 0.5)
+    np.testing.assert_array_equal([down, up], [rows(11) - 0.5, rows(11) + 0.5])
+    assert shifted.compile(m=11, n=8) is shifted.compile(rows(11)) is not shifted.compile(rows(11), block=4)
+    with pytest.raises(TypeError, match="X must have dtype float32"):
+        shifted(rows(11, np.int32), 0.5)
 
 
 def test_a_size_is_solved_from_an_expression():

@@ -54,7 +54,12 @@ class _Device(TorchFunctionMode):
             kwargs = {**kwargs, "device": "cpu"}
         if name in _TAKE_A_DEVICE and any(map(_is_npu, args)):
             to_npu, args = True, ["cpu" if _is_npu(arg) else arg for arg in args]
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError as error:
+            if name not in ("__setitem__", "copy_") or "refer to a single memory location" not in str(error):
+                raise
+            return func(*args[:-1], args[-1].clone(), **kwargs)  # only the CPU refuses a copy that overlaps itself
         if to_npu and isinstance(result, torch.Tensor):
             if name == "to" and result is args[0] and not self._is_there(result):
                 result = result.clone()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import tilewright
@@ -12,7 +12,7 @@ import tilewright.language as T
 from tilewright import cache
 from tilewright.compat import carver
 from tilewright.errors import CompileError
-from tilewright.frontend.scalars import ScalarType, to_dtype
+from tilewright.language import ascend950
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 from tilewright.tune import autotune
@@ -83,11 +83,11 @@ def _late_name(name: str) -> Any:
 
 def _tvm_names() -> SimpleNamespace:
     """Enough of TVM for a script to be imported. Its IR does not exist here."""
-    return SimpleNamespace(tir=SimpleNamespace(), TVMError=CompileError, DataType=_data_type)
+    return SimpleNamespace(tir=SimpleNamespace(), TVMError=CompileError, DataType=T.dtype)
 
 
-def _data_type(name: Any) -> ScalarType:
-    return ScalarType(to_dtype(name).name)
+def _public(module: ModuleType) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name[0] != "_" or name == "__getattr__"}
 
 
 _CACHE: dict[str, Any] = {
@@ -109,10 +109,12 @@ MODULES: dict[str, dict[str, Any]] = {
         "lower": lower,
         "autotune": autotune,
         "PassConfigKey": PassConfigKey,
-        "DataType": _data_type,
+        "DataType": T.dtype,
         "tvm": _tvm_names(),
     },
-    "tilelang.language": {name: value for name, value in vars(T).items() if name[0] != "_" or name == "__getattr__"},
+    "tilelang.language": _public(T),
+    "tilelang.ascend": {},
+    "tilelang.ascend.language": {**_public(T), **_public(ascend950)},
     "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
     "tilelang.cache": _CACHE,
     "tilelang.math": _MATH,

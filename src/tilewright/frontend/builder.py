@@ -36,7 +36,10 @@ class Builder:
     inside_launch: bool = False
     buffers: list[Buffer] = field(default_factory=list)
     prologue: list[Stmt] = field(default_factory=list)  # goes before the body
-    epilogue: list[Stmt] = field(default_factory=list)  # and after it
+    arch: int | None = None  # of the chips that the kernel's dialect is for
+    sizes: dict[str, int] | None = None  # in eager form, the values of `T.const`
+    outputs: list[Buffer] = field(default_factory=list)  # and the tensors of `T.empty`
+    stores_add: bool = False
     loops: list[str] = field(default_factory=list)  # the kinds of the loops that are open, outermost first
     stops: dict[Var, Expr] = field(default_factory=dict)  # what each loop or block variable stays below
     deq_scale: Var | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, Span
 from tilewright.frontend.builder import building
 from tilewright.frontend.parser import Parser, surroundings
 from tilewright.frontend.scalars import Scalar, ScalarType, to_dtype
@@ -19,7 +19,7 @@ from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
-from tilewright.ir.stmt import Copy, Kernel
+from tilewright.ir.stmt import Copy, Kernel, Stmt
 from tilewright.ir.visit import bound_in, own_buffers, own_variables, walk
 
 
@@ -28,6 +28,7 @@ class PrimFunc:
     """What `@T.prim_func` gives. Compile it with `tilewright.compile`, or return it from a `tilewright.jit` factory."""
 
     kernel: Kernel
+    arch: int | None = None  # of the chips that its dialect is for
 
     def script(self) -> str:
         """The tile IR as text."""
@@ -41,28 +42,37 @@ class PrimFunc:
 
 def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -> PrimFunc:
     source = find_source(function)
-    span = source.span(source.tree)
     with building() as builder, builder.block() as body:
         parser = Parser(source, Scopes(surroundings(function, defining_locals)), builder)
         signature = source.tree.args
         if signature.vararg or signature.kwarg or signature.kwonlyargs:
-            raise CompileError("A kernel takes only plain positional parameters.", span)
-        params = tuple(_parameter(parser, function, arg) for arg in (*signature.posonlyargs, *signature.args))
-        try:
-            parser.function_body()
-        except RecursionError:
-            message = "Macros or expressions are nested too deeply."
-            raise CompileError(message, builder.span, "Does a macro call itself without end?") from None
+            raise CompileError("A kernel takes only plain positional parameters.", source.span(source.tree))
+        args = (*signature.posonlyargs, *signature.args)
+        params = tuple(declare(parser, a.arg, annotation_of(parser, function, a), source.span(a)) for a in args)
+        parse_body(parser)
+    return finish(parser, params, body)
+
+
+def parse_body(parser: Parser) -> Any:
+    try:
+        return parser.function_body()
+    except RecursionError:
+        message = "Macros or expressions are nested too deeply."
+        raise CompileError(message, parser.builder.span, "Does a macro call itself without end?") from None
+
+
+def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -> PrimFunc:
+    builder, name, span = parser.builder, parser.source.tree.name, parser.source.span(parser.source.tree)
     launch = builder.launch
     if launch is None:
-        raise CompileError(f"`{function.__name__}` has no `with T.Kernel(...)` block.", span)
+        raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span)
     kernel = Kernel(
-        function.__name__,
+        name,
         params,
         _symbols(params),
         launch.grid,
         launch.block_vars,
-        (*builder.prologue, *body, *builder.epilogue),
+        (*builder.prologue, *body),
         launch.vid,
         launch.vector_cores,
         tuple(builder.buffers),
@@ -70,25 +80,29 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
     )
     _check_variables(kernel)
     _check_packed_tensors(kernel)
-    return PrimFunc(kernel)
+    return PrimFunc(kernel, builder.arch)
 
 
-def _parameter(parser: Parser, function: FunctionType, arg: ast.arg) -> Buffer | Var:
-    span = parser.source.span(arg)
+def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
     kind = function.__annotations__.get(arg.arg)
     if type(kind) is str and arg.annotation:  # postponed by `from __future__ import annotations`, or quoted
         kind = parser.evaluate(arg.annotation)
         if type(kind) is str:
-            kind = parser.evaluate(ast.copy_location(_relocated(kind, arg.annotation), arg.annotation))
+            kind = parser.evaluate(_relocated(kind, arg.annotation))
+    return kind
+
+
+def declare(parser: Parser, name: str, kind: Any, span: Span) -> Buffer | Var:
+    """Make a parameter of that type, and bind its name."""
     param: Buffer | Var
     if isinstance(kind, TensorType):
-        param = Buffer(arg.arg, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
+        param = Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
     elif isinstance(kind, ScalarType) or kind in (int, float, bool):
-        param = Var(arg.arg, to_dtype(kind))
+        param = Var(name, to_dtype(kind))
     else:
-        hint = f"Write `{arg.arg}: T.Tensor(shape, dtype)` for a tensor, or `{arg.arg}: T.int32` for a number."
-        raise CompileError(f"The parameter `{arg.arg}` needs a type.", span, hint)
-    parser.scopes.bind(arg.arg, Tile.of(param) if isinstance(param, Buffer) else Scalar(param), span)
+        hint = f"Write `{name}: T.Tensor(shape, dtype)` for a tensor, or `{name}: T.int32` for a number."
+        raise CompileError(f"The parameter `{name}` needs a type.", span, hint)
+    parser.scopes.bind(name, Tile.of(param) if isinstance(param, Buffer) else Scalar(param), span)
     return param
 
 

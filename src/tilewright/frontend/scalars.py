@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import importlib
 import math
 import numbers
 from collections.abc import Callable
@@ -47,9 +48,17 @@ class ScalarType(str):
     def bits(self) -> int:
         return to_dtype(self).bits
 
+    def as_torch(self) -> Any:
+        return getattr(importlib.import_module("torch"), self)
+
     @property
     def bytes(self) -> int:
         return to_dtype(self).size_bytes(1)
+
+
+def dtype_named(name: Any) -> ScalarType:
+    """The type object for a name, or for a NumPy or torch type."""
+    return ScalarType(to_dtype(name).name)
 
 
 def _forward(name: str) -> Callable[..., Scalar]:

@@ -3,6 +3,7 @@
 import builtins
 import operator
 
+from tilewright.frontend import scalars
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language import atomics, copies, functions, matrix, memory, refusals, structure, sync, tile
 
@@ -20,6 +21,8 @@ Pipelined = structure.Pipelined
 Persistent = structure.Persistent
 loop_break = structure.loop_break
 dyn = structure.dyn
+const = structure.const
+empty = structure.empty
 func_attr = structure.func_attr
 sync_threads = structure.sync_threads
 Tensor = Buffer = structure.Tensor
@@ -70,6 +73,7 @@ set_cross_flag = sync.set_cross_flag
 wait_cross_flag = sync.wait_cross_flag
 sync_all = sync.sync_all
 printf = sync.printf
+print = sync.print_value
 dump_tensor = sync.dump_tensor
 
 abs = functions.unary("abs")
@@ -138,6 +142,7 @@ uint64 = ScalarType("uint64")
 float16 = ScalarType("float16")
 bfloat16 = ScalarType("bfloat16")
 float32 = ScalarType("float32")
+dtype = scalars.dtype_named
 half, float = float16, float32
 
 __getattr__ = refusals.missing_name

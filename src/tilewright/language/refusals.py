@@ -25,8 +25,12 @@ REFUSED = {
 }
 
 
-def missing_name(name: str) -> NoReturn:
-    for prefixes, reason in REFUSED.items():
+def refuse(name: str, table: dict[tuple[str, ...], str]) -> None:
+    for prefixes, reason in table.items():
         if name.startswith(prefixes):
             raise AttributeError(f"T.{name} is not available: {reason}", name="")
+
+
+def missing_name(name: str) -> NoReturn:
+    refuse(name, REFUSED)
     raise AttributeError(f"T.{name} does not exist.")

@@ -31,6 +31,12 @@ def squeezed(region: Region) -> Region:
     return keeping(region, long_axes(region))
 
 
+def matrix(region: Region) -> Region:
+    """The region with unit axes dropped from the front, down to two."""
+    first = min([*long_axes(region), max(len(region.axes) - 2, 0)])
+    return keeping(region, range(first, len(region.axes)))
+
+
 def resized(region: Region, shape: Sequence[Expr]) -> Region:
     """The region with other extents from the same corner."""
     for dimension, extent in enumerate(shape):

@@ -16,10 +16,10 @@ from tilewright.frontend.control import Body, Construct, Loop, counter, inside_l
 from tilewright.frontend.function import PrimFunc, build_function
 from tilewright.frontend.parser import Macro, Verbatim
 from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_index, to_int
-from tilewright.frontend.tiles import TensorType
+from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir import algebra, stmt
 from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatten
-from tilewright.ir.buffer import Core
+from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.visit import walk
 from tilewright.language.atomics import gather_adds
@@ -66,8 +66,34 @@ def symbolic(name: str, dtype: Any = "int32") -> Any:
     """A size that each call reads from its tensors, so that one build serves all sizes. `"M, N"` gives two."""
     if not to_dtype(dtype).is_integer:
         raise CompileError(f"A symbolic size is an integer, not {dtype}.")
-    sizes = tuple(Scalar(Var(part, lo=0)) for part in re.split(r"[,\s]+", name.strip()))
+    sizes = tuple(Scalar(Var(part, lo=0)) for part in _names(name))
     return sizes[0] if len(sizes) == 1 else sizes
+
+
+def const(name: str, dtype: Any = "int32") -> Any:
+    """In eager form, sizes that are read from the call's tensors and are constants of the kernel: `"M, N"`."""
+    sizes, names = current().sizes, _names(name)
+    if sizes is None:
+        raise CompileError("T.const belongs in a function in eager form.", hint="In a T.prim_func, use T.symbolic.")
+    if unknown := [each for each in names if each not in sizes]:
+        raise CompileError(f"`{unknown[0]}` is not a whole dimension of any tensor that was passed.")
+    return sizes[names[0]] if len(names) == 1 else tuple(sizes[each] for each in names)
+
+
+def _names(text: str) -> list[str]:
+    return re.split(r"[,\s]+", text.strip())
+
+
+def empty(*shape: Any, dtype: Any = "float32") -> Tile:
+    """In eager form, a tensor that the call allocates. It is an output if the function returns it."""
+    builder = current()
+    if builder.sizes is None or builder.inside_launch:
+        raise CompileError("T.empty belongs in a function in eager form, before its T.Kernel.")
+    if shape and isinstance(shape[-1], str):
+        shape, dtype = shape[:-1], shape[-1]
+    kind = TensorType.of(shape[0] if len(shape) == 1 else shape, dtype)
+    builder.outputs.append(Buffer("output", kind.shape, kind.dtype, Space.GM, builder.span, declared=True))
+    return Tile.of(builder.outputs[-1], named=False)
 
 
 class _Dyn:
@@ -109,7 +135,7 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
         builder.inside_launch = True
         body(_indices([*block_vars, *([vid] if vid else [])]))
         builder.inside_launch = False
-        for var in filter(None, (*block_vars, vid)):
+        for var in filter(None, (*block_vars, vid := builder.launch.vid)):
             var.name = var.name if var.name.strip("_") else "vid" if var is vid else "cid"
 
     return Construct(build)
@@ -242,12 +268,15 @@ def _is_box(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
     return not any(extent.variables.intersection(outer) for extent in inner.extents)
 
 
-def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Loop:
+def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0) -> Loop:
     """Visits tasks `index`, `index + wave_size`, ... of the box `domain`, in bands of `group_size` columns."""
     sizes = [to_index(size, "A size") for size in domain]
     if not sizes:
         raise CompileError("T.Persistent needs a domain of at least one dimension.")
-    arguments = [to_index(value, "An argument of T.Persistent") for value in (wave_size, index, group_size)]
+    arguments = [
+        to_index(value, "An argument of T.Persistent")
+        for value in (wave_size, index, 8 if group_size is None else group_size)
+    ]
     if arguments[0].hi < 1 or arguments[2].hi < 1:
         raise CompileError("`wave_size` and `group_size` must be positive.")
 
@@ -262,7 +291,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
             body(_indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column]))
         inside = less(task, product(box))
         guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
-        builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), kind="persistent"))
+        builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), to_int(num_stages, "num_stages"), kind="persistent"))
 
     return Loop(build)
 
@@ -300,7 +329,7 @@ def loop_break() -> None:
     leave_loop(stmt.Break())
 
 
-def _ignored(doc: str) -> Callable[..., None]:
+def ignored(doc: str) -> Callable[..., None]:
     def accept(*args: Any, **keywords: Any) -> None:
         pass
 
@@ -308,5 +337,5 @@ def _ignored(doc: str) -> Callable[..., None]:
     return accept
 
 
-func_attr = _ignored("Accepted, and has no effect.")
-sync_threads = _ignored("Accepted, and has no effect: the statements of a block already take effect in order.")
+func_attr = ignored("Accepted, and has no effect.")
+sync_threads = ignored("Accepted, and has no effect: the statements of a block already take effect in order.")

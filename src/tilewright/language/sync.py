@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -119,6 +120,16 @@ def printf(format_str: str, *args: Any) -> None:
         )
 
     emit(Print(_CONVERSION.sub(conversion, format_str), tuple(values)))
+
+
+def print_value(obj: Any = None, msg: str = "") -> None:
+    """Prints a message, then a number or a whole buffer."""
+    if obj is None or isinstance(obj, Tile):
+        printf("%s\n", msg)
+    else:
+        printf("%s %f\n" if to_expr(obj).dtype.is_float else "%s %d\n", msg, obj)
+    if isinstance(obj, Tile):
+        dump_tensor(obj, 0, math.prod(obj.shape))
 
 
 def dump_tensor(tensor: Any, desc: Any, dump_size: Any, shape_info: Any = ()) -> None:

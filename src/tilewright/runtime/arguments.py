@@ -8,7 +8,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Call:
     arrays: dict[Buffer, Array]
     values: dict[Var, Any]
     shapes: dict[Buffer, tuple[int, ...]]  # as declared
+    aliases: dict[Buffer, Buffer] = field(default_factory=dict)  # parameters given the same array as an earlier one
 
 
 class Signature:
@@ -76,13 +77,13 @@ class Signature:
             if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
                 declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
                 self._object(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
-        self._check_overlap(arrays)
+        aliases = self._aliases(arrays)
         as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
                 raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
             arrays[param] = new_array(param.dtype, shapes[param], as_torch=as_torch and param in self.outputs)
-        return Call(arrays, values, shapes)
+        return Call(arrays, values, shapes, aliases)
 
     def bind_sizes(self, given: Mapping[str, Any]) -> Call:
         """A call with no arrays, from the symbolic sizes and the scalar parameters by name. Floats may be left out."""
@@ -162,12 +163,18 @@ class Signature:
                 raise ValueError(f"the size {var.name} cannot be read from any input; pass a tensor that has it")
         return found
 
-    def _check_overlap(self, arrays: Mapping[Buffer, Array]) -> None:
-        """The compiler orders accesses to one tensor, and takes different tensors to be apart."""
+    def _aliases(self, arrays: Mapping[Buffer, Array]) -> dict[Buffer, Buffer]:
+        """The compiler takes different tensors to be apart, so one that is written may only coincide with a twin."""
+        aliases: dict[Buffer, Buffer] = {}
         for a, b in itertools.combinations(arrays, 2):
             if self.written & {a, b} and np.may_share_memory(arrays[a].data, arrays[b].data):
-                message = f"{a.name} and {b.name} share memory, and the kernel writes to one of them; pass a copy"
-                self._object(ValueError(message))
+                one, other = ((p.shape, p.dtype, p.layout, arrays[p].address, arrays[p].data.size) for p in (a, b))
+                if one == other:
+                    aliases.setdefault(b, aliases.get(a, a))
+                else:
+                    message = f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
+                    self._object(ValueError(message))
+        return aliases
 
 
 def _scalar(param: Var, value: Any) -> int | float:

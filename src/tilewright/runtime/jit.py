@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilewright.chips import Chip, get_chip
 from tilewright.errors import CompileError
+from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.function import PrimFunc
-from tilewright.frontend.scalars import Scalar
 from tilewright.ir import stmt
 from tilewright.passes.context import PassConfig
+from tilewright.runtime.eager import EagerKernel
+from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
 
 _TARGETS = ("ascend", "ascendc", "pto", "auto")
-_REMEMBERED_KERNELS = 256  # for each factory
+_CHIP_OF_ARCH = {3510: "A5"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,12 @@ class Options:
     def get_chip(self) -> Chip:
         return get_chip(self.chip or self.platform)
 
+    def suited_to(self, func: PrimFunc) -> Options:
+        """With no chip named, a kernel in one architecture's dialect goes to a chip of that architecture."""
+        if self.chip or self.platform not in (None, "auto") or func.arch in (None, self.get_chip().arch):
+            return self
+        return dataclasses.replace(self, chip=_CHIP_OF_ARCH[func.arch or 0])
+
     def lower(self, kernel: stmt.Kernel) -> Program:
         from tilewright.compiler import lower_kernel
 
@@ -63,8 +71,10 @@ class Options:
         from tilewright.runtime.kernel import Kernel
 
         signature = Signature(_kernel_of(func), self.out_idx, self.workspace_idx, lax=self.lax)
-        program = self.lower(dataclasses.replace(func.kernel, workspaces=signature.workspaces))
-        return Kernel(func, program, signature, self.get_chip())
+        options = self.suited_to(func)
+        options = dataclasses.replace(options, chip=options.get_chip())
+        program = options.lower(dataclasses.replace(func.kernel, workspaces=signature.workspaces))
+        return Kernel(func, program, signature, options.get_chip(), options.lower)
 
 
 def _kernel_of(func: Any) -> stmt.Kernel:
@@ -75,7 +85,8 @@ def _kernel_of(func: Any) -> stmt.Kernel:
 
 def lower(func: PrimFunc, chip: str | Chip | None = None, pass_configs: Any = None, **options: Any) -> Program:
     """The Ascend C for a kernel, as `.kernel_source`. It needs no C++ compiler, card or CANN."""
-    return Options(chip=chip, pass_configs=pass_configs, **options).lower(_kernel_of(func))
+    kernel = _kernel_of(func)
+    return Options(chip=chip, pass_configs=pass_configs, **options).suited_to(func).lower(kernel)
 
 
 def compile(func: PrimFunc, out_idx: Indices = None, workspace_idx: Indices = None, **options: Any) -> Kernel:
@@ -90,37 +101,23 @@ class Factory:
         functools.update_wrapper(self, function)
         self.function = function
         self.options = self.__jit_impl__ = options
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._kernels: Memo[Kernel] = Memo()
 
     def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Kernel]:
         return self if owner is None else functools.partial(self, owner)
 
     def __call__(self, *args: Any, **keywords: Any) -> Kernel:
-        key = _key((args, keywords, self.options.get_chip().name))
-        if key in self._kernels:
-            return self._kernels[key]
-        try:
+        def build() -> Kernel:
             func = self.function(*args, **keywords)
             if not isinstance(func, PrimFunc):
                 name = getattr(self.function, "__name__", "the factory")
                 raise TypeError(f"{name} must return a function marked @T.prim_func, not {type(func).__name__}")
-            kernel = self.options.compile(func)
+            return self.options.compile(func)
+
+        try:
+            return self._kernels.get((args, keywords, self.options.get_chip().name), build)
         except CompileError as error:
             raise error.with_traceback(None) from None
-        if key is not None:
-            self._kernels = {**dict(list(self._kernels.items())[1 - _REMEMBERED_KERNELS :]), key: kernel}
-        return kernel
-
-
-def _key(value: Any) -> Any:
-    """A key that tells 1 from 1.0 and 0.0 from -0.0, or None if something in the value could change unseen."""
-    if isinstance(value, (tuple, list, dict)):
-        parts = tuple(map(_key, value.items() if isinstance(value, dict) else value))
-        return None if None in parts else (type(value), parts)
-    if isinstance(value, Scalar):
-        return value.expr
-    is_plain = value is None or isinstance(value, (int, float, str, bytes, type)) or type(value).__name__ == "dtype"
-    return (type(value), repr(value)) if is_plain else None
 
 
 def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> Any:
@@ -128,8 +125,17 @@ def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> A
 
     `out_idx` lists the parameters that a call allocates and returns, and `workspace_idx` those that it allocates and
     drops. `chip` is a name such as "A2" or "Ascend910B1". `pass_configs` switches automatic passes off.
+
+    A function that itself holds `with T.Kernel` is in eager form: calling it with tensors compiles and runs it.
     """
     if callable(out_idx):
         return jit(None, workspace_idx, **options)(out_idx)
     chosen = Options(out_idx, workspace_idx, **options)
-    return lambda function: chosen.compile(function) if isinstance(function, PrimFunc) else Factory(function, chosen)
+
+    def decorate(function: Any) -> Any:
+        if isinstance(function, PrimFunc):
+            return chosen.compile(function)
+        eager = EagerFunction.of(function)
+        return EagerKernel(function, eager, chosen) if eager else Factory(function, chosen)
+
+    return decorate

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +14,11 @@ import numpy as np
 from tilewright import layouts
 from tilewright.chips import Chip
 from tilewright.frontend.function import PrimFunc
+from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import INDEX, INT4
 from tilewright.ir.expr import Var
+from tilewright.ir.visit import substitute
 from tilewright.profile import recordings
 from tilewright.profile.launch import TRACE_EVENTS, Profile
 from tilewright.profile.steering import steered_by_data
@@ -41,8 +44,17 @@ class Kernel:
     config: dict[str, Any] | None = None
     trials: tuple[Trial, ...] = ()
 
-    def __init__(self, prim_func: PrimFunc, program: Program, signature: Signature, chip: Chip) -> None:
+    def __init__(
+        self,
+        prim_func: PrimFunc,
+        program: Program,
+        signature: Signature,
+        chip: Chip,
+        lower: Callable[[stmt.Kernel], Program],
+    ) -> None:
         self.prim_func, self.program, self.signature, self.chip = prim_func, program, signature, chip
+        self._lower = lower
+        self._in_place: dict[frozenset[tuple[Buffer, Buffer]], Kernel] = {}
 
     def __repr__(self) -> str:
         inputs = ", ".join(param.name for param in self.signature.inputs)
@@ -103,7 +115,7 @@ class Kernel:
         call = self.signature.bind(args, keywords)
         tensors = {param: _unpacked(param, array.data, call.shapes[param]) for param, array in call.arrays.items()}
         values = {var: n if var.dtype is INDEX else numpy_type(var.dtype).type(n) for var, n in call.values.items()}
-        interpret(self.prim_func.kernel, tensors, values)
+        interpret(self._built_for(call).prim_func.kernel, tensors, values)
         for param in self.signature.written & tensors.keys():
             data = call.arrays[param].data.reshape(-1).view(np.uint8)
             if not np.may_share_memory(data, tensors[param]):
@@ -150,14 +162,23 @@ class Kernel:
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
         kernel = self.prim_func.kernel
         arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
-        self._library.call(arguments, names=self.program, timer=timer)
+        built = self._built_for(call)
+        built._library.call(arguments, names=built.program, timer=timer)
+
+    def _built_for(self, call: Call) -> Kernel:
+        """An array that is passed twice gets a build in which it is one tensor, so that its accesses are ordered."""
+        key = frozenset(call.aliases.items())
+        if key and key not in self._in_place:
+            kernel = dataclasses.replace(self.program.kernel, body=substitute(self.program.kernel.body, call.aliases))
+            self._in_place[key] = Kernel(PrimFunc(kernel), self._lower(kernel), self.signature, self.chip, self._lower)
+        return self._in_place[key] if key else self
 
     def _timed(self, call: Call, l2: str, timeline: bool) -> Profile:
         from tilewright.simulator import Timer
 
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
-        return Profile(self._title, timer, lines=self.program.source.lines)
+        return Profile(self._title, timer, lines=self._built_for(call).program.source.lines)
 
     def _argument(self, param: Buffer | Var, call: Call) -> Any:
         from tilewright.simulator import Memory

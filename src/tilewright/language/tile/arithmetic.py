@@ -11,7 +11,7 @@ from tilewright.frontend.scalars import convert, describe, is_number, to_int
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
-from tilewright.ir.buffer import Region, Space
+from tilewright.ir.buffer import Space
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.operations import OPERATIONS
@@ -190,18 +190,12 @@ def _converted(x: Expr, dtype: DType, conversion: str, rounding: str | None) -> 
     return algebra.cast(x, dtype, "cast" if is_exact or dtype is BOOL else conversion)
 
 
-def _matrix(region: Region) -> Region:
-    """The region with unit axes dropped from the front, down to two."""
-    first = min([*regions.long_axes(region), max(len(region.axes) - 2, 0)])
-    return regions.keeping(region, range(first, len(region.axes)))
-
-
 def broadcast(dst: Any, src: Any, axis: Any = None) -> None:
     """Repeats a row (`axis=0`) or a column (`axis=1`) to fill `dst`. With no axis, a vector is a row if it can be."""
     check_types("broadcast", dst, src)
-    target, source = _matrix(on_chip(dst, "The destination")), on_chip(src, "The source")
+    target, source = regions.matrix(on_chip(dst, "The destination")), on_chip(src, "The source")
     is_vector = len(source.kept) == 1
-    source = regions.keeping(source, source.kept) if is_vector else _matrix(source)
+    source = regions.keeping(source, source.kept) if is_vector else regions.matrix(source)
     shape, given = target.shape, source.shape
     along = None if axis is None else to_int(axis, "The axis")
     if along is not None and not -2 <= along < max(len(shape), 2):
@@ -227,7 +221,7 @@ def broadcast(dst: Any, src: Any, axis: Any = None) -> None:
 def transpose(dst: Any, src: Any) -> None:
     """dst[j, i] = src[i, j]."""
     check_types("transpose", dst, src)
-    target, source = _matrix(on_chip(dst, "The destination")), _matrix(on_chip(src, "The source"))
+    target, source = regions.matrix(on_chip(dst, "The destination")), regions.matrix(on_chip(src, "The source"))
     if len(source.shape) != 2 or len(target.shape) != 2 or any(map(differ, source.shape[::-1], target.shape)):
         raise CompileError(f"Shape {shape_text(target.shape)} is not the transpose of {shape_text(source.shape)}.")
     map_region(target, lambda at: load(source.buffer, source.element(at[::-1])))
@@ -236,7 +230,7 @@ def transpose(dst: Any, src: Any) -> None:
 def row_expand(name: str, operation: str) -> Callable[..., None]:
     def function(dst: Any, src0: Any, src1: Any, tmp: Any = None) -> None:
         check_types(name, dst, src0, src1)
-        target, source = _matrix(on_chip(dst, "The destination")), _matrix(on_chip(src0, "An operand"))
+        target, source = regions.matrix(on_chip(dst, "The destination")), regions.matrix(on_chip(src0, "An operand"))
         column = on_chip(src1, "An operand")
         if len(target.shape) != 2 or len(source.shape) != 2 or any(map(differ, source.shape, target.shape)):
             shapes = f"{shape_text(target.shape)} and {shape_text(source.shape)}"

@@ -1,0 +1,120 @@
+"""Kernels in TileLang's eager form: one function that declares its tensors in its body and returns its outputs.
+
+@tilewright.jit
+def double(A, block=128):
+    n = T.const("n")
+    A: T.Tensor((n,), T.float32)
+    B = T.empty((n,), T.float32)
+    with T.Kernel(...): ...
+    return B
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from tilewright.errors import CompileError
+from tilewright.frontend.builder import building
+from tilewright.frontend.function import PrimFunc, annotation_of, declare, finish, parse_body
+from tilewright.frontend.parser import Parser, surroundings
+from tilewright.frontend.scalars import ScalarType
+from tilewright.frontend.scopes import Scopes
+from tilewright.frontend.source import Source, find_source
+from tilewright.frontend.tiles import TensorType, Tile
+from tilewright.ir.buffer import Buffer
+from tilewright.ir.expr import Var
+
+
+@dataclass(frozen=True, slots=True)
+class Specialised:
+    """An eager function built for some constants. Its outputs follow its run-time parameters."""
+
+    func: PrimFunc
+    returned: tuple[int, ...]
+    workspaces: tuple[int, ...]
+    returns_tuple: bool
+
+
+class EagerFunction:
+    """`run_time` names the parameters that each launch is given; the others are constants of the kernel."""
+
+    def __init__(self, function: FunctionType, source: Source) -> None:
+        self._function, self._source = function, source
+        self._args = {arg.arg: arg for arg in ast.walk(source.tree.args) if isinstance(arg, ast.arg)}
+        self._declarations = {
+            node.target.id: node.annotation
+            for node in source.tree.body
+            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value is None
+        }
+        with building() as builder:
+            parser = Parser(source, Scopes(surroundings(function, {})), builder)
+            kinds = {name: annotation_of(parser, function, arg) for name, arg in self._args.items()}
+        self._typed = {name: kind for name, kind in kinds.items() if isinstance(kind, (TensorType, ScalarType))}
+        self.run_time = [name for name in self._args if name in self._typed or name in self._declarations]
+
+    @classmethod
+    def of(cls, function: Any) -> EagerFunction | None:
+        """The function in eager form if it launches a kernel itself; a factory only defines one."""
+        if not isinstance(function, FunctionType) or not any(map(_launches, function.__code__.co_names)):
+            return None
+        source = find_source(function)
+        callees = (ast.unparse(call.func) for call in _with_items(source.tree.body) if isinstance(call, ast.Call))
+        return cls(function, source) if any(map(_launches, callees)) else None
+
+    def sizes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """What each name that is a whole dimension in a declaration must be, given the tensors' shapes."""
+        found: dict[str, int] = {}
+        for name, annotation in self._declarations.items():
+            match annotation:
+                case ast.Call(args=[shape, *_]) | ast.Subscript(slice=ast.Tuple([shape, *_])):
+                    dimensions = shape.elts if isinstance(shape, (ast.Tuple, ast.List)) else [shape]
+                    for dimension, size in zip(dimensions, shapes.get(name, ()), strict=False):
+                        if isinstance(dimension, ast.Name):
+                            found.setdefault(dimension.id, int(size))
+        return found
+
+    def specialise(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> Specialised:
+        with building() as builder, builder.block() as body:
+            builder.sizes = dict(sizes)
+            parser = _EagerParser(self._source, Scopes(surroundings(self._function, {})), builder)
+            parser.params = dict.fromkeys(self.run_time)
+            for name, value in constants.items():
+                parser.scopes.bind(name, value, None)
+            for name, kind in self._typed.items():
+                parser.params[name] = declare(parser, name, kind, self._source.span(self._args[name]))
+            result = parse_body(parser)
+        inputs = [param for param in parser.params.values() if param is not None]
+        params = (*inputs, *builder.outputs)
+        results = [] if result is None else list(result) if isinstance(result, (tuple, list)) else [result]
+        if not all(isinstance(each, Tile) and each.is_whole and each.buffer in builder.outputs for each in results):
+            raise CompileError("A kernel can return only tensors that T.empty made.", builder.span)
+        returned = tuple(params.index(each.buffer) for each in results)
+        workspaces = tuple(at for at in range(len(inputs), len(params)) if at not in returned)
+        return Specialised(finish(parser, params, body), returned, workspaces, isinstance(result, (tuple, list)))
+
+
+class _EagerParser(Parser):
+    params: dict[str, Buffer | Var | None]
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.AnnAssign(ast.Name(name), annotation, None) if name in self.params:
+                self.params[name] = declare(self, name, self.evaluate(annotation), self.source.span(node))
+            case _:
+                super()._statement(node)
+
+
+def _launches(name: str) -> bool:
+    return name.rpartition(".")[2] in ("Kernel", "MixedKernel")
+
+
+def _with_items(nodes: Sequence[ast.stmt]) -> Iterator[ast.expr]:
+    for node in nodes:
+        if isinstance(node, ast.With):
+            yield from (item.context_expr for item in node.items)
+        elif isinstance(node, ast.If):
+            yield from _with_items([*node.body, *node.orelse])
