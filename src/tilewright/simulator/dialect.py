@@ -30,21 +30,20 @@ _CORES = {
     "MIX_AIC_1_2": "1, 2",
 }
 _UNSTATED = "0, 0"
+_CORE_VERSIONS = {2201: 220, 3510: 310}
 
 _Edit = tuple[int, int, str]
 
 
 def kernel_flags(chip: Chip) -> list[str]:
     """The flags that Ascend C for `chip` is compiled with."""
-    if chip.arch != 2201:
-        raise ToolchainError(f"the simulator has architecture 2201 (A2 and A3), but {chip.name} is {chip.arch}")
     return [
         *COMMON_FLAGS,
         "-O1",
         "-fwrapv",
         "-fvisibility-inlines-hidden",
         f"-D__NPU_ARCH__={chip.arch}",
-        "-D__CCE_AICORE__=220",
+        f"-D__CCE_AICORE__={_CORE_VERSIONS[chip.arch]}",
         f"-I{INCLUDE}",
     ]
 

@@ -17,8 +17,8 @@ from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.library import machine_options
 
-_VECTOR = ("-D__DAV_VEC__", "-D__DAV_C220_VEC__")
-_CUBE = ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__")
+_VECTOR = {2201: ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"), 3510: ("-D__DAV_VEC__", "-D__DAV_C310_VEC__")}
+_CUBE = {2201: ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), 3510: ("-D__DAV_CUBE__", "-D__DAV_C310_CUBE__")}
 
 _MARK = "tilewright program for "
 _STARTUP = """\
@@ -72,10 +72,10 @@ def build_program(
         startup = _STARTUP.format(
             options=", ".join(map(str, machine_options(chip, auto_sync))), mark=_MARK, chip=chip.name
         )
-        texts = expand(*_VECTOR)
-        if texts != expand(*_CUBE):
-            texts = expand(*_VECTOR, "-DTW_TWO_VARIANTS")
-            cube = write("cube", expand(*_CUBE, "-DTW_TWO_VARIANTS"))
+        texts = expand(*_VECTOR[chip.arch])
+        if texts != expand(*_CUBE[chip.arch]):
+            texts = expand(*_VECTOR[chip.arch], "-DTW_TWO_VARIANTS")
+            cube = write("cube", expand(*_CUBE[chip.arch], "-DTW_TWO_VARIANTS"))
             isolated = "-Wl,-undefined,dynamic_lookup" if sys.platform == "darwin" else "-Wl,-Bsymbolic"
             compiler.run(
                 [*common, "-shared", "-fvisibility=hidden", isolated, *cube, "-o", "cube.so"],

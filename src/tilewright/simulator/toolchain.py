@@ -212,7 +212,7 @@ def toolchain_report() -> ToolchainReport:
         compiler = find_compiler()
         command = shlex.join(compiler.command)
         version = compiler.run(["--version"], "tell its version").partition("\n")[0]
-        compiler.run([*COMMON_FLAGS, "-fsyntax-only", "-x", "c++", INCLUDE / "kernel_operator.h"], "compile C++17")
+        compiler.run([*COMMON_FLAGS, "-fsyntax-only", "-x", "c++", INCLUDE / "tilewright/tensor.h"], "compile C++17")
     except ToolchainError as error:
         problem = str(error)
     features = tuple(feature for feature in _NOTABLE_FEATURES if feature in _cpu_features())

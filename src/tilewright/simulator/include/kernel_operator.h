@@ -11,3 +11,7 @@
 #include "tilewright/sort.h"
 #include "tilewright/sync.h"
 #include "tilewright/vector.h"
+
+#if __NPU_ARCH__ == 3510
+#include "tilewright/vector_3510.h"
+#endif

@@ -59,7 +59,9 @@ struct Loop {
     }
 };
 
-void compute_floats(Op op, float s, LaneArguments lanes) {
+void compute_floats(const LaneWork& work, float s, LaneArguments lanes) {
+    const Op op = work.op;
+    const bool first = work.scalar_first;
     if (op == Op::Axpy) lanes.b = lanes.c;
     const Loop<float> loop(lanes);
     using F = float;
@@ -82,6 +84,9 @@ void compute_floats(Op op, float s, LaneArguments lanes) {
         case Op::Axpy: return loop([=](F a, F old) { return a * s + old; });
         case Op::Adds: return loop([=](F a) { return a + s; });
         case Op::Muls: return loop([=](F a) { return a * s; });
+        case Op::Subs: return loop([=](F a) { return first ? s - a : a - s; });
+        case Op::Divs: return loop([=](F a) { return (first ? s : a) / (first ? a : s); });
+        case Op::Neg: return loop([](F a) { return -a; });
         case Op::Maxs: return loop([=](F a) { return maximum(a, s); });
         case Op::Mins: return loop([=](F a) { return minimum(a, s); });
         case Op::LeakyRelu: return loop([=](F a) { return a < 0 ? a * s : a; });
@@ -97,21 +102,57 @@ void compute_floats(Op op, float s, LaneArguments lanes) {
     }
 }
 
-// Integer arithmetic wraps, unless saturation is on.
+// Any integer operation on any integer type, a lane at a time.
+void compute_any_integers(const LaneWork& work, const LaneArguments& lanes) {
+    const Type type = work.from;
+    const auto value = [=](const void* from, size_t i) {
+        return type == Type::U64 ? __int128(uint64_t(load_integer(type, from, i))) : load_integer(type, from, i);
+    };
+    const __int128 sign =
+        types(type) & types(Type::I8, Type::I16, Type::I32, Type::I64) ? __int128(1) << (bits_of(type) - 1) : 0;
+    for (size_t i = 0; i < lanes.count; ++i) {
+        const __int128 own = lanes.a ? value(lanes.a, i) : lanes.first_lane + i,
+                       other = lanes.b ? value(lanes.b, i) : value(&work.scalar, 0);
+        const __int128 a = work.scalar_first ? other : own, b = work.scalar_first ? own : other;
+        const int shift = lesser<__int128>(greater<__int128>(b, 0), 64);
+        __int128 result;
+        switch (work.op) {
+                // clang-format off
+            case Op::Sub: case Op::Subs: result = a - b; break;
+            case Op::Mul: case Op::Muls: __builtin_mul_overflow(a, b, &result); break;
+            case Op::Div: case Op::Divs: result = b ? a / b : -1; break;
+            case Op::Max: case Op::Maxs: result = greater(a, b); break;
+            case Op::Min: case Op::Mins: result = lesser(a, b); break;
+            case Op::And: case Op::Ands: result = a & b; break;
+            case Op::Or: case Op::Ors: result = a | b; break;
+            // clang-format on
+            case Op::Not: result = ~a; break;
+            case Op::Neg: result = -a; break;
+            case Op::Abs: result = a < 0 ? -a : a; break;
+            case Op::Relu: result = greater(a, 0); break;
+            case Op::ShiftLeft: result = (__uint128_t(a) << shift & ~sign) | (a & sign); break;
+            case Op::ShiftRight:
+                result = (a + (work.mode && sign && shift ? __int128(1) << (shift - 1) : 0)) >> shift;
+                break;
+            case Op::AddRelu: result = greater<int16_t>(a + b, 0); break;
+            case Op::SubRelu: result = greater<int16_t>(a - b, 0); break;
+            default: result = a + b;
+        }
+        const bool clamps = work.saturates && work.op != Op::ShiftLeft && work.op != Op::Not;
+        store_integer(type, lanes.dst, i, clamps ? clamp_integer(type, result) : result);
+    }
+}
+
+// The common cases, vectorised. Integer arithmetic wraps, unless saturation is on.
 template <class T>
 void compute_integers(const LaneWork& work, const LaneArguments& lanes) {
     const Loop<T> loop(lanes);
     using U = uint32_t;
     const T s = T(work.scalar);
-    const bool adds = work.op == Op::Add || work.op == Op::Adds, multiplies = work.op == Op::Mul || work.op == Op::Muls;
-    if (work.saturates && (adds || multiplies || work.op == Op::Sub)) {
-        constexpr int64_t most = (int64_t(1) << (8 * sizeof(T) - 1)) - 1;
-        for (size_t i = 0; i < lanes.count; ++i) {
-            const int64_t a = loop.a[i], b = loop.b ? loop.b[i] : s;
-            loop.dst[i] = lesser(greater(adds ? a + b : multiplies ? a * b : a - b, -most - 1), most);
-        }
-        return;
-    }
+    const bool is_unsigned = work.from == Type::U16 || work.from == Type::U32,
+               shifts = work.op == Op::ShiftLeft || work.op == Op::ShiftRight;
+    const bool compares = work.op == Op::Max || work.op == Op::Min;
+    if (work.saturates || (is_unsigned && compares) || (shifts && lanes.b)) return compute_any_integers(work, lanes);
     switch (work.op) {
         case Op::Add: return loop([](U a, U b) { return a + b; });
         case Op::Sub: return loop([](U a, U b) { return a - b; });
@@ -121,8 +162,7 @@ void compute_integers(const LaneWork& work, const LaneArguments& lanes) {
         case Op::And: return loop([](T a, T b) { return a & b; });
         case Op::Or: return loop([](T a, T b) { return a | b; });
         case Op::Not: return loop([](T a) { return ~a; });
-        case Op::AddRelu: return loop([](U a, U b) { return greater(T(a + b), 0); });
-        case Op::SubRelu: return loop([](U a, U b) { return greater(T(a - b), 0); });
+
         case Op::Adds: return loop([=](U a) { return a + U(s); });
         case Op::Muls: return loop([=](U a) { return a * U(s); });
         case Op::Maxs: return loop([=](T a) { return greater(a, s); });
@@ -139,41 +179,48 @@ void compute_integers(const LaneWork& work, const LaneArguments& lanes) {
             const int64_t carry = work.mode && s ? int64_t(1) << (s - 1) : 0;
             return loop([=](T a) { return (a + carry) >> s; });
         }
-        default:
+        case Op::Index:
             for (size_t i = 0; i < lanes.count; ++i) loop.dst[i] = U(s) + U(lanes.first_lane + i);
+            return;
+        default: return compute_any_integers(work, lanes);
     }
 }
 
+// Compares 32 lanes into 4 bytes.
 template <class T>
-void compare(AscendC::CMPMODE mode, uint8_t* bits, const T* a, const T* b, size_t count) {
+void compare(AscendC::CMPMODE mode, uint8_t* bits, const T* a, const T* b) {
     using AscendC::CMPMODE;
     const bool less = mode == CMPMODE::LT || mode == CMPMODE::LE, more = mode == CMPMODE::GT || mode == CMPMODE::GE;
-    const bool equal = mode != CMPMODE::LT && mode != CMPMODE::GT, negated = mode == CMPMODE::NE;
-    for (size_t done = 0; done < count; done += 64) {
-        uint8_t truths[64];
-        for (size_t i = 0; i < 64; ++i)
-            truths[i] = ((less & (a[done + i] < b[done + i])) | (more & (a[done + i] > b[done + i])) |
-                         (equal & (a[done + i] == b[done + i]))) ^
-                        negated;
-        for (size_t i = 0; i < 8; ++i) bits[done / 8 + i] = load<uint64_t>(truths + 8 * i) * 0x0102040810204080 >> 56;
-    }
+    const bool equal = mode != CMPMODE::LT && mode != CMPMODE::GT && mode != CMPMODE::NE, unequal = mode == CMPMODE::NE;
+    uint8_t truths[32];
+    for (size_t i = 0; i < 32; ++i)
+        truths[i] =
+            (less & (a[i] < b[i])) | (more & (a[i] > b[i])) | (equal & (a[i] == b[i])) | (unequal & (a[i] != b[i]));
+    for (size_t i = 0; i < 4; ++i) bits[i] = load<uint64_t>(truths + 8 * i) * 0x0102040810204080 >> 56;
 }
 
 void compare_lanes(const LaneWork& work, const LaneArguments& lanes) {
     const size_t width = size_of(work.from);
+    const auto mode = AscendC::CMPMODE(work.mode);
     alignas(64) uint8_t scalars[kRepeat];
-    float a[64], b[64];
     fill_pattern(scalars, kRepeat, work.scalar, width);
-    for (size_t done = 0; done < lanes.count; done += 64) {
-        const uint8_t* first = static_cast<const uint8_t*>(lanes.a) + done * width;
-        const uint8_t* second = lanes.b ? static_cast<const uint8_t*>(lanes.b) + done * width : scalars;
+    for (size_t done = 0; done < lanes.count; done += 32) {
+        const uint8_t* own = static_cast<const uint8_t*>(lanes.a) + done * width;
+        const uint8_t* other = lanes.b ? static_cast<const uint8_t*>(lanes.b) + done * width : scalars;
+        const uint8_t *first = work.scalar_first ? other : own, *second = work.scalar_first ? own : other;
         uint8_t* bits = static_cast<uint8_t*>(lanes.dst) + done / 8;
-        const auto mode = AscendC::CMPMODE(work.mode);
         if (work.from == Type::I32) {
-            compare(mode, bits, reinterpret_cast<const int32_t*>(first), reinterpret_cast<const int32_t*>(second), 64);
+            compare(mode, bits, reinterpret_cast<const int32_t*>(first), reinterpret_cast<const int32_t*>(second));
+        } else if (types(work.from) & kIntegers) {
+            const int64_t bias = work.from == Type::U64 ? INT64_MIN : 0;
+            int64_t a[32], b[32];
+            for (size_t i = 0; i < 32; ++i)
+                a[i] = load_integer(work.from, first, i) ^ bias, b[i] = load_integer(work.from, second, i) ^ bias;
+            compare(mode, bits, a, b);
         } else {
-            widen(work.from, a, first, 64), widen(work.from, b, second, 64);
-            compare(mode, bits, a, b, 64);
+            float a[32], b[32];
+            widen(work.from, a, first, 32), widen(work.from, b, second, 32);
+            compare(mode, bits, a, b);
         }
     }
 }
@@ -184,7 +231,8 @@ void select_lanes(const LaneWork& work, const LaneArguments& lanes) {
     T scalars[32];
     for (T& scalar : scalars) scalar = work.scalar;
     for (size_t done = 0; done < lanes.count; done += 32) {
-        const uint32_t bits = load<uint32_t>(static_cast<const uint8_t*>(lanes.c) + done / 8),
+        const uint32_t bits = load<uint32_t>(static_cast<const uint8_t*>(lanes.c) + done / 8) ^
+                              (work.scalar_first ? ~0u : 0),
                        part = lesser<size_t>(lanes.count - done, 32);
         const T *chosen = loop.a + done, *other = loop.b ? loop.b + done : scalars;
         T* out = loop.dst + done;
@@ -200,14 +248,23 @@ void select_lanes(const LaneWork& work, const LaneArguments& lanes) {
 void compute_widened(const LaneWork& work, const LaneArguments& lanes) {
     constexpr size_t kChunk = 512;
     alignas(64) float a[kChunk], b[kChunk], c[kChunk];
-    const float scalar = from_bits<half>(work.scalar);
+    float scalar;
+    widen(work.op == Op::AddDeqRelu ? Type::F16 : work.from, &scalar, &work.scalar, 1);
     for (size_t done = 0; done < lanes.count; done += kChunk) {
         const size_t part = lesser(lanes.count - done, kChunk);
         const auto take = [&](Type type, float* to, const void* from) {
             if (from) widen(type, to, static_cast<const uint8_t*>(from) + done * size_of(type), part);
         };
         take(work.from, a, lanes.a), take(work.from, b, lanes.b), take(work.to, c, lanes.c);
-        compute_floats(work.op, scalar, {a, a, b, c, part, lanes.first_lane + done});
+        const auto flush = [&](float* values) {
+            const float least = work.from == Type::F16 ? 0x1p-14f : 0x1p-126f;
+            for (size_t i = 0; work.flushes && i < part; ++i)
+                values[i] = __builtin_fabsf(values[i]) < least ? values[i] * 0 : values[i];
+        };
+        flush(a);
+        if (lanes.b) flush(b);
+        compute_floats(work, scalar, {a, a, b, c, part, lanes.first_lane + done});
+        flush(a);
         narrow(work.to, static_cast<uint8_t*>(lanes.dst) + done * size_of(work.to), a, part);
     }
 }
@@ -224,12 +281,19 @@ void compute_lanes(const LaneWork& work, const LaneArguments& lanes) {
         case Op::Compare:
         case Op::Compares: return compare_lanes(work, lanes);
         case Op::Select:
-        case Op::Selects: return width == 2 ? select_lanes<uint16_t>(work, lanes) : select_lanes<uint32_t>(work, lanes);
+        case Op::Selects:
+            return (width == 1   ? select_lanes<uint8_t>
+                    : width == 2 ? select_lanes<uint16_t>
+                    : width == 4 ? select_lanes<uint32_t>
+                                 : select_lanes<uint64_t>)(work, lanes);
         default: break;
     }
-    if (work.to != work.from || work.to == Type::F16) return compute_widened(work, lanes);
-    if (work.to == Type::F32) return compute_floats(work.op, from_bits<float>(work.scalar), lanes);
-    return width == 2 ? compute_integers<int16_t>(work, lanes) : compute_integers<int32_t>(work, lanes);
+    if (work.to == Type::F32 && work.from == Type::F32 && !work.flushes)
+        return compute_floats(work, from_bits<float>(work.scalar), lanes);
+    if (work.to != work.from || !(types(work.to) & kIntegers)) return compute_widened(work, lanes);
+    return (width == 2   ? compute_integers<int16_t>
+            : width == 4 ? compute_integers<int32_t>
+                         : compute_any_integers)(work, lanes);
 }
 
 }  // namespace tw

@@ -30,6 +30,27 @@ constexpr Pair kPairs[] = {
     {Type::I64, types(Type::F32), kRounded},
 };
 
+constexpr uint32_t kRint = 2, kRound = 0x10;
+constexpr Pair kPairsOf3510[] = {
+    {Type::I4, types(Type::I16, Type::BF16), kNone},
+    {Type::I8, types(Type::I16, Type::I32), kNone},
+    {Type::U8, types(Type::U16, Type::U32), kNone},
+    {Type::I16, types(Type::I4, Type::U8, Type::I32, Type::U32), kNone},
+    {Type::U16, types(Type::U8, Type::U32), kNone},
+    {Type::I32, types(Type::U8, Type::U16), kNone},
+    {Type::U32, types(Type::U8, Type::I16, Type::U16), kNone},
+    {Type::E2M1, types(Type::BF16), kNone},
+    {Type::E1M2, types(Type::BF16), kNone},
+    {Type::HiF8, kFloats, kNone},
+    {Type::E4M3, types(Type::F32), kNone},
+    {Type::E5M2, types(Type::F32), kNone},
+    {Type::F16, types(Type::HiF8), kRound},
+    {Type::F16, types(Type::BF16), kRounded},
+    {Type::BF16, types(Type::F16) | kFloat4s, kRounded},
+    {Type::F32, types(Type::HiF8), kRound},
+    {Type::F32, types(Type::E4M3, Type::E5M2), kRint},
+};
+
 float round_to_float(int64_t value, RoundMode mode) {
     const uint64_t magnitude = value < 0 ? 0 - uint64_t(value) : value;
     if (magnitude < 1 << 24 || mode <= RoundMode::CAST_RINT) return float(value);
@@ -41,15 +62,12 @@ float round_to_float(int64_t value, RoundMode mode) {
     return value < 0 ? -rounded : rounded;
 }
 
-template <class From>
-void cast_wide_integers(const LaneWork& work, void* to, const From* from, size_t count) {
-    const auto clamp = [](int64_t value, int64_t most) { return lesser(greater(value, -most - 1), most); };
-    for (size_t i = 0; i < count; ++i) {
-        if (work.to == Type::F32) static_cast<float*>(to)[i] = round_to_float(from[i], RoundMode(work.mode));
-        else if (work.to == Type::F16) static_cast<half*>(to)[i] = float(from[i]) * from_bits<half>(work.scalar);
-        else if (work.to == Type::I16) static_cast<int16_t*>(to)[i] = clamp(from[i], INT16_MAX);
-        else if (work.to == Type::I32) static_cast<int32_t*>(to)[i] = clamp(from[i], INT32_MAX);
-        else static_cast<int64_t*>(to)[i] = from[i];
+void cast_integers(const LaneWork& work, const LaneArguments& lanes) {
+    for (size_t i = 0; i < lanes.count; ++i) {
+        const int64_t value = load_integer(work.from, lanes.a, i);
+        if (work.to == Type::F32) static_cast<float*>(lanes.dst)[i] = round_to_float(value, RoundMode(work.mode));
+        else if (work.to == Type::F16) static_cast<half*>(lanes.dst)[i] = float(value) * from_bits<half>(work.scalar);
+        else store_integer(work.to, lanes.dst, i, clamp_integer(work.to, value));
     }
 }
 
@@ -57,35 +75,40 @@ void cast_wide_integers(const LaneWork& work, void* to, const From* from, size_t
 
 void require_cast(Core& core, Type to, Type from, RoundMode mode) {
     constexpr const char* names[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
+    if (mode == RoundMode::CAST_HYBRID)
+        refuse(core, "the simulator has no CAST_HYBRID, which rounds at random; use CAST_ROUND");
     require_range(core, "roundMode", int(mode), 0, int(RoundMode::CAST_ODD));
-    for (const Pair& pair : kPairs) {
-        if (pair.from != from || !(pair.to & types(to))) continue;
-        if (pair.modes >> int(mode) & 1) return;
-        refuse(core, "%s to %s does not take CAST_%s; use CAST_%s", name_of(from), name_of(to), names[int(mode)],
-               names[__builtin_ctz(pair.modes)]);
-    }
-    refuse(core, "this chip has no cast from %s to %s; go through half or float", name_of(from), name_of(to));
+    uint32_t modes = 0, later_modes = 0;
+    for (const Pair& pair : kPairs) modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
+    for (const Pair& pair : kPairsOf3510) later_modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
+    if (core.has().register_vectors) modes |= later_modes;
+    if (!modes)
+        refuse(core, "this chip has no cast from %s to %s; go through half or float", name_of(from), name_of(to));
+    if (modes >> int(mode) & 1) return;
+    refuse(core, "%s to %s does not take CAST_%s; use CAST_%s", name_of(from), name_of(to), names[int(mode)],
+           names[__builtin_ctz(modes)]);
 }
 
 void cast_lanes(const LaneWork& work, const LaneArguments& lanes) {
     const auto mode = RoundMode(work.mode);
+    const bool clamps = work.saturates && work.to >= Type::E4M3;
     auto* reals = static_cast<float*>(lanes.dst);
     if (work.from == Type::F32 && work.to == Type::F32) {
         round_to_whole(reals, static_cast<const float*>(lanes.a), lanes.count, mode);
         for (size_t i = 0; i < lanes.count; ++i) reals[i] += 0.0f;  // the chip gives +0 for -0
         return;
     }
-    if (work.from == Type::F32)
+    if (work.from == Type::F32 && !clamps)
         return narrow(work.to, lanes.dst, static_cast<const float*>(lanes.a), lanes.count, mode);
-    if (work.from == Type::I64)
-        return cast_wide_integers(work, lanes.dst, static_cast<const int64_t*>(lanes.a), lanes.count);
-    if (work.to == Type::F32 && mode <= RoundMode::CAST_RINT) return widen(work.from, reals, lanes.a, lanes.count);
-    if (work.from == Type::I32)
-        return cast_wide_integers(work, lanes.dst, static_cast<const int32_t*>(lanes.a), lanes.count);
+    if (work.to == Type::F32 && work.from != Type::I64 && mode <= RoundMode::CAST_RINT)
+        return widen(work.from, reals, lanes.a, lanes.count);
+    if (types(work.from) & kIntegers && (bits_of(work.from) >= 32 || types(work.to) & kIntegers))
+        return cast_integers(work, lanes);
     float values[256];
     for (size_t done = 0; done < lanes.count; done += 256) {
         const size_t part = lesser<size_t>(lanes.count - done, 256);
         widen(work.from, values, static_cast<const uint8_t*>(lanes.a) + done * bits_of(work.from) / 8, part);
+        if (clamps) saturate_small(work.to, values, part);
         narrow(work.to, static_cast<uint8_t*>(lanes.dst) + done * bits_of(work.to) / 8, values, part, mode);
     }
 }

@@ -4,34 +4,62 @@
 namespace tw {
 namespace {
 
-// A way between two memories. `unit` is that of DataCopyParams' length and destination gap.
+// A way between two memories.
 struct Path {
     Space from, to;
     pipe_t pipe;
-    uint64_t unit;
 };
 constexpr Path kPaths[] = {
-    {Space::GM, Space::UB, PIPE_MTE2, 32},     {Space::UB, Space::GM, PIPE_MTE3, 32},
-    {Space::UB, Space::UB, PIPE_V, 32},        {Space::GM, Space::L1, PIPE_MTE2, 32},
-    {Space::L1, Space::GM, PIPE_MTE3, 32},     {Space::L1, Space::BIAS, PIPE_MTE1, 64},
-    {Space::L1, Space::FIXBUF, PIPE_FIX, 128},
+    {Space::GM, Space::UB, PIPE_MTE2},   {Space::UB, Space::GM, PIPE_MTE3},    {Space::UB, Space::UB, PIPE_V},
+    {Space::UB, Space::L1, PIPE_MTE3},   {Space::GM, Space::L1, PIPE_MTE2},    {Space::L1, Space::GM, PIPE_MTE3},
+    {Space::L1, Space::BIAS, PIPE_MTE1}, {Space::L1, Space::FIXBUF, PIPE_FIX},
 };
 
+// The unit of DataCopyParams' length and destination gap.
+uint64_t unit_of(const Core& core, Ref dst) {
+    return dst.space == Space::BIAS     ? core.has().bias_unit
+           : dst.space == Space::FIXBUF ? core.has().fixpipe_buffer_unit
+                                        : kBlock;
+}
+
 // The path between the operands, or null if it belongs to the other kind of core.
-const Path* find_path(Core& core, Ref dst, Ref src) {
+const Path* find_path(Core& core, Ref& dst, Ref src) {
     for (const Path& path : kPaths) {
         if (path.from != src.space || path.to != dst.space) continue;
+        const bool hands_off = src.space == Space::UB && dst.space == Space::L1;
+        if (hands_off) require_feature(core, core.has().on_chip_hand_off, "copy from UB to L1; go through GM");
+        if (src.space == Space::L1 && dst.space == Space::GM)
+            require_feature(core, core.has().older_cube_paths, "copy from L1 to GM");
         if (!runs_on(core, src.space == Space::GM ? dst.space : src.space)) return nullptr;
+        if (hands_off) reach_over(core, dst, 0);
         require_place(core, "src", src, src.space, kBlock);
-        require_place(core, "dst", dst, dst.space, path.unit);
+        require_place(core, "dst", dst, dst.space, dst.space == Space::BIAS ? 64 : unit_of(core, dst));
         return &path;
     }
     refuse(core, "this chip has no such copy from %s to %s", name_of(src.space), name_of(dst.space));
 }
 
+// Calls `copy` for each trip of the loops that SetLoopModePara may have put around copies between GM and UB.
+template <class Copy>
+void each_loop(Core& core, Ref dst, Ref src, const Copy& copy) {
+    const AscendC::LoopModeParams loops = core.copy_loops[src.space == Space::GM];
+    if (!loops.loop1Size || core.is_cube || (src.space != Space::GM && dst.space != Space::GM)) return copy(dst, src);
+    require_feature(core, core.has().wide_copies, "loop mode");
+    for (uint64_t trip = 0; trip < uint64_t(loops.loop1Size) * loops.loop2Size; ++trip) {
+        const uint64_t inner = trip % loops.loop1Size, outer = trip / loops.loop1Size;
+        Ref to = dst, from = src;
+        to.address += inner * loops.loop1DstStride + outer * loops.loop2DstStride;
+        from.address += inner * loops.loop1SrcStride + outer * loops.loop2SrcStride;
+        begin(core.record.call);
+        copy(to, from);
+    }
+}
+
 void issue_bursts(Core& core, pipe_t pipe, Ref dst, Ref src, Bursts bursts) {
     if (!bursts.count || !bursts.bytes) return;
-    const bool widens = dst.space == Space::BIAS && src.type == Type::F16 && dst.type == Type::F32;
+    require_type(core, "src", src.type, ~Types(0) >> (31 - int(Type::E1M2)));
+    const bool widens = dst.space == Space::BIAS && dst.type == Type::F32 &&
+                        (src.type == Type::F16 || (src.type == Type::BF16 && core.has().wide_copies));
     if (dst.type != src.type && !widens)
         refuse(core, "this copy cannot convert %s to %s", name_of(src.type), name_of(dst.type));
     const uint64_t written = bursts.bytes << widens, to = written + bursts.dst_gap,
@@ -48,7 +76,7 @@ void issue_bursts(Core& core, pipe_t pipe, Ref dst, Ref src, Bursts bursts) {
                 continue;
             }
             uint8_t *out = core.at(plane, dst) + i * to, *in = core.at(plane, src) + i * from;
-            if (plane == Plane::Data) widen(Type::F16, reinterpret_cast<float*>(out), in, bursts.bytes / 2);
+            if (plane == Plane::Data) widen(src.type, reinterpret_cast<float*>(out), in, bursts.bytes / 2);
             for (uint64_t byte = 0; plane == Plane::Taint && byte < 2 * bursts.bytes; ++byte) out[byte] = in[byte / 2];
         }
     });
@@ -62,25 +90,57 @@ void copy_padded_in(Core& core, Ref dst, Ref src, const AscendC::DataCopyExtPara
     require_range(core, "the right padding in bytes", right, 0, kBlock);
     if (width == 8 && padding.given && padding.bits) refuse(core, "the padding value of a 64-bit type must be 0");
     if (!padding.given && core.has_copy_pad) padding.given = true, padding.bits = core.copy_pad;
-    // Without explicit padding, the rest of the last block is filler, whatever the padding value is.
-    const bool defined = padding.given && (left || right);
-    const uint64_t row = round_up(left + bytes + right, kBlock), to = row + params.dstStride * kBlock,
-                   from = bytes + params.srcStride;
-    if (row == bytes) return issue_bursts(core, PIPE_MTE2, dst, src, {count, bytes, params.srcStride, to - row});
+    // Without explicit padding, the rest of the last block is filler, whatever the padding value is. Where copies
+    // are wide, the value fills it.
+    const bool defined = padding.given && (left || right || core.has().wide_copies), compact = padding.compact;
+    const uint64_t before = compact ? 0 : left, row = compact ? bytes : round_up(left + bytes + right, kBlock);
+    const uint64_t to = compact ? bytes : row + params.dstStride * kBlock, from = bytes + params.srcStride;
+    const uint64_t tail = compact ? round_up(count * bytes, kBlock) - count * bytes : 0;
+    if (row == bytes && !tail) return issue_bursts(core, PIPE_MTE2, dst, src, {count, bytes, from - bytes, to - row});
     Record& record = describe(core, Kind::Copy, PIPE_MTE2, src.type, count, bytes);
     record.writes(dst, 0, row, count, to);
+    record.writes(dst, count * bytes, tail);
     record.reads(src, 0, bytes, count, from);
     record.spreads = !defined;
     issue(core, [=](Core& core, Plane plane) {
         for (uint64_t i = 0; i < count; ++i) {
             uint8_t* out = core.at(plane, dst) + i * to;
-            load_global(core, plane, out + left, src.address + i * from, bytes);
+            load_global(core, plane, out + before, src.address + i * from, bytes);
             uint64_t bits = !defined ? ~uint64_t(0) : plane == Plane::Data ? padding.bits : 0;
-            if (plane == Plane::Data && !left && !right) std::memcpy(&bits, out, width);
-            fill_pattern(out, left, bits, width);
-            fill_pattern(out + left + bytes, row - left - bytes, bits, width);
+            if (plane == Plane::Data && !defined && !left && !right) std::memcpy(&bits, out, width);
+            fill_pattern(out, before, bits, width);
+            fill_pattern(out + before + bytes, row - before - bytes + (i + 1 == count ? tail : 0), bits, width);
         }
     });
+}
+
+// Checks a copy into Nz, and describes what it writes, unless that is nothing.
+bool describe_nz(Core& core, Ref dst, Ref src, const AscendC::Nd2NzParams& params) {
+    const bool wide = core.has().wide_copies;
+    const int64_t most_stride = wide ? (int64_t(1) << 40) - 1 : 65535;
+    require_type(core, "src", src.type, kUpTo32Bits | kFloat8s | kFloat4s);
+    require_range(core, "the number of matrices", params.ndNum, 0, 4095);
+    require_range(core, "nValue", params.nValue, 0, 16384);
+    require_range(core, "dValue", params.dValue, 0, wide ? 2097151 : 65535);
+    if (!params.ndNum || !params.nValue || !params.dValue) return false;
+    require_range(core, "srcDValue", params.srcDValue, 1, most_stride);
+    require_range(core, "dstNzC0Stride", params.dstNzC0Stride, 1, 16384);
+    require_range(core, "dstNzNStride", params.dstNzNStride, 1, 16384);
+    const uint64_t width = size_of(src.type), strips = ceil_div(params.dValue * width, kBlock),
+                   to = params.dstNzMatrixStride * width;
+    const uint64_t strip_step = params.dstNzC0Stride * kBlock, row_step = params.dstNzNStride * kBlock;
+    if (params.ndNum > 1)
+        require_range(core, "the stride between source matrices", params.srcNdMatrixStride, 0, most_stride);
+    if (params.ndNum > 1 && to % kBlock)
+        refuse(core, "dstNzMatrixStride is %u elements, which is no whole number of 32-byte blocks",
+               params.dstNzMatrixStride);
+    Record& record = describe(core, Kind::Nd2Nz, PIPE_MTE2, src.type, params.nValue, params.dValue, params.ndNum);
+    const uint64_t reach =
+        (params.ndNum - 1) * to + (strips - 1) * strip_step + (params.nValue - 1) * row_step + kBlock;
+    require_inside(core, {dst.address, reach, 1, 0, dst.bound, dst.space, true, false});
+    for (uint64_t i = 0; i < params.ndNum * strips; ++i)
+        record.writes(dst, i / strips * to + i % strips * strip_step, kBlock, params.nValue, row_step);
+    return true;
 }
 
 // The start, in elements, of the slices' `row`th run along the first dimension; or false if there are fewer.
@@ -112,7 +172,7 @@ void copy_count(Call call, Ref dst, Ref src, uint32_t count) {
     const Path* path = find_path(core, dst, src);
     if (!path) return;
     const uint64_t bytes = uint64_t(count) * bits_of(src.type) / 8 / kBlock * kBlock;
-    issue_bursts(core, path->pipe, dst, src, {1, round_up(bytes, path->unit), 0, 0});
+    issue_bursts(core, path->pipe, dst, src, {1, round_up(bytes, unit_of(core, dst)), 0, 0});
 }
 
 void copy_blocks(Call call, Ref dst, Ref src, const AscendC::DataCopyParams& params) {
@@ -120,25 +180,35 @@ void copy_blocks(Call call, Ref dst, Ref src, const AscendC::DataCopyParams& par
     const Path* path = find_path(core, dst, src);
     if (!path) return;
     require_range(core, "blockCount", params.blockCount, 0, 4095);
-    issue_bursts(
-        core, path->pipe, dst, src,
-        {params.blockCount, params.blockLen * path->unit, params.srcStride * kBlock, params.dstStride * path->unit});
+    const uint64_t unit = unit_of(core, dst);
+    each_loop(core, dst, src, [&](Ref to, Ref from) {
+        issue_bursts(core, path->pipe, to, from,
+                     {params.blockCount, params.blockLen * unit, params.srcStride * kBlock, params.dstStride * unit});
+    });
 }
 
 void copy_padded(Call call, Ref dst, Ref src, const AscendC::DataCopyExtParams& params, Padding padding) {
     Core& core = begin(call);
-    const bool inward = src.space == Space::GM;
-    require_place(core, inward ? "dst" : "src", inward ? dst : src, Space::UB, kBlock);
-    if (core.is_cube) return;
+    const bool inward = src.space == Space::GM, wide = core.has().wide_copies;
+    const Space on_chip = inward && wide && dst.space == Space::L1 ? Space::L1 : Space::UB;
+    require_place(core, inward ? "dst" : "src", inward ? dst : src, on_chip, kBlock);
+    if (!runs_on(core, on_chip)) return;
+    if (padding.compact) require_feature(core, wide, "compact padding");
+    const int64_t bytes = params.blockLen, most_gap = wide ? (int64_t(1) << 40) - 1 : UINT32_MAX;
     require_range(core, "blockCount", params.blockCount, 0, 4095);
-    require_range(core, "blockLen", params.blockLen, 0, 2097151);
-    if (params.blockLen % size_of(src.type))
+    require_range(core, "blockLen", bytes, 0, 2097151);
+    require_range(core, "srcStride", params.srcStride, wide && inward ? -bytes : 0, most_gap);
+    require_range(core, "dstStride", params.dstStride, 0, most_gap);
+    if (bytes % size_of(src.type))
         refuse(core, "blockLen is %u bytes, which is no whole number of %s", params.blockLen, name_of(src.type));
-    if (!params.blockCount || !params.blockLen) return;
-    if (inward) return copy_padded_in(core, dst, src, params, padding);
-    const uint64_t slack = round_up(params.blockLen, kBlock) - params.blockLen;
-    issue_bursts(core, PIPE_MTE3, dst, src,
-                 {params.blockCount, params.blockLen, slack + params.srcStride * kBlock, params.dstStride});
+    if (!params.blockCount || !bytes) return;
+    const uint64_t gap = padding.compact ? 0 : round_up(bytes, kBlock) - bytes + params.srcStride * kBlock;
+    each_loop(core, dst, src, [&](Ref to, Ref from) {
+        if (inward) copy_padded_in(core, to, from, params, padding);
+        else
+            issue_bursts(core, PIPE_MTE3, to, from,
+                         {params.blockCount, params.blockLen, gap, uint64_t(params.dstStride)});
+    });
 }
 
 void copy_slices(Call call, Ref dst, Ref src, const AscendC::SliceInfo* to, const AscendC::SliceInfo* from,
@@ -159,34 +229,13 @@ void copy_slices(Call call, Ref dst, Ref src, const AscendC::SliceInfo* to, cons
 
 void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params) {
     Core& core = begin(call);
-    if (!find_path(core, dst, src)) return;
-    require_type(core, "src", src.type, kUpTo32Bits);
-    require_range(core, "ndNum", params.ndNum, 0, 4095);
-    require_range(core, "nValue", params.nValue, 0, 16384);
-    if (!params.ndNum || !params.nValue || !params.dValue) return;
-    require_range(core, "srcDValue", params.srcDValue, 1, 65535);
-    require_range(core, "dstNzC0Stride", params.dstNzC0Stride, 1, 16384);
-    require_range(core, "dstNzNStride", params.dstNzNStride, 1, 16384);
+    if (!find_path(core, dst, src) || !describe_nz(core, dst, src, params)) return;
     const uint64_t width = size_of(src.type), rows = params.nValue, bytes = params.dValue * width,
                    pitch = params.srcDValue * width;
     const uint64_t strip_step = params.dstNzC0Stride * kBlock, row_step = params.dstNzNStride * kBlock;
     const uint64_t matrices = params.ndNum, to = params.dstNzMatrixStride * width,
                    from = params.srcNdMatrixStride * width;
-    if (matrices > 1 && to % kBlock)
-        refuse(core, "dstNzMatrixStride is %u elements, which is no whole number of 32-byte blocks",
-               params.dstNzMatrixStride);
-    Record& record = describe(core, Kind::Nd2Nz, PIPE_MTE2, src.type, rows, params.dValue, matrices);
-    Access whole = {
-        dst.address, (matrices - 1) * to + (ceil_div(bytes, kBlock) - 1) * strip_step + (rows - 1) * row_step + kBlock,
-        1,           0,
-        dst.bound,   dst.space,
-        true,        false};
-    require_inside(core, whole);
-    for (uint64_t matrix = 0; matrix < matrices; ++matrix) {
-        for (uint64_t strip = 0; strip * kBlock < bytes; ++strip)
-            record.writes(dst, matrix * to + strip * strip_step, kBlock, rows, row_step);
-    }
-    for (uint64_t matrix = 0; matrix < matrices; ++matrix) record.reads(src, matrix * from, bytes, rows, pitch);
+    for (uint64_t matrix = 0; matrix < matrices; ++matrix) core.record.reads(src, matrix * from, bytes, rows, pitch);
     issue(core, [=](Core& core, Plane plane) {
         constexpr uint64_t kRowsAhead = 16;
         uint8_t* taint = plane == Plane::Taint ? scratch(core, bytes) : nullptr;
@@ -204,6 +253,33 @@ void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params)
                     std::memcpy(out, in + done, kBlock);
                 }
                 if (done < length) std::memcpy(std::memset(out, 0, kBlock), in + done, length - done);
+            }
+        }
+    });
+}
+
+void copy_dn2nz(Call call, Ref dst, Ref src, const AscendC::Dn2NzParams& p) {
+    Core& core = begin(call);
+    require_feature(core, core.has().wide_copies, "copy from column-major to Nz");
+    require_place(core, "dst", dst, Space::L1, kBlock);
+    const AscendC::Nd2NzParams shape = {p.dnNum,     p.nValue,        p.dValue,       p.srcDnMatrixStride,
+                                        p.srcDValue, p.dstNzC0Stride, p.dstNzNStride, p.dstNzMatrixStride};
+    if (!core.is_cube || !describe_nz(core, dst, src, shape)) return;
+    const uint64_t width = size_of(src.type), c0 = kBlock / width, bytes = p.nValue * width;
+    for (uint64_t matrix = 0; matrix < p.dnNum; ++matrix)
+        core.record.reads(src, matrix * p.srcDnMatrixStride * width, bytes, p.dValue, p.srcDValue * width);
+    issue(core, [=](Core& core, Plane plane) {
+        uint8_t* column = scratch(core, bytes);
+        for (uint64_t matrix = 0; matrix < p.dnNum; ++matrix) {
+            for (uint64_t d = 0; d < round_up(p.dValue, c0); ++d) {
+                if (d < p.dValue)
+                    load_global(core, plane, column,
+                                src.address + (matrix * p.srcDnMatrixStride + d * p.srcDValue) * width, bytes);
+                else std::memset(column, 0, bytes);
+                uint8_t* out = core.at(plane, dst) + (matrix * p.dstNzMatrixStride + d % c0) * width +
+                               d / c0 * p.dstNzC0Stride * kBlock;
+                for (uint64_t n = 0; n < p.nValue; ++n)
+                    std::memcpy(out + n * p.dstNzNStride * kBlock, column + n * width, width);
             }
         }
     });
@@ -235,6 +311,7 @@ void fill(Call call, Ref dst, uint32_t repeats, uint32_t blocks, uint32_t gap, u
     Core& core = begin(call);
     const bool in_l0 = dst.space == Space::L0A || dst.space == Space::L0B;
     const uint64_t unit = in_l0 ? kFractal : kBlock, bytes = blocks * unit, step = bytes + gap * unit;
+    if (in_l0) require_feature(core, core.has().older_cube_paths, "Fill of L0A or L0B; fill L1 and load that");
     require_place(core, "dst", dst, in_l0 ? dst.space : Space::L1, unit);
     if (!core.is_cube) return;
     require_type(core, "dst", dst.type, k16And32Bits);

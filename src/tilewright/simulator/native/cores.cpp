@@ -74,13 +74,19 @@ CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_bloc
     if (launch.trial) options.compute = options.check = false;
     CoreState& core = *find_or_make(options, is_cube);
     static_cast<Registers&>(core) = {};
-    core.is_cube = is_cube, core.block = group.block, core.blocks = launch.blocks;
+    core.arch = options.arch, core.is_cube = is_cube, core.block = group.block, core.blocks = launch.blocks;
     core.sub_block = sub_block, core.sub_blocks = is_cube ? 1 : launch.vectors;
     core.launch = &launch, core.group = &group, core.options = options;
     core.first_lane = is_cube ? 0 : (1 + sub_block) * kCoreLanes;
     core.finished = core.program_lane_used = false;
     core.running = &core.record;
     core.results = {};
+    for (Core*& neighbour : core.neighbours) neighbour = nullptr;
+    core.neighbours[core.first_lane / kCoreLanes] = &core;
+    for (CoreState* other : group.cores) {
+        other->neighbours[core.first_lane / kCoreLanes] = &core;
+        core.neighbours[other->first_lane / kCoreLanes] = other;
+    }
     core.timed = nullptr;
     core.reserved_ub_user = {};
     core.cleaned_line = core.polls = core.issued = core.watched_stores = core.deferred = 0;
@@ -102,7 +108,7 @@ void release_core(CoreState* core) {
             if (!plane[space]) continue;
             std::memset(plane[space], kPoison, core->touched[space]);
             std::memset(plane[space] + core->capacities[space], kPoison,
-                        Space(space) == Space::L0B ? kHiddenBytes : kBlock);
+                        Space(space) == Space::L0A || Space(space) == Space::L0B ? kHiddenBytes : kBlock);
         }
         core->shadows[space].clear(core->touched[space]);
         core->touched[space] = 0;

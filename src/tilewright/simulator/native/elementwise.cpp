@@ -14,7 +14,7 @@ Types source_types(Op op) {
             // clang-format off
         case Op::Add: case Op::Sub: case Op::Mul: case Op::Max: case Op::Min:
         case Op::Adds: case Op::Muls: case Op::Maxs: case Op::Mins: case Op::Index: return kArithmetic;
-        case Op::And: case Op::Or: case Op::Not: return types(Type::I16, Type::U16);
+        case Op::And: case Op::Or: case Op::Not: case Op::Ands: case Op::Ors: return types(Type::I16, Type::U16);
         case Op::ShiftLeft: case Op::ShiftRight: return types(Type::I16, Type::U16, Type::I32, Type::U32);
         case Op::AddRelu: case Op::SubRelu: case Op::AddReluCast: case Op::SubReluCast: return kFloats | types(Type::I16);
         case Op::Relu: case Op::Compare: case Op::Compares: return kFloats | types(Type::I32);
@@ -24,6 +24,30 @@ Types source_types(Op op) {
         case Op::AddDeqRelu: return types(Type::I32);
         case Op::Cast: return ~Types(0);
         default: return kFloats;
+    }
+}
+
+// What the architecture with vector registers takes besides.
+Types later_source_types(Op op) {
+    constexpr Types kBrain = types(Type::BF16), kSigned = types(Type::I8, Type::I16, Type::I32, Type::I64);
+    constexpr Types kWider = kIntegers & ~types(Type::I8, Type::U8),
+                    kScalars = kIntegers & ~types(Type::U16, Type::U32);
+    switch (op) {
+            // clang-format off
+        case Op::Add: case Op::Sub: case Op::Max: case Op::Min:
+        case Op::Compare: case Op::Compares: case Op::Select: case Op::Selects: return kIntegers | kBrain;
+        case Op::And: case Op::Or: case Op::Not: case Op::ShiftLeft: case Op::ShiftRight: return kIntegers;
+        case Op::Adds: case Op::Maxs: case Op::Mins: return kScalars | kBrain;
+        case Op::Muls: case Op::Subs: return (kScalars & kWider) | kBrain;
+        case Op::Abs: case Op::Neg: case Op::Index: return kSigned;
+        case Op::Copy: case Op::Duplicate: return kIntegers | kFloat8s;
+        case Op::Axpy: case Op::FusedMulAdd: return kBrain;
+        case Op::Ands: case Op::Ors: case Op::Divs: return types(Type::I64, Type::U64);
+        // clang-format on
+        case Op::Mul: return kWider | kBrain;
+        case Op::Div: return kWider;
+        case Op::Relu: return types(Type::I64);
+        default: return 0;
     }
 }
 
@@ -52,7 +76,8 @@ struct Instruction {
     LaneWork work;
     Shape shape;
     Operand dst, a, b, c;
-    bool overlaps, reads_ahead, scalar_in_register, selector_by_address;
+    bool overlaps, reads_ahead, selector_by_address;
+    Ref scalar_at;
 
     // A lane is tainted by the same lane of its sources; Select takes only the chosen one's.
     void spread(const LaneArguments& lanes, const uint8_t* choices) const {
@@ -74,9 +99,9 @@ struct Instruction {
         }
         for (size_t lane = 0; lane < lanes.count; ++lane) {
             const uint8_t first = taint(a, lanes.a, lane), second = taint(b, lanes.b, lane);
-            const uint8_t own = greater(!choices                            ? greater(first, second)
-                                        : choices[lane / 8] >> lane % 8 & 1 ? first
-                                                                            : second,
+            const uint8_t own = greater(!choices ? greater(first, second)
+                                        : (choices[lane / 8] >> lane % 8 & 1) != work.scalar_first ? first
+                                                                                                   : second,
                                         taint(c, lanes.c, lane));
             uint8_t* at = out + lane * dst.bits / 8;
             // Lanes that share a byte taint it only together, since a tail's garbage must not taint its neighbours.
@@ -94,11 +119,14 @@ struct Instruction {
         LaneWork what = work;
         Operand third = c;
         const uint8_t* in_register = core.data(compare_register());
-        if (scalar_in_register) what.scalar = load<uint32_t>(in_register);
+        if (scalar_at.space != Space::MAX) {
+            require_defined(core, scalar_at, 0, size_of(work.from), "its scalar");
+            std::memcpy(&what.scalar, core.data(scalar_at), size_of(work.from));
+        }
         if (selector_by_address) {
             const auto address = load<uint32_t>(in_register), base = uint32_t(host_address({0, 0, Space::UB}));
             third.ref.address = address < core.capacities[int(Space::UB)] ? address : uint32_t(address - base);
-            read_indirectly(core, third.ref, 0, shape.repeats * third.repeat);
+            touch_indirectly(core, third.ref, 0, shape.repeats * third.repeat);
         }
         const auto base = [&](const Operand& operand) { return operand.bits ? core.at(plane, operand.ref) : nullptr; };
         if (dst.ref.bound == kInRegister) std::memset(base(dst), 0, 16);
@@ -177,7 +205,8 @@ void require_mode(Core& core, const Elementwise& what, Type from) {
     const Op op = what.op;
     if (op == Op::Cast) require_cast(core, what.dst.ref.type, from, RoundMode(what.mode));
     if (op == Op::ShiftLeft || op == Op::ShiftRight) require_range(core, "the shift", what.scalar, 0, bits_of(from));
-    if (compares(op) && from == Type::I32 && AscendC::CMPMODE(what.mode) != AscendC::CMPMODE::EQ)
+    if (compares(op) && from == Type::I32 && !core.has().register_vectors &&
+        AscendC::CMPMODE(what.mode) != AscendC::CMPMODE::EQ)
         refuse(core, "int32_t can only be compared with CMPMODE::EQ");
     if (compares(op) && what.lanes.form == Lanes::Count && what.lanes.low * size_of(from) % kRepeat) {
         refuse(core, "count is %llu, but must cover a multiple of 256 bytes", (unsigned long long)what.lanes.low);
@@ -218,12 +247,17 @@ void elementwise(Call call, const Elementwise& what) {
     if (core.is_cube) return;
     const Op op = what.op;
     const bool generates = op == Op::Duplicate || op == Op::Index;
-    const bool binary = op <= Op::MulAddRelu || op == Op::Compare || op == Op::Select;
+    const bool shifts = op == Op::ShiftLeft || op == Op::ShiftRight, later = core.has().register_vectors;
+    const bool binary =
+        op <= Op::MulAddRelu || op == Op::Compare || op == Op::Select || (shifts && what.b.ref.space != Space::MAX);
+    if (op >= Op::Subs) require_feature(core, later, "such call");
     const Type to = what.dst.ref.type, from = generates ? to : what.a.ref.type;
-    require_type(core, generates ? "dst" : "src", from, source_types(op));
+    require_type(core, generates ? "dst" : "src", from, source_types(op) | (later ? later_source_types(op) : 0));
     require_type(core, "dst", to, destination_types(op, from));
     require_mode(core, what, from);
-    const uint32_t lanes = 2048 / greater(bits_of(to), bits_of(from));
+    const uint32_t widest = greater(bits_of(to), bits_of(from)), lanes = lesser(2048 / widest, 128);
+    if (widest == 8 && what.lanes.form != Lanes::Count)
+        refuse(core, "%s takes only the form with an element count", name_of(from));
 
     Instruction in = {{op, to, from, what.mode, what.scalar}, resolve(core, what.lanes, lanes)};
     if (op == Op::AddDeqRelu || (op == Op::Cast && from == Type::I32 && to == Type::F16))
@@ -239,24 +273,31 @@ void elementwise(Call call, const Elementwise& what) {
     if (!generates) in.a = operand(core, binary ? "src0" : "src", what.a, lanes);
     if (binary) in.b = operand(core, "src1", what.b, lanes);
     if (reads_destination(op)) in.c = in.dst;
+    in.scalar_at = what.scalar_at;
+    if (in.scalar_at.space != Space::MAX) require_place(core, "the scalar", in.scalar_at, Space::UB, size_of(from));
     if (selects(op)) {
         const bool fixed = SELMODE(what.mode) == SELMODE::VSEL_CMPMASK_SPR;
         require_place(core, "selMask", what.selector, Space::UB, kBlock);
         in.c = {what.selector, 1, kBlock, fixed ? 0 : lanes / 8};
-        in.scalar_in_register = op == Op::Selects && what.b.ref.bound == kInRegister;
+        if (op == Op::Selects && what.b.ref.bound == kInRegister) in.scalar_at = what.b.ref;
         in.selector_by_address = !fixed && what.selector.bound == kInRegister;
     }
-    if (to == Type::I4 || from == Type::I4) {
+    if (bits_of(to) == 4 || bits_of(from) == 4) {
         const LaneMask mask = in.shape.of(in.shape.repeats - 1), even = ~LaneMask(0) / 3;
         if ((mask & even) != (mask >> 1 & even))
-            refuse(core, "int4b_t elements come in pairs, so the count or mask must too");
+            refuse(core, "4-bit elements come in pairs, so the count or mask must too");
     }
-    in.work.saturates = core.saturate && op != Op::Copy && op != Op::Duplicate && !selects(op);
+    const bool saturating = later && types(to) & kIntegers ? core.saturate_integers : core.saturate;
+    in.work.saturates = saturating && op != Op::Copy && op != Op::Duplicate && !selects(op);
+    in.work.flushes =
+        later && (op == Op::Div || op == Op::Exp || op == Op::Ln || (op >= Op::Reciprocal && op <= Op::Sqrt));
+    in.work.scalar_first = what.scalar_first;
 
     Record& record = describe(core, Kind::Elementwise, PIPE_V, from, in.shape.repeats);
     record.op = op;
     add_accesses(record, in.dst, in.shape, true);
     for (const Operand* source : {&in.a, &in.b, &in.c}) add_accesses(record, *source, in.shape, false);
+    if (what.scalar_at.space != Space::MAX) record.reads(what.scalar_at, 0, size_of(from));
     for (const Access& access : record.accesses) require_inside(core, access);
     const bool may_accumulate =
         op <= Op::SubRelu && op != Op::Div && op != Op::And && op != Op::Or && from != Type::I16;

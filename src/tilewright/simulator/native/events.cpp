@@ -11,11 +11,6 @@ Event& event_of(CoreState& core, const Record& record) {
                                         : core.events[record.peer][record.pipe][record.id];
 }
 
-bool has_pipe(const Core& core, pipe_t pipe) {
-    if (pipe == PIPE_V) return !core.is_cube;
-    return core.is_cube || (pipe != PIPE_M && pipe != PIPE_MTE1 && pipe != PIPE_FIX);
-}
-
 bool uses_unit_flags(const Record& record) {
     return (record.kind == Kind::Mmad || record.kind == Kind::Fixpipe) && record.mode;
 }
@@ -72,6 +67,11 @@ Text describe_wait(CoreState& core, const Record& record) {
 }
 
 }  // namespace
+
+bool has_pipe(const Core& core, pipe_t pipe) {
+    if (pipe == PIPE_V) return !core.is_cube;
+    return core.is_cube || (pipe != PIPE_M && pipe != PIPE_MTE1 && pipe != PIPE_FIX);
+}
 
 void set_flag(Call call, AscendC::HardEvent event, int32_t id) { issue_flag(call, Kind::SetFlag, event, id); }
 
@@ -166,7 +166,7 @@ void finish_core(CoreState& core) {
     issue_body(core, {});
     if (!core.options.check) return;
     const uint64_t used = core.touched[int(Space::UB)], usable = core.capacities[int(Space::UB)] - kReservedUbBytes;
-    if (core.reserved_ub_user.name && used > usable) {
+    if (core.reserved_ub_user.name && !core.has().register_vectors && used > usable) {
         begin(core.reserved_ub_user);
         fail(core, kOutOfBounds,
              text("it keeps temporaries in the top 8 KiB of UB, from byte %llu, but the kernel uses UB up to byte %llu",

@@ -1,4 +1,4 @@
-// Fixpipe: from the Nz accumulator to GM or L1, with conversion, ReLU and a change of layout on the way.
+// Fixpipe: from the Nz accumulator to GM, L1 or UB, with conversion, ReLU and a change of layout on the way.
 #include "numeric.h"
 
 namespace tw {
@@ -22,6 +22,18 @@ constexpr Conversion kConversions[] = {
     {VQF322B8_PRE, "VQF322B8_PRE", types(Type::F32), kBytes},
     {REQ8, "REQ8", types(Type::I32), kBytes},
     {VREQ8, "VREQ8", types(Type::I32), kBytes},
+    {QF322FP8_PRE, "QF322FP8_PRE", types(Type::F32), types(Type::E4M3)},
+    {VQF322FP8_PRE, "VQF322FP8_PRE", types(Type::F32), types(Type::E4M3)},
+    {QF322HIF8_PRE, "QF322HIF8_PRE", types(Type::F32), types(Type::HiF8)},
+    {VQF322HIF8_PRE, "VQF322HIF8_PRE", types(Type::F32), types(Type::HiF8)},
+    {QS322BF16_PRE, "QS322BF16_PRE", types(Type::I32), types(Type::BF16)},
+    {VQS322BF16_PRE, "VQS322BF16_PRE", types(Type::I32), types(Type::BF16)},
+    {QF322F16_PRE, "QF322F16_PRE", types(Type::F32), types(Type::F16)},
+    {VQF322F16_PRE, "VQF322F16_PRE", types(Type::F32), types(Type::F16)},
+    {QF322BF16_PRE, "QF322BF16_PRE", types(Type::F32), types(Type::BF16)},
+    {VQF322BF16_PRE, "VQF322BF16_PRE", types(Type::F32), types(Type::BF16)},
+    {QF322F32_PRE, "QF322F32_PRE", types(Type::F32), types(Type::F32)},
+    {VQF322F32_PRE, "VQF322F32_PRE", types(Type::F32), types(Type::F32)},
 };
 
 // `config` holds the scale, of which only 19 bits count, then a shift and whether to use it, an offset and a sign.
@@ -30,41 +42,51 @@ void quantise(Type from, Type to, uint8_t* out, const uint8_t* in, uint64_t conf
     if (config >> 36 & 1) whole = lesser(greater(whole >> ((config >> 32 & 15) + 1), -32768), 32767);
     float value = from == Type::I32 ? float(whole) : load<float>(in);
     value = relu && value < 0 ? 0 : value * bit_cast<float>(uint32_t(config & 0xffffe000));
-    if (to == Type::F16) return store(out, half(value));
+    if (!(types(to) & kBytes))
+        return narrow(to, out, &value, 1, to == Type::HiF8 ? RoundMode::CAST_ROUND : RoundMode::CAST_RINT);
     const int offset = int64_t(config << 18) >> 55;
     const float shifted = lesser(greater(__builtin_rintf(value), -256.0f), 255.0f) + offset;
     *out = config >> 46 & 1 ? uint8_t(to_integer<int8_t>(shifted)) : to_integer<uint8_t>(shifted);
 }
 
-// The output is a series of runs: a row each for ND, and a strip of fractals each for NZ.
+// The output is a series of runs: a row each for ND, a column each for DN, and a strip of fractals each for NZ.
 struct Drain {
     Ref dst, src, scales;
     AscendC::FixpipeParamsV220 params;
-    bool row_major, per_column, saturates;
-    uint64_t strip_width;  // columns in a strip of the output
+    Placement to;
+    bool per_column, saturates;
+    uint64_t strip_width;  // columns in a run, except for ND
 
+    bool row_major() const { return to.layout == AscendC::CO2Layout::ROW_MAJOR; }
     uint64_t width() const { return size_of(dst.type); }
-    uint64_t matrices() const { return row_major ? params.ndNum : 1; }
-    uint64_t runs() const { return row_major ? params.mSize : ceil_div(params.nSize, strip_width); }
-    uint64_t step() const { return params.dstStride * (row_major ? width() : kBlock); }
+    uint64_t runs() const { return row_major() ? params.mSize : ceil_div(params.nSize, strip_width); }
     uint64_t columns(uint64_t run) const {
-        return row_major ? params.nSize : lesser(strip_width, params.nSize - run * strip_width);
+        return row_major() ? params.nSize : lesser(strip_width, params.nSize - run * strip_width);
     }
-    uint64_t count(uint64_t run) const { return columns(run) * (row_major ? 1 : params.mSize); }
+    uint64_t count(uint64_t run) const { return columns(run) * (row_major() ? 1 : params.mSize); }
+
+    void describe_writes(Record& record) const {
+        const uint64_t last = runs() - 1, full = count(last) == count(0) ? last + 1 : last;
+        for (uint64_t matrix = 0; matrix < to.matrices; ++matrix) {
+            const uint64_t start = matrix * to.dst_matrix_elements * width();
+            record.writes(dst, start, count(0) * width(), full, to.step_bytes);
+            record.writes(dst, start + last * to.step_bytes, count(last) * width(), last + 1 - full);
+        }
+    }
 
     void gather(uint8_t* out, const uint8_t* matrix, uint64_t run) const {
-        const uint64_t first = row_major ? 0 : run * strip_width, length = columns(run),
+        const uint64_t first = row_major() ? 0 : run * strip_width, length = columns(run),
                        pitch = params.srcStride * kRow;
-        for (uint64_t row = row_major ? run : 0, end = row_major ? run + 1 : params.mSize; row < end;
+        for (uint64_t row = row_major() ? run : 0, end = row_major() ? run + 1 : params.mSize; row < end;
              ++row, out += 4 * length) {
-            const uint8_t* in = matrix + first / 16 * pitch + row * kRow + first % 16 * 4;
+            const uint8_t* in = matrix + first / 16 * pitch + row * to.src_row_stride * kRow + first % 16 * 4;
             uint64_t done = 0;
             for (; done + 16 <= length; done += 16, in += pitch) std::memcpy(out + 4 * done, in, kRow);
             if (done < length) std::memcpy(out + 4 * done, in, 4 * (length - done));
         }
     }
     uint64_t scale_at(uint64_t run, uint64_t i) const {
-        return 8 * (row_major ? i : run * strip_width + i % columns(run));
+        return 8 * (row_major() ? i : run * strip_width + i % columns(run));
     }
 
     // These two turn a gathered run, in place, into what is stored.
@@ -103,14 +125,15 @@ struct Drain {
         uint8_t *configs = values + 2 * room, *of_configs = configs + config_bytes;
         if (per_column) std::memcpy(configs, core.data(scales), config_bytes);
         if (per_column && taint) std::memcpy(of_configs, core.at(Plane::Taint, scales), config_bytes);
-        for (uint64_t matrix = 0; matrix < matrices(); ++matrix) {
-            const uint64_t from = matrix * params.srcNdStride * 16 * kRow;
+        for (uint64_t matrix = 0; matrix < to.matrices; ++matrix) {
+            const uint64_t from = matrix * to.src_matrix_bytes;
             for (uint64_t run = 0; run < runs(); ++run) {
-                const uint64_t to = matrix * params.dstNdStride * width() + run * step(), bytes = count(run) * width();
+                const uint64_t at = matrix * to.dst_matrix_elements * width() + run * to.step_bytes,
+                               bytes = count(run) * width();
                 if (plane == Plane::Data) gather(values, core.data(src) + from, run), convert(values, configs, run);
                 if (taint) gather(taint, core.at(Plane::Taint, src) + from, run), convert_taint(taint, of_configs, run);
-                if (global) store_global(core, dst.address + to, values, taint, bytes);
-                else std::memcpy(core.at(plane, dst) + to, plane == Plane::Data ? values : taint, bytes);
+                if (global) store_global(core, dst.address + at, values, taint, bytes);
+                else std::memcpy(core.at(plane, dst) + at, plane == Plane::Data ? values : taint, bytes);
             }
         }
     }
@@ -118,13 +141,19 @@ struct Drain {
 
 }  // namespace
 
-void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& params, bool row_major) {
+void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& params,
+             const Placement& placement) {
+    using AscendC::CO2Layout;
     Core& core = begin(call);
     if (!core.is_cube) return;
+    const bool nz = placement.layout == CO2Layout::NZ, row_major = placement.layout == CO2Layout::ROW_MAJOR,
+               to_ub = dst.space == Space::UB;
+    const bool later = core.has().wide_copies;
     require_place(core, "src", src, Space::L0C, kRow);
-    if (dst.space == Space::UB) refuse(core, "this chip has no path from L0C to UB; go through GM");
-    if (dst.space != Space::GM) require_place(core, "dst", dst, Space::L1, kBlock);
-    require_range(core, "quantPre", params.quantPre, NoQuant, VREQ8);
+    if (to_ub) require_feature(core, core.has().on_chip_hand_off, "path from L0C to UB; go through GM");
+    if (!nz && !row_major) require_feature(core, later, "column-major Fixpipe");
+    if (dst.space != Space::GM) require_place(core, "dst", dst, to_ub ? Space::UB : Space::L1, kBlock);
+    require_range(core, "quantPre", params.quantPre, NoQuant, core.has().small_floats ? VQF322F32_PRE : VREQ8);
     const Conversion& conversion = kConversions[params.quantPre];
     if (!(conversion.from & types(src.type)) ||
         !((conversion.to ? conversion.to : types(src.type)) & types(dst.type))) {
@@ -132,43 +161,60 @@ void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipePara
                name_of(dst.type));
     }
     require_range(core, "nSize", params.nSize, 0, 4095);
-    require_range(core, "mSize", params.mSize, 0, row_major ? 8192 : 65535);
+    require_range(core, "mSize", params.mSize, 0, row_major && !later ? 8192 : 65535);
     if (params.unitFlag) require_range(core, "unitFlag, if it is not 0,", params.unitFlag, 2, 3);
-    if (!params.nSize || !params.mSize || (row_major && !params.ndNum)) return;
+    if (!params.nSize || !params.mSize || (!nz && !placement.matrices)) return;
     require_range(core, "dstStride", params.dstStride, 1, UINT32_MAX);
+    require_range(core, "srcNzC0Stride", placement.src_row_stride, 1, 65535);
     if (row_major && params.ndNum > 1) require_range(core, "srcNdStride", params.srcNdStride, 0, 512);
-    if (params.isChannelSplit && (row_major || dst.type != Type::F32))
+    if (params.isChannelSplit && (!nz || dst.type != Type::F32))
         refuse(core, "channel splitting needs float output in NZ");
     const uint64_t multiple = params.isChannelSplit ? 8 : 16;
-    if (!row_major && params.nSize % multiple)
+    if (nz && params.nSize % multiple)
         refuse(core, "nSize is %u, but NZ output needs a multiple of %llu", params.nSize, (unsigned long long)multiple);
 
-    const bool per_column = params.quantPre == VDEQF16 || params.quantPre == VQF322B8_PRE || params.quantPre == VREQ8;
+    const bool per_column = params.quantPre >= DEQF16 && (params.quantPre - DEQF16) % 2;
     if (per_column)
         require_place(core, "the tensor of scales", scales, scales.space == Space::FIXBUF ? Space::FIXBUF : Space::L1,
                       kBlock);
-    const Drain drain = {dst,       src,        scales,        params,
-                         row_major, per_column, core.saturate, size_of(dst.type) == 1 ? 32 : multiple};
-    const uint64_t last = drain.runs() - 1, bytes = drain.count(0) * drain.width(), strips = params.nSize / 16,
-                   pitch = params.srcStride * kRow;
-    if (last && drain.step() < bytes)
+    Drain first = {dst,       src,        scales,        params,
+                   placement, per_column, core.saturate, !nz ? 1 : size_of(dst.type) == 1 ? 32 : multiple};
+    if (nz) first.to.matrices = 1;
+    const int halving = to_ub ? placement.halving : 0;
+    require_range(core, "dualDstCtl", halving, 0, 2);
+    if (halving && (params.quantPre != NoQuant || params.reluEn || !(nz || row_major)))
+        refuse(core, "halving between the Vector cores takes no conversion, no ReLU and no column-major output");
+    if (halving == 1 ? params.mSize % 2 : halving && params.nSize % 32)
+        refuse(core, "halving needs an even mSize, or an nSize that is a multiple of 32");
+    if (halving) (halving == 1 ? first.params.mSize : first.params.nSize) /= 2;
+    if (to_ub) reach_over(core, first.dst, 1 + (!halving && placement.sub_block));
+    if (to_ub && !nz && (first.count(0) * first.width() % kBlock || placement.step_bytes % kBlock))
+        refuse(core, "rows written to UB, and their stride, must be whole 32-byte blocks");
+    Drain second = first;
+    const uint64_t strips = params.nSize / 16, pitch = params.srcStride * kRow,
+                   row_step = placement.src_row_stride * kRow;
+    if (halving)
+        reach_over(core, second.dst, 2),
+            second.src.address += halving == 1 ? first.params.mSize * kRow : strips / 2 * pitch;
+    if (first.runs() > 1 && placement.step_bytes < first.count(0) * first.width()) {
         refuse(core, "dstStride is %u, so the rows that it writes overlap, in no defined order", params.dstStride);
-    Record& record = describe(core, Kind::Fixpipe, PIPE_FIX, src.type, params.mSize, params.nSize, drain.matrices());
+    }
+
+    Record& record = describe(core, Kind::Fixpipe, PIPE_FIX, src.type, params.mSize, params.nSize, first.to.matrices);
     record.mode = params.unitFlag;
     take_atomic_mode(core, dst);
-    for (uint64_t matrix = 0; matrix < drain.matrices(); ++matrix) {
-        const uint64_t to = matrix * params.dstNdStride * drain.width(),
-                       full = drain.count(last) == drain.count(0) ? last + 1 : last;
-        record.writes(dst, to, bytes, full, drain.step());
-        record.writes(dst, to + last * drain.step(), drain.count(last) * drain.width(), last + 1 - full);
-    }
-    for (uint64_t matrix = 0; matrix < drain.matrices(); ++matrix) {
-        const uint64_t from = matrix * params.srcNdStride * 16 * kRow;
-        record.reads(src, from, params.mSize * kRow, strips, pitch);
-        record.reads(src, from + strips * pitch, params.nSize % 16 * 4, params.mSize, kRow);
+    first.describe_writes(record);
+    if (halving) second.describe_writes(record);
+    for (uint64_t matrix = 0; matrix < first.to.matrices; ++matrix) {
+        const uint64_t from = matrix * placement.src_matrix_bytes;
+        record.reads(src, from, (params.mSize - 1) * row_step + kRow, strips, pitch);
+        record.reads(src, from + strips * pitch, params.nSize % 16 * 4, params.mSize, row_step);
     }
     if (per_column) record.reads(scales, 0, params.nSize * 8);
-    issue(core, drain);
+    issue(core, [=](Core& core, Plane plane) {
+        first(core, plane);
+        if (halving) second(core, plane);
+    });
 }
 
 }  // namespace tw

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "architecture.h"
 #include "tilewright/tensor.h"
 
 #define TW_FORMAT(index) __attribute__((format(printf, index, index + 1)))
@@ -30,7 +31,7 @@ constexpr T greater(T a, std::common_type_t<T> b) {
 }
 
 constexpr uint32_t bits_of(Type type) {
-    constexpr uint8_t bits[] = {4, 8, 8, 16, 16, 32, 32, 64, 64, 16, 16, 32, 64};
+    constexpr uint8_t bits[] = {4, 8, 8, 16, 16, 32, 32, 64, 64, 16, 16, 32, 64, 8, 8, 8, 4, 4};
     return bits[int(type)];
 }
 constexpr uint32_t size_of(Type type) { return (bits_of(type) + 7) / 8; }
@@ -44,6 +45,9 @@ constexpr Types kFloats = types(Type::F16, Type::F32);
 constexpr Types k16And32Bits = kFloats | types(Type::I16, Type::U16, Type::BF16, Type::I32, Type::U32);
 constexpr Types kUpTo32Bits = k16And32Bits | types(Type::I4, Type::I8, Type::U8);
 
+constexpr Types kFloat8s = types(Type::E4M3, Type::E5M2, Type::HiF8), kFloat4s = types(Type::E2M1, Type::E1M2);
+constexpr Types kIntegers = types(Type::I8, Type::U8, Type::I16, Type::U16, Type::I32, Type::U32, Type::I64, Type::U64);
+
 const char* name_of(Type type);
 const char* name_of(Space space);
 const char* name_of(pipe_t pipe);
@@ -53,6 +57,7 @@ struct Access {
     uint64_t address, bytes, count, stride, bound;
     Space space;
     bool writes, bypass_l2;
+    int8_t owner = -1;
 
     uint64_t end() const { return address + (count - 1) * stride + bytes; }
 };
@@ -70,6 +75,9 @@ struct VectorOperand {
     uint32_t address, block, repeat;
     uint16_t blocks, writes;
 };
+
+// Cross-core flags of mode 4 are apart from the others, so their records have this added to their ids.
+constexpr int kPairedFlags = 32;
 
 // Everything about an instruction that its order, its checks and its time depend on.
 struct Record {
@@ -119,13 +127,21 @@ struct Core : Registers {
     VectorResults results = {};
     std::vector<uint8_t> scratch;
 
-    uint8_t* at(Plane plane, Ref ref) const { return planes[int(plane)][int(ref.space)] + ref.address; }
+    Core* neighbours[3] = {};  // the block's Cube core, then its Vector cores
+
+    const Architecture& has() const { return architecture(arch); }
+    uint8_t* at(Plane plane, Ref ref) const {
+        return (ref.owner < 0 ? this : neighbours[ref.owner])->planes[int(plane)][int(ref.space)] + ref.address;
+    }
     uint8_t* data(Ref ref) const { return at(Plane::Data, ref); }
 };
 
-// Hidden memory beyond the end of UB and L0B: the compare register, and the indices of a sparse matrix.
+// Hidden memory beyond the end of UB, L0A and L0B: the compare register, block scales, and a sparse matrix's indices.
 constexpr uint64_t kHiddenBytes = 16384;
 
+inline Ref block_scales(const Core& core, Ref operand) {
+    return {core.capacities[int(operand.space)] + operand.address / 16, 0, operand.space};
+}
 inline Ref sparse_indices(const Core& core, Ref b) {
     return {core.capacities[int(Space::L0B)] + b.address / 4, 0, Space::L0B};
 }
@@ -160,10 +176,10 @@ void await_result(Core& core, pipe_t pipe);
 // For library calls that hand a vector result to the scalar unit and back, with events of their own.
 void pass_through_scalar_unit(Call call);
 
-// For bodies: global memory, and a read whose address depends on data.
+// For bodies: global memory, and an access whose address depends on data.
 void load_global(Core& core, Plane plane, uint8_t* to, uint64_t address, uint64_t bytes);
 void store_global(Core& core, uint64_t address, const uint8_t* data, const uint8_t* taint, uint64_t bytes);
-void read_indirectly(Core& core, Ref ref, uint64_t offset, uint64_t bytes);
+void touch_indirectly(Core& core, Ref ref, uint64_t offset, uint64_t bytes, bool writes = false);
 bool checking(const Core& core);
 // Whether the running instruction reads anything tainted.
 bool tainted(const Core& core);
@@ -179,6 +195,12 @@ void use_reserved_ub(Core& core);
 // The vendor's own programs do a few things that its documents advise against. This warns of one and is true in a
 // stand-alone program; a kernel called from Python is held to the documents.
 bool tolerate(Core& core, const char* what);
+// Refuses `what` on a chip that does not have it.
+void require_feature(Core& core, bool present, const char* what);
+// Makes the tensor one in the memory of another core of the block.
+void reach_over(Core& core, Ref& ref, int owner);
+// Warns of the instruction that is being described.
+void caution(Core& core, const char* what);
 void require_range(Core& core, const char* field, int64_t value, int64_t low, int64_t high);
 void require_type(Core& core, const char* operand, Type type, Types allowed);
 void require_place(Core& core, const char* operand, Ref ref, Space space, uint64_t alignment);

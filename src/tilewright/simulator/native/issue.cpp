@@ -20,40 +20,58 @@ bool changes_nothing(CoreState& core, const Access& access, Body body) {
     return !std::memcmp(before.data(), memory + access.address, before.size());
 }
 
+CoreState& owner_of(CoreState& core, const Access& access) {
+    return access.owner < 0 ? core : state(*core.neighbours[access.owner]);
+}
+
+int user_of(const CoreState& core, const Record& record, const Access& access) {
+    return access.owner < 0 ? int(record.pipe) : kPipes + core.sub_block;
+}
+
+int lane_of(const CoreState& owner, int user) {
+    if (user < kPipes) return owner.first_lane + user;
+    return owner.is_cube ? (1 + user - kPipes) * kCoreLanes + PIPE_MTE3 : int(PIPE_FIX);
+}
+
 void check_races(CoreState& core, const Record& record, const Access& access, Body body = {}) {
     Clock& clock = core.clock(record.pipe);
-    Shadow::Conflict earlier;
-    while (
-        core.shadows[int(access.space)].find_conflict(access, record.pipe, clock.local.of + core.first_lane, earlier)) {
-        if (core.options.auto_sync && !core.is_cube && (earlier.pipe == PIPE_S || record.pipe == PIPE_S)) {
-            clock.join(core.clock(earlier.pipe));
-            core.seal(earlier.pipe, clock);
-            continue;
-        }
+    CoreState& owner = owner_of(core, access);
+    for (Shadow::Conflict earlier;;) {
+        uint32_t known[Shadow::kUsers];
+        for (int user = 0; user < Shadow::kUsers; ++user) known[user] = clock.local.of[lane_of(owner, user)];
+        if (!owner.shadows[int(access.space)].find_conflict(access, user_of(core, record, access), known, earlier))
+            return;
+        const int lane = lane_of(owner, earlier.user), pipe = lane % kCoreLanes;
+        const bool same_core = lane - pipe == core.first_lane;
         Session& session = core.session();
-        if (record.pipe == PIPE_MTE1 && earlier.pipe == PIPE_MTE1 && changes_nothing(core, access, body)) {
-            session.warn(text("%s loads what an unfinished load already puts there\n  at %s", record.call.name,
-                              *session.where(record.call.site)));
+        if (core.options.auto_sync && same_core && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S)) {
+            clock.join(core.clock(pipe));
+            core.seal(pipe, clock);
+        } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 && changes_nothing(core, access, body)) {
+            caution(core, "loads what an unfinished load already puts there");
             core.seal(PIPE_MTE1, clock);
-            continue;
+        } else {
+            const Text elsewhere = same_core ? Text{} : text("on %s, ", *core_name(core.block, lane));
+            session.report(
+                kRace, text("on %s, nothing orders two accesses to %s\n  %s%s\n  %s\n  %s", *core.name(),
+                            *session.buffer(record.call.site, access.space, earlier.address), *elsewhere,
+                            *session.where(session.call(earlier.call), earlier.wrote ? "writes it" : "reads it", pipe),
+                            *session.where(record.call, access.writes ? "writes it" : "reads it", record.pipe),
+                            *race_advice(pipe, record.pipe, same_core, true)));
+            abandon(core);
         }
-        const Call first = session.call(earlier.call);
-        session.report(kRace, text("on %s, nothing orders two accesses to %s\n  %s\n  %s\n  %s", *core.name(),
-                                   *session.buffer(record.call.site, access.space, earlier.address),
-                                   *session.where(first, earlier.wrote ? "writes it" : "reads it", earlier.pipe),
-                                   *session.where(record.call, access.writes ? "writes it" : "reads it", record.pipe),
-                                   *race_advice(earlier.pipe, record.pipe, true, true)));
-        abandon(core);
     }
 }
 
 void note_access(CoreState& core, const Record& record, const Access& access) {
-    core.shadows[int(access.space)].note(access, record.pipe, core.epochs[record.pipe], core.number(record.call));
+    owner_of(core, access)
+        .shadows[int(access.space)]
+        .note(access, user_of(core, record, access), core.epochs[record.pipe], core.number(record.call));
 }
 
 template <class Visit>
 void each_taint_run(CoreState& core, const Access& access, const Visit& visit) {
-    uint8_t* taint = core.planes[int(Plane::Taint)][int(access.space)] + access.address;
+    uint8_t* taint = owner_of(core, access).planes[int(Plane::Taint)][int(access.space)] + access.address;
     for (uint64_t run = 0; run < access.count; ++run) visit(taint + run * access.stride);
 }
 
@@ -140,7 +158,7 @@ void check_bounds(CoreState& core, const Access& access) {
     const int space = int(access.space);
     const uint64_t end = access.end(), capacity = core.capacities[space];
     const bool in_memory = access.address < end && end <= capacity;
-    if (in_memory) core.touched[space] = greater(core.touched[space], end);
+    if (in_memory) owner_of(core, access).touched[space] = greater(owner_of(core, access).touched[space], end);
     if (in_memory && (!core.options.check || end <= round_up(access.bound, kBlock))) return;
     Session& session = core.session();
     const Call call = core.running->call;
@@ -152,11 +170,27 @@ void check_bounds(CoreState& core, const Access& access) {
               (unsigned long long)(in_memory ? access.bound : capacity)));
 }
 
-bool tolerate(Core& core, const char* what) {
+void caution(Core& core, const char* what) {
     Session& session = state(core).session();
     const Call call = state(core).running->call;
-    if (!session.hosted) session.warn(text("%s %s\n  at %s", call.name, what, *session.where(call.site)));
-    return !session.hosted;
+    session.warn(text("%s %s\n  at %s", call.name, what, *session.where(call.site)));
+}
+
+bool tolerate(Core& core, const char* what) {
+    const bool alone = !state(core).session().hosted;
+    if (alone) caution(core, what);
+    return alone;
+}
+
+void require_feature(Core& core, bool present, const char* what) {
+    if (!present) refuse(core, "this chip (architecture %d) has no %s", core.arch, what);
+}
+
+void reach_over(Core& core, Ref& ref, int owner) {
+    if (!core.neighbours[owner])
+        refuse(core, "the kernel has no %s to receive this; mark it __mix__(1, 2)",
+               owner ? "such Vector core" : "Cube core");
+    ref.owner = owner;
 }
 
 void require_inside(Core& core, const Access& access) { check_bounds(state(core), access); }
@@ -166,10 +200,12 @@ void use_reserved_ub(Core& core) { state(core).reserved_ub_user = core.record.ca
 void Record::add(Ref ref, uint64_t offset, uint64_t bytes, uint64_t count, uint64_t stride, bool writes) {
     if (!bytes || !count) return;
     if (stride <= bytes) bytes += (count - 1) * stride, count = 1;
-    const Access access = {ref.address + offset, bytes, count, stride, ref.bound, ref.space, writes, ref.bypass_l2};
+    const Access access = {ref.address + offset, bytes,    count, stride, ref.bound, ref.space, writes,
+                           ref.bypass_l2,        ref.owner};
     Access* last = accesses.empty() ? nullptr : &accesses.back();
     const bool continues = last && last->count == 1 && count == 1 && last->end() == access.address &&
-                           last->space == ref.space && last->writes == writes && last->bound == ref.bound;
+                           last->space == ref.space && last->writes == writes && last->bound == ref.bound &&
+                           last->owner == ref.owner;
     if (continues) last->bytes += bytes;
     else accesses.push_back(access);
 }
@@ -249,13 +285,15 @@ void await_result(Core& issuer, pipe_t pipe) {
     if (!core.pipes[pipe].idle()) block(core, [&] { return core.pipes[pipe].idle(); });
 }
 
-void read_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes) {
+void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bool writes) {
     CoreState& core = state(reader);
-    const Access access = {ref.address + offset, bytes, 1, 0, core.capacities[int(ref.space)], ref.space, false, false};
+    const Access access = {
+        ref.address + offset, bytes, 1, 0, core.capacities[int(ref.space)], ref.space, writes, false};
     check_bounds(core, access);
     if (!core.options.check) return;
     check_races(core, *core.running, access);
     note_access(core, *core.running, access);
+    if (writes) return;
     if (core.taint_origin.space == Space::MAX && worst(core.at(Plane::Taint, ref) + offset, bytes) == kPristine) {
         core.taint_origin.space = ref.space, core.taint_origin.address = access.address;
     }
@@ -304,6 +342,7 @@ void require_range(Core& core, const char* field, int64_t value, int64_t low, in
 }
 
 void require_type(Core& core, const char* operand, Type type, Types allowed) {
+    if (!core.has().small_floats) allowed &= ~(kFloat8s | kFloat4s);
     if (allowed & types(type)) return;
     Text list = {};
     for (int each = 0; allowed >> each; ++each) {

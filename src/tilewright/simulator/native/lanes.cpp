@@ -27,6 +27,8 @@ Shape resolve(Core& core, Lanes lanes, uint32_t per_repeat, int64_t most_repeats
         require_range(core, "repeatTime", lanes.repeats, 0, most_repeats);
         if (!mask) shape.repeats = 0;
     }
+    if (!shape.repeats && mask && core.has().register_vectors)
+        caution(core, "has a count or repeat of 0, which this chip does not promise to skip");
     if (lanes.form == Lanes::Count) store(core.mask, ~LaneMask(0)), core.mask_counts = false;
     store(shape.mask, mask), store(shape.last_mask, last);
     return shape;

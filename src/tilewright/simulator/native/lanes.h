@@ -72,7 +72,7 @@ struct LaneWork {
     Type to, from;
     uint8_t mode;
     uint64_t scalar;
-    bool saturates = false;
+    bool saturates = false, flushes = false, scalar_first = false;
 };
 void compute_lanes(const LaneWork& work, const LaneArguments& lanes);
 void cast_lanes(const LaneWork& work, const LaneArguments& lanes);

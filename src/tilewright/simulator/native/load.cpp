@@ -113,10 +113,14 @@ void load_2d(Call call, Ref dst, Ref src, const AscendC::LoadData2DParams& param
     if (global)
         require_place(core, "dst", dst, dst.space == Space::L0A || dst.space == Space::L0B ? dst.space : Space::L1,
                       dst.space == Space::L1 ? kBlock : kFractal);
+    if (global && dst.space != Space::L1)
+        require_feature(core, core.has().older_cube_paths, "load from GM to L0A or L0B; go through L1");
     if (!(global ? core.is_cube : loads_l0(core, dst, src, kUpTo32Bits)) || !params.repeatTimes) return;
     if (transposes && (global || bits_of(src.type) != 16))
         refuse(core, "ifTranspose needs a 16-bit type in L1; use LoadDataWithTranspose for other types");
-    const int64_t count = params.repeatTimes, start = params.startIndex * kFractal, to = (params.dstGap + 1) * kFractal;
+    const int64_t count = params.repeatTimes,
+                  start = params.startIndex * (core.has().left_is_nz && !global ? params.srcStride : 1u) * kFractal,
+                  to = (params.dstGap + 1) * kFractal;
     const int64_t from = (params.addrMode ? -1 : 1) * int64_t(params.srcStride * kFractal);
     Record& record = describe(core, Kind::Load2D, global ? PIPE_MTE2 : PIPE_MTE1, src.type, count);
     record.writes(dst, 0, kFractal, count, to);
@@ -127,6 +131,57 @@ void load_2d(Call call, Ref dst, Ref src, const AscendC::LoadData2DParams& param
             if (global) load_global(core, plane, out, src.address + start + i * from, kFractal);
             else if (transposes) transpose_16bit(out, kBlock, core.at(plane, src) + start + i * from, kBlock);
             else std::memcpy(out, core.at(plane, src) + start + i * from, kFractal);
+        }
+    });
+}
+
+void load_grid(Call call, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& params, Ref scales,
+               const AscendC::LoadData2DMxParams& mx) {
+    Core& core = begin(call);
+    require_feature(core, core.has().left_is_nz, "LoadData2DParamsV2; use LoadData2DParams");
+    const bool global = src.space == Space::GM, transposes = params.ifTranspose, scaled = scales.space != Space::MAX;
+    const Types allowed =
+        scaled ? kFloat4s | types(Type::E4M3, Type::E5M2) : (kUpTo32Bits & ~types(Type::I4)) | kFloat8s | kFloat4s;
+    if (global) require_place(core, "dst", dst, Space::L1, kBlock);
+    if (!(global ? core.is_cube : loads_l0(core, dst, src, allowed))) return;
+    require_range(core, "mStep", params.mStep, 0, 255);
+    require_range(core, "kStep", params.kStep, 0, 255);
+    // A square that is transposed is `tall` by `wide` fractals.
+    const uint32_t bits = bits_of(src.type), tall = transposes && bits < 16 ? 16 / bits : 1,
+                   wide = transposes && bits == 32 ? 2 : 1;
+    if (transposes && global) refuse(core, "ifTranspose needs a source in L1");
+    if (params.mStep % tall || params.kStep % wide)
+        refuse(core, "to transpose %s, mStep must be a multiple of %u and kStep of %u", name_of(src.type), tall, wide);
+    const int64_t rows = params.mStep, columns = params.kStep, from = int64_t(params.srcStride) * kFractal,
+                  to = params.dstStride * kFractal;
+    const int64_t start = params.kStartPosition * (from < 0 ? -from : from) + params.mStartPosition * kFractal;
+    if (!rows || !columns) return;
+    Record& record = describe(core, Kind::Load2D, global ? PIPE_MTE2 : PIPE_MTE1, src.type, rows * columns);
+    if (transposes) record.writes(dst, 0, columns * tall / wide * kFractal, rows * wide / tall, to);
+    else record.writes(dst, 0, rows * kFractal, columns, to);
+    reads_steps(record, src, start, from, columns, rows * kFractal);
+    const uint64_t first_scale = (mx.xStartPosition * uint64_t(mx.srcStride) + mx.yStartPosition) * kBlock;
+    if (scaled && mx.xStep) {
+        require_place(core, "srcMx", scales, Space::L1, kBlock);
+        const uint64_t end = dst.address / 16 + ((mx.xStep - 1) * mx.dstStride + mx.yStep) * kBlock;
+        require_range(core, "the end of the block scales", end, 0, core.capacities[int(dst.space)] / 16);
+        record.reads(scales, first_scale, mx.yStep * kBlock, mx.xStep, mx.srcStride * kBlock);
+        record.spreads = true;
+    }
+    issue(core, [=](Core& core, Plane plane) {
+        for (int64_t j = 0; j < columns; j += wide) {
+            if (!transposes) move(core, plane, dst, j * to, src, start + j * from, rows * kFractal);
+            for (int64_t i = 0; transposes && i < rows; i += tall) {
+                const uint8_t* in = core.at(plane, src) + start + j * from + i * kFractal;
+                uint8_t pair[2 * kFractal];
+                if (wide == 2) std::memcpy(pair, in, kFractal), std::memcpy(pair + kFractal, in + from, kFractal);
+                transpose_square(bits, core.at(plane, dst) + i * wide / tall * to + j * tall / wide * kFractal,
+                                 wide == 2 ? to : kFractal, wide == 2 ? pair : in);
+            }
+        }
+        for (uint64_t x = 0; scaled && x < mx.xStep; ++x) {
+            move(core, plane, block_scales(core, dst), x * mx.dstStride * kBlock, scales,
+                 first_scale + x * mx.srcStride * kBlock, mx.yStep * kBlock);
         }
     });
 }
@@ -152,15 +207,22 @@ void load_transposed(Call call, Ref dst, Ref src, const AscendC::LoadData2dTrans
     });
 }
 
-void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params) {
+void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params, bool with_stride) {
     Core& core = begin(call);
+    const bool later = core.has().left_is_nz;
+    if (with_stride) require_feature(core, later, "LoadDataWithStride");
+    if (core.load_boundary) require_feature(core, core.has().older_cube_paths, "load boundary");
     const bool to_b = dst.space == Space::L0B, transposes = to_b || params.enTranspose;
-    if (!loads_l0(core, dst, src, transposes ? k16And32Bits : kUpTo32Bits)) return;
+    if (!loads_l0(core, dst, src,
+                  later        ? (kUpTo32Bits & ~types(Type::I4)) | kFloat8s
+                  : transposes ? k16And32Bits
+                               : kUpTo32Bits))
+        return;
     const Windows windows = windows_of(core, src, params);
     const auto field = [&](int index) { return params.extConfig >> 16 * index & 0xffff; };
     const uint64_t bits = bits_of(src.type), c0 = 256 / bits, height = field(1), first_row = field(3),
                    first_block = field(2) / c0;
-    const AscendC::LoadDataRepeatParam repeat = core.load_repeat;
+    const AscendC::LoadDataRepeatParamWithStride repeat = core.load_repeat;
     if (!windows.across || !params.channelSize || !field(0) || !height || !repeat.repeatTime) return;
     if (params.channelSize % c0)
         refuse(core, "channelSize is %u; the simulator has only multiples of %llu for this type", params.channelSize,
@@ -185,14 +247,22 @@ void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& 
         return row_at(i) >= all_rows ? 0 : lesser(lesser(all_rows - row_at(i), height - i % tall * 16), 16);
     };
     const auto block_at = [=](uint64_t j) { return first_block + j / wide * repeat.repeatStride + j % wide; };
-    // Transposed 32-bit data comes in squares of two fractals; in L0B the last square's second may be left out.
-    const bool paired = transposes && bits == 32;
-    const uint64_t squares = paired ? ceil_div(blocks, 2) : blocks;
-    const uint64_t out_rows = !paired ? fractal_rows : 2 * fractal_rows - (to_b && (height - 1) % 16 < 8);
-    Record& record = describe(core, Kind::Load3D, PIPE_MTE1, src.type, out_rows * squares);
-    record.writes(dst, 0, out_rows * squares * kFractal);
+    // The result is `down` fractals of rows by `across` of K. Transposed data comes in squares: two fractals side by
+    // side
+    // for 32 bits, and one above the other for 8. In L0B the last square's second half may be left out.
+    const uint64_t square_tall = transposes && bits == 8 ? 2 : 1, square_wide = transposes && bits == 32 ? 2 : 1;
+    const bool half_square = square_wide == 2 && (to_b || later) && (height - 1) % 16 < 8;
+    const uint64_t down = transposes ? ceil_div(blocks * square_tall, square_wide) : fractal_rows;
+    const uint64_t across = transposes ? ceil_div(fractal_rows * square_wide, square_tall) - half_square : blocks;
+    const bool nz = to_b || later;
+    const uint64_t down_step = (nz ? 1 : across) * kFractal, across_step = (!nz           ? 1
+                                                                            : with_stride ? repeat.dstStride
+                                                                                          : down) *
+                                                                           kFractal;
+    Record& record = describe(core, Kind::Load3D, PIPE_MTE1, src.type, down * across);
+    record.writes(dst, 0, down * kFractal, across, with_stride ? across_step : down * kFractal);
     require_inside(core, record.accesses[0]);
-    record.spreads = paired && blocks % 2;
+    record.spreads = blocks % square_wide || fractal_rows % square_tall;
     if (windows.boundary) {
         const uint64_t end = src.address + params.channelSize / c0 * windows.plane_bytes();
         const Ref whole = {0, windows.boundary, Space::L1};
@@ -212,22 +282,27 @@ void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& 
         }
     }
     issue(core, [=](Core& core, Plane plane) {
-        uint8_t* out = core.at(plane, dst);
-        uint8_t spare[kFractal];
-        for (uint64_t i = 0; i < fractal_rows; ++i) {
-            const uint64_t row = row_at(i), rows = rows_at(i);
-            for (uint64_t j = 0; j < squares << paired; ++j) {
-                const uint64_t block = block_at(j);
-                const uint8_t* in = windows.fractal(plane, core.at(plane, src), row,
-                                                    j < blocks && block < all_blocks ? rows : 0, block, spare);
-                if (!transposes) std::memcpy(out + (i * blocks + j) * kFractal, in, kFractal);
-                else if (!paired)
-                    transpose_16bit(out + (to_b ? i * blocks + j : j * fractal_rows + i) * kFractal, kBlock, in,
-                                    kBlock);
-                for (uint64_t part = 2 * i; paired && part < lesser(2 * i + 2, out_rows); ++part) {
-                    const uint64_t fractal = to_b ? part * squares + j / 2 : j / 2 * out_rows + part;
-                    transpose_32bit(out + fractal * kFractal + j % 2 * 8 * kBlock, kBlock, in + part % 2 * 8 * kBlock,
-                                    kBlock, 8, 8);
+        uint8_t square[2 * kFractal], turned[2 * kFractal];
+        const auto fetch = [&](uint64_t i, uint64_t j, uint8_t* spare) {
+            const bool exists = i < fractal_rows && j < blocks && block_at(j) < all_blocks;
+            return windows.fractal(plane, core.at(plane, src), row_at(i), exists ? rows_at(i) : 0, block_at(j), spare);
+        };
+        const auto place = [&](uint64_t row, uint64_t column) {
+            return core.at(plane, dst) + row * down_step + column * across_step;
+        };
+        for (uint64_t i = 0; i < fractal_rows; i += square_tall) {
+            for (uint64_t j = 0; j < blocks; j += square_wide) {
+                const uint8_t* in = fetch(i, j, square);
+                if (!transposes) std::memcpy(place(i, j), in, kFractal);
+                else if (bits == 16) transpose_16bit(place(j, i), kBlock, in, kBlock);
+                if (!transposes || bits == 16) continue;
+                std::memmove(square, in, kFractal);
+                std::memmove(square + kFractal, fetch(i + square_tall - 1, j + square_wide - 1, square + kFractal),
+                             kFractal);
+                transpose_square(bits, turned, kFractal, square);
+                for (uint64_t part = 0; part < 2; ++part) {
+                    const uint64_t row = bits == 8 ? 2 * j + part : j / 2, column = bits == 8 ? i / 2 : 2 * i + part;
+                    if (column < across) std::memcpy(place(row, column), turned + part * kFractal, kFractal);
                 }
             }
         }
@@ -236,6 +311,7 @@ void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& 
 
 void load_sparse(Call call, Ref dst, Ref src, Ref index, const AscendC::LoadData2DParams& params) {
     Core& core = begin(call);
+    require_feature(core, core.has().older_cube_paths, "sparse matrices");
     require_place(core, "dst", dst, Space::L0B, kFractal);
     require_place(core, "idx", index, Space::L1, kBlock);
     if (!loads_l0(core, dst, src, types(Type::I8)) || !params.repeatTimes) return;

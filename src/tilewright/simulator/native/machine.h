@@ -204,6 +204,7 @@ void block(CoreState& core, const Ready& ready) {
 }
 
 // events.cpp
+bool has_pipe(const Core& core, pipe_t pipe);
 bool can_start(CoreState& core, const Record& record);
 void synchronise_before(CoreState& core, const Record& record);
 void synchronise_after(CoreState& core, const Record& record);

@@ -24,7 +24,7 @@ struct Product {
     uint64_t c0;                        // elements of K in a fractal
     uint64_t tall, wide, deep;          // fractals along M, N and K
     uint64_t a_down, a_across, b_deep;  // bytes between A's fractals, and B's fractals along K
-    bool gemv, sparse, accumulates, hf32, ties_to_zero;
+    bool gemv, sparse, scaled, accumulates, hf32, ties_to_zero;
 
     uint64_t squares() const { return ceil_div(deep * c0, 16); }
     uint64_t a_at(uint64_t i, uint64_t j) const { return i * a_down + j * a_across; }
@@ -74,6 +74,32 @@ void pack_b(const Product& p, const uint8_t* b, const uint8_t* indices, float* p
                 const uint64_t kept = at % p.c0, index = indices[(p.b_at(j, strip) + at) / 4] >> at % 4 * 2 & 3;
                 const uint64_t k = kept / 2 * 4 + lesser(index, 2) + kept % 2;
                 if (2 * j * p.c0 + k < p.k) out[k * 16 + at / p.c0] += values[at];
+            }
+        }
+    }
+}
+
+// Where the block scale of 32 elements of K lies, for a row of A or a column of B.
+uint64_t scale_at(const Product& p, uint64_t line, uint64_t block) {
+    return (line / 16 * (p.k / 64) + block / 2) * kBlock + line % 16 * 2 + block % 2;
+}
+
+void apply_scales(const Product& p, const uint8_t* of_a, const uint8_t* of_b, float* a, float* b) {
+    const auto factor = [](uint8_t exponent) {
+        return exponent == 255 ? __builtin_nanf("") : exponent ? bit_cast<float>(uint32_t(exponent) << 23) : 0x1p-127f;
+    };
+    for (uint64_t block = 0; block < p.k / 32; ++block) {
+        for (uint64_t row = 0; row < p.m; ++row) {
+            const float scale = factor(of_a[p.gemv ? block : scale_at(p, row, block)]);
+            float* values = a + (row / 16 * p.squares() + 2 * block) * kSquare + row % 16 * 16;
+            for (int k = 0; k < 16; ++k) values[k] *= scale, values[kSquare + k] *= scale;
+        }
+        for (uint64_t strip = 0; strip < p.wide; ++strip) {
+            float scales[16], *values = b + (strip * p.squares() + 2 * block) * kSquare;
+            for (int column = 0; column < 16; ++column)
+                scales[column] = factor(of_b[scale_at(p, strip * 16 + column, block)]);
+            for (int k = 0; k < 32; ++k) {
+                for (int column = 0; column < 16; ++column) values[k * 16 + column] *= scales[column];
             }
         }
     }
@@ -146,6 +172,7 @@ void compute(Core& core, const Product& p) {
           *b = a + a_floats, *partial = b + b_floats;
     pack_a(p, core.data(p.a), a);
     pack_b(p, core.data(p.b), core.data(sparse_indices(core, p.b)), b);
+    if (p.scaled) apply_scales(p, core.data(block_scales(core, p.a)), core.data(block_scales(core, p.b)), a, b);
     if (p.hf32) round_to_hf32(a, a_floats + b_floats, p.ties_to_zero);
     if (p.c.type == Type::F32)
         return multiply(p, reinterpret_cast<float*>(core.data(p.c)), a, b, 0, p.k, p.accumulates);
@@ -167,21 +194,28 @@ void spread(Core& core, const Product& p) {
             taint = greater(taint, worst(first, lesser(length - done, kBlock)));
         return taint;
     };
+    const auto of_scales = [&](Ref operand, uint64_t index, bool linear) {
+        uint8_t taint = 0;
+        const uint8_t* scales = core.at(Plane::Taint, block_scales(core, operand));
+        for (uint64_t block = 0; p.scaled && block < p.k / 32; ++block)
+            taint = greater(taint, scales[linear ? block : scale_at(p, index, block)]);
+        return taint;
+    };
     uint8_t *rows = scratch(core, p.tall * 16), *c = core.at(Plane::Taint, p.c);
     const uint8_t *a = core.at(Plane::Taint, p.a), *b = core.at(Plane::Taint, p.b);
     for (uint64_t row = 0; row < p.tall * 16; ++row) {
         rows[row] = row >= p.m ? kPristine
                     : p.gemv   ? line(a, kBlock, bytes)
                                : line(a + p.a_at(row / 16, 0) + row % 16 * kBlock, p.a_across, bytes);
+        if (row < p.m) rows[row] = greater(rows[row], of_scales(p.a, row, p.gemv));
     }
     for (uint64_t strip = 0; strip < p.wide; ++strip) {
         uint8_t columns[64];
         for (uint64_t i = 0; i < 16; ++i) {
-            std::memset(columns + 4 * i,
-                        strip * 16 + i >= p.n
-                            ? kPristine
-                            : line(b + p.b_at(0, strip) + i * kBlock, p.b_at(1, 0), bytes >> p.sparse),
-                        4);
+            const uint64_t column = strip * 16 + i;
+            const uint8_t own =
+                column >= p.n ? kPristine : line(b + p.b_at(0, strip) + i * kBlock, p.b_at(1, 0), bytes >> p.sparse);
+            std::memset(columns + 4 * i, greater(own, of_scales(p.b, column, false)), 4);
         }
         const uint8_t kept = p.accumulates ? 0xff : 0;
         for (uint64_t row = 0; row < p.tall * 16; ++row, c += 64) {
@@ -193,14 +227,32 @@ void spread(Core& core, const Product& p) {
 
 }  // namespace
 
-void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, bool sparse) {
+void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, Multiply how) {
     Core& core = begin(call);
     if (!core.is_cube) return;
+    const Architecture& has = core.has();
+    const bool sparse = how == Multiply::Sparse, scaled = how == Multiply::Scaled;
+    if (sparse) require_feature(core, has.older_cube_paths, "sparse matrices");
+    if (scaled) require_feature(core, has.small_floats, "block-scaled product");
+    if (a.type == Type::I4) require_feature(core, has.older_cube_paths, "product of int4b_t");
+    if (params.disableGemv) require_feature(core, has.left_is_nz, "disableGemv");
+    if (params.kDirectionAlign && has.left_is_nz &&
+        !tolerate(core, "sets kDirectionAlign, which this chip does not have"))
+        require_feature(core, false, "kDirectionAlign");
+    constexpr Types kPlain8s = types(Type::E4M3, Type::E5M2);
+    const uint64_t alignment = scaled && bits_of(a.type) == 8 ? 2 * kFractal : kFractal;
     require_place(core, "dst", c, Space::L0C, kAccumulatorFractal);
-    require_place(core, "fm", a, Space::L0A, kFractal);
-    require_place(core, "filter", b, Space::L0B, kFractal);
-    require_type(core, "fm", a.type, sparse ? types(Type::I8) : kFloats | types(Type::BF16, Type::I8, Type::I4));
-    require_type(core, "filter", b.type, types(a.type));
+    require_place(core, "fm", a, Space::L0A, alignment);
+    require_place(core, "filter", b, Space::L0B, alignment);
+    require_type(core, "fm", a.type,
+                 sparse   ? types(Type::I8)
+                 : scaled ? kPlain8s | kFloat4s
+                          : kFloats | kFloat8s | types(Type::BF16, Type::I8, Type::I4));
+    require_type(core, "filter", b.type,
+                 types(a.type) & kPlain8s   ? kPlain8s
+                 : types(a.type) & kFloat4s ? kFloat4s
+                                            : types(a.type));
+    if (scaled && params.k % 64) refuse(core, "k is %u, but must be a multiple of 64", params.k);
     require_type(core, "dst", c.type, types(a.type <= Type::I8 ? Type::I32 : Type::F32));
     require_range(core, "m", params.m, 0, 4095);
     require_range(core, "n", params.n, 0, 4095);
@@ -221,7 +273,8 @@ void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& p
     p.tall = ceil_div(p.m, 16), p.wide = ceil_div(p.n, 16), p.deep = ceil_div(p.k, p.c0);
     p.b_deep = ceil_div(p.deep, 1 + sparse), p.a_across = kFractal;
     p.a_down = (params.kDirectionAlign && a.type == Type::F32 ? round_up(p.deep, 2) : p.deep) * kFractal;
-    p.gemv = p.m == 1 && !sparse, p.sparse = sparse, p.accumulates = !zeroes;
+    if (has.left_is_nz) p.a_down = kFractal, p.a_across = p.tall * kFractal;
+    p.gemv = p.m == 1 && !sparse && !params.disableGemv, p.sparse = sparse, p.scaled = scaled, p.accumulates = !zeroes;
     p.hf32 = core.hf32 && a.type == Type::F32, p.ties_to_zero = core.hf32_ties_to_zero;
 
     Record& record = describe(core, Kind::Mmad, PIPE_M, a.type, p.m, p.n, p.k);
@@ -229,11 +282,12 @@ void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& p
     const uint64_t c_bytes = p.tall * p.wide * kAccumulatorFractal;
     record.writes(c, 0, c_bytes);
     if (p.gemv) record.reads(a, 0, p.deep * kBlock);
+    else if (has.left_is_nz) record.reads(a, 0, p.deep * p.tall * kFractal);
     else record.reads(a, 0, p.deep * kFractal, p.tall, p.a_down);
     record.reads(b, 0, p.b_deep * p.wide * kFractal);
     if (bias.space != Space::MAX) record.reads(bias, 0, bias.space == Space::BIAS ? p.wide * 64 : c_bytes);
     else if (!zeroes) record.reads(c, 0, c_bytes);
-    record.spreads = p.m % 16 || p.n % 16;
+    record.spreads = p.m % 16 || p.n % 16 || scaled;
     issue(core, [p](Core& core, Plane plane) {
         start_from_bias(core, plane, p);
         if (plane == Plane::Data) compute(core, p);

@@ -67,6 +67,7 @@ void narrow_integers(void* to, const float* whole, size_t count) {
 
 void widen(Type type, float* to, const void* from, size_t count) {
     const auto* bytes = static_cast<const uint8_t*>(from);
+    if (type >= Type::E4M3) return widen_small(type, to, bytes, count);
     switch (type) {
         case Type::F16: return widen_half(to, bytes, count);
         case Type::BF16: return convert<uint32_t, uint16_t>(to, from, count, [](uint32_t bits) { return bits << 16; });
@@ -97,6 +98,7 @@ void round_to_whole(float* to, const float* from, size_t count, RoundMode mode) 
 
 void narrow(Type type, void* to, const float* from, size_t count, RoundMode mode) {
     auto* bytes = static_cast<uint8_t*>(to);
+    if (type >= Type::E4M3) return narrow_small(type, bytes, from, count, mode);
     const bool nearest = mode == RoundMode::CAST_NONE || mode == RoundMode::CAST_RINT;
     if (type == Type::F32) return void(std::memmove(to, from, count * sizeof(float)));
     if (type == Type::F16 && nearest) return narrow_half(bytes, from, count);

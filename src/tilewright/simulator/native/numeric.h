@@ -16,6 +16,25 @@ namespace tw {
 void widen(Type type, float* to, const void* from, size_t count);
 // Float to any type but double. Integers saturate, and NaN becomes 0 in them.
 void narrow(Type type, void* to, const float* from, size_t count, RoundMode mode = RoundMode::CAST_RINT);
+// The part of those two that is for 8-bit and 4-bit floats, and what saturating mode does before narrowing to them.
+void widen_small(Type type, float* to, const uint8_t* from, size_t count);
+void narrow_small(Type type, uint8_t* to, const float* from, size_t count, RoundMode mode);
+void saturate_small(Type type, float* values, size_t count);
+// Any integer type's element, extended; and the low bits of one put back.
+inline int64_t load_integer(Type type, const void* from, size_t index) {
+    const uint32_t width = size_of(type), spare = 64 - 8 * width;
+    uint64_t bits = 0;
+    std::memcpy(&bits, static_cast<const uint8_t*>(from) + index * width, width);
+    return types(type) & types(Type::I8, Type::I16, Type::I32) ? int64_t(bits << spare) >> spare : bits;
+}
+inline void store_integer(Type type, void* to, size_t index, uint64_t bits) {
+    std::memcpy(static_cast<uint8_t*>(to) + index * size_of(type), &bits, size_of(type));
+}
+inline int64_t clamp_integer(Type type, __int128 value) {
+    const bool is_signed = types(type) & types(Type::I4, Type::I8, Type::I16, Type::I32, Type::I64);
+    const __int128 most = (__int128(1) << (bits_of(type) - is_signed)) - 1;
+    return lesser(greater(value, is_signed ? -most - 1 : 0), most);
+}
 void round_to_whole(float* to, const float* from, size_t count, RoundMode mode);
 // In saturating mode, a 16-bit infinity becomes the largest finite value, and NaN becomes 0.
 void saturate(Type type, void* values, size_t count);

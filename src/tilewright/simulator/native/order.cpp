@@ -61,11 +61,11 @@ uint32_t Shadow::mask(uint64_t cell, uint64_t begin, uint64_t end) const {
     return uint32_t((1ull << last) - (1ull << first));
 }
 
-bool Shadow::find_conflict(const Access& access, pipe_t pipe, const uint32_t* known, Conflict& found) const {
-    for (int other = 0; other < kPipes; ++other) {
+bool Shadow::find_conflict(const Access& access, int user, const uint32_t* known, Conflict& found) const {
+    for (int other = 0; other < kUsers; ++other) {
         for (int wrote = !access.writes; wrote < 2; ++wrote) {
             const History& history = histories_[other][wrote];
-            if (history.latest <= known[other] || (other == PIPE_S && pipe == PIPE_S)) continue;
+            if (history.latest <= known[other] || (other == PIPE_S && user == PIPE_S)) continue;
             const uint32_t *epochs = history.epochs.data(), complete = known[other];
             for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
                 const uint64_t end = begin + access.bytes, first = begin >> shift_, last = (end - 1) >> shift_;
@@ -74,7 +74,7 @@ bool Shadow::find_conflict(const Access& access, pipe_t pipe, const uint32_t* kn
                 for (uint64_t cell = first; newest > complete && cell <= last; ++cell) {
                     const uint32_t shared = epochs[cell] > complete ? history.masks[cell] & mask(cell, begin, end) : 0;
                     if (!shared) continue;
-                    found = {pipe_t(other), bool(wrote), history.calls[cell],
+                    found = {other, bool(wrote), history.calls[cell],
                              (cell * 32 + __builtin_ctz(shared)) << (shift_ - 5)};
                     return true;
                 }
@@ -84,8 +84,8 @@ bool Shadow::find_conflict(const Access& access, pipe_t pipe, const uint32_t* kn
     return false;
 }
 
-void Shadow::note(const Access& access, pipe_t pipe, uint32_t epoch, uint32_t call) {
-    History& history = histories_[pipe][access.writes];
+void Shadow::note(const Access& access, int user, uint32_t epoch, uint32_t call) {
+    History& history = histories_[user][access.writes];
     if (history.epochs.empty()) history.epochs = history.masks = history.calls = std::vector<uint32_t>(cells_);
     history.latest = epoch;
     uint32_t *epochs = history.epochs.data(), *masks = history.masks.data(), *calls = history.calls.data();

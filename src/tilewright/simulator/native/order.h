@@ -42,20 +42,22 @@ private:
     std::shared_ptr<const Blocks> foreign_;
 };
 
-// Who last read and wrote each part of one on-chip memory, pipe by pipe.
+// Who last read and wrote each part of one on-chip memory: each of its core's pipes, and after them the visitors,
+// which are the Cube's Fixpipe in UB, and each Vector core's MTE3 in L1.
 class Shadow {
 public:
+    static constexpr int kUsers = kPipes + 2;
     struct Conflict {
-        pipe_t pipe;
+        int user;
         bool wrote;
         uint32_t call;
         uint64_t address;
     };
 
     void resize(uint64_t bytes, uint32_t cell_bytes);
-    // An earlier access that clashes with this one and that `known`, the last complete epoch of each pipe, misses.
-    bool find_conflict(const Access& access, pipe_t pipe, const uint32_t* known, Conflict& found) const;
-    void note(const Access& access, pipe_t pipe, uint32_t epoch, uint32_t call);
+    // An earlier access that clashes with this one and that `known`, the last complete epoch of each user, misses.
+    bool find_conflict(const Access& access, int user, const uint32_t* known, Conflict& found) const;
+    void note(const Access& access, int user, uint32_t epoch, uint32_t call);
     void clear(uint64_t bytes);
 
 private:
@@ -66,7 +68,7 @@ private:
     };
     uint32_t mask(uint64_t cell, uint64_t begin, uint64_t end) const;
 
-    History histories_[kPipes][2];
+    History histories_[kUsers][2];
     uint64_t cells_ = 0;
     int shift_ = 5;
 };

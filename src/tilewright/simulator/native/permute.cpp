@@ -7,8 +7,10 @@ namespace {
 void copy_element(uint8_t* to, const uint8_t* from, uint32_t width) {
     if (width == 4) std::memcpy(to, from, 4);
     else if (width == 2) std::memcpy(to, from, 2);
-    else *to = *from;
+    else std::memcpy(to, from, width);
 }
+
+Types movable(const Core& core) { return k16And32Bits | (core.has().register_vectors ? kIntegers : 0); }
 
 Shape whole_repeats(uint64_t repeats, uint32_t lanes) {
     Shape shape = {repeats, lanes, {}, {}};
@@ -18,7 +20,8 @@ Shape whole_repeats(uint64_t repeats, uint32_t lanes) {
 
 // The destination of an instruction that writes eight whole blocks a repeat.
 Operand describe_blocks(Core& core, Strided dst, uint32_t repeats) {
-    const uint32_t lanes = 2048 / bits_of(dst.ref.type);
+    dst.ref.type = Type::U32;
+    const uint32_t lanes = 64;
     const Operand out = operand(core, "dst", dst, lanes);
     add_accesses(describe(core, Kind::Permute, PIPE_V, dst.ref.type, repeats), out, whole_repeats(repeats, lanes),
                  true);
@@ -36,16 +39,18 @@ void require_apart(Core& core, const Record& record) {
     }
 }
 
-// The byte offset that a gather reads next, checked. The taint plane goes first, if it goes at all, and does the
-// checking.
-uint64_t gather_offset(Core& core, Plane plane, Ref src, Ref offsets, uint64_t index, uint64_t base, uint32_t bytes) {
+// The byte offset that a gather or scatter uses next, checked. The taint plane goes first, if it goes at all, and does
+// the checking.
+uint64_t indirect_offset(Core& core, Plane plane, Ref src, Ref offsets, uint64_t index, uint64_t base, uint32_t bytes,
+                         bool writes = false) {
     const uint64_t offset = base + load<uint32_t>(core.data(offsets) + 4 * index);
-    if (plane == Plane::Data && checking(core)) return offset;
+    if (plane == Plane::Data && checking(core) && src.address + offset + bytes <= core.capacities[int(Space::UB)])
+        return offset;
     require_defined(core, offsets, 4 * index, 4, "an address");
     if (offset % bytes)
         refuse(core, "offset %llu is %llu, which is not a multiple of %u bytes", (unsigned long long)index,
                (unsigned long long)offset, bytes);
-    read_indirectly(core, src, offset, bytes);
+    touch_indirectly(core, src, offset, bytes, writes);
     return offset;
 }
 
@@ -54,7 +59,7 @@ uint64_t gather_offset(Core& core, Plane plane, Ref src, Ref offsets, uint64_t i
 void broadcast_blocks(Call call, Strided dst, Ref src, uint32_t repeats) {
     Core& core = begin(call);
     if (core.is_cube || !repeats) return;
-    require_type(core, "src", src.type, k16And32Bits);
+    require_type(core, "src", src.type, movable(core));
     require_place(core, "src", src, Space::UB, kBlock);
     require_range(core, "dstBlkStride", dst.block, 1, 65535);
     const uint32_t width = size_of(src.type);
@@ -64,9 +69,12 @@ void broadcast_blocks(Call call, Strided dst, Ref src, uint32_t repeats) {
     issue(core, [=](Core& core, Plane plane) {
         for (uint64_t i = 0; i < repeats * 8; ++i) {
             const uint8_t* in = core.at(plane, src) + i * width;
-            const uint32_t word = width == 4 ? load<uint32_t>(in) : load<uint16_t>(in) * 0x10001u;
+            const uint64_t word = width == 8   ? load<uint64_t>(in)
+                                  : width == 4 ? load<uint32_t>(in) * 0x100000001u
+                                  : width == 2 ? load<uint16_t>(in) * 0x1000100010001u
+                                               : *in * 0x101010101010101u;
             uint8_t* block = core.at(plane, out.ref) + i / 8 * out.repeat + i % 8 * out.block;
-            for (int part = 0; part < 8; ++part) store(block + 4 * part, word);
+            for (int part = 0; part < 4; ++part) store(block + 8 * part, word);
         }
     });
 }
@@ -74,10 +82,10 @@ void broadcast_blocks(Call call, Strided dst, Ref src, uint32_t repeats) {
 void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t base) {
     Core& core = begin(call);
     if (core.is_cube) return;
-    require_type(core, "src", src.type, k16And32Bits);
+    require_type(core, "src", src.type, movable(core));
     require_place(core, "src", src, Space::UB, kBlock);
     const uint32_t width = size_of(src.type);
-    const Shape shape = resolve(core, lanes, kRepeat / width);
+    const Shape shape = resolve(core, lanes, lesser(kRepeat / width, 128));
     if (!shape.repeats) return;
     const Operand out = operand(core, "dst", dst, shape.lanes);
     Record& record = describe(core, Kind::Gather, PIPE_V, src.type, shape.repeats);
@@ -91,7 +99,7 @@ void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t 
             for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
                 each_run(shape.of(repeat), [&](uint32_t first, uint32_t end) {
                     for (uint64_t lane = first, i = repeat * shape.lanes + first; lane < end; ++lane, ++i) {
-                        if (!pass) places[i] = gather_offset(core, plane, src, offsets, i, base, width);
+                        if (!pass) places[i] = indirect_offset(core, plane, src, offsets, i, base, width);
                         else
                             copy_element(core.at(plane, out.ref) + repeat * out.repeat + lane * width,
                                          core.at(plane, src) + places[i], width);
@@ -102,10 +110,57 @@ void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t 
     });
 }
 
+void scatter(Call call, Lanes lanes, Ref dst, Strided src, Ref offsets, uint32_t base) {
+    Core& core = begin(call);
+    if (core.is_cube) return;
+    require_type(core, "src", dst.type, movable(core));
+    require_place(core, "dst", dst, Space::UB, kBlock);
+    const uint32_t width = size_of(dst.type);
+    const Shape shape = resolve(core, lanes, lesser(kRepeat / width, 128));
+    if (!shape.repeats) return;
+    const Operand in = operand(core, "src", src, shape.lanes);
+    Record& record = describe(core, Kind::Gather, PIPE_V, dst.type, shape.repeats);
+    add_accesses(record, in, shape, false);
+    add_accesses(record, operand(core, "dstOffset", {offsets}, shape.lanes), shape, false);
+    record.spreads = true;
+    issue(core, [=](Core& core, Plane plane) {
+        for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
+            each_run(shape.of(repeat), [&](uint32_t first, uint32_t end) {
+                for (uint64_t lane = first, i = repeat * shape.lanes + first; lane < end; ++lane, ++i) {
+                    const uint64_t place = indirect_offset(core, plane, dst, offsets, i, base, width, true);
+                    move(core, plane, dst, place, in.ref, repeat * in.repeat + lane * width, width);
+                }
+            });
+        }
+    });
+}
+
+void interleave(Call call, Ref dst0, Ref dst1, Ref src0, Ref src1, int64_t count, bool unzip) {
+    Core& core = begin(call);
+    if (core.is_cube || !count) return;
+    require_type(core, "src", src0.type, movable(core));
+    require_range(core, "count", count, 0, INT32_MAX);
+    for (const Ref& ref : {dst0, dst1, src0}) require_place(core, "an operand", ref, Space::UB, kBlock);
+    require_place(core, "src1", src1, Space::UB, 1);
+    const uint64_t width = size_of(src0.type), bytes = count * width;
+    Record& record = describe(core, Kind::Permute, PIPE_V, src0.type, 2 * ceil_div(bytes, kRepeat));
+    record.writes(dst0, 0, bytes), record.writes(dst1, 0, bytes), record.reads(src0, 0, bytes),
+        record.reads(src1, 0, bytes);
+    issue(core, [=](Core& core, Plane plane) {
+        uint8_t *in = scratch(core, 4 * bytes), *out = in + 2 * bytes;
+        std::memcpy(in, core.at(plane, src0), bytes), std::memcpy(in + bytes, core.at(plane, src1), bytes);
+        for (int64_t zipped = 0; zipped < 2 * count; ++zipped) {
+            const int64_t apart = zipped % 2 * count + zipped / 2;
+            copy_element(out + (unzip ? apart : zipped) * width, in + (unzip ? zipped : apart) * width, width);
+        }
+        std::memcpy(core.at(plane, dst0), out, bytes), std::memcpy(core.at(plane, dst1), out + bytes, bytes);
+    });
+}
+
 void gather_blocks(Call call, Strided dst, Ref src, Ref offsets, uint32_t repeats) {
     Core& core = begin(call);
     if (core.is_cube || !repeats) return;
-    require_type(core, "src", src.type, k16And32Bits);
+    require_type(core, "src", src.type, movable(core));
     require_place(core, "src", src, Space::UB, kBlock);
     require_place(core, "offset", offsets, Space::UB, kBlock);
     dst.block = greater(dst.block, 1);
@@ -114,7 +169,7 @@ void gather_blocks(Call call, Strided dst, Ref src, Ref offsets, uint32_t repeat
     core.record.spreads = true;
     issue(core, [=](Core& core, Plane plane) {
         uint32_t places[255 * 8];
-        for (uint64_t i = 0; i < repeats * 8; ++i) places[i] = gather_offset(core, plane, src, offsets, i, 0, kBlock);
+        for (uint64_t i = 0; i < repeats * 8; ++i) places[i] = indirect_offset(core, plane, src, offsets, i, 0, kBlock);
         for (uint64_t i = 0; i < repeats * 8; ++i)
             move(core, plane, out.ref, i / 8 * out.repeat + i % 8 * out.block, src, places[i], kBlock);
     });
@@ -124,12 +179,16 @@ uint64_t gather_mask(Call call, Ref dst, Ref src, Ref pattern, int fixed_pattern
                      const AscendC::GatherMaskParams& params) {
     Core& core = begin(call);
     if (core.is_cube) return 0;
-    require_type(core, "src0", src.type, k16And32Bits);
+    require_type(core, "src0", src.type, movable(core));
     require_place(core, "dst", dst, Space::UB, kBlock);
     const uint32_t width = size_of(src.type);
     const bool given = pattern.space != Space::MAX;
     if (given) require_place(core, "src1Pattern", pattern, Space::UB, kBlock);
-    if (given) require_type(core, "src1Pattern", pattern.type, types(width == 2 ? Type::U16 : Type::U32));
+    if (given)
+        require_type(core, "src1Pattern", pattern.type,
+                     types(width == 1   ? Type::U8
+                           : width == 2 ? Type::U16
+                                        : Type::U32));
     else require_range(core, "src1Pattern", fixed_pattern, 1, 7);
     core.mask_counts = false;
     const uint64_t lanes = counted ? count : kRepeat / width, repeats = params.repeatTimes,
@@ -208,7 +267,8 @@ void transpose_blocks(Call call, Type type, const uint64_t* dst, const uint64_t*
                       const AscendC::TransDataTo5HDParams& params) {
     Core& core = begin(call);
     if (core.is_cube || !params.repeatTimes) return;
-    require_type(core, "src", type, kUpTo32Bits & ~types(Type::I4, Type::BF16));
+    require_type(core, "src", type,
+                 kUpTo32Bits & ~types(Type::I4) & (core.has().register_vectors ? ~0u : ~types(Type::BF16)));
     const uint64_t width = size_of(type), size = core.capacities[int(Space::UB)],
                    base = host_address({0, 0, Space::UB}), repeats = params.repeatTimes;
     const uint64_t bytes = width == 1 ? 16 : kBlock,

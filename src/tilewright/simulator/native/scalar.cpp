@@ -49,10 +49,9 @@ void poll(CoreState& core, uint64_t address, bool fresh) {
 }
 
 double value_of(Type type, uint64_t bits) {
-    return type == Type::F16    ? double(from_bits<half>(bits))
-           : type == Type::BF16 ? double(from_bits<bfloat16_t>(bits))
-           : type == Type::F32  ? double(from_bits<float>(bits))
-                                : from_bits<double>(bits);
+    float value;
+    widen(type, &value, &bits, 1);
+    return type == Type::F64 ? from_bits<double>(bits) : value;
 }
 
 void emit(const char* words) {
@@ -202,7 +201,7 @@ void dump(Call call, Ref tensor, uint32_t label, uint32_t count, uint32_t row_le
         std::memcpy(&bits, from + uint64_t(i) * bytes, bytes);
         if (i) emit(row_length && i % row_length == 0 ? ",\n " : ", ");
         if (tensor.type >= Type::F16) emit(*text("%f", value_of(tensor.type, bits)));
-        else if (is_signed) emit(*text("%lld", (long long)(bits << (64 - 8 * bytes)) >> (64 - 8 * bytes)));
+        else if (is_signed) emit(*text("%lld", (long long)load_integer(tensor.type, &bits, 0)));
         else emit(*text("%llu", (unsigned long long)bits));
     }
     emit("]\n");

@@ -244,7 +244,10 @@ void try_out(CoreState& core) {
     if (uses[core.is_cube] || ++core.polls > kPatience) abandon(core);
 }
 
-bool add_cube_variant(const char* name, Entry kernel) { return cube_variants()[name] = kernel; }
+bool add_cube_variant(const char* name, Entry kernel) {
+    cube_variants()[name] = kernel;
+    return true;
+}
 
 void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char* name) {
     Session& host = session();
@@ -263,6 +266,10 @@ void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char
     announcing = &launch;
     kernel(arguments);
     announcing = nullptr;
+    if (!launch.cubes && !launch.vectors && !architecture(host.options.arch).infers_kernel_kind) {
+        host.report(kIllegal, text("this chip needs the kernel marked __cube__, __vector__ or __mix__\n  at %s",
+                                   *host.where(site)));
+    }
     if (!launch.cubes && !launch.vectors) {
         Trial trial;
         launch.cubes = 1, launch.vectors = 2, launch.trial = &trial;

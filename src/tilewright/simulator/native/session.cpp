@@ -58,8 +58,10 @@ Text text(const char* format, ...) {
 }
 
 const char* name_of(Type type) {
-    constexpr const char* names[] = {"int4b_t", "int8_t",   "uint8_t", "int16_t",    "uint16_t", "int32_t", "uint32_t",
-                                     "int64_t", "uint64_t", "half",    "bfloat16_t", "float",    "double"};
+    constexpr const char* names[] = {"int4b_t",    "int8_t",       "uint8_t",     "int16_t",      "uint16_t",
+                                     "int32_t",    "uint32_t",     "int64_t",     "uint64_t",     "half",
+                                     "bfloat16_t", "float",        "double",      "fp8_e4m3fn_t", "fp8_e5m2_t",
+                                     "hifloat8_t", "fp4x2_e2m1_t", "fp4x2_e1m2_t"};
     return names[int(type)];
 }
 

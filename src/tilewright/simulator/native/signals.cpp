@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kCounterLimit = 15;
 constexpr int kAllBlocks = -1;
-enum Mode { kSameKind, kVectorPair, kCubeAndVectors };
+enum Mode { kSameKind, kVectorPair, kCubeAndVectors, kCubeAndOneVector = 4 };
 
 struct Signal {
     Clock clock;
@@ -22,7 +22,7 @@ struct Signal {
 struct Counter {
     std::deque<Signal> signals;
     uint64_t taken = 0;
-    uint32_t taken_in[kCounterLimit] = {};  // the epochs of the last waits
+    std::pair<int, uint32_t> taken_in[kCounterLimit] = {};  // the lanes and epochs of the last waits
 };
 
 struct Gathering {
@@ -39,8 +39,16 @@ struct Post {
 struct Route {
     int first_block, blocks, first_core, cores;  // the receivers
     int scope, senders, sender;
+    int id, channel;  // the flag's id to its receivers, and among its senders
 
-    Route(const CoreState& core, int mode) {
+    Route(const CoreState& core, const Record& record) : id(record.id), channel(record.id) {
+        const int mode = record.mode;
+        if (mode == kCubeAndOneVector) {
+            first_block = scope = core.block, blocks = cores = senders = 1, sender = 0;
+            first_core = core.is_cube ? 1 + (id - kPairedFlags) / 16 : 0;
+            channel += 16 * core.sub_block, id = core.is_cube ? kPairedFlags + id % 16 : channel;
+            return;
+        }
         const bool everywhere = mode == kSameKind, to_cube = mode == kCubeAndVectors ? !core.is_cube : core.is_cube;
         first_block = everywhere ? 0 : core.block, blocks = everywhere ? core.blocks : 1;
         first_core = !to_cube, cores = to_cube ? 1 : core.launch->vectors;
@@ -60,7 +68,7 @@ public:
 
     Counter& counter(const CoreState& core, int id) { return counters[{core.block, core.first_lane / kCoreLanes, id}]; }
     Gathering& gathering(const CoreState& core, const Record& record, const Route& route) {
-        Gathering& found = gatherings[{route.scope, record.id, record.mode, core.is_cube}];
+        Gathering& found = gatherings[{route.scope, route.channel, record.mode, core.is_cube}];
         found.by_sender.resize(route.senders);
         return found;
     }
@@ -72,14 +80,14 @@ void delete_signals(Signals* signals) { delete signals; }
 
 bool has_room_for_signal(CoreState& core, const Record& record) {
     Signals& signals = *core.launch->signals;
-    const Route route(core, record.mode);
+    const Route route(core, record);
     // Blocks that are not on the chip together can never all set a flag.
     if (route.blocks > core.options.vector_cores) return false;
     std::lock_guard lock(signals.mutex);
     const size_t ahead = signals.gathering(core, record, route).by_sender[route.sender].size();
     for (int block = route.first_block; block < route.first_block + route.blocks; ++block) {
         for (int receiver = route.first_core; receiver < route.first_core + route.cores; ++receiver) {
-            if (ahead + signals.counters[{block, receiver, record.id}].signals.size() >= kCounterLimit) return false;
+            if (ahead + signals.counters[{block, receiver, route.id}].signals.size() >= kCounterLimit) return false;
         }
     }
     return true;
@@ -87,7 +95,7 @@ bool has_room_for_signal(CoreState& core, const Record& record) {
 
 void send_signal(CoreState& core, const Record& record) {
     Signals& signals = *core.launch->signals;
-    const Route route(core, record.mode);
+    const Route route(core, record);
     const bool everywhere = route.scope == kAllBlocks;
     Signal own = {core.clock(record.pipe), record.call, everywhere};
     core.seal(record.pipe, own.clock);
@@ -105,15 +113,15 @@ void send_signal(CoreState& core, const Record& record) {
     }
     for (int block = route.first_block; block < route.first_block + route.blocks; ++block) {
         for (int receiver = route.first_core; receiver < route.first_core + route.cores; ++receiver) {
-            Counter& counter = signals.counters[{block, receiver, record.id}];
+            Counter& counter = signals.counters[{block, receiver, route.id}];
             const uint64_t number = counter.taken + counter.signals.size();
-            const int lane = receiver * kCoreLanes + kProgramLane;
+            const auto [lane, waited] = counter.taken_in[number % kCounterLimit];
             const uint32_t known = everywhere ? own.clock.known_of_block(block, lane) : own.clock.local.of[lane];
-            if (core.options.check && number >= kCounterLimit && known < counter.taken_in[number % kCounterLimit]) {
+            if (core.options.check && number >= kCounterLimit && known < waited) {
                 core.session().report(
                     kDeadlock, text("%s on %s can take the counter of cross-core flag %d past its limit of 15, because "
                                     "nothing holds it back until %s has waited; send a flag back\n  at %s",
-                                    record.call.name, *core.name(), record.id, *core_name(block, lane),
+                                    record.call.name, *core.name(), record.id % kPairedFlags, *core_name(block, lane),
                                     *core.session().where(record.call.site)));
             }
             counter.signals.push_back(own);
@@ -135,9 +143,10 @@ void take_signal(CoreState& core, const Record& record) {
     Counter& counter = signals.counter(core, record.id);
     const Signal signal = std::move(counter.signals.front());
     counter.signals.pop_front();
-    counter.taken_in[counter.taken++ % kCounterLimit] = core.epochs[kProgramLane];
+    const int lane = record.pipe == PIPE_S ? kProgramLane : record.pipe;
+    counter.taken_in[counter.taken++ % kCounterLimit] = {core.first_lane + lane, core.epochs[lane]};
     lock.unlock();
-    core.program_lane_used = true;
+    core.program_lane_used |= lane == kProgramLane;
     if (!signal.from_other_blocks) return core.clock(record.pipe).join(signal.clock);
     core.clock(record.pipe).import(signal.clock, core.block);
     wake_all(*core.launch);
@@ -146,7 +155,7 @@ void take_signal(CoreState& core, const Record& record) {
 Text missing_signal(CoreState& core, const Record& record) {
     if (record.kind == Kind::CrossSet) {
         if (record.mode == kSameKind) return text("for every block to use cross-core flag %d", record.id);
-        return text("because the counter of cross-core flag %d is at its limit of 15", record.id);
+        return text("because the counter of cross-core flag %d is at its limit of 15", record.id % kPairedFlags);
     }
     Signals& signals = *core.launch->signals;
     std::lock_guard lock(signals.mutex);
@@ -160,7 +169,7 @@ Text missing_signal(CoreState& core, const Record& record) {
                     scope == kAllBlocks ? "the cores of every block" : "both Vector cores", have,
                     gathering.by_sender.size());
     }
-    return text("for cross-core flag %d, which no core sets", record.id);
+    return text("for cross-core flag %d, which no core sets", record.id % kPairedFlags);
 }
 
 void check_signals_taken(Launch& launch, int block) {
@@ -171,7 +180,7 @@ void check_signals_taken(Launch& launch, int block) {
         launch.session.report(kDeadlock,
                               text("cross-core flag %d is left set at exit (%zu more sets than waits), and would leak "
                                    "into the next kernel; wait for it before the kernel ends\n  at %s",
-                                   id, left.size(), *launch.session.where(left.back().call.site)));
+                                   id % kPairedFlags, left.size(), *launch.session.where(left.back().call.site)));
     };
     const auto mine = [&](const auto& entry) { return block == kAllBlocks || std::get<0>(entry.first) == block; };
     for (auto at = signals.counters.lower_bound({block, 0, 0}); at != signals.counters.end() && mine(*at);
@@ -184,27 +193,35 @@ void check_signals_taken(Launch& launch, int block) {
     }
 }
 
+// Checks what setting and waiting share, and tells whether this core takes part.
+static bool describe_flag(CoreState& core, Kind kind, int mode, pipe_t pipe, int id) {
+    const bool paired = mode == kCubeAndOneVector;
+    if (paired) require_feature(core, core.has().on_chip_hand_off, "cross-core mode 4");
+    else require_range(core, "the mode", mode, kSameKind, kCubeAndVectors);
+    require_range(core, "the flag id", id, 0, paired && core.is_cube ? 16 * core.launch->vectors - 1 : 15);
+    if (pipe == PIPE_ALL) refuse(core, "a cross-core flag cannot be on PIPE_ALL");
+    Record& record = describe(core, kind, pipe, Type::U8, 0);
+    record.id = id + paired * kPairedFlags, record.mode = mode;
+    return !core.has().waits_by_pipe || has_pipe(core, pipe);
+}
+
 void cross_set(Call call, int mode, pipe_t pipe, int id) {
     CoreState& core = state(begin(call));
-    require_range(core, "the mode", mode, kSameKind, kCubeAndVectors);
-    require_range(core, "the flag id", id, 0, 15);
-    if (pipe == PIPE_S || pipe == PIPE_ALL) refuse(core, "a cross-core flag cannot be set on PIPE_%s", name_of(pipe));
-    if (mode == kCubeAndVectors && !(core.launch->cubes && core.launch->vectors)) {
-        refuse(core, "mode 2 joins Cube and Vector cores, so the kernel must be __mix__(1, 1) or __mix__(1, 2)");
+    if (mode >= kCubeAndVectors && !(core.launch->cubes && core.launch->vectors)) {
+        refuse(core, "mode %d joins Cube and Vector cores, so the kernel must be __mix__(1, 1) or __mix__(1, 2)", mode);
     }
+    if (!describe_flag(core, Kind::CrossSet, mode, pipe, id)) return;
+    if (pipe == PIPE_S && mode != kCubeAndOneVector)
+        refuse(core, "a cross-core flag of this mode cannot be set on PIPE_S");
     if (mode == kVectorPair && core.is_cube)
         refuse(core, "mode 1 joins the Vector cores, so a Cube core cannot set it");
-    Record& record = describe(core, Kind::CrossSet, pipe, Type::U8, 0);
-    record.id = id, record.mode = mode;
+    publish_program_order(core);
     issue_body(core, {});
 }
 
-// On this architecture the wait holds back the scalar unit, whichever pipe it names.
-void cross_wait(Call call, pipe_t, int id) {
-    Core& core = begin(call);
-    require_range(core, "the flag id", id, 0, 15);
-    describe(core, Kind::CrossWait, PIPE_S, Type::U8, 0).id = id;
-    issue_body(core, {});
+void cross_wait(Call call, int mode, pipe_t pipe, int id) {
+    CoreState& core = state(begin(call));
+    if (describe_flag(core, Kind::CrossWait, mode, core.has().waits_by_pipe ? pipe : PIPE_S, id)) issue_body(core, {});
 }
 
 void sync_all(Call call, bool vectors_only) {
@@ -215,11 +232,11 @@ void sync_all(Call call, bool vectors_only) {
     if (is_cube && vectors_only && launch.vectors) return;
     if (mixed && !is_cube) {
         cross_set(call, kCubeAndVectors, PIPE_MTE3, kVectorsReady);
-        return cross_wait(call, PIPE_S, kGo);
+        return cross_wait(call, kSameKind, PIPE_S, kGo);
     }
-    if (mixed) cross_wait(call, PIPE_S, kVectorsReady);
+    if (mixed) cross_wait(call, kSameKind, PIPE_S, kVectorsReady);
     cross_set(call, kSameKind, is_cube ? PIPE_FIX : PIPE_MTE3, is_cube ? kCubes : kVectors);
-    cross_wait(call, PIPE_S, is_cube ? kCubes : kVectors);
+    cross_wait(call, kSameKind, PIPE_S, is_cube ? kCubes : kVectors);
     if (mixed) cross_set(call, kCubeAndVectors, PIPE_MTE3, kGo);
 }
 

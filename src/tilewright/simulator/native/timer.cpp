@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint32_t kTurn = 256;  // the instructions that a core's program issues before it gives way
 constexpr uint32_t kHandOvers = 64, kRecentHandOvers = 8, kScalarLines = 256, kScalarLine = 64;
-constexpr int kFlags = 32, kGroupCores = Tally::kGroupCores;
+constexpr int kFlags = 2 * kPairedFlags, kGroupCores = Tally::kGroupCores;
 
 // When a flag arrives, and the traced event that it announces.
 struct Signal {
@@ -506,6 +506,11 @@ private:
 
     // A cross-core flag arrives when the last of its senders has set it. The modes are those of signals.cpp.
     void send(CoreTimes& core, const Step& step, Signal signal) {
+        if (step.mode == 4) {
+            CoreTimes& receiver = core.block->cores[core.index ? 0 : 1 + (step.id - kPairedFlags) / 16];
+            receiver.flags[core.index ? step.id + 16 * (core.index - 1) : kPairedFlags + step.id % 16].push(signal);
+            return stir(receiver, (1 << kPipes) - 1);
+        }
         const bool everywhere = step.mode == 0, is_cube = !core.index, to_cube = (step.mode == 2) != is_cube;
         const int in_block = is_cube ? 1 : launch_.vectors, number = core.block->number;
         Gathering& gathering = gatherings_[{everywhere ? -1 : core.block->place, step.id, step.mode, is_cube}];

@@ -7,7 +7,26 @@
 namespace tw {
 
 using Space = AscendC::Hardware;
-enum class Type : uint8_t { I4, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
+enum class Type : uint8_t {
+    I4,
+    I8,
+    U8,
+    I16,
+    U16,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    E4M3,
+    E5M2,
+    HiF8,
+    E2M1,
+    E1M2
+};
 
 // As a default argument, `Site::here()` is the caller's position.
 struct Site {
@@ -31,6 +50,7 @@ struct Ref {
     Space space = Space::MAX;
     Type type = Type::U8;
     bool bypass_l2 = false;
+    int8_t owner = -1;  // which core of the block has the memory, if it is not the one that runs the instruction
 };
 
 enum class Atomic : uint8_t { None, Add, Max, Min };
@@ -42,19 +62,24 @@ struct FeatureMap {
 
 // One core's identity and special registers. An instruction takes the values that they have when it is issued.
 struct Registers {
+    int32_t arch = 0;
     bool is_cube = false;
     int32_t block = 0, blocks = 1, sub_block = 0, sub_blocks = 1;
     uint64_t mask[2] = {~0ull, ~0ull};
     bool mask_counts = false;
-    bool saturate = false, hf32 = false, hf32_ties_to_zero = false;
+    bool saturate = false, saturate_integers = false, hf32 = false, hf32_ties_to_zero = false;
     Atomic atomic = Atomic::None;
     Type atomic_type = Type::F32;
     bool has_copy_pad = false;
     uint64_t copy_pad = 0, load_pad = 0, fixpipe_quant = 0;
     FeatureMap feature_maps[2] = {};
-    AscendC::LoadDataRepeatParam load_repeat;
+    AscendC::LoadDataRepeatParamWithStride load_repeat;
+    AscendC::LoopModeParams copy_loops[2];  // by DataCopyMVType
+    uint8_t unlocked_on[32] = {};           // for each mutex, one more than the pipe that held it last
+    uint32_t mutexes_taken = 0;
+    uint64_t control = 1ull << 60;  // the bits of the control register that have no field of their own
     uint32_t load_boundary = 0;
-    uint16_t nd_count = 1, nd_src_stride = 0, nd_dst_stride = 0;
+    AscendC::Nz2NdParams nd_matrices;
     Ref fixpipe_scales;
     half dequant_scale = 1;
     void* pipe = nullptr;  // the core's TPipe
@@ -75,7 +100,7 @@ void set_flag(Call call, AscendC::HardEvent event, int32_t id);
 void wait_flag(Call call, AscendC::HardEvent event, int32_t id);
 void barrier(Call call, pipe_t pipe);
 void cross_set(Call call, int mode, pipe_t pipe, int id);
-void cross_wait(Call call, pipe_t pipe, int id);
+void cross_wait(Call call, int mode, pipe_t pipe, int id);
 void sync_all(Call call, bool vectors_only);
 // A counter in global memory, for the library calls that synchronise through a workspace. `post` adds one after all
 // of this core's work, and gives the new count; `await` waits until the count reaches `count`, and then takes `taken`
@@ -100,6 +125,7 @@ struct Padding {
     bool given;
     uint32_t left, right;
     uint64_t bits;
+    bool compact = false;  // rows follow one another, and only the last is padded
 };
 void copy_count(Call call, Ref dst, Ref src, uint32_t count);
 void copy_blocks(Call call, Ref dst, Ref src, const AscendC::DataCopyParams& params);
@@ -107,6 +133,7 @@ void copy_padded(Call call, Ref dst, Ref src, const AscendC::DataCopyExtParams& 
 void copy_slices(Call call, Ref dst, Ref src, const AscendC::SliceInfo* to, const AscendC::SliceInfo* from,
                  uint32_t rank);
 void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params);
+void copy_dn2nz(Call call, Ref dst, Ref src, const AscendC::Dn2NzParams& params);
 void copy_nz2nd(Call call, Ref dst, Ref src, const AscendC::Nz2NdParamsFull& params);
 void fill(Call call, Ref dst, uint32_t repeats, uint32_t blocks, uint32_t gap, uint64_t bits);
 void fill_global(Call call, Ref dst, uint64_t count, uint64_t bits);
@@ -114,10 +141,24 @@ void fill_global(Call call, Ref dst, uint64_t count, uint64_t bits);
 // The Cube.
 void load_2d(Call call, Ref dst, Ref src, const AscendC::LoadData2DParams& params);
 void load_transposed(Call call, Ref dst, Ref src, const AscendC::LoadData2dTransposeParams& params);
-void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params);
+void load_grid(Call call, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& params, Ref scales = {},
+               const AscendC::LoadData2DMxParams& of_scales = {});
+void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params, bool with_stride);
 void load_sparse(Call call, Ref dst, Ref src, Ref index, const AscendC::LoadData2DParams& params);
-void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, bool sparse);
-void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& params, bool row_major);
+enum class Multiply : uint8_t { Dense, Sparse, Scaled };
+void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, Multiply how);
+// Where Fixpipe's output goes, which each architecture's parameters say in units of their own.
+struct Placement {
+    AscendC::CO2Layout layout;
+    uint64_t step_bytes;  // between rows, columns or strips of the output
+    uint32_t matrices = 1;
+    uint64_t src_matrix_bytes = 0, dst_matrix_elements = 0;
+    uint32_t src_row_stride = 1;
+    uint8_t halving = 0;  // between the two Vector cores: 1 along M, 2 along N
+    bool sub_block = false;
+};
+void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& params,
+             const Placement& placement);
 void clear_unit_flags(Call call);
 
 // The Vector unit.
@@ -125,7 +166,8 @@ void clear_unit_flags(Call call);
 enum class VectorOp : uint8_t {
     Add, Sub, Mul, Div, Max, Min, And, Or, AddRelu, SubRelu, AddReluCast, SubReluCast, MulCast, AddDeqRelu,
     MulAddDst, FusedMulAdd, MulAddRelu, Axpy, Adds, Muls, Maxs, Mins, LeakyRelu, ShiftLeft, ShiftRight,
-    Relu, Exp, Ln, Abs, Reciprocal, Rsqrt, Sqrt, Not, Cast, Copy, Duplicate, Index, Compare, Compares, Select, Selects
+    Relu, Exp, Ln, Abs, Reciprocal, Rsqrt, Sqrt, Not, Cast, Copy, Duplicate, Index, Compare, Compares, Select, Selects,
+    Subs, Divs, Ands, Ors, Neg
 };
 // clang-format on
 
@@ -147,6 +189,8 @@ struct Elementwise {
     uint64_t scalar = 0;
     uint8_t mode = 0;  // a RoundMode, CMPMODE or SELMODE, or whether a shift rounds
     Ref selector = {};
+    Ref scalar_at = {};  // where the scalar is, if it is in a tensor
+    bool scalar_first = false;
 };
 void elementwise(Call call, const Elementwise& what);
 void copy_masked(Call call, Lanes lanes, Strided dst, Strided src);
@@ -160,6 +204,9 @@ void reduce(Call call, Span span, AscendC::ReduceType type, Lanes lanes, Ref dst
 void reduce_all(Call call, AscendC::ReduceType type, Lanes lanes, Ref dst, Strided src, Ref scratch, bool with_index);
 void broadcast_blocks(Call call, Strided dst, Ref src, uint32_t repeats);
 void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t base);
+void scatter(Call call, Lanes lanes, Ref dst, Strided src, Ref offsets, uint32_t base);
+// Zips two tensors of `count` elements into two others, or unzips them.
+void interleave(Call call, Ref dst0, Ref dst1, Ref src0, Ref src1, int64_t count, bool unzip);
 void gather_blocks(Call call, Strided dst, Ref src, Ref offsets, uint32_t repeats);
 uint64_t gather_mask(Call call, Ref dst, Ref src, Ref pattern, int fixed_pattern, bool counted, uint32_t count,
                      const AscendC::GatherMaskParams& params);

@@ -24,8 +24,13 @@ void LoadData(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const LoadD
     tw::load_2d({"LoadData", site}, dst.ref(), src.ref(), params);
 }
 template <class T, class Source>
-void LoadData(const LocalTensor<T>&, const Source&, const LoadData2DParamsV2&, TW_SITE) {
-    tw::reject({"LoadData", site}, "illegal-instruction", "this chip has no LoadData2DParamsV2; use LoadData2DParams");
+void LoadData(const LocalTensor<T>& dst, const Source& src, const LoadData2DParamsV2& params, TW_SITE) {
+    tw::load_grid({"LoadData", site}, dst.ref(), src.ref(), params);
+}
+template <class T, class U = T>
+void LoadData(const LocalTensor<U>& dst, const LocalTensor<T>& src, const LocalTensor<fp8_e8m0_t>& scales,
+              const LoadData2DParamsV2& params, const LoadData2DMxParams& of_scales, TW_SITE) {
+    tw::load_grid({"LoadData", site}, dst.ref(), src.ref(), params, scales.ref(), of_scales);
 }
 template <class T>
 void LoadDataWithTranspose(const LocalTensor<T>& dst, const LocalTensor<T>& src,
@@ -48,39 +53,53 @@ template <class T>
 void SetLoadDataPaddingValue(T value) {
     tw::self().load_pad = tw::to_bits(value);
 }
-inline void SetLoadDataRepeat(const LoadDataRepeatParam& params) { tw::self().load_repeat = params; }
+inline void SetLoadDataRepeatWithStride(const LoadDataRepeatParamWithStride& params) {
+    tw::self().load_repeat = params;
+}
+inline void SetLoadDataRepeat(const LoadDataRepeatParam& p) {
+    SetLoadDataRepeatWithStride({p.repeatStride, p.repeatTime, p.repeatMode, 0});
+}
 inline void SetLoadDataBoundary(uint32_t boundary) { tw::self().load_boundary = boundary; }
 
+// Sets the registers that the parameters carry, and packs the rest.
 template <class T>
-void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2Pro& params, TW_SITE) {
-    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(), params);
-}
-template <class T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
-void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& p, TW_SITE) {
+LoadData3DParamsV2Pro ApplyLoadData3DParams(const LoadData3DParamsV2<T>& p, const IsResetLoad3dConfig& config) {
     if (config.isSetFMatrix) SetFmatrix(p.l1H, p.l1W, p.padList, FmatrixMode::FMATRIX_LEFT);
     if (config.isSetPadding) SetLoadDataPaddingValue(p.padValue);
     const uint16_t window[] = {p.kExtension, p.mExtension, p.kStartPt, p.mStartPt};
     const uint8_t filter[8] = {p.strideW, p.strideH, p.filterW, p.filterH, p.dilationFilterW, p.dilationFilterH};
-    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(),
-                {p.channelSize, p.enTranspose, p.enSmallK, p.filterSizeW, p.filterSizeH, p.fMatrixCtrl,
-                 tw::to_bits(window), tw::to_bits(filter)});
+    return {p.channelSize, p.enTranspose, p.enSmallK,          p.filterSizeW,
+            p.filterSizeH, p.fMatrixCtrl, tw::to_bits(window), tw::to_bits(filter)};
+}
+template <class T>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2Pro& params, TW_SITE) {
+    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(), params, tw::self().load_repeat.dstStride);
+}
+template <class T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params, TW_SITE) {
+    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(), ApplyLoadData3DParams(params, config), false);
+}
+template <class T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
+void LoadDataWithStride(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params,
+                        TW_SITE) {
+    tw::load_3d({"LoadDataWithStride", site}, dst.ref(), src.ref(), ApplyLoadData3DParams(params, config), true);
 }
 
-template <class T, class U, class S>
-void Mmad(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const MmadParams& params,
-          TW_SITE) {
-    tw::mmad({"Mmad", site}, c.ref(), a.ref(), b.ref(), {}, params, false);
-}
-template <class T, class U, class S, class V>
-void Mmad(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const LocalTensor<V>& bias,
-          const MmadParams& params, TW_SITE) {
-    tw::mmad({"Mmad", site}, c.ref(), a.ref(), b.ref(), bias.ref(), params, false);
-}
-template <class T, class U>
-void MmadWithSparse(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<U>& b, const MmadParams& params,
-                    TW_SITE) {
-    tw::mmad({"MmadWithSparse", site}, c.ref(), a.ref(), b.ref(), {}, params, true);
-}
+#define TW_MMAD(Name, How)                                                                                           \
+    template <class T, class U, class S>                                                                             \
+    void Name(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const MmadParams& params,   \
+              TW_SITE) {                                                                                             \
+        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), {}, params, tw::Multiply::How);                           \
+    }                                                                                                                \
+    template <class T, class U, class S, class V>                                                                    \
+    void Name(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const LocalTensor<V>& bias, \
+              const MmadParams& params, TW_SITE) {                                                                   \
+        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), bias.ref(), params, tw::Multiply::How);                   \
+    }
+TW_MMAD(Mmad, Dense)
+TW_MMAD(MmadWithSparse, Sparse)
+TW_MMAD(MmadMx, Scaled)
+#undef TW_MMAD
 
 inline void SetHF32Mode(bool enabled) { tw::self().hf32 = enabled; }
 inline void SetHF32Mode(HF32Mode mode) { SetHF32Mode(mode == HF32Mode::ENABLE); }
@@ -92,9 +111,8 @@ inline void SetMMColumnMajor() {}
 inline void SetMMLayoutTransform(bool) {}
 
 inline void SetFixpipePreQuantFlag(uint64_t config) { tw::self().fixpipe_quant = config; }
-inline void SetFixpipeNz2ndFlag(uint16_t count, uint16_t src_stride, uint16_t dst_stride) {
-    tw::Registers& registers = tw::self();
-    registers.nd_count = count, registers.nd_src_stride = src_stride, registers.nd_dst_stride = dst_stride;
+inline void SetFixpipeNz2ndFlag(uint16_t count, uint16_t src_stride, uint32_t dst_stride) {
+    tw::self().nd_matrices = {count, src_stride, dst_stride};
 }
 template <class T, bool setRelu = false>
 void SetFixPipeConfig(const LocalTensor<T>& data, bool clear_unit_flags = false, TW_SITE) {
@@ -106,27 +124,74 @@ void SetFixPipeConfig(const LocalTensor<T>&, const LocalTensor<T>& scales, bool 
     SetFixPipeConfig(scales, clear_unit_flags, site);
 }
 
-#define TW_FIXPIPE(Dst)                                                                                          \
-    template <class T, class U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                     \
-    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& params, TW_SITE) {       \
-        tw::fixpipe({"Fixpipe", site}, dst.ref(), src.ref(), {}, params, config.format == CO2Layout::ROW_MAJOR); \
-    }                                                                                                            \
-    template <class T, class U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                     \
-    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const LocalTensor<uint64_t>& scales,              \
-                 const FixpipeParamsV220& params, TW_SITE) {                                                     \
-        tw::fixpipe({"Fixpipe", site}, dst.ref(), src.ref(), scales.ref(), params,                               \
-                    config.format == CO2Layout::ROW_MAJOR);                                                      \
-    }                                                                                                            \
-    template <class T, class U>                                                                                  \
-    void DataCopy(const Dst<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& p, TW_SITE) {       \
-        const tw::Registers& r = tw::self();                                                                     \
-        tw::fixpipe({"DataCopy", site}, dst.ref(), src.ref(), r.fixpipe_scales,                                  \
-                    {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluPre != 0, p.quantPre, r.fixpipe_quant,    \
-                     r.nd_count, r.nd_src_stride, r.nd_dst_stride, p.unitFlag, p.channelSplit},                  \
-                    p.nz2ndEn);                                                                                  \
+}  // namespace AscendC
+
+namespace tw {
+
+template <class T>
+void drain(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& p, AscendC::CO2Layout layout) {
+    const uint64_t unit = layout == AscendC::CO2Layout::NZ ? 32 : sizeof(T);
+    fixpipe(call, dst, src, scales, p, {layout, p.dstStride * unit, p.ndNum, p.srcNdStride * 1024u, p.dstNdStride});
+}
+template <class T, AscendC::CO2Layout layout>
+void drain(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsArch3510<layout>& p,
+           AscendC::CO2Layout) {
+    Placement to = {layout, p.dstStride * sizeof(T), 1, 0, 0, 1, p.dualDstCtl, p.subBlockId};
+    if constexpr (layout == AscendC::CO2Layout::ROW_MAJOR) {
+        to.matrices = p.params.ndNum, to.src_matrix_bytes = p.params.srcNdStride * 64,
+        to.dst_matrix_elements = p.params.dstNdStride;
+    } else if constexpr (layout == AscendC::CO2Layout::COLUMN_MAJOR) {
+        to.matrices = p.params.dnNum, to.src_matrix_bytes = p.params.srcNzMatrixStride * 64,
+        to.dst_matrix_elements = p.params.dstDnMatrixStride;
+        to.src_row_stride = p.params.srcNzC0Stride;
     }
-TW_FIXPIPE(GlobalTensor)
-TW_FIXPIPE(LocalTensor)
+    fixpipe(call, dst, src, scales,
+            {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluEn, p.quantPre, p.deqScalar, 1, 0, 0, p.unitFlag,
+             p.isChannelSplit},
+            to);
+}
+
+// DataCopy out of L0C takes the rest of its parameters from registers, and counts as its architecture's Fixpipe does.
+template <class T>
+void drain(Call call, Ref dst, Ref src, const AscendC::DataCopyCO12DstParams& p) {
+    const Registers& r = self();
+    const bool in_blocks = !p.nz2ndEn && r.arch == 2201;
+    fixpipe(call, dst, src, r.fixpipe_scales,
+            {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluPre != 0, p.quantPre, r.fixpipe_quant, 1, 0, 0,
+             p.unitFlag, p.channelSplit},
+            {AscendC::CO2Layout(p.nz2ndEn), p.dstStride * (in_blocks ? 32 : sizeof(T)), r.nd_matrices.ndNum,
+             r.nd_matrices.srcNdStride * (r.arch == 2201 ? 1024u : 64u), r.nd_matrices.dstNdStride});
+}
+
+}  // namespace tw
+
+namespace AscendC {
+
+#define TW_FIXPIPE(Dst, Params)                                                                     \
+    template <class T, class U, const FixpipeConfig& config = CFG_ROW_MAJOR>                        \
+    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const Params& params, TW_SITE) {     \
+        tw::drain<T>({"Fixpipe", site}, dst.ref(), src.ref(), {}, params, config.format);           \
+    }                                                                                               \
+    template <class T, class U, const FixpipeConfig& config = CFG_ROW_MAJOR>                        \
+    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const LocalTensor<uint64_t>& scales, \
+                 const Params& params, TW_SITE) {                                                   \
+        tw::drain<T>({"Fixpipe", site}, dst.ref(), src.ref(), scales.ref(), params, config.format); \
+    }
+TW_FIXPIPE(GlobalTensor, FixpipeParamsV220)
+TW_FIXPIPE(LocalTensor, FixpipeParamsV220)
+#if __NPU_ARCH__ == 3510
+TW_FIXPIPE(GlobalTensor, FixpipeParamsArch3510<config.format>)
+TW_FIXPIPE(LocalTensor, FixpipeParamsArch3510<config.format>)
+#endif
 #undef TW_FIXPIPE
+
+template <class T, class U>
+void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& params, TW_SITE) {
+    tw::drain<T>({"DataCopy", site}, dst.ref(), src.ref(), params);
+}
+template <class T, class U>
+void DataCopy(const LocalTensor<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& params, TW_SITE) {
+    tw::drain<T>({"DataCopy", site}, dst.ref(), src.ref(), params);
+}
 
 }  // namespace AscendC

@@ -29,32 +29,43 @@ void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2Nz
     tw::copy_nd2nz({"DataCopy", site}, dst.ref(), src.ref(), params);
 }
 template <class T>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Dn2NzParams& params, TW_SITE) {
+    tw::copy_dn2nz({"DataCopy", site}, dst.ref(), src.ref(), params);
+}
+template <class T>
 void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const Nz2NdParamsFull& params, TW_SITE) {
     tw::copy_nz2nd({"DataCopy", site}, dst.ref(), src.ref(), params);
 }
 
-template <class T>
+template <class T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
                  const DataCopyPadExtParams<T>& pad, TW_SITE) {
-    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(), params,
-                    {pad.isPad, pad.leftPadding, pad.rightPadding, tw::to_bits(pad.paddingValue)});
+    tw::copy_padded(
+        {"DataCopyPad", site}, dst.ref(), src.ref(), params,
+        {pad.isPad, pad.leftPadding, pad.rightPadding, tw::to_bits(pad.paddingValue), mode == PaddingMode::Compact});
 }
-template <class T>
+template <class T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params,
                  const DataCopyPadParams& pad, TW_SITE) {
     tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(),
                     {params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0},
-                    {pad.isPad, pad.leftPadding, pad.rightPadding, pad.paddingValue});
+                    {pad.isPad, pad.leftPadding, pad.rightPadding, pad.paddingValue, mode == PaddingMode::Compact});
 }
-template <class T>
+template <class T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params, TW_SITE) {
-    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(), params, {});
+    tw::copy_padded({"DataCopyPad", site}, dst.ref(), src.ref(), params,
+                    {false, 0, 0, 0, mode == PaddingMode::Compact});
 }
-template <class T>
+template <class T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params, TW_SITE) {
-    DataCopyPad(dst, src, DataCopyExtParams(params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0),
-                site);
+    DataCopyPad<T, mode>(
+        dst, src, DataCopyExtParams(params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0), site);
 }
+
+inline void SetLoopModePara(const LoopModeParams& loops, DataCopyMVType way) {
+    tw::self().copy_loops[int(way)] = loops;
+}
+inline void ResetLoopModePara(DataCopyMVType way) { SetLoopModePara({}, way); }
 
 template <class T, TPosition = TPosition::MAX>
 void SetPadValue(T value) {

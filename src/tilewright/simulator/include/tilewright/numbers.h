@@ -5,7 +5,16 @@
 #include <stdint.h>
 
 namespace AscendC {
-enum class RoundMode : uint8_t { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD };
+enum class RoundMode : uint8_t {
+    CAST_NONE,
+    CAST_RINT,
+    CAST_FLOOR,
+    CAST_CEIL,
+    CAST_ROUND,
+    CAST_TRUNC,
+    CAST_ODD,
+    CAST_HYBRID
+};
 struct int4b_t {
     int8_t bits;
 };
@@ -75,3 +84,24 @@ struct Float16 {
 using half = tw::Float16<10>;
 using bfloat16_t = tw::Float16<7>;
 using AscendC::int4b_t;
+
+// The scalar unit does no arithmetic on these, so they are only bits. The 4-bit types hold two elements.
+#define TW_BITS(name) \
+    struct name {     \
+        uint8_t bits; \
+    }
+TW_BITS(fp8_e4m3fn_t);
+TW_BITS(fp8_e5m2_t);
+TW_BITS(fp8_e8m0_t);
+TW_BITS(hifloat8_t);
+TW_BITS(fp4x2_e2m1_t);
+TW_BITS(fp4x2_e1m2_t);
+#undef TW_BITS
+using float8_e4m3_t = fp8_e4m3fn_t;
+using float8_e5m2_t = fp8_e5m2_t;
+using float8_e8m0_t = fp8_e8m0_t;
+using float4_e2m1x2_t = fp4x2_e2m1_t;
+using float4_e1m2x2_t = fp4x2_e1m2_t;
+namespace AscendC {
+using ::fp4x2_e1m2_t, ::fp4x2_e2m1_t, ::fp8_e4m3fn_t, ::fp8_e5m2_t, ::fp8_e8m0_t, ::hifloat8_t;
+}

@@ -1,11 +1,19 @@
 // The API's enumerations and parameter records. Their names, types and argument orders are the vendor's.
+// A field that the architectures give different widths has the wider one, and the core checks its range.
 #pragma once
 
 #include "numbers.h"
 
 enum pipe_t : uint8_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_FIX, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
-enum QuantMode_t { NoQuant, F322F16, F322BF16, DEQF16, VDEQF16, QF322B8_PRE, VQF322B8_PRE, REQ8, VREQ8 };
+// clang-format off
+// From DEQF16 on, each mode with one scale is followed by its form with a scale for each column.
+enum QuantMode_t {
+    NoQuant, F322F16, F322BF16, DEQF16, VDEQF16, QF322B8_PRE, VQF322B8_PRE, REQ8, VREQ8,
+    QF322FP8_PRE, VQF322FP8_PRE, QF322HIF8_PRE, VQF322HIF8_PRE, QS322BF16_PRE, VQS322BF16_PRE,
+    QF322F16_PRE, VQF322F16_PRE, QF322BF16_PRE, VQF322BF16_PRE, QF322F32_PRE, VQF322F32_PRE
+};
+// clang-format on
 
 namespace AscendC {
 
@@ -49,6 +57,8 @@ enum class MemDsbT : uint8_t { ALL, DDR, UB, SEQ };
 enum class DataFormat : uint8_t { ND, NZ, NCHW, NC1HWC0, NHWC };
 enum class CO2Layout : uint8_t { NZ, ROW_MAJOR, COLUMN_MAJOR };
 enum class FmatrixMode : uint8_t { FMATRIX_LEFT, FMATRIX_RIGHT };
+enum class PaddingMode : uint8_t { Normal, Compact };
+enum class DataCopyMVType : uint8_t { UB_TO_OUT, OUT_TO_UB };
 enum class HF32Mode : uint8_t { ENABLE, DISABLE };
 enum class HF32TransMode : uint8_t { NEAREST_ZERO, NEAREST_EVEN };
 enum class TransposeType : uint8_t { TRANSPOSE_ND2ND_B16, TRANSPOSE_NCHW2NHWC, TRANSPOSE_NHWC2NCHW };
@@ -196,12 +206,12 @@ struct DataCopyParams {
 struct DataCopyExtParams {
     uint16_t blockCount = 1;
     uint32_t blockLen = 0;
-    uint32_t srcStride = 0;
-    uint32_t dstStride = 0;
+    int64_t srcStride = 0;
+    int64_t dstStride = 0;
     uint32_t rsv = 0;
 
     constexpr DataCopyExtParams() {}
-    constexpr DataCopyExtParams(uint16_t blockCount, uint32_t blockLen, uint32_t srcStride, uint32_t dstStride,
+    constexpr DataCopyExtParams(uint16_t blockCount, uint32_t blockLen, int64_t srcStride, int64_t dstStride,
                                 uint32_t rsv)
         : blockCount(blockCount), blockLen(blockLen), srcStride(srcStride), dstStride(dstStride), rsv(rsv) {}
 };
@@ -244,16 +254,16 @@ struct SliceInfo {
 struct Nd2NzParams {
     uint16_t ndNum = 0;
     uint16_t nValue = 0;
-    uint16_t dValue = 0;
-    uint16_t srcNdMatrixStride = 0;
-    uint16_t srcDValue = 0;
+    uint32_t dValue = 0;
+    uint64_t srcNdMatrixStride = 0;
+    uint64_t srcDValue = 0;
     uint16_t dstNzC0Stride = 0;
     uint16_t dstNzNStride = 0;
-    uint16_t dstNzMatrixStride = 0;
+    uint32_t dstNzMatrixStride = 0;
 
     constexpr Nd2NzParams() {}
-    constexpr Nd2NzParams(uint16_t ndNum, uint16_t nValue, uint16_t dValue, uint16_t srcNdMatrixStride,
-                          uint16_t srcDValue, uint16_t dstNzC0Stride, uint16_t dstNzNStride, uint16_t dstNzMatrixStride)
+    constexpr Nd2NzParams(uint16_t ndNum, uint16_t nValue, uint32_t dValue, uint64_t srcNdMatrixStride,
+                          uint64_t srcDValue, uint16_t dstNzC0Stride, uint16_t dstNzNStride, uint32_t dstNzMatrixStride)
         : ndNum(ndNum),
           nValue(nValue),
           dValue(dValue),
@@ -262,6 +272,48 @@ struct Nd2NzParams {
           dstNzC0Stride(dstNzC0Stride),
           dstNzNStride(dstNzNStride),
           dstNzMatrixStride(dstNzMatrixStride) {}
+};
+
+struct Dn2NzParams {
+    uint16_t dnNum = 0;
+    uint16_t nValue = 0;
+    uint32_t dValue = 0;
+    uint64_t srcDnMatrixStride = 0;
+    uint64_t srcDValue = 0;
+    uint16_t dstNzC0Stride = 0;
+    uint16_t dstNzNStride = 0;
+    uint32_t dstNzMatrixStride = 0;
+
+    constexpr Dn2NzParams() {}
+    constexpr Dn2NzParams(uint16_t dnNum, uint16_t nValue, uint32_t dValue, uint64_t srcDnMatrixStride,
+                          uint64_t srcDValue, uint16_t dstNzC0Stride, uint16_t dstNzNStride, uint32_t dstNzMatrixStride)
+        : dnNum(dnNum),
+          nValue(nValue),
+          dValue(dValue),
+          srcDnMatrixStride(srcDnMatrixStride),
+          srcDValue(srcDValue),
+          dstNzC0Stride(dstNzC0Stride),
+          dstNzNStride(dstNzNStride),
+          dstNzMatrixStride(dstNzMatrixStride) {}
+};
+
+struct LoopModeParams {
+    uint32_t loop1Size = 0;
+    uint32_t loop2Size = 0;
+    uint64_t loop1SrcStride = 0;
+    uint64_t loop1DstStride = 0;
+    uint64_t loop2SrcStride = 0;
+    uint64_t loop2DstStride = 0;
+
+    constexpr LoopModeParams() {}
+    constexpr LoopModeParams(uint32_t loop1Size, uint32_t loop2Size, uint64_t loop1SrcStride, uint64_t loop1DstStride,
+                             uint64_t loop2SrcStride, uint64_t loop2DstStride)
+        : loop1Size(loop1Size),
+          loop2Size(loop2Size),
+          loop1SrcStride(loop1SrcStride),
+          loop1DstStride(loop1DstStride),
+          loop2SrcStride(loop2SrcStride),
+          loop2DstStride(loop2DstStride) {}
 };
 
 struct Nz2NdParamsFull {
@@ -467,6 +519,7 @@ struct MmadParams {
     bool cmatrixSource = false;
     bool cmatrixInitVal = true;
     bool kDirectionAlign = false;
+    bool disableGemv = false;
 
     constexpr MmadParams() {}
     constexpr MmadParams(uint16_t m, uint16_t n, uint16_t k, bool isBias, int32_t fmOffset, bool enSsparse,
@@ -556,21 +609,121 @@ struct DataCopyCO12DstParams {
           nz2ndEn(nz2ndEn) {}
 };
 
-// Sources for both generations name this record, which only the later one can load with.
 struct LoadData2DParamsV2 {
-    uint32_t mStartPosition = 0, kStartPosition = 0;
-    uint16_t mStep = 0, kStep = 0;
+    uint32_t mStartPosition = 0;
+    uint32_t kStartPosition = 0;
+    uint16_t mStep = 0;
+    uint16_t kStep = 0;
     int32_t srcStride = 0;
     uint16_t dstStride = 0;
     bool ifTranspose = false;
     uint8_t sid = 0;
+
+    constexpr LoadData2DParamsV2() {}
+    constexpr LoadData2DParamsV2(uint32_t mStartPosition, uint32_t kStartPosition, uint16_t mStep, uint16_t kStep,
+                                 int32_t srcStride, uint16_t dstStride, bool ifTranspose, uint8_t sid)
+        : mStartPosition(mStartPosition),
+          kStartPosition(kStartPosition),
+          mStep(mStep),
+          kStep(kStep),
+          srcStride(srcStride),
+          dstStride(dstStride),
+          ifTranspose(ifTranspose),
+          sid(sid) {}
 };
+
+struct LoadData2DMxParams {
+    uint16_t xStartPosition = 0;
+    uint16_t yStartPosition = 0;
+    uint8_t xStep = 0;
+    uint8_t yStep = 0;
+    uint16_t srcStride = 0;
+    uint16_t dstStride = 0;
+
+    constexpr LoadData2DMxParams() {}
+    constexpr LoadData2DMxParams(uint16_t xStartPosition, uint16_t yStartPosition, uint8_t xStep, uint8_t yStep,
+                                 uint16_t srcStride, uint16_t dstStride)
+        : xStartPosition(xStartPosition),
+          yStartPosition(yStartPosition),
+          xStep(xStep),
+          yStep(yStep),
+          srcStride(srcStride),
+          dstStride(dstStride) {}
+};
+
+struct LoadDataRepeatParamWithStride {
+    uint16_t repeatStride = 0;
+    uint8_t repeatTime = 1;
+    uint8_t repeatMode = 0;
+    uint16_t dstStride = 0;
+
+    constexpr LoadDataRepeatParamWithStride() {}
+    constexpr LoadDataRepeatParamWithStride(uint16_t repeatStride, uint8_t repeatTime, uint8_t repeatMode,
+                                            uint16_t dstStride)
+        : repeatStride(repeatStride), repeatTime(repeatTime), repeatMode(repeatMode), dstStride(dstStride) {}
+};
+
+struct Nz2NdParams {
+    uint16_t ndNum = 1;
+    uint16_t srcNdStride = 0;
+    uint32_t dstNdStride = 0;
+
+    constexpr Nz2NdParams() {}
+    constexpr Nz2NdParams(uint16_t ndNum, uint16_t srcNdStride, uint32_t dstNdStride)
+        : ndNum(ndNum), srcNdStride(srcNdStride), dstNdStride(dstNdStride) {}
+};
+
+struct Nz2DnParams {
+    uint16_t dnNum = 1;
+    uint16_t srcNzMatrixStride = 0;
+    uint32_t dstDnMatrixStride = 0;
+    uint16_t srcNzC0Stride = 0;
+
+    constexpr Nz2DnParams() {}
+    constexpr Nz2DnParams(uint16_t dnNum, uint16_t srcNzMatrixStride, uint32_t dstDnMatrixStride,
+                          uint16_t srcNzC0Stride)
+        : dnNum(dnNum),
+          srcNzMatrixStride(srcNzMatrixStride),
+          dstDnMatrixStride(dstDnMatrixStride),
+          srcNzC0Stride(srcNzC0Stride) {}
+};
+
+template <CO2Layout format>
+struct TransformParams {
+    using PARAMS = uint8_t;
+};
+template <>
+struct TransformParams<CO2Layout::ROW_MAJOR> {
+    using PARAMS = Nz2NdParams;
+};
+template <>
+struct TransformParams<CO2Layout::COLUMN_MAJOR> {
+    using PARAMS = Nz2DnParams;
+};
+
+template <CO2Layout format = CO2Layout::ROW_MAJOR>
+struct FixpipeParamsArch3510 {
+    uint16_t nSize = 0, mSize = 0, srcStride = 0;
+    uint32_t dstStride = 0;
+    QuantMode_t quantPre = NoQuant;
+    uint64_t deqScalar = 0;
+    bool reluEn = false, subBlockId = false, isChannelSplit = false;
+    uint8_t unitFlag = 0, dualDstCtl = 0;
+    typename TransformParams<format>::PARAMS params = {};
+
+    constexpr FixpipeParamsArch3510() {}
+    constexpr FixpipeParamsArch3510(uint16_t nSize, uint16_t mSize, uint16_t srcStride, uint32_t dstStride)
+        : nSize(nSize), mSize(mSize), srcStride(srcStride), dstStride(dstStride) {}
+};
+template <CO2Layout format = CO2Layout::ROW_MAJOR>
+using FixpipeParamsC310 = FixpipeParamsArch3510<format>;
 
 struct FixpipeConfig {
     CO2Layout format;
     bool isToUB = false;
 };
-constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ}, CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};
+constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ}, CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR},
+                        CFG_COLUMN_MAJOR = {CO2Layout::COLUMN_MAJOR};
 
 struct IsResetLoad3dConfig {
     bool isSetFMatrix = true;

@@ -59,15 +59,15 @@ public:
         forget();
         live_ = true;
         tw::self().pipe = this;
-        // On a Cube core, the library keeps three events of its own set for as long as the pipe lives.
-        for (int i = 0; i < 3 && tw::self().is_cube; ++i) {
+
+        for (int i = 0; i < own_events(); ++i) {
             tw::set_flag({"TPipe", site}, HardEvent::M_MTE1, allocate(HardEvent::M_MTE1, site));
         }
     }
     void DestroyWithoutPipeAll(TW_SITE) {
         live_ = false;
         drain(slots_, used_slots_, site);
-        for (int8_t id = 0; id < 3 && tw::self().is_cube; ++id) {
+        for (int8_t id = 0; id < own_events(); ++id) {
             tw::wait_flag({"TPipe", site}, HardEvent::M_MTE1, id);
             release(HardEvent::M_MTE1, id);
         }
@@ -137,6 +137,8 @@ public:
     }
 
 private:
+    // On a Cube core of 2201, the library keeps three events of its own set for as long as the pipe lives.
+    static int own_events() { return tw::self().is_cube && tw::self().arch == 2201 ? 3 : 0; }
     uint32_t reserve(TPosition position, uint32_t bytes, tw::Site site) {
         const Hardware memory = GetPhyType(position);
         const uint32_t address = next_[int(memory)];

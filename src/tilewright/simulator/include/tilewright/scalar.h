@@ -11,7 +11,9 @@ inline int64_t GetSubBlockNum() { return tw::self().sub_blocks; }
 inline int64_t GetTaskRatio() { return GetSubBlockNum(); }
 inline int64_t GetBlockIdx() { return tw::self().block * GetTaskRatio() + GetSubBlockIdx(); }
 inline int64_t GetSystemCycle() { return tw::cycle(); }
-inline void GetArchVersion(uint32_t& version) { version = 220; }
+inline void GetArchVersion(uint32_t& version) { version = __CCE_AICORE__; }
+constexpr uint32_t GetUBSizeInBytes() { return (__NPU_ARCH__ == 3510 ? 248 : 192) * 1024; }
+inline uint32_t GetRuntimeUBSize() { return tw::capacity(Hardware::UB); }
 constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 constexpr uint32_t GetVecLen() { return ONE_REPEAT_BYTE_SIZE; }
 
@@ -23,16 +25,26 @@ inline void InitSocState() {
     registers.load_boundary = registers.load_pad = 0;
 }
 
-// Bit 48 of the control register, the only one that can be set, turns saturation off.
+// Bit 48 of the control register turns saturation off. On 3510, bit 53 turns it on for integers.
 template <int8_t first, int8_t last>
 void SetCtrlSpr(int64_t value) {
-    static_assert(first == 48 && last == 48, "only bit 48 of the control register can be set");
-    tw::self().saturate = !value;
+    static_assert(first == last && (first == 48 || (__NPU_ARCH__ == 3510 && (first == 53 || first == 60))),
+                  "the simulator has only bit 48 of the control register, and bits 53 and 60 on 3510");
+    tw::Registers& registers = tw::self();
+    if (first == 48) registers.saturate = !value;
+    else if (first == 53) registers.saturate_integers = value;
+    else registers.control = uint64_t(value & 1) << first;
 }
 template <int8_t first, int8_t last>
 int64_t GetCtrlSpr() {
-    static_assert(first == 48 && last == 48, "only bit 48 of the control register can be read");
-    return !tw::self().saturate;
+    const tw::Registers& registers = tw::self();
+    const uint64_t bits =
+        registers.control | uint64_t(!registers.saturate) << 48 | uint64_t(registers.saturate_integers) << 53;
+    return bits >> first & ~0ull >> (63 - last + first);
+}
+template <int8_t first, int8_t last>
+void ResetCtrlSpr() {
+    SetCtrlSpr<first, last>(first == 60);
 }
 enum class SaturationMode : uint8_t { FLOAT };
 template <SaturationMode>

@@ -27,13 +27,37 @@ struct TQueSync {
     void WaitFlag(TEventID id, TW_SITE) { AscendC::WaitFlag<HardEvent(source << 4 | destination)>(id, site); }
 };
 
+// A lock waits for the pipe that held the mutex last, with an event.
+using MutexID = uint8_t;
+struct Mutex {
+    template <pipe_t pipe>
+    static void Lock(MutexID id, TW_SITE) {
+        if (tw::self().arch < 3510 || id > 31)
+            tw::reject({"Lock", site}, "illegal-instruction", "this chip has no such mutex");
+        const int last = tw::self().unlocked_on[id] - 1;
+        if (last < 0 || last == pipe) return;
+        tw::set_flag({"Lock", site}, HardEvent(last << 4 | pipe), 7);
+        tw::wait_flag({"Lock", site}, HardEvent(last << 4 | pipe), 7);
+    }
+    template <pipe_t pipe>
+    static void Unlock(MutexID id) {
+        tw::self().unlocked_on[id % 32] = pipe + 1;
+    }
+};
+inline MutexID AllocMutexID() {
+    const MutexID id = __builtin_ctzll(~uint64_t(tw::self().mutexes_taken));
+    tw::self().mutexes_taken |= 1ull << id;
+    return id;
+}
+inline void ReleaseMutexID(MutexID id) { tw::self().mutexes_taken &= ~(1u << id % 32); }
+
 template <uint8_t mode, pipe_t pipe>
 void CrossCoreSetFlag(uint16_t id, TW_SITE) {
     tw::cross_set({"CrossCoreSetFlag", site}, mode, pipe, id);
 }
 template <uint8_t mode = 0, pipe_t pipe = PIPE_S>
 void CrossCoreWaitFlag(uint16_t id, TW_SITE) {
-    tw::cross_wait({"CrossCoreWaitFlag", site}, pipe, id);
+    tw::cross_wait({"CrossCoreWaitFlag", site}, mode, pipe, id);
 }
 template <bool isAIVOnly = true>
 void SyncAll(TW_SITE) {

@@ -23,15 +23,22 @@ template <> inline constexpr Type type_of<half> = Type::F16;
 template <> inline constexpr Type type_of<bfloat16_t> = Type::BF16;
 template <> inline constexpr Type type_of<float> = Type::F32;
 template <> inline constexpr Type type_of<double> = Type::F64;
+template <> inline constexpr Type type_of<fp8_e4m3fn_t> = Type::E4M3;
+template <> inline constexpr Type type_of<fp8_e5m2_t> = Type::E5M2;
+template <> inline constexpr Type type_of<hifloat8_t> = Type::HiF8;
+template <> inline constexpr Type type_of<fp4x2_e2m1_t> = Type::E2M1;
+template <> inline constexpr Type type_of<fp4x2_e1m2_t> = Type::E1M2;
 // clang-format on
 
 template <class T>
+constexpr bool is_nibble = type_of<T> == Type::I4 || type_of<T> >= Type::E2M1;
+template <class T>
 constexpr uint64_t bytes_of(uint64_t count) {
-    return type_of<T> == Type::I4 ? count / 2 : count * sizeof(T);
+    return is_nibble<T> ? count / 2 : count * sizeof(T);
 }
 template <class T>
 constexpr uint64_t count_of(uint64_t bytes) {
-    return type_of<T> == Type::I4 ? bytes * 2 : bytes / sizeof(T);
+    return is_nibble<T> ? bytes * 2 : bytes / sizeof(T);
 }
 
 template <class T>

@@ -107,6 +107,10 @@ TW_WITH_SCALAR(Adds, TW_SAME, T)
 TW_WITH_SCALAR(Muls, TW_SAME, T)
 TW_WITH_SCALAR(Maxs, TW_SAME, T)
 TW_WITH_SCALAR(Mins, TW_SAME, T)
+TW_WITH_SCALAR(Subs, TW_SAME, T)
+TW_WITH_SCALAR(Divs, TW_SAME, T)
+TW_WITH_SCALAR(Ands, TW_SAME, T)
+TW_WITH_SCALAR(Ors, TW_SAME, T)
 TW_WITH_SCALAR(LeakyRelu, TW_SAME, T)
 TW_WITH_SCALAR(ShiftLeft, TW_SAME, T)
 TW_WITH_SCALAR(ShiftRight, TW_SAME, T)
@@ -134,6 +138,7 @@ TW_UNARY(Reciprocal)
 TW_UNARY(Rsqrt)
 TW_UNARY(Sqrt)
 TW_UNARY(Not)
+TW_UNARY(Neg)
 #undef TW_UNARY
 
 template <class T, class U, bool isSetMask = true>
