@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from kernels import assert_gives, meaning, refused
 
+import tilewright
 import tilewright.language as T
 
 A, B = np.random.default_rng(1).integers(1, 50, (2, 8, 16)).astype(np.float32)
@@ -61,6 +62,22 @@ def test_the_dequantisation_scale_applies_to_later_conversions():
         T.tile.cast(y, whole, "CAST_NONE", 128)
 
     assert_gives(on_tiles(step, dtype="float16"), [A, B], A / 4)
+
+
+def test_a_count_that_overruns_equal_tiles_stops_at_their_end():
+    with pytest.warns(tilewright.KernelWarning, match="The count is 100, but as few as 32"):
+        kernel = on_tiles(lambda y, a, b: T.tile.cast(y[6, :], a[6, :], "CAST_NONE", 100))
+    assert_gives(kernel, [A, B], placed(np.s_[6:], A[6:]))
+
+
+def test_what_a_pattern_leaves_is_kept_or_else_zero():
+    def step(y, a, b):
+        fresh = T.alloc_ub((8, 16), "float32")
+        T.tile.gather_mask(fresh, a, "P0101")
+        T.tile.gather_mask(b, a, "P1010")
+        T.tile.add(y, fresh, b)
+
+    assert_gives(on_tiles(step), [A, B], np.vstack([(A[:, ::2] + A[:, 1::2]).reshape(4, 16), B[4:]]))
 
 
 @pytest.mark.parametrize(

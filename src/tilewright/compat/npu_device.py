@@ -57,9 +57,9 @@ class _Device(TorchFunctionMode):
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            if name not in ("__setitem__", "copy_") or "refer to a single memory location" not in str(error):
+            if name not in ("__setitem__", "copy_") or (value := _assignable(args[0], args[-1], error)) is None:
                 raise
-            return func(*args[:-1], args[-1].clone(), **kwargs)  # only the CPU refuses a copy that overlaps itself
+            return func(*args[:-1], value, **kwargs)
         if to_npu and isinstance(result, torch.Tensor):
             if name == "to" and result is args[0] and not self._is_there(result):
                 result = result.clone()
@@ -70,6 +70,13 @@ class _Device(TorchFunctionMode):
 
     def _is_there(self, tensor: Any) -> bool:
         return tensor.is_contiguous() and (self.default_is_npu or hasattr(tensor.untyped_storage(), "is_on_npu"))
+
+
+def _assignable(tensor: Any, value: Any, error: RuntimeError) -> Any:
+    """Only the CPU refuses to assign a tensor that overlaps its target, or an integer that has to wrap."""
+    if "refer to a single memory location" in str(error):
+        return value.clone()
+    return torch.tensor(value).to(tensor.dtype) if "overflow" in str(error) and isinstance(value, int) else None
 
 
 def _in_float32(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from tilewright.frontend.parser import Parser, surroundings
 from tilewright.frontend.scalars import Scalar, ScalarType, to_dtype
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import find_source
+from tilewright.frontend.tails import zero_unwritten_tails
 from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
@@ -72,7 +73,7 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
         _symbols(params),
         launch.grid,
         launch.block_vars,
-        (*builder.prologue, *body),
+        zero_unwritten_tails((*builder.prologue, *body)),
         launch.vid,
         launch.vector_cores,
         tuple(builder.buffers),

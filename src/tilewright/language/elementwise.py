@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import current, emit
 from tilewright.frontend.scalars import convert, to_index
 from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ONE, ZERO, flatten, load, product, unflatten
+from tilewright.ir.algebra import ONE, ZERO, flatten, load, minimum, product, unflatten
 from tilewright.ir.buffer import Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Var
@@ -64,13 +65,14 @@ def map_tiles(
 
 
 def _bounded(count: Expr, tiles: list[Region]) -> Expr:
-    """A count that overruns tiles which are all of one size can only mean all of them."""
-    sizes = {regions.count(tile) for tile in tiles}
-    if len(tiles) < 2 or len(sizes) > 1 or all((count - regions.room(tile)).lo <= 0 for tile in tiles):
+    """A count that overruns tiles which are all of one size can only mean as many as there are."""
+    if len(tiles) < 2 or len({regions.count(tile) for tile in tiles}) > 1:
         return count
-    (size,) = sizes
-    warn(f"The count is {count}, but the tiles have {size} elements; only those are done.", current().span)
-    return size
+    room = functools.reduce(minimum, map(regions.room, tiles))
+    if not 0 < room.lo < count.lo:
+        return count
+    warn(f"The count is {count}, but as few as {room.lo} elements follow; it stops at the end.", current().span)
+    return minimum(count, room)
 
 
 def _first(shape: tuple[Expr, ...], count: Expr) -> tuple[Expr, ...]:

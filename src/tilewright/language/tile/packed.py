@@ -154,7 +154,10 @@ def gatherb(dst: Any, src0: Any, offset: Any, repeat_time: Any, dst_blk_stride: 
 
 
 def gather_mask(dst: Any, src: Any, src1Pattern: Any) -> None:
-    """Packs the elements that a pattern such as `"P0101"` keeps, read from the right; or `dst[k] = src[index[k]]`."""
+    """Packs the elements that a pattern such as `"P0101"` keeps, read from the right; or `dst[k] = src[index[k]]`.
+
+    What a pattern leaves of `dst` keeps its values, and is zero if nothing else writes it.
+    """
     check_types("gather_mask", dst, src)
     if isinstance(src1Pattern, Tile):
         _need_offsets("gather_mask", src1Pattern)

@@ -69,6 +69,13 @@ def _log1p(x: Expr) -> Expr:
     return op("log", x + 1) - (finite + 1 - 1 - finite) / op("max", finite + 1, 2.0**-24)
 
 
+def _cosine(x: Expr) -> Expr:
+    """Near zero, where the result is 1 less a little, its own series rounds that little correctly."""
+    square = x * x
+    series = _polynomial(square, (-1 / 2, 1 / 24, -1 / 720, 1 / 40320)) * square + 1
+    return op("select", op("lt", square, 0.25), series, _sine(x, 0.5))
+
+
 def _sine(x: Expr, phase: float) -> Expr:
     """sin(x + phase * pi), within 3e-7 while |x| is below a million; past that the reduction loses digits."""
     turns = op("round", x * (1 / math.pi) + phase if phase else x * (1 / math.pi))
@@ -207,7 +214,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "reciprocal": lambda x: 1 / x,
     "pow": _power,
     "sin": lambda x: _sine(x, 0),
-    "cos": lambda x: _sine(x, 0.5),
+    "cos": _cosine,
     "tan": lambda x: _sine(x, 0) / _sine(x, 0.5),
     "atan": _atan,
     "sinh": lambda x: _tanh(x) * _cosh(x),
