@@ -159,6 +159,7 @@ struct Instruction {
 // Whether the source shares bytes with the destination other than lane for lane. Within a repeat they must coincide or
 // be apart, and no repeat may read what an earlier one wrote, unless the instruction `accumulates`.
 bool check_overlap(Core& core, const Instruction& in, const Operand& src, const char* name, bool accumulates) {
+    if (!computing(core)) return false;
     const Operand& dst = in.dst;
     const Shape& shape = in.shape;
     const auto end = [&](const Operand& operand) {

@@ -181,6 +181,7 @@ void load_global(Core& core, Plane plane, uint8_t* to, uint64_t address, uint64_
 void store_global(Core& core, uint64_t address, const uint8_t* data, const uint8_t* taint, uint64_t bytes);
 void touch_indirectly(Core& core, Ref ref, uint64_t offset, uint64_t bytes, bool writes = false);
 bool checking(const Core& core);
+bool computing(const Core& core);
 // Whether the running instruction reads anything tainted.
 bool tainted(const Core& core);
 // Ends the launch if these bytes, which steer the instruction, are tainted.

@@ -299,6 +299,8 @@ void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bo
     }
 }
 
+bool computing(const Core& core) { return static_cast<const CoreState&>(core).options.compute; }
+
 bool checking(const Core& core) { return static_cast<const CoreState&>(core).options.check; }
 
 bool tainted(const Core& core) { return checking(core) && static_cast<const CoreState&>(core).source_taint; }

@@ -4,6 +4,7 @@
 #include "timer.h"
 
 #include <algorithm>
+#include <array>
 #include <queue>
 #include <tuple>
 
@@ -184,7 +185,11 @@ private:
     Step step_for(CoreState& state) {
         Step step;
         step.pipe = state.record.pipe == PIPE_ALL ? PIPE_S : state.record.pipe;
-        step.site = Tally::site_of(state.number(state.record.call), state.is_cube, step.pipe);
+        const Call call = state.record.call;
+        auto& [known, number] = calls_[(call.site.line * 4 + uintptr_t(call.name)) % calls_.size()];
+        if (known.name != call.name || known.site.line != call.site.line || known.site.file != call.site.file)
+            known = call, number = state.number(call);
+        step.site = Tally::site_of(number, state.is_cube, step.pipe);
         if (step.site >= tally_.sites.size()) tally_.sites.resize(step.site + 1);
         ++tally_.sites[step.site].count;
         return step;
@@ -558,6 +563,7 @@ private:
     const int first_core_;
     const uint32_t depth_ = c_.queue_depth;
 
+    std::array<std::pair<Call, uint32_t>, 8192> calls_ = {};  // one table for all cores stays in the host's cache
     std::map<int, std::unique_ptr<Block>> blocks_;
     std::vector<int> finished_;
     int next_block_ = 0;
