@@ -19,7 +19,7 @@ from tilewright.chips.timing import TABLE
 START = {
     2201: {
         "launch_us": 1.0,
-        "launch_us_per_core": 0.4,
+        "launch_us_per_core": 0.45,
         "issue_cycles": 6.0,
         "least_hbm_request": 190.0,
         "l2_latency": 215.0,
@@ -28,13 +28,15 @@ START = {
         "hbm_loaded_latency": 400.0,
         "hbm_scale": 1.03,
         "hbm_write_cost": 1.5,
-        "shared_line_cost": 1.65,
+        "shared_l2_cost": 1.4,
+        "shared_hbm_cost": 1.7,
+        "l1_port_conflict": 0.7,
     }
 }
 _PULL = 0.1  # towards the start, which settles what the rows leave open
 _PROBE = 0.05  # wide enough to step over the jitter that comes from the order in which cores meet
 _OUTLIER = 0.05  # errors beyond this count less than their square
-_ROUNDS = 4
+_ROUNDS = 3
 
 
 def errors(rows: list[Row], names: list[str], logs: np.ndarray, roughly: bool = False) -> np.ndarray:

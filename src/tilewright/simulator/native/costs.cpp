@@ -163,7 +163,9 @@ void Costs::price(const Core& core, Step& step, bool misaligned) {
     }
     const bool to_table = to == Space::BIAS || to == Space::FIXBUF;
     const double rate = to_table ? constants_.table_rate : to == Space::L0B ? constants_.l0b_rate : constants_.l0a_rate;
-    step.cycles = bytes_written(record) / rate + constants_.load_gap;
+    const double bytes = bytes_written(record);
+    step.cycles = bytes / rate + constants_.load_gap;
+    step.l1_reading = record.kind == Kind::Fill ? 0 : bytes / constants_.l0a_rate;
     step.latency = record.kind == Kind::Load3D ? constants_.load_3d_latency : constants_.load_2d_latency;
 }
 

@@ -9,7 +9,7 @@
 namespace tw {
 
 // One word, since a large launch looks up thousands of millions of lines: flags, the core that last read the line
-// (0 for none, and otherwise one more than its number), and in the upper half the tick at which it did.
+// (0 for none, and otherwise one more than its number), and in the upper half the tick of the last touch.
 struct Line {
     uint64_t bits;
 };
@@ -18,6 +18,7 @@ namespace {
 
 constexpr uint64_t kResident = 1, kDirty = 2, kReferenced = 4, kMissed = 8, kReader = 0xff00;
 constexpr double kTick = 16;          // cycles
+constexpr uint32_t kSoon = 1024;      // ticks
 constexpr double kLoadMemory = 4096;  // the cycles over which HBM's load is averaged
 
 // Takes a turn at something that does one job at a time, and tells when the turn ends.
@@ -76,6 +77,7 @@ SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, 
     const uint32_t tick = uint64_t(now / kTick), window = constants_.shared_line_window / kTick,
                    flight = constants_.hbm_latency / kTick;
     const uint64_t reader = (core + 1) << 8, stamp = uint64_t(tick) << 32 | reader;
+    const uint64_t written = uint64_t(tick) << 32 | kDirty * !transfer.bypasses;
     Lookup found;
     uint64_t shared = 0, arriving = 0;
     for (uint64_t run = 0, begin = transfer.offset; run < transfer.count; ++run, begin += transfer.stride) {
@@ -86,17 +88,19 @@ SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, 
             const uint64_t bits = line->bits;
             const uint32_t age = tick - uint32_t(bits >> 32);
             const bool by_another = ((bits & kReader) != 0) & ((bits & kReader) != reader);
+            // A second touch straight after the first, as of a line's other half, is no sign of reuse.
+            const uint64_t referenced = age < kSoon ? bits & kReferenced : kReferenced;
             if (!(bits & kResident)) {
                 ++misses, shared += by_another & (age < window);
-                line->bits = transfer.writes ? kDirty * !transfer.bypasses : stamp | kMissed;
+                line->bits = transfer.writes ? written : stamp | kMissed;
                 if (!transfer.bypasses) found.evicted_dirty += allocate(*line);
             } else if (transfer.writes) {
-                line->bits = kResident | kReferenced | kDirty * !transfer.bypasses;
+                line->bits = written | kResident | referenced;
             } else {
                 // A line that another core has just missed is still on its way from HBM.
                 const bool awaited = by_another & ((bits & kMissed) != 0) & (age < flight);
                 shared += by_another & (age < window), arriving += awaited;
-                line->bits = kReferenced | (awaited ? bits : stamp | (bits & (kResident | kDirty)));
+                line->bits = referenced | (awaited ? bits : stamp | (bits & (kResident | kDirty)));
             }
         }
         if (!misses) continue;
@@ -118,7 +122,7 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
     const Constants& c = constants_;
     const Lookup found = look_up(transfer, now, core);
     const double bytes = transfer.bytes * transfer.count, requests = found.requests, lines = found.lines;
-    const double crowding = 1 + (c.shared_line_cost - 1) * found.shared / lines;
+    const auto crowding = [&](double cost) { return 1 + (cost - 1) * found.shared / lines; };
 
     double fetched = 0, stored = found.evicted_dirty * c.line_bytes, slow_requests = 0;
     if (transfer.bypasses && transfer.writes) {
@@ -130,9 +134,11 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
         fetched = (found.misses + found.fetched_again * c.misaligned_refetches) * c.line_bytes,
         slow_requests = found.misses + found.arriving;
     }
-    const double hbm_cycles = (fetched * (transfer.bypasses ? crowding : 1) + stored * c.hbm_write_cost) /
-                              (c.hbm_rate * c.hbm_scale * c.cube_cores);
-    const double l2_bytes = greater(bytes, requests * c.least_l2_request) * (transfer.atomic ? 2 : crowding);
+    const double hbm_cycles =
+        (fetched * (transfer.bypasses ? crowding(c.shared_hbm_cost) : 1) + stored * c.hbm_write_cost) /
+        (c.hbm_rate * c.hbm_scale * c.cube_cores);
+    const double l2_bytes =
+        greater(bytes, requests * c.least_l2_request) * (transfer.atomic ? 2 : crowding(c.shared_l2_cost));
     const double one_way = l2_bytes / ((transfer.writes ? c.l2_write_rate : c.l2_total_read_rate) * c.cube_cores),
                  both_ways = l2_bytes / (c.l2_total_rate * c.cube_cores);
     const double turn = std::max({take_turn(hbm_free_, now, hbm_cycles), take_turn(l2_free_, now, both_ways),

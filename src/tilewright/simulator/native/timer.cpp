@@ -73,7 +73,7 @@ struct CoreTimes {
     Fifo<Signal> events[kPipes][kPipes][8], flags[kFlags];
     Fifo<Counting> countings;
     HandOvers hand_overs[2];  // of the Cube, and of Fixpipe
-    double l1_reads_met = 0;  // how much of MTE1's busy time has been set against copies into L1
+    double l1_reading = 0;    // MTE1's use of L1 that has not yet been set against a copy into it
 
     // The state of the program's end, where instructions become steps.
     uint32_t turn = 0;
@@ -413,6 +413,7 @@ private:
         }
         pipe.free = free, pipe.done = std::max({pipe.done, free + step.latency, served.done + held});
         if (step.pipe != PIPE_S) pipe.left.push(start);
+        core.l1_reading += step.l1_reading;
 
         const double waiting = lesser(held, pipe.done - from), busy = pipe.done - from - waiting;
         Tally::Site& site = tally_.sites[step.site];
@@ -441,16 +442,14 @@ private:
         PipeTimes& pipe = core.pipes[next.pipe_or_place];
         const Step step = pipe.queue.pop().step;
         Served all = {now_, now_, step.lost};
-        const double l1_reads = core.usage->busy[PIPE_MTE1];
-        const double l1_reading = step.pipe == PIPE_MTE2 ? l1_reads - core.l1_reads_met : 0;
+        const double l1_reading = step.pipe == PIPE_MTE2 ? core.l1_reading : 0;
         for (uint32_t part = 0; part < step.count; ++part) {
             const Served one =
                 memory_.serve(pipe.transfers.pop(), now_, core.usage - tally_.cores.data(), l1_reading / step.count);
             all = {std::max({all.free, one.free, now_ + all.own + one.own}), greater(all.done, one.done + all.own),
                    all.lost + one.lost, all.own + one.own};
         }
-        if (step.pipe == PIPE_MTE2)
-            core.l1_reads_met = greater(core.l1_reads_met + lesser(l1_reading, all.own), l1_reads - 2 * all.own);
+        if (step.pipe == PIPE_MTE2) core.l1_reading = std::clamp(l1_reading - all.own, 0., all.own);
         pipe.in_agenda = false;
         complete(core, pipe, step, all);
         stir(core, 1 << step.pipe);
@@ -493,7 +492,6 @@ private:
             CoreTimes& core = block.cores[i];
             core.usage = &tally_.cores[place * kGroupCores + i];
             core.usage->used = true, core.traced = !place && c_.trace_events;
-            core.l1_reads_met = core.usage->busy[PIPE_MTE1];
             for (PipeTimes& pipe : core.pipes) pipe.free = pipe.done = time;
             stir(core, 0);
         }

@@ -26,7 +26,8 @@ namespace tw {
     X(ub_shared_ports) X(misaligned_refetches) X(misaligned_fixpipe_rate) \
     X(copy_gap) X(requests_in_flight) X(line_bytes) X(least_nd2nz_request) X(least_l2_request) X(least_hbm_request) \
     X(l2_latency) X(l2_write_latency) X(hbm_latency) X(hbm_loaded_latency) X(hbm_scale) X(hbm_write_cost) \
-    X(l2_total_read_rate) X(l2_total_rate) X(shared_line_cost) X(shared_line_window) X(l1_port_conflict)
+    X(l2_total_read_rate) X(l2_total_rate) \
+    X(shared_l2_cost) X(shared_hbm_cost) X(shared_line_window) X(l1_port_conflict)
 // clang-format on
 
 struct Constants {
@@ -70,11 +71,12 @@ struct Step {
     bool drains_first = false;  // behind a barrier that the vendor's compiler would add
     uint16_t footprint = 0;
     uint32_t site = 0;
-    uint32_t count = 0;  // Transfer: its parts
-    uint32_t after = 0;  // the hand-over of L0C that it follows, counted from 1
-    float cycles = 0;    // for which it holds its pipe
-    float latency = 0;   // from then until its results can be used
-    float lost = 0;      // the part of `cycles` that is due to bank conflicts or misalignment
+    uint32_t count = 0;    // Transfer: its parts
+    uint32_t after = 0;    // the hand-over of L0C that it follows, counted from 1
+    float cycles = 0;      // for which it holds its pipe
+    float l1_reading = 0;  // the cycles for which it needs L1's port
+    float latency = 0;     // from then until its results can be used
+    float lost = 0;        // the part of `cycles` that is due to bank conflicts or misalignment
 };
 
 struct Line;
@@ -105,7 +107,7 @@ public:
 
     // The lines of the allocation at that address. With a warm L2 they start out in it.
     Line* lines_of(uint64_t begin, uint64_t end);
-    // A copy into L1 loses some of the `l1_reading` cycles in which MTE1 is at work beside it.
+    // A copy into L1 loses some of the `l1_reading` cycles in which MTE1 reads L1 beside it.
     Served serve(const Transfer& transfer, double now, int core, double l1_reading);
     Traffic traffic() const;
 
