@@ -80,6 +80,17 @@ __aicore__ void drain(GlobalTensor<Out> to, int64_t l0c_byte, int m, int n, int6
     Fixpipe(to, local<Sum>(TPosition::CO1, l0c_byte), shape);
 }
 
+__aicore__ void gelu(LocalTensor<float> y, LocalTensor<float> x, int count) {
+    Mul(y, x, x, count), THEN;
+    Mul(y, y, x, count), THEN;
+    Muls(y, y, 0.044715f, count), THEN;
+    Add(y, x, y, count), THEN;
+    Muls(y, y, -1.595769f, count), THEN;
+    Exp(y, y, count), THEN;
+    Adds(y, y, 1.0f, count), THEN;
+    Div(y, x, y, count);
+}
+
 // Applies `operation` to each row of a tile and that row's value in `column`, which is first spread over a block.
 #define BY_ROW(operation, tile, column, spread, rows, width)                                                      \
     Brcb(spread, column, (rows) / 8, {1, 8}), THEN;                                                               \
