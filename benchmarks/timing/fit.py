@@ -31,7 +31,20 @@ START = {
         "shared_l2_cost": 1.4,
         "shared_hbm_cost": 1.7,
         "l1_port_conflict": 0.7,
-    }
+    },
+    3510: {
+        "launch_us": 0.8,
+        "launch_us_per_core": 0.05,
+        "issue_cycles": 6.4,
+        "l2_latency": 550.0,
+        "hbm_latency": 650.0,
+        "hbm_loaded_latency": 400.0,
+        "hbm_scale": 1.0,
+        "hbm_write_cost": 1.2,
+        "shared_l2_cost": 1.1,
+        "shared_hbm_cost": 1.1,
+        "l1_port_conflict": 0.2,
+    },
 }
 _PULL = 0.1  # towards the start, which settles what the rows leave open
 _PROBE = 0.05  # wide enough to step over the jitter that comes from the order in which cores meet

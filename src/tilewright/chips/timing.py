@@ -1,4 +1,7 @@
-"""The timing model's constants. `timing.csv` gives each with its meaning and its source, or marks it as fitted."""
+"""The timing model's constants. `timing.csv` gives each with its source, or marks it as fitted or assumed.
+
+A constant's meaning stands on its first line there.
+"""
 
 from __future__ import annotations
 
