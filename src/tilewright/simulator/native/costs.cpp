@@ -151,7 +151,14 @@ void Costs::price(const Core& core, Step& step, bool misaligned) {
     if (record.kind == Kind::Fixpipe) {
         step.cycles = double(record.m) * round_up(record.n, 16) * record.k / constants_.fixpipe_elements;
         step.latency = constants_.fixpipe_latency;
-        if (step.action != Action::Transfer || !misaligned) return;
+        if (step.action != Action::Transfer) {
+            const auto apart = [&](const Access& access) {
+                return access.writes && access.owner != record.accesses[0].owner;
+            };
+            const int ways = 1 + std::any_of(record.accesses.begin(), record.accesses.end(), apart);
+            step.cycles = greater(step.cycles, bytes_written(record) / (constants_.fixpipe_rate * ways));
+        }
+        if (!misaligned) return;
         step.lost = greater(bytes_written(record) / constants_.misaligned_fixpipe_rate - step.cycles, 0);
         step.cycles += step.lost;
         return;
