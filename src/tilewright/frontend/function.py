@@ -46,10 +46,11 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
     with building() as builder, builder.block() as body:
         parser = Parser(source, Scopes(surroundings(function, defining_locals)), builder)
         signature = source.tree.args
-        if signature.vararg or signature.kwarg or signature.kwonlyargs:
+        if signature.kwarg or signature.kwonlyargs:
             raise CompileError("A kernel takes only plain positional parameters.", source.span(source.tree))
         args = (*signature.posonlyargs, *signature.args)
         params = tuple(declare(parser, a.arg, annotation_of(parser, function, a), source.span(a)) for a in args)
+        params += _further_parameters(parser, function, signature.vararg) if signature.vararg else ()
         parse_body(parser)
     return finish(parser, params, body)
 
@@ -95,16 +96,32 @@ def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
 
 def declare(parser: Parser, name: str, kind: Any, span: Span) -> Buffer | Var:
     """Make a parameter of that type, and bind its name."""
-    param: Buffer | Var
-    if isinstance(kind, TensorType):
-        param = Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
-    elif isinstance(kind, ScalarType) or kind in (int, float, bool):
-        param = Var(name, to_dtype(kind))
-    else:
-        hint = f"Write `{name}: T.Tensor(shape, dtype)` for a tensor, or `{name}: T.int32` for a number."
-        raise CompileError(f"The parameter `{name}` needs a type.", span, hint)
-    parser.scopes.bind(name, Tile.of(param) if isinstance(param, Buffer) else Scalar(param), span)
+    param = _parameter(name, kind, span)
+    parser.scopes.bind(name, _value_of(param), span)
     return param
+
+
+def _further_parameters(parser: Parser, function: FunctionType, arg: ast.arg) -> tuple[Buffer | Var, ...]:
+    """`*rest: {name: type, ...}` declares one parameter for each entry, and `rest` is the tuple of them."""
+    span, kinds = parser.source.span(arg), annotation_of(parser, function, arg)
+    if not isinstance(kinds, Mapping):
+        raise CompileError(f"`*{arg.arg}` needs a dict from each parameter's name to its type.", span)
+    params = tuple(_parameter(name, kind, span) for name, kind in kinds.items())
+    parser.scopes.bind(arg.arg, tuple(map(_value_of, params)), span)
+    return params
+
+
+def _parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
+    if isinstance(kind, TensorType):
+        return Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
+    if isinstance(kind, ScalarType) or kind in (int, float, bool):
+        return Var(name, to_dtype(kind))
+    hint = f"Write `{name}: T.Tensor(shape, dtype)` for a tensor, or `{name}: T.int32` for a number."
+    raise CompileError(f"The parameter `{name}` needs a type.", span, hint)
+
+
+def _value_of(param: Buffer | Var) -> Tile | Scalar:
+    return Tile.of(param) if isinstance(param, Buffer) else Scalar(param)
 
 
 def _relocated(text: str, where: ast.expr) -> ast.expr:

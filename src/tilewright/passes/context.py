@@ -17,6 +17,7 @@ _SWITCHES = {
     "tl.ascend_memory_planning": "memory_planning",
     "tl.disable_safe_memory_legalize": "unguarded_elements",
     "tilewright.reschedule": "reschedule",
+    "tilewright.merge_tiles": "merge_tiles",
     "tilewright.half_handoffs": "half_handoffs",
 }
 
@@ -31,6 +32,7 @@ class PassConfig:
     memory_planning: bool = True
     unguarded_elements: bool = False
     reschedule: bool = True
+    merge_tiles: bool = True
     half_handoffs: bool = False
 
     @classmethod

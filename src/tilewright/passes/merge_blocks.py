@@ -50,7 +50,11 @@ def is_scheduled_by_hand(kernel: Kernel, context: Context) -> bool:
 def may_reschedule(kernel: Kernel, context: Context) -> bool:
     """Whether the schedule is the compiler's to choose, and the problem large enough for it to matter."""
     body = kernel.body
-    if not context.config.reschedule or context.thrift >= 2 or is_scheduled_by_hand(kernel, context):
+    if (
+        not (context.config.reschedule and context.config.merge_tiles)
+        or context.thrift >= 2
+        or is_scheduled_by_hand(kernel, context)
+    ):
         return False
     block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
     return block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]

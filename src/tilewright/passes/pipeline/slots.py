@@ -82,7 +82,7 @@ class Planner:
             self._review(loop, rotating, inside)
         self._rotating[id(loop)] = rotating
         plan = Plan({id(unit.stmt): unit.lag for unit in body.units}, rotating, list(needed))
-        plan.runs_on = context.config.reschedule and self._can_run_on(loop, body, loads)
+        plan.runs_on = context.config.reschedule and context.thrift == 0 and self._can_run_on(loop, body, loads)
         return plan if rotating or any(plan.lags.values()) else None
 
     def _review(self, loop: For, rotating: list[Buffer], inside: set[Buffer]) -> None:
