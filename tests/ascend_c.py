@@ -12,6 +12,8 @@ C_TYPES = {
     np.dtype(np.float16): "half",
     np.dtype(np.float32): "float",
     np.dtype(ml_dtypes.bfloat16): "bfloat16_t",
+    np.dtype(ml_dtypes.float8_e4m3fn): "fp8_e4m3fn_t",
+    np.dtype(ml_dtypes.float8_e5m2): "fp8_e5m2_t",
     **{
         np.dtype(name): f"{name}_t"
         for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
@@ -54,6 +56,7 @@ def run(
     body,
     kind="__vector__",
     *,
+    chip="A2",
     blocks=1,
     which=0,
     auto_sync=False,
@@ -67,7 +70,7 @@ def run(
     """Run `body` on the arrays. Those named in `fresh` count as never written, and one named `work` is a workspace."""
     library = build(
         source(body, {name: C_TYPES[array.dtype] for name, array in arrays.items()}, kind),
-        get_chip("A2"),
+        get_chip(chip),
         auto_sync=auto_sync,
     )
     memories = [

@@ -14,11 +14,11 @@ struct Architecture {
     bool wide_copies;       // wider fields, column-major matrices, and loops
     bool older_cube_paths;  // L1 to GM, GM to L0, Fill of L0, int4, sparsity and the load boundary
     bool infers_kernel_kind;
-    uint32_t bias_unit, fixpipe_buffer_unit;  // of DataCopyParams, in bytes
+    uint32_t bias_unit;  // of DataCopyParams, in bytes
 };
 
-constexpr Architecture k2201 = {false, false, false, false, false, false, true, true, 64, 128};
-constexpr Architecture k3510 = {true, true, true, true, true, true, false, false, 32, 64};
+constexpr Architecture k2201 = {false, false, false, false, false, false, true, true, 64};
+constexpr Architecture k3510 = {true, true, true, true, true, true, false, false, 32};
 
 constexpr const Architecture& architecture(int64_t number) { return number == 3510 ? k3510 : k2201; }
 

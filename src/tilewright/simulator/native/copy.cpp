@@ -17,9 +17,7 @@ constexpr Path kPaths[] = {
 
 // The unit of DataCopyParams' length and destination gap.
 uint64_t unit_of(const Core& core, Ref dst) {
-    return dst.space == Space::BIAS     ? core.has().bias_unit
-           : dst.space == Space::FIXBUF ? core.has().fixpipe_buffer_unit
-                                        : kBlock;
+    return dst.space == Space::BIAS ? core.has().bias_unit : dst.space == Space::FIXBUF ? 128 : kBlock;
 }
 
 // The path between the operands, or null if it belongs to the other kind of core.
@@ -281,6 +279,50 @@ void copy_dn2nz(Call call, Ref dst, Ref src, const AscendC::Dn2NzParams& p) {
                 for (uint64_t n = 0; n < p.nValue; ++n)
                     std::memcpy(out + n * p.dstNzNStride * kBlock, column + n * width, width);
             }
+        }
+    });
+}
+
+void copy_axes(Call call, Ref dst, Ref src, const Axis* given, int rank, bool nearest, uint64_t bits) {
+    Core& core = begin(call);
+    require_feature(core, core.has().wide_copies, "multi-dimensional copy");
+    require_place(core, "dst", dst, Space::UB, kBlock);
+    if (core.is_cube) return;
+    struct Place {
+        uint64_t to = 0, from = 0;
+        bool is_padding = false;
+    };
+    Axis axes[5];
+    uint64_t count = 1;
+    for (int i = 0; i < rank; ++i) {
+        axes[i] = given[i];
+        if (!axes[i].size) return;
+        count *= axes[i].left + axes[i].size + axes[i].right;
+        require_range(core, "the number of elements", count, 0, core.capacities[int(Space::UB)]);
+    }
+    const uint64_t width = size_of(src.type), row = axes[0].left + axes[0].size + axes[0].right;
+    const auto place_of = [=](uint64_t element) {
+        Place place;
+        for (int i = 0; i < rank; ++i) {
+            const Axis& axis = axes[i];
+            const uint64_t extent = axis.left + axis.size + axis.right, index = element % extent;
+            const uint64_t source = lesser(greater(index, axis.left) - axis.left, axis.size - 1);
+            place.to += index * axis.dst_stride * width, place.from += source * axis.src_stride * width;
+            place.is_padding |= source + axis.left != index;
+            element /= extent;
+        }
+        return place;
+    };
+    Record& record = describe(core, Kind::Copy, PIPE_MTE2, src.type, count / row, row * width);
+    for (uint64_t first = 0; first < count; first += row)
+        record.writes(dst, place_of(first).to, width, row, axes[0].dst_stride * width);
+    for (uint64_t first = 0; first < count; first += row)
+        record.reads(src, place_of(first).from, width, axes[0].size, axes[0].src_stride * width);
+    issue(core, [=](Core& core, Plane plane) {
+        for (uint64_t element = 0; element < count; ++element) {
+            const Place place = place_of(element);
+            if (nearest || !place.is_padding) move(core, plane, dst, place.to, src, place.from, width);
+            else fill_pattern(core.at(plane, dst) + place.to, width, plane == Plane::Data ? bits : 0, width);
         }
     });
 }

@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kMostIdleCores = 32;
 constexpr uint64_t kFixpipeBufferBytes = 7168;
+constexpr uint64_t kTaintShift = 1088;
 constexpr uint8_t kPoison = 0xff;  // NaN in every floating-point type
 
 struct Pool {
@@ -59,15 +60,38 @@ CoreState* find_or_make(const Options& options, bool is_cube) {
 }
 
 void allocate_plane(CoreState& core, Plane plane, int space) {
-    std::vector<uint8_t>& storage = core.storage[int(plane)][space];
-    if (!storage.empty()) return;
+    Mapping& storage = core.storage[int(plane)][space];
+    if (storage.bytes) return;
     static_assert(kPoison == kPristine);
-    storage.assign(core.capacities[space] + kHiddenBytes + 64, kPoison);
-    core.planes[int(plane)][space] =
-        reinterpret_cast<uint8_t*>(round_up(reinterpret_cast<uint64_t>(storage.data()), 64));
+    storage.map(core.capacities[space] + kHiddenBytes + kTaintShift);
+    // The taint plane is shifted, so that a byte and its twin do not compete for one place in the host's caches.
+    core.planes[int(plane)][space] = storage.bytes + (plane == Plane::Taint ? kTaintShift : 0);
+    std::memset(core.planes[int(plane)][space], kPoison, core.capacities[space] + kHiddenBytes);
 }
 
 }  // namespace
+
+void Mapping::map(size_t wanted) {
+    constexpr uint64_t kAlignment = uint64_t(1) << 32;
+    size = round_up(wanted, 1 << 16);
+    // Where address space is rationed, alignment is given up.
+    void* range = mmap(nullptr, size + kAlignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    uint8_t* start = nullptr;
+    if (range != MAP_FAILED) {
+        start = reinterpret_cast<uint8_t*>(round_up(reinterpret_cast<uint64_t>(range), kAlignment));
+        const size_t before = start - static_cast<uint8_t*>(range);
+        if (before) munmap(range, before);
+        munmap(start + size, kAlignment - before);
+    }
+    void* mapped =
+        mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (start ? MAP_FIXED : 0), -1, 0);
+    if (mapped == MAP_FAILED) throw std::bad_alloc();
+    bytes = static_cast<uint8_t*>(mapped);
+}
+
+Mapping::~Mapping() {
+    if (bytes) munmap(bytes, size);
+}
 
 CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_block) {
     Options options = launch.session.options;

@@ -12,14 +12,6 @@ namespace {
 // The scalar unit stalls when this many instructions are held up behind waits.
 constexpr size_t kMostDeferred = 4096;
 
-// Whether a load would leave its destination as it is, so that its order against an earlier load cannot matter.
-bool changes_nothing(CoreState& core, const Access& access, Body body) {
-    uint8_t* memory = core.planes[int(Plane::Data)][int(access.space)];
-    const std::vector<uint8_t> before(memory + access.address, memory + access.end());
-    body.run(body.closure, core, Plane::Data);
-    return !std::memcmp(before.data(), memory + access.address, before.size());
-}
-
 CoreState& owner_of(CoreState& core, const Access& access) {
     return access.owner < 0 ? core : state(*core.neighbours[access.owner]);
 }
@@ -33,12 +25,14 @@ int lane_of(const CoreState& owner, int user) {
     return owner.is_cube ? (1 + user - kPipes) * kCoreLanes + PIPE_MTE3 : int(PIPE_FIX);
 }
 
-void check_races(CoreState& core, const Record& record, const Access& access, Body body = {}) {
+void check_races(CoreState& core, const Record& record, const Access& access) {
     Clock& clock = core.clock(record.pipe);
     CoreState& owner = owner_of(core, access);
+    int excused = -1;
     for (Shadow::Conflict earlier;;) {
         uint32_t known[Shadow::kUsers];
-        for (int user = 0; user < Shadow::kUsers; ++user) known[user] = clock.local.of[lane_of(owner, user)];
+        for (int user = 0; user < Shadow::kUsers; ++user)
+            known[user] = user == excused ? UINT32_MAX : clock.local.of[lane_of(owner, user)];
         if (!owner.shadows[int(access.space)].find_conflict(access, user_of(core, record, access), known, earlier))
             return;
         const int lane = lane_of(owner, earlier.user), pipe = lane % kCoreLanes;
@@ -47,9 +41,12 @@ void check_races(CoreState& core, const Record& record, const Access& access, Bo
         if (core.options.auto_sync && same_core && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S)) {
             clock.join(core.clock(pipe));
             core.seal(pipe, clock);
-        } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 && changes_nothing(core, access, body)) {
-            caution(core, "loads what an unfinished load already puts there");
+        } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
+                   tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
             core.seal(PIPE_MTE1, clock);
+        } else if (&owner != &core && !same_core && earlier.user >= kPipes &&
+                   tolerate(core, "writes bytes of L1 that the other Vector core writes too")) {
+            excused = earlier.user;
         } else {
             const Text elsewhere = same_core ? Text{} : text("on %s, ", *core_name(core.block, lane));
             session.report(
@@ -122,7 +119,7 @@ void run(CoreState& core, const Record& record, Body body, const Clock& issued) 
     if (body.run && core.options.compute) {
         if (checks) {
             for (const Access& access : record.accesses) {
-                if (access.space != Space::GM) check_races(core, record, access, body);
+                if (access.space != Space::GM) check_races(core, record, access);
                 else if (!access.writes) core.session().memory->note_read(core, access);
             }
             for (const Access& access : record.accesses) {

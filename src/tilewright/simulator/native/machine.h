@@ -52,6 +52,7 @@ struct Session {
     std::unique_ptr<GlobalMemory> memory;
     std::atomic<bool> stopped{false};
     int allocations = 0;
+    std::mutex updating;          // makes scalar atomics atomic
     std::string timing, timings;  // the timer's settings, if launches are timed; and a line of JSON for each
 
     std::mutex mutex;  // for the members below
@@ -108,6 +109,18 @@ struct CacheLine {
     uint8_t bytes[64];
 };
 
+// One plane of an on-chip memory. The low 32 bits of a byte's host address are its address on the chip, since kernels
+// turn GetPhyAddr into both.
+struct Mapping {
+    uint8_t* bytes = nullptr;
+    size_t size = 0;
+
+    Mapping() = default;
+    Mapping(const Mapping&) = delete;
+    ~Mapping();
+    void map(size_t wanted);
+};
+
 struct CoreState : Core {
     Launch* launch = nullptr;
     Group* group = nullptr;
@@ -125,7 +138,7 @@ struct CoreState : Core {
     uint32_t epochs[kCoreLanes];
     bool program_lane_used = false;
 
-    std::vector<uint8_t> storage[2][kSpaces];
+    Mapping storage[2][kSpaces];
     uint64_t touched[kSpaces] = {};
     Shadow shadows[kSpaces];
     Call reserved_ub_user = {};

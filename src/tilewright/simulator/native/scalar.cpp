@@ -131,6 +131,35 @@ void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache) {
     });
 }
 
+uint64_t update_scalar(Call call, Ref at, Update how, uint64_t bits, uint64_t expected) {
+    CoreState& core = state(begin(call));
+    require_feature(core, core.has().register_vectors, "scalar atomics");
+    require_type(core, "the value", at.type, types(Type::I32, Type::U32, Type::F32, Type::I64, Type::U64));
+    describe_scalar(core, at, true, true);
+    poll(core, at.address, how == Update::CompareAndSwap);
+    uint64_t old = 0;
+    issue(core, [=, result = &old](Core& owner, Plane) {
+        CoreState& core = state(owner);
+        const uint32_t bytes = size_of(at.type);
+        std::lock_guard lock(core.session().updating);
+        core.session().memory->read(reinterpret_cast<uint8_t*>(result), at.address, bytes);
+        const auto a = from_bits<float>(*result), b = from_bits<float>(bits);
+        const bool less = at.type == Type::F32   ? a < b
+                          : at.type == Type::U64 ? *result < bits
+                                                 : load_integer(at.type, result, 0) < load_integer(at.type, &bits, 0);
+        const bool replaces = how == Update::Max   ? less
+                              : how == Update::Min ? !less
+                                                   : how == Update::Exchange || *result == expected;
+        const uint64_t value = how != Update::Add     ? (replaces ? bits : *result)
+                               : at.type == Type::F32 ? to_bits(a + b)
+                                                      : *result + bits;
+        acquire_at(core, at.address), release_at(core, at.address);
+        core.session().memory->store(core, at.address, reinterpret_cast<const uint8_t*>(&value), nullptr, bytes);
+        if (value != *result) core.polls = 0, wake_all(*core.launch);
+    });
+    return old;
+}
+
 void clean_cache(Call call, Ref line, bool entire) {
     Core& core = begin(call);
     state(core).cleaned_line = line.address / kLine;

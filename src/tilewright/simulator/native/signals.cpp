@@ -183,10 +183,19 @@ void check_signals_taken(Launch& launch, int block) {
                                    id % kPairedFlags, left.size(), *launch.session.where(left.back().call.site)));
     };
     const auto mine = [&](const auto& entry) { return block == kAllBlocks || std::get<0>(entry.first) == block; };
-    for (auto at = signals.counters.lower_bound({block, 0, 0}); at != signals.counters.end() && mine(*at);
-         at = signals.counters.erase(at)) {
-        complain(at->second.signals, std::get<2>(at->first));
+    const auto first = signals.counters.lower_bound({block, 0, 0});
+    auto last = first;
+    for (; last != signals.counters.end() && mine(*last); ++last) {
+        const auto [own_block, core, id] = last->first;
+        const Counter& counter = last->second;
+        // The vendor's own programs let one Vector core return early, and leave its flags untaken.
+        const auto twin = signals.counters.find({own_block, 3 - core, id});
+        const bool sat_out = !counter.taken && twin != signals.counters.end() && twin->second.taken;
+        if (sat_out && !launch.session.hosted)
+            launch.session.warn(text("one Vector core never waits for cross-core flag %d", id % kPairedFlags));
+        else complain(counter.signals, id);
     }
+    signals.counters.erase(first, last);
     for (auto at = signals.gatherings.lower_bound({block, 0, 0, false}); at != signals.gatherings.end() && mine(*at);
          at = signals.gatherings.erase(at)) {
         for (const auto& pending : at->second.by_sender) complain(pending, std::get<1>(at->first));

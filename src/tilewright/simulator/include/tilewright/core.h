@@ -111,6 +111,9 @@ void await(Call call, uint64_t key, uint64_t count, uint64_t taken);
 // The scalar unit.
 uint64_t load_scalar(Call call, Ref from, bool bypass_cache);
 void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache);
+// Changes a value in global memory at once, and gives the old one.
+enum class Update : uint8_t { Add, Max, Min, Exchange, CompareAndSwap };
+uint64_t update_scalar(Call call, Ref at, Update how, uint64_t bits, uint64_t expected);
 void clean_cache(Call call, Ref line, bool entire);
 uint64_t host_address(Ref ref);
 uint64_t capacity(Space space);
@@ -134,6 +137,11 @@ void copy_slices(Call call, Ref dst, Ref src, const AscendC::SliceInfo* to, cons
                  uint32_t rank);
 void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params);
 void copy_dn2nz(Call call, Ref dst, Ref src, const AscendC::Dn2NzParams& params);
+// One dimension of a copy from GM to UB, in elements. Padding is `bits`, or else the nearest element.
+struct Axis {
+    uint64_t src_stride, dst_stride, size, left, right;
+};
+void copy_axes(Call call, Ref dst, Ref src, const Axis* axes, int rank, bool nearest, uint64_t bits);
 void copy_nz2nd(Call call, Ref dst, Ref src, const AscendC::Nz2NdParamsFull& params);
 void fill(Call call, Ref dst, uint32_t repeats, uint32_t blocks, uint32_t gap, uint64_t bits);
 void fill_global(Call call, Ref dst, uint64_t count, uint64_t bits);

@@ -151,15 +151,15 @@ void drain(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParams
             to);
 }
 
-// DataCopy out of L0C takes the rest of its parameters from registers, and counts as its architecture's Fixpipe does.
+// DataCopy out of L0C takes the rest of its parameters from registers.
 template <class T>
 void drain(Call call, Ref dst, Ref src, const AscendC::DataCopyCO12DstParams& p) {
     const Registers& r = self();
-    const bool in_blocks = !p.nz2ndEn && r.arch == 2201;
+
     fixpipe(call, dst, src, r.fixpipe_scales,
             {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluPre != 0, p.quantPre, r.fixpipe_quant, 1, 0, 0,
              p.unitFlag, p.channelSplit},
-            {AscendC::CO2Layout(p.nz2ndEn), p.dstStride * (in_blocks ? 32 : sizeof(T)), r.nd_matrices.ndNum,
+            {AscendC::CO2Layout(p.nz2ndEn), p.dstStride * (p.nz2ndEn ? sizeof(T) : 32), r.nd_matrices.ndNum,
              r.nd_matrices.srcNdStride * (r.arch == 2201 ? 1024u : 64u), r.nd_matrices.dstNdStride});
 }
 

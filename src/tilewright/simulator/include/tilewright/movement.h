@@ -62,6 +62,42 @@ void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const Da
         dst, src, DataCopyExtParams(params.blockCount, params.blockLen, params.srcStride, params.dstStride, 0), site);
 }
 
+struct NdDmaConfig {
+    static constexpr uint16_t unsetPad = 0xffff;
+    bool isNearestValueMode = false;
+    uint16_t loopLpSize = unsetPad, loopRpSize = unsetPad;
+    bool ascOptimize = false;
+};
+constexpr NdDmaConfig kDefaultNdDmaConfig = {};
+template <uint8_t rank>
+struct NdDmaLoopInfo {
+    static_assert(rank >= 1 && rank <= 5, "a copy has 1 to 5 dimensions");
+    uint64_t loopSrcStride[rank] = {};
+    uint32_t loopDstStride[rank] = {}, loopSize[rank] = {};
+    uint8_t loopLpSize[rank] = {}, loopRpSize[rank] = {};
+};
+template <class T, uint8_t rank>
+struct NdDmaParams {
+    NdDmaLoopInfo<rank> loopInfo;
+    T constantValue;
+};
+template <class T, uint8_t rank, const NdDmaConfig& config = kDefaultNdDmaConfig>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const NdDmaParams<T, rank>& params, TW_SITE) {
+    const NdDmaLoopInfo<rank>& loops = params.loopInfo;
+    const auto pad = [](uint16_t common, uint8_t own) -> uint64_t {
+        return common == NdDmaConfig::unsetPad ? own : common;
+    };
+    tw::Axis axes[rank];
+    for (int i = 0; i < rank; ++i) {
+        axes[i] = {loops.loopSrcStride[i], loops.loopDstStride[i], loops.loopSize[i],
+                   pad(config.loopLpSize, loops.loopLpSize[i]), pad(config.loopRpSize, loops.loopRpSize[i])};
+    }
+    tw::copy_axes({"DataCopy", site}, dst.ref(), src.ref(), axes, rank, config.isNearestValueMode,
+                  tw::to_bits(params.constantValue));
+}
+// The cache of these copies is not simulated.
+inline void NdDmaDci() {}
+
 inline void SetLoopModePara(const LoopModeParams& loops, DataCopyMVType way) {
     tw::self().copy_loops[int(way)] = loops;
 }

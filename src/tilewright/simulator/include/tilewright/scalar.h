@@ -80,6 +80,27 @@ void WriteGmByPassDCache(T* address, T value, TW_SITE) {
     tw::store_scalar({"WriteGmByPassDCache", site}, tensor.ref(), tw::to_bits(value), true);
 }
 
+template <class T>
+T AtomicUpdate(tw::Call call, T* address, tw::Update how, T value, T expected = {}) {
+    GlobalTensor<T> tensor;
+    tensor.SetGlobalBuffer(address);
+    return tw::from_bits<T>(tw::update_scalar(call, tensor.ref(), how, tw::to_bits(value), tw::to_bits(expected)));
+}
+#define TW_ATOMIC(Name, How)                                                 \
+    template <class T>                                                       \
+    T Name(T* address, T value, TW_SITE) {                                   \
+        return AtomicUpdate({#Name, site}, address, tw::Update::How, value); \
+    }
+TW_ATOMIC(AtomicAdd, Add)
+TW_ATOMIC(AtomicMax, Max)
+TW_ATOMIC(AtomicMin, Min)
+TW_ATOMIC(AtomicExch, Exchange)
+#undef TW_ATOMIC
+template <class T>
+T AtomicCas(T* address, T expected, T value, TW_SITE) {
+    return AtomicUpdate({"AtomicCas", site}, address, tw::Update::CompareAndSwap, value, expected);
+}
+
 constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? (a + b - 1) / b : 0; }
 constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return DivCeil(a, b); }
