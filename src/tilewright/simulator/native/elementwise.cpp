@@ -162,13 +162,17 @@ bool check_overlap(Core& core, const Instruction& in, const Operand& src, const 
     if (!computing(core)) return false;
     const Operand& dst = in.dst;
     const Shape& shape = in.shape;
+    const LaneMask active = shape.of(0);
+    const uint32_t last_lane = active >> 64 ? 127 - __builtin_clzll(active >> 64) : 63 - __builtin_clzll(active);
     const auto end = [&](const Operand& operand) {
-        return operand.ref.address + operand.offset(shape.repeats - 1, shape.lanes - 1) + 8;
+        const uint64_t count = operand.dense(shape) ? shape.count() : 0;
+        if (count) return operand.ref.address + ceil_div(count * operand.bits, 8);
+        return operand.ref.address + round_up(operand.offset(shape.repeats - 1, last_lane) + 1, kBlock);
     };
     if (!src.bits || end(src) <= dst.ref.address || end(dst) <= src.ref.address) return false;
     const bool same = src.ref.address == dst.ref.address && src.bits == dst.bits && src.block == dst.block &&
                       (src.repeat == dst.repeat || shape.repeats == 1);
-    if (same && dst.dense(shape)) return false;
+    if (same && dst.block && (shape.repeats == 1 || dst.repeat > dst.offset(0, last_lane))) return false;
     if (dst.bits < 8) return true;
 
     // For each block of UB, one more than the number of the destination block that was last written there.

@@ -166,7 +166,7 @@ void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipePara
     if (!params.nSize || !params.mSize || (!nz && !placement.matrices)) return;
     require_range(core, "dstStride", params.dstStride, 1, UINT32_MAX);
     require_range(core, "srcNzC0Stride", placement.src_row_stride, 1, 65535);
-    if (row_major && params.ndNum > 1) require_range(core, "srcNdStride", params.srcNdStride, 0, 512);
+    if (row_major && params.ndNum > 1 && !later) require_range(core, "srcNdStride", params.srcNdStride, 0, 512);
     if (params.isChannelSplit && (!nz || dst.type != Type::F32))
         refuse(core, "channel splitting needs float output in NZ");
     const uint64_t multiple = params.isChannelSplit ? 8 : 16;

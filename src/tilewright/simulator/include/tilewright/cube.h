@@ -128,10 +128,14 @@ void SetFixPipeConfig(const LocalTensor<T>&, const LocalTensor<T>& scales, bool 
 
 namespace tw {
 
+// The bytes in a unit of srcNdStride.
+inline uint64_t matrix_unit() { return self().arch == 2201 ? 1024 : 64; }
+
 template <class T>
 void drain(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& p, AscendC::CO2Layout layout) {
     const uint64_t unit = layout == AscendC::CO2Layout::NZ ? 32 : sizeof(T);
-    fixpipe(call, dst, src, scales, p, {layout, p.dstStride * unit, p.ndNum, p.srcNdStride * 1024u, p.dstNdStride});
+    fixpipe(call, dst, src, scales, p,
+            {layout, p.dstStride * unit, p.ndNum, p.srcNdStride * matrix_unit(), p.dstNdStride});
 }
 template <class T, AscendC::CO2Layout layout>
 void drain(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsArch3510<layout>& p,
@@ -160,7 +164,7 @@ void drain(Call call, Ref dst, Ref src, const AscendC::DataCopyCO12DstParams& p)
             {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluPre != 0, p.quantPre, r.fixpipe_quant, 1, 0, 0,
              p.unitFlag, p.channelSplit},
             {AscendC::CO2Layout(p.nz2ndEn), p.dstStride * (p.nz2ndEn ? sizeof(T) : 32), r.nd_matrices.ndNum,
-             r.nd_matrices.srcNdStride * (r.arch == 2201 ? 1024u : 64u), r.nd_matrices.dstNdStride});
+             r.nd_matrices.srcNdStride * matrix_unit(), r.nd_matrices.dstNdStride});
 }
 
 }  // namespace tw

@@ -206,7 +206,15 @@ constexpr bool unlikely(bool condition) { return condition; }
 inline int64_t get_block_idx() { return block_idx; }
 inline int64_t get_block_num() { return block_num; }
 
-// The device compiler's built-in square root. As a template it gives way to <cmath>'s, where host code includes that.
+// The device compiler's built-in functions. As loose templates they give way to the standard library's.
+template <class A, class B>
+constexpr auto min(A a, B b) {
+    return b < a ? b : a;
+}
+template <class A, class B>
+constexpr auto max(A a, B b) {
+    return a < b ? b : a;
+}
 template <class T>
 T sqrt(T value) {
     return AscendC::Std::sqrt(value);
