@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _SATURATED = 0.8  # of a shared resource
 _BUSY = 0.7  # of a pipe, or of the chip's cores
 _LOSSY = 0.2  # of a pipe's busy time
+_CLOSE = 0.07  # a memory this much less busy than the pipe that waits for it is still the limit
 _SHORT_CYCLES = 48
 
 _TITLES = {
@@ -51,14 +52,14 @@ def bottleneck(profile: Profile) -> str:
             f"The Cube runs at {profile.cube_peak_share:.0%} of its peak{_at(_on(sites, 'Cube', 'cube'), _busy)}; "
             "little is left to gain, short of a narrower input type."
         )
+    pipes = [(kind, pipe) for kind, names in PIPES_OF.items() for pipe in names]
+    kind, pipe = max(pipes, key=lambda each: profile.shares(*each)[0])
     for memory, share, remedy in (
         ("HBM", profile.hbm_share, "try moving fewer bytes: fuse kernels, narrow the types, or reuse data while in L2"),
         ("L2", profile.l2_share, "try larger tiles, so that each byte is read fewer times, or narrower hand-offs"),
     ):
-        if share > _SATURATED * running:
+        if share > max(_SATURATED * running, profile.shares(kind, pipe)[0] - _CLOSE):
             return f"{memory} is busy {share:.0%} of the time{_at(sites, lambda site: site.global_bytes)}; {remedy}."
-    pipes = [(kind, pipe) for kind, names in PIPES_OF.items() for pipe in names]
-    kind, pipe = max(pipes, key=lambda each: profile.shares(*each)[0])
     return _idle_cores(profile, kind, pipe) or _busiest_pipe(profile, kind, pipe, running)
 
 

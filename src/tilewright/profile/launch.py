@@ -114,13 +114,16 @@ class Profile:
         return bottleneck(self)
 
     def roofs(self) -> tuple[float, float, float]:
-        """The chip's peak operations a second for this kernel's unit and type; and bytes a second from HBM and L2."""
+        """Peak operations a second for this kernel's type; bytes a second of HBM, and of L2 for its mix of traffic."""
         chip, report = self.chip, self._report
         if report["cube_cycles"]:
             each_cycle = report["cube_operations"] / report["cube_cycles"] * chip.cube_cores
         else:
             each_cycle = 128 * chip.vector_cores
-        rates = chip.hbm_rate * self._constants["hbm_scale"], self._constants["l2_total_read_rate"]
+        writing = self.bytes["written"] / (self.bytes["read"] + self.bytes["written"] or 1)
+        reads, both = self._constants["l2_total_read_rate"], self._constants["l2_total_rate"]
+        l2_rate = 1 / max((1 - writing) / reads, writing / chip.l2_write_rate, 1 / both)
+        rates = chip.hbm_rate * self._constants["hbm_scale"], l2_rate
         hbm, l2 = (rate * chip.cube_cores * chip.clock_mhz * 1e6 for rate in rates)
         return each_cycle * chip.clock_mhz * 1e6, hbm, l2
 

@@ -4,7 +4,7 @@
 const COLOURS = {
   scalar: "#8a93a6", mte2: "#2f7ed8", mte1: "#2bb3b1", cube: "#e8702a", vector: "#7a55d1", fixpipe: "#d9a400", mte3: "#3a9d5b",
 };
-const [LEFT, AXIS, HEADING, TRACK, MEMORY] = [74, 20, 19, 17, 34];
+const [LEFT, AXIS, HEADING, TRACK, MEMORY] = [74, 20, 19, 17, 26];
 
 // The index of the first item for which `holds` is true, given that it stays true from there on.
 function firstWhere(items, holds) {
@@ -99,7 +99,7 @@ class Timeline {
       if (core < 2) maps.push(...[...lifetimes(launch, ofCore[core])].sort((a, b) => a[0] - b[0]));
     });
     if (maps.length) add(HEADING, { heading: "On-chip memory in use (addresses rise upwards; the colour is the pipe that wrote)" });
-    for (const [space, { all }] of maps) add(MEMORY, { memory: launch.memories[space], lives: all });
+    for (const [space, { all }] of maps) add(MEMORY * (["UB", "L1"].includes(launch.memories[space][0]) ? 2 : 1), { memory: launch.memories[space], lives: all });
     this.height = y + 2;
     // Where the instructions end on every track, the tracks go on as mean loads.
     const ends = ofCore.filter(events => events.length).map(events => events.reduce((most, event) => Math.max(most, event.end), 0));
