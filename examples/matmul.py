@@ -7,9 +7,11 @@ import tilewright.language as T
 
 
 @tilewright.jit(out_idx=[-1], target="ascend")
-def matmul(M, N, K, block_M=128, block_N=128, block_K=64, stages=2, dtype="float16", accum_dtype="float32"):
+def matmul(M, N, K, block_M=128, block_N=128, block_K=64, stages=2, dtype="float16", out_dtype="float32"):
+    accum_dtype = "int32" if dtype == "int8" else "float32"
+
     @T.prim_func
-    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), accum_dtype)):
+    def main(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), out_dtype)):
         with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=128) as (bx, by):
             a = T.alloc_shared((block_M, block_K), dtype)
             b = T.alloc_shared((block_K, block_N), dtype)

@@ -45,7 +45,7 @@ def test_vector_add_is_vector_code_on_vector_cores_alone():
 def test_matmul(shape, dtype, accumulator):
     m, n, k = shape
     a, b = integers(m, k), integers(k, n, seed=1)
-    kernel = matmul(m, n, k, dtype=dtype, accum_dtype=accumulator)
+    kernel = matmul(m, n, k, dtype=dtype, out_dtype=accumulator)
     stored = getattr(ml_dtypes, dtype, dtype)
     np.testing.assert_array_equal(kernel(a.astype(stored), b.astype(stored)), a @ b)
     assert "__cube__" in kernel.get_kernel_source()
