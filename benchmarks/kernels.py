@@ -62,7 +62,9 @@ class Case:
         """With no rival, it is the time that the launch and the traffic to HBM take at the least."""
         if self.name not in RIVALS:
             return profile.time_us * profile.hbm_share + profile.launch_us
-        return min(float(RIVALS[self.name][column]) for column in ("published_us", "modelled_us") if RIVALS[self.name][column])
+        return min(
+            float(RIVALS[self.name][column]) for column in ("published_us", "modelled_us") if RIVALS[self.name][column]
+        )
 
 
 def product_case(kind, factory, sizes, **keywords):
@@ -85,7 +87,14 @@ def groups():
         "models": [product_case("model", matmul, sizes, out_dtype="float16") for sizes in model_shapes()],
         "attention": [Case("attention 12x32768x128", attention, (12, 32768), wider)],
         "memory": [
-            Case("add 64M", vector_add, (2**26,), combinations(block=[8192, 16384, 24576]), {"dtype": "float16"}, VECTOR_CHIP),
+            Case(
+                "add 64M",
+                vector_add,
+                (2**26,),
+                combinations(block=[8192, 16384, 24576]),
+                {"dtype": "float16"},
+                VECTOR_CHIP,
+            ),
             Case("softmax 16384x4096", softmax, (16384, 4096), rows, chip=VECTOR_CHIP),
             Case("RMS norm 16384x4096", rms_norm, (16384, 4096), rows, chip=VECTOR_CHIP),
         ],
@@ -112,7 +121,9 @@ def library_gemm():
     gemm = GemmKernel(hardware=HardwarePolicy(CUBE_CHIP))
     cases = {sizes: RIVALS[f"model {'x'.join(map(str, sizes))}"] for sizes in model_shapes()}
     ratios = [float(rival["modelled_us"]) / gemm.estimate(*sizes).time_us for sizes, rival in cases.items()]
-    print(f"{'blas.gemm, geometric mean':26}{statistics.geometric_mean(ratios):.2f}  ({' '.join(f'{r:.2f}' for r in ratios)})")
+    print(
+        f"{'blas.gemm, geometric mean':26}{statistics.geometric_mean(ratios):.2f}; each:", *(f"{r:.2f}" for r in ratios)
+    )
 
 
 @tilewright.jit(chip=CUBE_CHIP)
@@ -129,9 +140,14 @@ def gelu_alone(n, block=256):
 
 def fusion():
     for size in (4096, 8192):
-        product, fused = (product_case("", factory, (size,) * 3).untuned().estimate().time_us for factory in (matmul, matmul_gelu))
+        product, fused = (
+            product_case("", factory, (size,) * 3).untuned().estimate().time_us for factory in (matmul, matmul_gelu)
+        )
         second = gelu_alone(size * size).estimate(l2="warm").time_us
-        print(f"{size}^3: fused {fused:.0f} us, two launches {product:.0f} + {second:.0f} us, gain {(product + second) / fused:.2f}")
+        print(
+            f"{size}^3: fused {fused:.0f} us, two launches {product:.0f} + {second:.0f} us, "
+            f"gain {(product + second) / fused:.2f}"
+        )
 
 
 def handoff_error():
@@ -140,7 +156,10 @@ def handoff_error():
     for name, switches in (("float32", {}), ("float16", HALF_HANDOFFS)):
         kernel = tilewright.compile(attention.__wrapped__(2, 2048, block_N=256), out_idx=-1, pass_configs=switches)
         error = kernel(q, k, v) - expected
-        print(f"attention with {name} hand-offs: largest error {abs(error).max():.1e}, RMS {error.std() / expected.std():.1e} of the result's")
+        print(
+            f"attention with {name} hand-offs: largest error {abs(error).max():.1e}, "
+            f"RMS {error.std() / expected.std():.1e} of the result's"
+        )
 
 
 def main():

@@ -49,7 +49,7 @@ def without_each_wait(kernel):
             program = dataclasses.replace(
                 kernel.program, source=dataclasses.replace(kernel.program.source, lines=blanked)
             )
-            yield line.text.strip(), tilewright.Kernel(kernel.prim_func, program, kernel.signature, kernel.chip)
+            yield line.text.strip(), tilewright.Kernel(kernel.prim_func, program, kernel.signature, kernel.chip, None)
 
 
 def _edges(plan):

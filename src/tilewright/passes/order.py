@@ -14,6 +14,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
+from tilewright.passes.fold_stores import fold_stores
 from tilewright.passes.fuse_products import fuse_products
 from tilewright.passes.fuse_rows import fuse_rows
 from tilewright.passes.hand_over import hand_over
@@ -63,6 +64,7 @@ PASSES: tuple[Pass, ...] = (
     adopt_workspaces,
     vectorise,
     fuse_rows,
+    fold_stores,
     defer_transposes,
     move_awkward_tiles,
     merge_blocks,

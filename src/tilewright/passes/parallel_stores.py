@@ -92,7 +92,7 @@ class Stores:
     def _copied(self, box: Box, guards: Conditions, target: Load, value: Expr) -> list[Stmt] | None:
         """A plain assignment between GM and a tile, as a copy that needs no scratch."""
         if target.buffer.space is Space.GM:
-            source, relu = _moved_value(value)
+            source, relu = moved_value(value)
             if isinstance(source, Load) and source.buffer.space in (Space.UB, Space.L0C):
                 transfer, access = Transfer(source, False, relu=relu), Access(box, target, guards)
                 plain = value is source or source.buffer.space is Space.L0C
@@ -238,15 +238,15 @@ def _limits_a_copy(guard: Expr, box: Box, own: Box) -> bool:
     return not Limits.of({named[-1]: box[named[-1]]}, (guard,)).others
 
 
-def _moved_value(value: Expr) -> tuple[Expr, bool]:
+def moved_value(value: Expr) -> tuple[Expr, bool]:
     """What is left of a value without the narrowing and the ReLU that a copy out of L0C can do, and if it had ReLU."""
     match value:
         case Op("cast" | "cast_rint", (inner,)) if (
             inner.dtype is FLOAT32 and value.dtype.is_float and value.dtype.bits == 16
         ):
-            return _moved_value(inner)
+            return moved_value(inner)
         case Op("max", (inner, Const(0))) | Op("max", (Const(0), inner)):
-            return _moved_value(inner)[0], True
+            return moved_value(inner)[0], True
     return value, False
 
 
