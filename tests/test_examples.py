@@ -15,6 +15,7 @@ from matmul_gelu import matmul_gelu
 from row_kernels import rms_norm, softmax
 from vector_add import vector_add
 
+pytestmark = pytest.mark.usefixtures("chip")
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -60,6 +61,7 @@ def test_matmul_gelu(shape):
     np.testing.assert_allclose(matmul_gelu(m, n, k)(a, b), expected, rtol=2**-10, atol=2e-6)
 
 
+@pytest.mark.parametrize("chip", ["A2"], indirect=True)
 def test_workspace_grows_with_cores_and_not_with_the_problem():
     small, large = (matmul_gelu(size, size, 512) for size in (4096, 32768))
     assert small.program.source.workspace_bytes == large.program.source.workspace_bytes > 0

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import CompileError, KernelError, KernelWarning, ToolchainError
 
 if TYPE_CHECKING:
-    from tilewright.layouts import pack_int4, pack_nz, pack_scales, pack_sparse, unpack_int4, unpack_nz
+    from tilewright.layouts import (
+        pack_float4,
+        pack_hifloat8,
+        pack_int4,
+        pack_nz,
+        pack_scales,
+        pack_sparse,
+        unpack_float4,
+        unpack_hifloat8,
+        unpack_int4,
+        unpack_nz,
+    )
     from tilewright.profile import Profile
     from tilewright.runtime.jit import compile, jit, lower
     from tilewright.runtime.kernel import Kernel
@@ -24,10 +35,14 @@ __all__ = [
     "compile",
     "jit",
     "lower",
+    "pack_float4",
+    "pack_hifloat8",
     "pack_int4",
     "pack_nz",
     "pack_scales",
     "pack_sparse",
+    "unpack_float4",
+    "unpack_hifloat8",
     "unpack_int4",
     "unpack_nz",
 ]

@@ -19,7 +19,6 @@ from tilewright.passes.context import Context, PassConfig, Remark
 from tilewright.passes.order import PASSES
 from tilewright.passes.plan_memory import DoesNotFit
 
-_SUPPORTED_ARCHS = (2201,)
 # From the fastest to the smallest: the thrift, the KiB of UB that one operation's temporaries may take, and the KiB
 # kept back for them.
 _ATTEMPTS = ((0, 64, 8), (0, 32, 32), (0, 16, 24), (1, 32, 0), (2, 16, 0), (2, 4, 0), (3, 16, 0), (3, 4, 0), (3, 1, 0))
@@ -61,8 +60,6 @@ class Program:
 
 
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
-    if chip.arch not in _SUPPORTED_ARCHS:
-        raise CompileError(f"{chip.name} is of architecture {chip.arch}, which is not supported", None, "Use A2 or A3.")
     overflow: DoesNotFit | None = None
     failed = -1
     for thrift, scratch_kib, reserve_kib in _ATTEMPTS:

@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.ir import formats
+from tilewright.ir.dtypes import FLOAT4, HIFLOAT8
+
 __all__ = [
+    "pack_float4",
+    "pack_hifloat8",
     "pack_int4",
     "pack_nz",
     "pack_scales",
     "pack_sparse",
+    "unpack_float4",
+    "unpack_hifloat8",
     "unpack_int4",
     "unpack_nz",
     "unpack_scales",
@@ -62,6 +69,26 @@ def unpack_int4(packed: Any) -> Any:
     array = _integers(packed, "packed", -128, 255).astype(np.int8)
     pairs = np.stack([array << 4 >> 4, array >> 4], axis=-1)
     return _like(packed, pairs.reshape(*array.shape[:-1], 2 * array.shape[-1]))
+
+
+def pack_float4(values: Any) -> Any:
+    """Numbers rounded to float4_e2m1fn, as bytes with two to each along the last axis, the first in the low half."""
+    return _like(values, pack_int4(formats.encode(np.asarray(values), FLOAT4).view(np.int8) << 4 >> 4))
+
+
+def unpack_float4(packed: Any) -> Any:
+    """The values that `pack_float4` made, as float32."""
+    return _like(packed, formats.decode(unpack_int4(np.asarray(packed)) & 15, FLOAT4))
+
+
+def pack_hifloat8(values: Any) -> Any:
+    """Numbers rounded to hifloat8, as bytes."""
+    return _like(values, formats.encode(np.asarray(values), HIFLOAT8))
+
+
+def unpack_hifloat8(packed: Any) -> Any:
+    """The values that `pack_hifloat8` made, as float32."""
+    return _like(packed, formats.decode(_integers(packed, "packed", 0, 255).astype(np.uint8), HIFLOAT8))
 
 
 def pack_scales(scales: Any, *, signed: bool = True) -> Any:

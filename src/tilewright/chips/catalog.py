@@ -9,10 +9,12 @@ import csv
 import difflib
 import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 _ALIASES = {"a2": "910b3", "910b": "910b3", "a3": "910_9391", "a5": "950pr_9589", "950": "950pr_9589"}
+_FAMILIES = {"A2": 'an Ascend 910B or 910C (chip="A2" or "A3")', "950": 'an Ascend 950 (chip="950")'}
 _DEFAULT = "A2"
 
 
@@ -81,6 +83,11 @@ def _catalog() -> dict[str, Chip]:
 def chip_names() -> list[str]:
     """The vendor's name of every known chip."""
     return [chip.name for chip in _catalog().values()]
+
+
+def families_with(has: Callable[[Chip], bool]) -> str:
+    """The families of chips that have something, as words for an error message; empty if none has."""
+    return " or ".join(words for alias, words in _FAMILIES.items() if has(get_chip(alias)))
 
 
 def get_chip(name: str | Chip | None = None) -> Chip:

@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Callable
 
+from tilewright.errors import CompileError
 from tilewright.ir.algebra import flatten
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, DType
@@ -154,6 +155,11 @@ def _converted(text: str, source: DType, target: DType) -> str:
     """16-bit floats convert only to and from float, and floats only to and from signed integers."""
     if source is target:
         return text
+    if source.is_narrow_float or target.is_narrow_float:
+        raise CompileError(
+            f"one {source} cannot be converted to {target} on its own",
+            hint="Convert whole rows or tiles, in a T.Parallel loop or with T.copy.",
+        )
     if source is BFLOAT16 or target is BFLOAT16:
         if FLOAT32 in (source, target):
             return f"AscendC::Cast({text})"

@@ -12,10 +12,12 @@ from tilewright.codegen.statements import Line, StatementWriter
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
+from tilewright.ir.instr import TO_UB, Instr
 from tilewright.ir.stmt import Kernel, Scope
-from tilewright.ir.visit import buffers_in, variables_in
+from tilewright.ir.visit import buffers_in, variables_in, walk
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
+_TO_UB_DEFINITION = (f"constexpr AscendC::FixpipeConfig {TO_UB} = {{AscendC::CO2Layout::ROW_MAJOR, true}};", "")
 _GUARDS = {Core.CUBE: "ASCEND_IS_AIC", Core.VECTOR: "ASCEND_IS_AIV"}
 
 
@@ -67,11 +69,13 @@ class _File:
             for name, text in HELPERS.items()
             if name in self._helpers
         ]
+        calls = (stmt for stmt in walk(self._kernel.body) if isinstance(stmt, Instr))
         head = [
             f"// {comment(self._kernel.name)}, compiled by Tilewright for {self._chip.name}.",
             '#include "kernel_operator.h"',
             '#include "acl/acl.h"',
             "",
+            *(_TO_UB_DEFINITION if any(TO_UB in call.template for call in calls) else ()),
             *(line for helper in helpers for line in (*helper.split("\n"), "")),
         ]
         return Source((*_plain(head), *kernel, *_plain(["", *self._launcher()])), self._workspace_bytes)

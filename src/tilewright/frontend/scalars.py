@@ -19,6 +19,11 @@ from tilewright.ir.operations import OPERATIONS
 from tilewright.ir.stmt import Assign
 
 _SPELLINGS = {"float": "float32", "half": "float16", "int": "int32", "uint": "uint32", "long": "int64"}
+_SPELLINGS |= {
+    **dict.fromkeys(("e4m3_float8", "float8_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("float8_e8m0", "e8m0_float8"), "float8_e8m0fnu"),
+    "e5m2_float8": "float8_e5m2",
+}
 
 
 def to_dtype(dtype: Any) -> DType:

@@ -30,7 +30,11 @@ def _intern(key: tuple[Any, ...], make: Callable[[], Expr]) -> Any:
 
 def const(value: float, dtype: DType = INDEX) -> Const:
     """A literal of that type, converted as C would."""
-    if dtype.is_float:
+    if dtype.is_narrow_float:
+        from tilewright.ir import formats  # which needs NumPy
+
+        value = float(formats.decode(formats.encode(value, dtype), dtype))
+    elif dtype.is_float:
         value = float(value)
     elif dtype is BOOL:
         value = bool(value)
@@ -79,6 +83,8 @@ def cast(value: Expr, dtype: DType, name: str = "cast") -> Expr:
     if name == "cast" and isinstance(value, Const) and value.dtype in (FLOAT32, INDEX) and math.isfinite(value.value):
         if not (value.dtype.is_float and dtype.is_integer):
             return const(value.value, dtype)
+    if isinstance(value, Const) and value.dtype.is_narrow_float and dtype.is_float and name != "reinterpret":
+        return const(value.value, dtype)
     if name == "cast" and isinstance(value, Const) and not value.dtype.is_float:
         return const(value.value, dtype)
     least, greatest = dtype.limits

@@ -10,7 +10,7 @@ from typing import Literal
 
 from tilewright.errors import Span
 from tilewright.ir.algebra import ZERO, as_int, index
-from tilewright.ir.dtypes import DType
+from tilewright.ir.dtypes import FLOAT8_E8M0, DType
 from tilewright.ir.expr import Expr, serial_numbers
 
 BLOCK_BYTES = 32
@@ -99,6 +99,8 @@ class Buffer:
         *batch, rows, columns = (1, *self.dims) if len(self.dims) == 1 else self.dims
         if self.space is Space.BT or self.layout == "ND":  # rows of parameters, which are read 128 bytes at a time
             return (*batch, rows, round_up(columns, max(32, 4 * self.dtype.per_block)))
+        if self.dtype is FLOAT8_E8M0:  # block scales, whose fractals are two wide
+            return (*batch, round_up(rows, FRACTAL_ROWS), round_up(columns, 2))
         side = FRACTAL_ROWS if self.space is Space.L0C else max(FRACTAL_ROWS, self.dtype.per_block)
         return (*batch, round_up(rows, side), round_up(columns, side))
 

@@ -23,6 +23,11 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is a float of 8 bits or fewer: one to store and to multiply on the Cube, with no arithmetic."""
+        return self.is_float and self.bits <= 8
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
@@ -59,11 +64,15 @@ UINT64 = DType("uint64", "uint", 64, "uint64_t")
 FLOAT16 = DType("float16", "float", 16, "half")
 BFLOAT16 = DType("bfloat16", "float", 16, "bfloat16_t")
 FLOAT32 = DType("float32", "float", 32, "float")
+FLOAT8_E4M3 = DType("float8_e4m3fn", "float", 8, "fp8_e4m3fn_t")
+FLOAT8_E5M2 = DType("float8_e5m2", "float", 8, "fp8_e5m2_t")
+HIFLOAT8 = DType("hifloat8", "float", 8, "hifloat8_t")
+FLOAT8_E8M0 = DType("float8_e8m0fnu", "float", 8, "fp8_e8m0_t")  # a power of two, which scales a block of the others
+FLOAT4 = DType("float4_e2m1fn", "float", 4, "fp4x2_e2m1_t")
 
 # Loop variables, sizes and offsets: 64 bits wide and taken never to wrap, which is what lets `algebra` reason on them.
 INDEX = DType("index", "int", 64, "int64_t")
 
-DTYPES = {
-    dtype.name: dtype
-    for dtype in (BOOL, INT4, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, BFLOAT16, FLOAT32)
-}
+_INTEGERS = (INT4, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
+_FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT8_E4M3, FLOAT8_E5M2, HIFLOAT8, FLOAT8_E8M0, FLOAT4)
+DTYPES = {dtype.name: dtype for dtype in (BOOL, *_INTEGERS, *_FLOATS)}

@@ -40,7 +40,13 @@ def own_effects(stmt: Stmt) -> list[Effect]:
             )
             writes = [(dst, fills or dst.buffer.space is not Space.GM)]
         case Gemm(c, a, b):
-            reads += [a, b, *filter(None, (stmt.bias, stmt.sparse_index)), *([] if stmt.init is TRUE else [c])]
+            reads += [
+                a,
+                b,
+                *stmt.scales,
+                *filter(None, (stmt.bias, stmt.sparse_index)),
+                *([] if stmt.init is TRUE else [c]),
+            ]
             writes = [(c, True)]
         case Reduce(_, dst, src):
             reads += [src, *([dst] if stmt.merge else [])]

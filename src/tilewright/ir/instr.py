@@ -15,6 +15,8 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Pipe, Stmt
 
+TO_UB = "CFG_ROW_MAJOR_TO_UB"  # a template argument of Fixpipe that the vendor leaves to the program to define
+
 
 class Use(Flag):
     READ = 1

@@ -166,6 +166,7 @@ class Copy(Stmt):
     `transpose` swaps the source's last two dimensions. Values are multiplied by `scale` (one number, or a region with
     one float32 for each column), then clipped at zero if `relu`; `atomic` adds to GM instead of overwriting it.
     A `chained` copy is the one that the `Handover` of the products before it speaks of.
+    A `halved` one gives each of the two Vector cores its half of an accumulator's rows, and `dst` is such a half.
     """
 
     dst: Region
@@ -176,6 +177,7 @@ class Copy(Stmt):
     atomic: bool = False
     scale: Expr | Region | None = None
     chained: bool = False
+    halved: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +197,7 @@ class Gemm(Stmt):
     """`c += a @ b` on regions of rank 2. Where `init` holds, `c` starts from zero, or from the row `bias`.
 
     With `sparse_index`, `b` holds only two of every four values along K, and that region says which.
+    With `scales`, each 32 values along K of `a` and of `b` are multiplied by one element of [M, K/32] and [N, K/32].
     """
 
     c: Region
@@ -205,6 +208,7 @@ class Gemm(Stmt):
     init: Expr = FALSE
     bias: Region | None = None
     sparse_index: Region | None = None
+    scales: tuple[Region, ...] = ()
     handover: Handover | None = None
 
 

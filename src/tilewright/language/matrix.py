@@ -11,7 +11,7 @@ from tilewright.frontend.scalars import describe, to_condition, to_index, to_int
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ZERO, cast, load, op, product
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.dtypes import FLOAT32, INT4, INT8, INT32, UINT8
+from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT32, INT4, INT8, INT32, UINT8
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Gemm, Reduce
 from tilewright.language import regions
@@ -37,7 +37,15 @@ def _matrix(value: Any, what: str) -> Region:
 
 
 def _multiply(
-    A: Any, B: Any, C: Any, transpose_a: Any, transpose_b: Any, init: Any, bias: Any, index: Any = None
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_a: Any,
+    transpose_b: Any,
+    init: Any,
+    bias: Any,
+    index: Any = None,
+    scales: tuple[Any, ...] = (),
 ) -> None:
     a, b, c = _matrix(A, "The left operand"), _matrix(B, "The right operand"), _matrix(C, "The accumulator")
     _check_types(a.buffer, b.buffer, c.buffer)
@@ -57,11 +65,23 @@ def _multiply(
     a, b = a.part(1 if transpose_a else 0, 0, m), b.part(0 if transpose_b else 1, 0, n)
     first = to_condition(bias is not None if init is None else init)
     sparse = None if index is None else _sparse_index(index, b)
-    emit(Gemm(c, a, b, bool(transpose_a), bool(transpose_b), first, None if bias is None else _bias(bias, c), sparse))
+    row = None if bias is None else _bias(bias, c)
+    factors = tuple(_block_scales(given, size, depth) for given, size in zip(scales, (m, n), strict=False))
+    emit(Gemm(c, a, b, bool(transpose_a), bool(transpose_b), first, row, sparse, factors))
+
+
+def _block_scales(scales: Any, rows: Expr, depth: Expr) -> Region:
+    region = _matrix(scales, "A tile of block scales")
+    if region.buffer.dtype is not FLOAT8_E8M0 or differ(region.shape[0], rows) or differ(region.shape[1] * 32, depth):
+        raise CompileError(
+            f"An operand of {rows} x {depth} needs {rows} x {depth // 32} scales of {FLOAT8_E8M0}, "
+            f"but `{region.buffer}` is {shape_text(region.shape)} of {region.buffer.dtype}."
+        )
+    return region
 
 
 def _check_types(a: Buffer, b: Buffer, c: Buffer) -> None:
-    if a.dtype is not b.dtype:
+    if a.dtype is not b.dtype and {a.dtype, b.dtype} != {FLOAT8_E4M3, FLOAT8_E5M2}:
         raise CompileError(f"The operands must have one type, but `{a}` is {a.dtype} and `{b}` is {b.dtype}.")
     if not (a.dtype.is_float or a.dtype in (INT8, INT4)):
         raise CompileError(f"The Cube multiplies float16, bfloat16, float32, int8 and int4, not {a.dtype}.")
@@ -132,6 +152,22 @@ def mma(A: Any, B: Any, C: Any, init: Any = None, *, bias: Any = None) -> None:
 def gemm_sp(A: Any, B: Any, index: Any, C: Any, clear_accum: Any = None, *, init: Any = None, bias: Any = None) -> None:
     """`C += A @ B.T` in int8, where B keeps two of every four values along K; see `tilewright.pack_sparse`."""
     _multiply(A, B, C, False, True, clear_accum if init is None else init, bias, index)
+
+
+def gemm_blockscaled(
+    A: Any,
+    B: Any,
+    C: Any,
+    SFA: Any,
+    SFB: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    clear_accum: Any = None,
+    *,
+    bias: Any = None,
+) -> None:
+    """`T.gemm` in MXFP8 or MXFP4: each 32 values along K share a scale from `SFA` [M, K/32] or `SFB` [N, K/32]."""
+    _multiply(A, B, C, transpose_A, transpose_B, clear_accum, bias, scales=(SFA, SFB))
 
 
 class GemmWarpPolicy:

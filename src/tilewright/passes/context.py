@@ -68,6 +68,7 @@ class Context:
     scratch_bytes: int = 64 * 1024  # UB that the temporaries of one operation may take; larger work goes in strips
     thrift: int = 0  # 0 spends memory freely on speed; each step gives up more
     reserve_bytes: int = 8 * 1024  # UB that is kept back for temporaries when tiles are given further slots
+    is_large: bool | None = None  # whether the problem, as it was written, is worth rescheduling
     warnings: list[Remark] = field(default_factory=list)  # issued once an attempt succeeds
     decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
 

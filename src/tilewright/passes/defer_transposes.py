@@ -56,7 +56,9 @@ def _is_turning_load(copy: Copy) -> bool:
 
 def _can_turn(stmt: Stmt, tile: Buffer) -> bool:
     """Whether a use of the tile can take it transposed: it keeps both axes, and starts on a square of fractals."""
-    if isinstance(stmt, Gemm) and stmt.sparse_index is None and not (stmt.bias and stmt.bias.buffer is tile):
+    if isinstance(stmt, Gemm) and all(
+        side.buffer is not tile for side in (stmt.bias, stmt.sparse_index, *stmt.scales) if side
+    ):
         regions = [stmt.a, stmt.b]
     elif isinstance(stmt, Copy) and (_is_turning_load(stmt) or stmt.dst.buffer.space in (Space.L0A, Space.L0B)):
         regions = [stmt.dst, stmt.src]

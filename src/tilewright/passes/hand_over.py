@@ -60,9 +60,10 @@ def _chained(block: Block, uses: Counter[Buffer], context: Context) -> Block:
 def _marked(before: Block, drain: Copy) -> Block | None:
     """The statements before a drain with their products marked, if one of those is sure to come last."""
     tile, move = drain.src.buffer, Transfer.of(drain)
+    move = dataclasses.replace(move, rows=move.rows * (1 + drain.halved))
     whole = drain.src == tile.whole() and len(tile.shape) == 2 and tile.dims[0] <= _MAX_ROWS
     users = [at for at, stmt in enumerate(before) if tile in buffers_in((stmt,))]
-    if not whole or not users or drain.dst.buffer.space is not Space.GM or isinstance(drain.scale, Region):
+    if not whole or not users or drain.dst.buffer.space is Space.L1 or isinstance(drain.scale, Region):
         return None
     inner = set(bound_in(before[users[0] :]))
     if any(not size.is_pure or size.variables & inner for size in (move.rows, move.columns)):
@@ -92,7 +93,9 @@ def _mark(stmt: Stmt, tile: Buffer, handover: Handover) -> Stmt | None:
     """The statement with its products marked; the last of them is the last of all where `handover.last` holds."""
     if isinstance(stmt, Gemm):
         depth = stmt.a.shape[0 if stmt.transpose_a else 1]
-        return dataclasses.replace(stmt, handover=handover) if stmt.c == tile.whole() and depth.lo >= 1 else None
+        trimmed = (handover.rows, handover.columns) != tile.shape
+        possible = stmt.c == tile.whole() and depth.lo >= 1 and not (stmt.scales and trimmed)
+        return dataclasses.replace(stmt, handover=handover) if possible else None
     if not isinstance(stmt, For) or stmt.done is not FALSE or not stmt.trips.is_pure:
         return None
     users = [at for at, inner in enumerate(stmt.body) if tile in buffers_in((inner,))]
@@ -114,7 +117,7 @@ def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
         for stmt in block
     ]
     for at, gemm in enumerate(result):
-        if not isinstance(gemm, Gemm) or gemm.sparse_index is not None:
+        if not isinstance(gemm, Gemm) or gemm.sparse_index is not None or gemm.scales:
             continue
         wanted = (gemm.handover.rows, gemm.handover.columns) if gemm.handover else gemm.c.shape
         a = _operand_load(result[:at], gemm.a, int(gemm.transpose_a), wanted[0], uses)

@@ -312,7 +312,19 @@ class _Widener:
             raise Unmergeable("the operands slide by different amounts", gemm)
         c, left, right = (self._region(region, gemm, exact=summed) for region in (gemm.c, gemm.a, gemm.b))
         bias = gemm.bias and self._row(gemm.bias, columns, gemm)
-        return dataclasses.replace(gemm, c=c, a=left, b=right, init=init, bias=bias)
+        scales = tuple(
+            self._scales(gemm, at, 1 if summed else None if place is None else 0)
+            for at, place in enumerate((a, b))
+            if gemm.scales
+        )
+        return dataclasses.replace(gemm, c=c, a=left, b=right, init=init, bias=bias, scales=scales)
+
+    def _scales(self, gemm: Gemm, at: int, dimension: int | None) -> Region:
+        """An operand's block scales, which must slide across (0) or along K (1) as it does."""
+        scales = gemm.scales[at]
+        if _place(scales, self.lanes.var, self.slides) != (None if dimension is None else _Place(dimension, False)):
+            raise Unmergeable(f"{scales.buffer.name} does not slide with the values that it scales", gemm)
+        return self._region(scales, gemm)
 
     def _row(self, row: Region, columns: int | None, stmt: Stmt) -> Region:
         """A bias or a scale, which must slide by `columns`, or not at all."""

@@ -56,8 +56,12 @@ def may_reschedule(kernel: Kernel, context: Context) -> bool:
         or is_scheduled_by_hand(kernel, context)
     ):
         return False
-    block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
-    return block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]
+    if context.is_large is None:
+        block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
+        context.is_large = (
+            block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]
+        )
+    return context.is_large
 
 
 def _waves(kernel: Kernel, context: Context, factors: list[int]) -> float:

@@ -10,6 +10,7 @@ from tilewright.passes.adopt_workspaces import adopt_workspaces
 from tilewright.passes.advise import advise
 from tilewright.passes.awkward_tiles import move_awkward_tiles
 from tilewright.passes.cache_hints import hint_cache
+from tilewright.passes.check_types import check_types
 from tilewright.passes.context import Context
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
@@ -19,6 +20,7 @@ from tilewright.passes.fuse_products import fuse_products
 from tilewright.passes.fuse_rows import fuse_rows
 from tilewright.passes.hand_over import hand_over
 from tilewright.passes.keep_resident import keep_resident
+from tilewright.passes.land_in_ub import land_in_ub
 from tilewright.passes.map_blocks import map_blocks
 from tilewright.passes.merge_blocks import merge_blocks
 from tilewright.passes.merge_steps import merge_steps
@@ -60,6 +62,7 @@ PASSES: tuple[Pass, ...] = (
     infer_spaces,
     assign_cores,
     # Tile IR
+    check_types,
     structure_exits,
     adopt_workspaces,
     vectorise,
@@ -82,6 +85,7 @@ PASSES: tuple[Pass, ...] = (
     pad_rows,
     advise,
     hint_cache,
+    land_in_ub,  # once it is known which rows each Vector core takes, and when
     map_blocks,
     hand_over,  # before pipeline_loops, while it is plain which product comes last
     keep_resident,

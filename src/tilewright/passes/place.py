@@ -36,7 +36,7 @@ def infer_spaces(kernel: Kernel) -> Kernel:
             earlier = spaces.setdefault(operand, level if loaded else Space.L1)
             if earlier in (Space.L0A, Space.L0B) and earlier is not level:
                 spaces[operand] = Space.L1
-        for side_input in filter(None, (gemm.bias, gemm.sparse_index)):
+        for side_input in filter(None, (gemm.bias, gemm.sparse_index, *gemm.scales)):
             spaces.setdefault(side_input.buffer.root, Space.L1)
 
     def space_of(buffer: Buffer) -> Space:

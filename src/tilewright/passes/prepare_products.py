@@ -13,22 +13,27 @@ from collections.abc import Iterator
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, index
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
-from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT32
+from tilewright.ir.dtypes import FLOAT16, INT4, INT8
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Block, Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import rewrite, substitute, walk
+from tilewright.ir.visit import buffers_in, rewrite, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fills import is_zero
-from tilewright.passes.select.cube.mmad import check_types
+from tilewright.passes.select.cube.mmad import check_operands
 from tilewright.passes.select.cube.transfers import repeat
-
-_BIAS_TYPES = {FLOAT32: (FLOAT32, FLOAT16), INT32: (INT32,)}
+from tilewright.passes.select.cube.unit import cube_unit
 
 
 def prepare_products(kernel: Kernel, context: Context) -> Kernel:
     rows = {row.buffer for stmt in walk(kernel.body) for row in _plain_rows(stmt) if row.buffer.space is Space.L1}
-    kernel = substitute(kernel, {tile: dataclasses.replace(tile, layout="ND") for tile in rows})
+    left = cube_unit(context.chip).left_layout
+    changed = {tile: dataclasses.replace(tile, layout="ND") for tile in rows}
+    for tile in buffers_in(kernel.body):
+        if tile.space is Space.L0A and tile.layout != left:
+            base = tile.base and changed.setdefault(tile.base, dataclasses.replace(tile.base, layout=left))
+            changed.setdefault(tile, dataclasses.replace(tile, layout=left, base=base))
+    kernel = substitute(kernel, changed)
 
     def rule(stmt: Stmt) -> list[Stmt] | None:
         match stmt:
@@ -63,13 +68,14 @@ def _last_axis(row: Region) -> Region:
 
 
 def _product(gemm: Gemm, context: Context) -> list[Stmt]:
-    check_types(gemm, context)
+    check_operands(gemm, context)
     before: Block = ()
     if gemm.bias is not None:
         bias, total = _last_axis(gemm.bias), gemm.c.buffer.dtype
-        if bias.buffer.dtype not in _BIAS_TYPES[total] or bias.buffer.space not in (Space.GM, Space.L1):
+        allowed = [dtype for dtype in cube_unit(context.chip).bias_dtypes if dtype.is_float == total.is_float]
+        if bias.buffer.dtype not in allowed or bias.buffer.space not in (Space.GM, Space.L1):
             raise CompileError(
-                f"the bias of a {total} accumulator must be {' or '.join(map(str, _BIAS_TYPES[total]))} in L1 or "
+                f"the bias of a {total} accumulator must be {' or '.join(map(str, allowed))} in L1 or "
                 f"global memory, and {bias.buffer.name} is {bias.buffer.dtype} in {bias.buffer.space.value}",
                 gemm.span,
                 "Convert it beforehand, or add it to the result in a T.Parallel loop.",

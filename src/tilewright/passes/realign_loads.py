@@ -2,8 +2,8 @@
 
     copy(a, A[...])      ->      copy(a_ub, A[...]); copy(a, a_ub)
 
-The conversion to fractals slows down severalfold on rows that start at odd addresses; a plain copy into UB hardly
-does. So each tile goes through UB to aligned workspace, from where the Cube core loads it at full speed. CATLASS pads
+On arch 2201 the conversion to fractals is several times slower on rows at odd addresses; a plain copy into UB hardly
+is. So each tile goes through UB to aligned workspace, from where the Cube core loads it at full speed. CATLASS pads
 such operands on the Vector cores too, though whole and beforehand.
 """
 
@@ -12,26 +12,27 @@ from __future__ import annotations
 import dataclasses
 
 from tilewright.ir.algebra import as_int
-from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.buffer import Core, Space
 from tilewright.ir.stmt import Copy, For, Gemm, Kernel, Stmt
 from tilewright.ir.tiles import scratch_like
 from tilewright.ir.visit import map_bodies, rewrite, walk
 from tilewright.passes.context import Context
 from tilewright.passes.merge_blocks import may_reschedule
 from tilewright.passes.select.cube.transfers import Transfer
+from tilewright.passes.select.cube.unit import cube_unit
 
-_GOOD_ALIGNMENT_BYTES = 128
 _LEAST_ROWS = 64  # fewer cost less than the detour
 
 
 def realign_loads(kernel: Kernel, context: Context) -> Kernel:
     if context.thrift > 0 or not may_reschedule(kernel, context):
         return kernel
+    alignment = cube_unit(context.chip).fast_row_bytes
     statements = list(walk(kernel.body))
     rows = {row.buffer for stmt in statements if isinstance(stmt, Gemm) for row in (stmt.sparse_index,) if row}
 
     def detour(stmt: Stmt) -> tuple[Stmt, ...] | None:
-        if not (isinstance(stmt, Copy) and _is_misaligned(stmt)) or stmt.dst.buffer in rows:
+        if not (isinstance(stmt, Copy) and _is_misaligned(stmt, alignment)) or stmt.dst.buffer in rows:
             return None
         context.explain(
             f"The rows of {stmt.src.buffer.name} are misaligned, so the Vector cores fetch them.", stmt.span
@@ -48,7 +49,7 @@ def realign_loads(kernel: Kernel, context: Context) -> Kernel:
     return kernel if body == kernel.body else dataclasses.replace(kernel, body=body, vid=None)
 
 
-def _is_misaligned(load: Copy) -> bool:
+def _is_misaligned(load: Copy, alignment: int) -> bool:
     """Whether a load takes a whole L1 tile of many rows, which are aligned in the tile and not in the tensor."""
     tile, tensor = load.dst.buffer, load.src.buffer
     if (tensor.space, tile.space) != (Space.GM, Space.L1) or tensor.layout == "zN" or tile.dtype.bits < 8:
@@ -56,8 +57,5 @@ def _is_misaligned(load: Copy) -> bool:
     move = Transfer.of(load)
     pitch = as_int(move.src.stride(move.src.row_axis))
     whole = load.dst == tile.whole() and not load.transpose and move.rows.hi >= _LEAST_ROWS
-    return whole and pitch is not None and _is_aligned(tile.dims[-1], tile) and not _is_aligned(pitch, tensor)
-
-
-def _is_aligned(count: int, buffer: Buffer) -> bool:
-    return buffer.dtype.size_bytes(count) % _GOOD_ALIGNMENT_BYTES == 0
+    gains = pitch is not None and tensor.dtype.size_bytes(pitch) % alignment != 0
+    return whole and gains and tile.dtype.size_bytes(tile.dims[-1]) % alignment == 0

@@ -22,16 +22,19 @@ from tilewright.ir.dtypes import INT8, UINT8
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import bodies, buffers_in, map_bodies, walk
+from tilewright.ir.visit import bodies, buffers_in, map_bodies, rewrite, walk
 from tilewright.passes.awkward_tiles import ragged_splices, rest_is_unobserved
 from tilewright.passes.context import Context
 from tilewright.passes.prepare_products import prepare_products
+from tilewright.passes.select.cube.block_scales import VALUES_PER_SCALE
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, padded_bytes, square_side
-from tilewright.passes.select.cube.l0_loads import INDEX_BYTES_PER_LINE, load_sparse
+from tilewright.passes.select.cube.l0_loads import INDEX_BYTES_PER_LINE, load_l0, load_sparse
+from tilewright.passes.select.cube.unit import CubeUnit, cube_unit
 
 _MAX_DEPTH = 2048  # of one step; Mmad stops at 4095
 _SPARSE_DEPTH = 64
 _LEAST_HALF_BYTES = 4096
+_HALF_ALIGNMENT = 1024  # which block-scaled operands need
 
 
 def stage_operands(kernel: Kernel, context: Context) -> Kernel:
@@ -54,14 +57,16 @@ def stage_operands(kernel: Kernel, context: Context) -> Kernel:
     halves = {}
     for space in room:
         if size := max((plan.staged_bytes(space) for plan in plans.values()), default=0):
-            halves[space] = dataclasses.replace(Buffer.scratch(space.value.lower(), [size], UINT8, space), slots=2)
-    return dataclasses.replace(kernel, body=_Stager(plans, halves).trip(kernel.body, ZERO))
+            halves[space] = dataclasses.replace(
+                Buffer.scratch(space.value.lower(), [round_up(size, _HALF_ALIGNMENT)], UINT8, space), slots=2
+            )
+    return dataclasses.replace(kernel, body=_Stager(plans, halves, cube_unit(context.chip)).trip(kernel.body, ZERO))
 
 
 def _half(capacity: int, space: Space, buffers: list[Buffer]) -> int:
     """Half of what the user's own tiles leave. If they fill the memory, steps can share it only between their uses."""
     taken = sum(root.size_bytes for root in {buffer.root for buffer in buffers if buffer.space is space})
-    half = (capacity - taken) // 1024 * 512
+    half = (capacity - taken) // 2 // _HALF_ALIGNMENT * _HALF_ALIGNMENT
     return half if half >= _LEAST_HALF_BYTES else capacity // 2
 
 
@@ -112,7 +117,7 @@ def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) 
         )
     depth = a.rows if gemm.transpose_a else a.columns
     side = square_side(a.buffer.dtype)
-    unit = _sparse_depth(gemm, depth, context) if gemm.sparse_index else side
+    unit = _sparse_depth(gemm, depth) if gemm.sparse_index else _scaled_depth(gemm, depth) if gemm.scales else side
     spare = [handover is not None or rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
     _check_ends(gemm, c, spare, context)
     whole_rows = handover is not None or aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
@@ -147,11 +152,9 @@ def _even_step(size: int, limit: int, multiple: int) -> int:
     return round_up(-(-size // count), multiple)
 
 
-def _sparse_depth(gemm: Gemm, depth: Expr, context: Context) -> int:
+def _sparse_depth(gemm: Gemm, depth: Expr) -> int:
     assert gemm.sparse_index is not None
     in_l1 = all(region.buffer.space is Space.L1 for region in (gemm.b, gemm.sparse_index))
-    if context.chip.arch != 2201:
-        raise CompileError(f"{context.chip.name} has no 2:4 sparse matmul", gemm.span, "The A2 and A3 chips have.")
     if gemm.a.buffer.dtype is not INT8 or not (in_l1 and gemm.transpose_b and divides(_SPARSE_DEPTH, depth)):
         raise CompileError(
             f"a sparse product takes int8 values [N, K/2] and their index from L1, with K a multiple of "
@@ -160,6 +163,17 @@ def _sparse_depth(gemm: Gemm, depth: Expr, context: Context) -> int:
             "tilewright.layouts.pack_sparse makes both.",
         )
     return _SPARSE_DEPTH
+
+
+def _scaled_depth(gemm: Gemm, depth: Expr) -> int:
+    pair = 2 * VALUES_PER_SCALE
+    if not divides(pair, depth) or any(tile.buffer.space is not Space.L1 for tile in (gemm.a, gemm.b, *gemm.scales)):
+        raise CompileError(
+            f"a block-scaled product takes its operands and scales from L1, with K a multiple of {pair}; K is {depth}",
+            gemm.span,
+            "Pass tiles from T.alloc_shared.",
+        )
+    return pair
 
 
 def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> None:
@@ -179,6 +193,7 @@ def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> N
 class _Stager:
     plans: dict[Gemm, _Plan]
     halves: dict[Space, Buffer]
+    unit: CubeUnit
 
     def trip(self, body: Block, turn: Expr) -> Block:
         """Stage one trip of a loop. Products of one step are numbered on from those of the trips before."""
@@ -215,7 +230,8 @@ class _Stager:
     def _view(self, plan: _Plan, space: Space) -> Buffer:
         source = plan.operand(space).buffer
         tile = Buffer.scratch(f"{source.name}_{space.value.lower()}", plan.staged_shape(space), source.dtype, space)
-        return dataclasses.replace(tile, base=self.halves[space], span=plan.gemm.span)
+        layout = self.unit.left_layout if space is Space.L0A else None
+        return dataclasses.replace(tile, base=self.halves[space], layout=layout, span=plan.gemm.span)
 
     def _step(self, plan: _Plan, tiles: dict[Space, Buffer], point: tuple[Expr, ...], number: Expr) -> list[Stmt]:
         gemm = plan.gemm
@@ -232,29 +248,39 @@ class _Stager:
             last = all_of(gemm.handover.last, at_most(plan.sizes[2], depth[0] + plan.steps[2]))
             product = dataclasses.replace(product, handover=dataclasses.replace(gemm.handover, last=last))
 
-        def load(dst: Region, src: Region, transpose: bool = False) -> Copy:
-            return Copy(dst, src, transpose=transpose, span=gemm.span, core=Core.CUBE)
+        def load(dst: Region, src: Region, transpose: bool = False) -> Block:
+            copy = Copy(dst, src, transpose=transpose, span=gemm.span, core=Core.CUBE)
+            if not gemm.scales or dst.buffer.space is Space.BT:
+                return (copy,)
+            scales, across = (gemm.scales[0], rows) if dst.buffer.space is Space.L0A else (gemm.scales[1], columns)
+            blocks = (depth[0] // VALUES_PER_SCALE, depth[1] // VALUES_PER_SCALE)
+            return _on_cube(load_l0(copy, self.unit, Window.of(_part(scales, across, blocks))), gemm)
 
         loads: list[Stmt] = []
         if Space.L0A in tiles:
             staged = _part(tiles[Space.L0A].whole(), (ZERO, computed[1]), (ZERO, depth[1]))
-            loads.append(load(staged, a, gemm.transpose_a))
+            loads += load(staged, a, gemm.transpose_a)
             product = dataclasses.replace(product, a=staged, transpose_a=False)
         if Space.L0B in tiles:
             staged = _part(tiles[Space.L0B].whole(), (ZERO, kept[1]), (ZERO, columns[1]))
             if sparse is None:
-                loads.append(load(staged, b, gemm.transpose_b))
+                loads += load(staged, b, gemm.transpose_b)
             else:
                 lines = (depth[0] // _SPARSE_DEPTH, depth[1] // _SPARSE_DEPTH)
                 where = (columns[0] * INDEX_BYTES_PER_LINE, columns[1] * INDEX_BYTES_PER_LINE)
-                loads += load_sparse(staged, b, _part(sparse, lines, where), gemm.span)
+                loads += _on_cube(load_sparse(staged, b, _part(sparse, lines, where), gemm.span), gemm)
             product = dataclasses.replace(product, b=staged, transpose_b=False)
         if gemm.bias is not None and init is not FALSE:
             table = Buffer.scratch("bias", [plan.steps[1]], gemm.c.buffer.dtype, Space.BT, gemm.span).whole()
-            loads += branch(init, [load(table, gemm.bias.part(0, *columns))])
+            loads += branch(init, load(table, gemm.bias.part(0, *columns)))
             product = dataclasses.replace(product, bias=table)
         slots = tuple((self.halves[space], number % 2) for space in tiles)
         return [InSlots(slots, (*loads, product), span=gemm.span)] if slots else [*loads, product]
+
+
+def _on_cube(selected: list[Stmt], gemm: Gemm) -> Block:
+    """Instructions for a load that no `Copy` can describe, as it has two sources."""
+    return rewrite(selected, lambda s: None if bodies(s) else dataclasses.replace(s, span=gemm.span, core=Core.CUBE))
 
 
 def _unflatten(step: Expr, counts: tuple[Expr, ...]) -> tuple[Expr, ...]:

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir.dtypes import BFLOAT16, BOOL, INDEX, INT4, DType
+from tilewright.ir import formats
+from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT32, INDEX, INT4, DType
 from tilewright.ir.operations import OPERATIONS
 
 
 @functools.cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """The type that holds one value. An int4 takes a whole byte here."""
+    """The type that holds one value. An int4 takes a whole byte here, and a narrow float is its bits in one."""
+    if dtype.is_narrow_float:
+        return np.dtype(np.uint8)
     if dtype is BFLOAT16:
         import ml_dtypes
 
@@ -66,9 +69,13 @@ def convert(value: Any, given: DType, result: DType, name: str) -> Any:
     x, target = np.asarray(value, numpy_type(given)), numpy_type(result)
     if name == "reinterpret":
         return x.view(target)[()]
+    if given.is_narrow_float:
+        return convert(formats.decode(x, given), FLOAT32, result, "cast" if result is FLOAT32 else name)
+    if result.is_narrow_float:
+        return formats.encode(x, result)[()]
     if result is BOOL:
         return (x != 0)[()]
-    if given is result and given.is_float:
+    if given is result and given.is_float and name != "cast":
         return _TO_WHOLE[name](x.astype(np.float64)).astype(target)[()]
     if result.is_float:
         return (x.astype(target) if name in ("cast", "cast_rint") else _directed(x, target, name))[()]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import layouts
+from tilewright.ir import formats
 from tilewright.ir.algebra import flatten, stride_of
 from tilewright.ir.buffer import Region, Space
 from tilewright.ir.dtypes import FLOAT32, UINT64
@@ -159,9 +160,14 @@ def _gemm(gemm: Gemm, state: State) -> None:
     if gemm.sparse_index is not None:
         b = layouts.unpack_sparse(b, state.view(gemm.sparse_index))
     working = np.float32 if gemm.c.buffer.dtype.is_float else np.float64  # exact for int8, and faster than integers
+    if gemm.a.buffer.dtype.is_narrow_float:
+        a, b = formats.decode(a, gemm.a.buffer.dtype), formats.decode(b, gemm.b.buffer.dtype)
     a, b = a.astype(working), b.astype(working)
     a, b = a.T if gemm.transpose_a else a, b.T if gemm.transpose_b else b
     depth = min(a.shape[1], len(b))
+    if gemm.scales:
+        left, right = (formats.decode(state.view(part), part.buffer.dtype).repeat(32, 1) for part in gemm.scales)
+        a, b = a * left, b * right.T
     if state.value(gemm.init):
         c[...] = 0 if gemm.bias is None else _row(gemm.bias, state, c.shape[1])
     c += (a[:, :depth] @ b[:depth]).astype(c.dtype, copy=False)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import KernelError
+from tilewright.ir import formats
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.dtypes import BOOL, INDEX, INT4
+from tilewright.ir.dtypes import BOOL, INDEX
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
 from tilewright.reference.arithmetic import compute, numpy_type
 
@@ -37,7 +38,7 @@ class Memory:
     def of(self, root: Buffer) -> np.ndarray:
         if root not in self.bytes:
             size = math.prod(root.dims) * numpy_type(root.dtype).itemsize
-            if root.space is Space.UB and root.address is not None and root.dtype is not INT4:
+            if root.space is Space.UB and root.address is not None and root.dtype.bits >= 8:
                 self.bytes[root] = self._pinned[root.address : root.address + size]
             else:
                 self.bytes[root] = np.full(size, _POISON, np.uint8)
@@ -91,6 +92,8 @@ class State:
         if type(expr) is Var:
             return self.values[expr]
         if type(expr) is Const:
+            if expr.dtype.is_narrow_float:
+                return formats.encode(expr.value, expr.dtype)[()]
             return expr.value if expr.dtype in (INDEX, BOOL) else numpy_type(expr.dtype).type(expr.value)
         known = {} if known is None else known
         if expr not in known:

@@ -17,7 +17,7 @@ from tilewright.errors import KernelWarning
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import ZERO, as_int, const, stride_of
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import BOOL, INT4
+from tilewright.ir.dtypes import BOOL
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Kernel
@@ -131,7 +131,7 @@ class Signature:
     def _array(self, param: Buffer, value: Any) -> Array:
         array = to_array(value, param.name)
         if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
-            packed = ", packed by tilewright.pack_int4" if param.dtype is INT4 else ""
+            packed = f", packed by tilewright.pack_{param.dtype.kind}4" if param.dtype.bits == 4 else ""
             raise TypeError(f"{param.name} must have dtype {accepted[0]}{packed}, not {array.dtype_name}")
         if not array.data.flags.c_contiguous:
             remedy = ".contiguous()" if is_torch(value) else "np.ascontiguousarray"
@@ -149,7 +149,7 @@ class Signature:
             shape = array.data.shape
             if len(shape) != len(param.shape) and not self.lax:
                 raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {shape}")
-            shape = (*shape[:-1], shape[-1] * 2) if param.dtype is INT4 and shape else shape
+            shape = (*shape[:-1], shape[-1] * 2) if param.dtype.bits == 4 and shape else shape
             dimensions += zip(param.shape, shape, strict=False)
         found: dict[Var, int] = {}
         for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], Var)) * 2:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir.dtypes import INT4, DType
-from tilewright.reference.arithmetic import numpy_type
+from tilewright.ir.dtypes import HIFLOAT8, DType
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +46,19 @@ def to_array(value: Any, name: str) -> Array:
 
 
 def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The types and the shape of the array that holds a tensor. Two int4 values share a byte."""
-    if dtype is INT4:
-        return ("uint8", "int8"), (*shape[:-1], (shape[-1] + 1) // 2)
+    """The types and the shape of the array that holds a tensor. Two values of 4 bits share a byte."""
+    if dtype.bits == 4:
+        return ("uint8", "int8", *([f"{dtype}_x2"] if dtype.is_float else [])), (*shape[:-1], (shape[-1] + 1) // 2)
+    if dtype.is_narrow_float:  # neither ml_dtypes nor torch has HiFloat8
+        return (dtype.name, "uint8")[:: -1 if dtype is HIFLOAT8 else 1], tuple(shape)
     return (dtype.name,), tuple(shape)
 
 
 def new_array(dtype: DType, shape: Sequence[int], *, as_torch: bool) -> Array:
     (name, *_), stored = stored_as(dtype, shape)
     if not as_torch:
-        return to_array(np.zeros(stored, np.uint8 if dtype is INT4 else numpy_type(dtype)), "an output")
+        if not hasattr(np, name):
+            import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
+        return to_array(np.zeros(stored, name), "an output")
     torch = sys.modules["torch"]
     return to_array(torch.zeros(stored, dtype=getattr(torch, name), device="cpu"), "an output")

@@ -16,7 +16,7 @@ from tilewright.chips import Chip
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import INDEX, INT4
+from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Var
 from tilewright.ir.visit import substitute
 from tilewright.profile import recordings
@@ -119,7 +119,8 @@ class Kernel:
         for param in self.signature.written & tensors.keys():
             data = call.arrays[param].data.reshape(-1).view(np.uint8)
             if not np.may_share_memory(data, tensors[param]):
-                result = layouts.pack_int4(tensors[param]) if param.dtype is INT4 else tensors[param]
+                result = tensors[param]
+                result = layouts.pack_int4(result.view(np.int8) << 4 >> 4) if param.dtype.bits == 4 else result
                 data[: result.nbytes] = result.reshape(-1).view(np.uint8)[: data.size]
         return self.signature.results(call)
 
@@ -196,8 +197,11 @@ def _unpacked(param: Buffer, data: np.ndarray, shape: tuple[int, ...]) -> np.nda
     """A tensor's values in row-major order, and at least as many as it declares."""
     if param.layout == "zN":
         data = layouts.unpack_nz(data)
-    if param.dtype is INT4:
-        return np.ascontiguousarray(layouts.unpack_int4(data)[..., : shape[-1]])
+    if param.dtype.is_narrow_float:
+        data = data.view(np.uint8)
+    if param.dtype.bits == 4:
+        values = np.ascontiguousarray(layouts.unpack_int4(data)[..., : shape[-1]])
+        return values.view(np.uint8) & 15 if param.dtype.is_float else values
     if data.size >= np.prod(shape):
         return data
     padded = np.zeros(shape, data.dtype)

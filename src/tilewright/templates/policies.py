@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tilewright.chips import Chip, get_chip
+from tilewright.chips import Chip, families_with, get_chip
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
 from tilewright.ir.buffer import FRACTAL_ROWS
-from tilewright.passes.select.cube.mmad import ACCUMULATORS
+from tilewright.passes.select.cube.unit import accumulators
 from tilewright.tune import matmul_tilings
 
 _SPARSE_DEPTH = 64
@@ -105,10 +105,10 @@ class HardwarePolicy:
     def check(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None = None) -> None:
         """Refuse what the chip cannot run, with the numbers."""
         chip, operand, accumulator = self.target, to_dtype(datatype.input), to_dtype(datatype.accumulator)
-        known = ACCUMULATORS[chip.arch]
+        known = accumulators(chip)
         if known.get(operand) is not accumulator:
             takes = ", ".join(f"{source} into {total}" for source, total in known.items())
-            elsewhere = operand not in known and any(operand in other for other in ACCUMULATORS.values())
+            elsewhere = operand not in known and families_with(lambda other: operand in accumulators(other))
             other_chip = f" The {'950' if chip.arch == 2201 else '910'} has {operand}." if elsewhere else ""
             raise CompileError(
                 f"{chip.name} cannot multiply {operand} into {accumulator}; it takes {takes}.{other_chip}"

@@ -8,6 +8,8 @@ import tilewright
 import tilewright.language as T
 from tilewright import layouts
 
+pytestmark = pytest.mark.usefixtures("chip")
+ONLY_A2 = pytest.mark.parametrize("chip", ["A2"], indirect=True)
 RNG = np.random.default_rng(0)
 
 
@@ -74,13 +76,23 @@ def test_tiles_and_tensors_of_odd_sizes(dtype, ta, tb, reschedule):
         ((130, 260, 700), (128, 256, 320), "float16", True, False),  # five steps along K, in a loop
         ((16, 1100, 80), (16, 1100, 80), "float16", False, False),  # too wide for L0B
         ((1100, 16, 80), (1100, 16, 40), "float32", False, True),  # too tall for L0A
-        ((70, 100, 200), (48, 80, 128), "int4", False, False),
-        ((70, 100, 200), (48, 80, 128), "int4", False, True),
         ((20, 20, 66000), (32, 32, 2048), "int8", False, True),  # a row pitch beyond ND-to-NZ's field
     ],
 )
 def test_extreme_shapes(shape, tile, dtype, ta, tb):
     check_matmul(shape, tile, dtype, ta, tb)
+
+
+@ONLY_A2
+@pytest.mark.parametrize("tb", [False, True])
+def test_int4(tb):
+    check_matmul((70, 100, 200), (48, 80, 128), "int4", False, tb)
+
+
+@pytest.mark.parametrize("chip", ["950"], indirect=True)
+def test_the_950_names_the_chips_that_have_int4():
+    with pytest.raises(tilewright.CompileError, match=r"(?s)has no product of int4 and int4.*910B"):
+        tilewright.lower(matmul((64, 64, 64), (64, 64, 64), "int4"))
 
 
 def test_sizes_known_only_at_the_call():
@@ -113,7 +125,7 @@ def test_fixpipe_converts_on_the_way_out(dtype, out, options, expected):
     assert "Cast" not in kernel.get_kernel_source()
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int4"])
+@pytest.mark.parametrize(("chip", "dtype"), [("A2", "int8"), ("A2", "int4"), ("950", "int8")], indirect=["chip"])
 def test_bias_and_a_scale_for_each_channel(dtype):
     m, n, k = 20, 600, 128
 
@@ -155,6 +167,7 @@ def test_float16_bias_straight_from_global_memory():
     np.testing.assert_array_equal(run(main, a, bias), exact(a, a) + bias)
 
 
+@ONLY_A2
 def test_two_of_four_sparse_weights():
     m, n, k = 40, 200, 1280
 
@@ -323,6 +336,7 @@ def test_pieces_spliced_into_l1_at_any_column():
         np.testing.assert_array_equal(run(main, a), exact(np.roll(a, 5, 1), np.roll(a, 5, 1)))
 
 
+@ONLY_A2
 def test_a_left_operand_of_int4_cannot_be_transposed():
     with pytest.raises(tilewright.CompileError, match="cannot transpose a left operand of int4"):
         tilewright.lower(product_of_parts(lambda a, c: (a, a, c, True), "int4"))

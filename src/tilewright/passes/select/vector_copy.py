@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
+from tilewright.ir import formats
 from tilewright.ir.algebra import (
     ONE,
     TRUE,
@@ -241,11 +242,13 @@ class _Transfer:
         pitches = (ZERO, ZERO) if rows is ONE and row is ZERO else pitches
         sizes = [starts[0] + row * pitches[0], starts[1] + row * pitches[1], *pitches, length]
         dtype, pad = self.tensor.dtype, self.stmt.pad
-        if dtype is INT4:
+        if dtype.bits == 4:
             if any(size.divisor % 2 for size in sizes):
-                raise CompileError("a copy of int4 must start and end on whole bytes", self.stmt.span)
+                raise CompileError(f"a copy of {dtype} must start and end on whole bytes", self.stmt.span)
             sizes = [size // 2 for size in sizes]
-        dtype = UINT8 if dtype in (INT4, BOOL) else dtype
+        if isinstance(pad, Const) and dtype.is_narrow_float:
+            pad = const(int(formats.encode(pad.value, dtype)) * (0x11 if dtype.bits == 4 else 1), UINT8)
+        dtype = UINT8 if dtype in (INT4, BOOL) or dtype.is_narrow_float else dtype
         tensor_start, tile_start, tensor_pitch, tile_pitch, length = sizes
         width, blocks = dtype.bits // 8, ceildiv(length, dtype.per_block)
         tensor_gap = ZERO if rows is ONE else (tensor_pitch - length) * width

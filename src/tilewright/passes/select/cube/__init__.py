@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilewright.chips import Chip
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE
 from tilewright.ir.buffer import Space
+from tilewright.ir.dtypes import FLOAT8_E8M0
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Copy, Map, Stmt
 from tilewright.passes.context import Context
@@ -15,22 +18,24 @@ from tilewright.passes.select.cube.fractals import Window
 from tilewright.passes.select.cube.l0_loads import load_bias, load_l0
 from tilewright.passes.select.cube.l1_loads import l1_load_obstacle, load_l1
 from tilewright.passes.select.cube.mmad import select_gemm
+from tilewright.passes.select.cube.unit import CubeUnit, cube_unit
 
 __all__ = ["fixpipe_can", "l1_load_can", "select_cube_copy", "select_cube_fill", "select_gemm"]
 
-_ROUTES = {
+_ROUTES: dict[tuple[Space, Space], Callable[[Copy, CubeUnit], list[Stmt]]] = {
     (Space.GM, Space.L1): load_l1,
     (Space.L1, Space.L0A): load_l0,
     (Space.L1, Space.L0B): load_l0,
     (Space.L1, Space.BT): load_bias,
     (Space.L0C, Space.GM): drain,
     (Space.L0C, Space.L1): drain,
+    (Space.L0C, Space.UB): drain,
 }
 
 
 def fixpipe_can(copy: Copy, chip: Chip) -> bool:
     """Whether the Cube core can do this copy out of L0C without the Vector cores."""
-    return fixpipe_obstacle(copy) is None
+    return fixpipe_obstacle(copy, cube_unit(chip)) is None
 
 
 def l1_load_can(copy: Copy, chip: Chip) -> bool:
@@ -39,7 +44,8 @@ def l1_load_can(copy: Copy, chip: Chip) -> bool:
     The Vector cores are no help with packed tensors, so those stay here, to be done or refused with the reason.
     """
     tensor = copy.src.buffer
-    return tensor.layout == "zN" or tensor.dtype.bits < 8 or l1_load_obstacle(copy) is None
+    packed = tensor.layout == "zN" or tensor.dtype.bits < 8 or tensor.dtype is FLOAT8_E8M0
+    return packed or l1_load_obstacle(copy) is None
 
 
 def select_cube_copy(stmt: Copy, context: Context) -> list[Stmt]:
@@ -51,7 +57,7 @@ def select_cube_copy(stmt: Copy, context: Context) -> list[Stmt]:
             stmt.span,
             "The Cube's data goes from global memory to L1, from there to L0A or L0B, and from L0C back out.",
         )
-    return route(stmt)
+    return route(stmt, cube_unit(context.chip))
 
 
 def select_cube_fill(stmt: Map, context: Context) -> list[Stmt]:

@@ -7,7 +7,7 @@ from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, index
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import INT16
 from tilewright.ir.expr import Const, Expr
-from tilewright.ir.instr import Instr, Use
+from tilewright.ir.instr import Instr, Operand, Use
 from tilewright.ir.stmt import Pipe, Stmt
 from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fractals import Window, divides
@@ -38,8 +38,12 @@ def fill(region: Region, value: Expr, span: Span | None) -> list[Stmt]:
             "Fill the whole tile with a constant, or build it in UB and copy it over.",
         )
     pattern = _pattern(value)
-    dst = window.operand(Use.WRITE, pattern.dtype)
-    in_l1 = buffer.space is Space.L1
+    instr = fill_blocks(window.operand(Use.WRITE, pattern.dtype), pattern)
+    return list(branch(positive(window.rows, window.columns), [instr]))
+
+
+def fill_blocks(dst: Operand, pattern: Expr) -> Instr:
+    in_l1 = dst.buffer.space is Space.L1
     unit = pattern.dtype.per_block * (1 if in_l1 else FRACTAL_ROWS)
     params = record(
         f"InitConstValueParams<{pattern.dtype.c_name}>",
@@ -48,8 +52,7 @@ def fill(region: Region, value: Expr, span: Span | None) -> list[Stmt]:
         dstGap=("uint16_t", ZERO if dst.rows is ONE else (dst.pitch - dst.length) // index(unit)),
         initValue=(pattern.dtype.c_name, pattern),
     )
-    instr = Instr("Fill", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
-    return list(branch(positive(window.rows, window.columns), [instr]))
+    return Instr("Fill", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
 
 
 def _pattern(value: Expr) -> Expr:

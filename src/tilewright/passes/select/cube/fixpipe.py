@@ -1,4 +1,4 @@
-"""L0C to GM and to L1, with what Fixpipe can do to the values on the way."""
+"""L0C to GM, L1 and UB, with what Fixpipe can do to the values on the way."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tilewright.ir.algebra import ONE, TRUE, cast, const, index, negate, op
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT32, UINT64, DType
 from tilewright.ir.expr import Const, Expr
-from tilewright.ir.instr import Argument, Instr, Use
+from tilewright.ir.instr import TO_UB, Argument, Instr, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
 from tilewright.ir.tiles import branch
 from tilewright.layouts import SCALE_DROPPED_BITS, SCALE_SIGNED_RESULT
@@ -16,29 +16,27 @@ from tilewright.passes.select.cube.fills import can_fill, fill
 from tilewright.passes.select.cube.fractals import Window, aligned, divides
 from tilewright.passes.select.cube.mmad import RELEASE_UNIT
 from tilewright.passes.select.cube.transfers import Obstacle, Transfer, fills_destination, record
+from tilewright.passes.select.cube.unit import CubeUnit
 
-# Fixpipe's mode for each conversion: those that only round, and those that multiply by a scale first.
+# Fixpipe's modes that only round.
 _ROUNDING = {
     (FLOAT32, FLOAT32): "NoQuant",
     (INT32, INT32): "NoQuant",
     (FLOAT32, FLOAT16): "F322F16",
     (FLOAT32, BFLOAT16): "F322BF16",
 }
-_SCALING = {
-    (INT32, FLOAT16): "DEQF16",
-    (INT32, INT8): "REQ8",
-    (INT32, UINT8): "REQ8",
-    (FLOAT32, INT8): "QF322B8_PRE",
-    (FLOAT32, UINT8): "QF322B8_PRE",
-}
 
 
-def fixpipe_obstacle(copy: Copy) -> Obstacle | None:
+def fixpipe_obstacle(copy: Copy, unit: CubeUnit) -> Obstacle | None:
     """What keeps Fixpipe from doing this copy."""
     dst, src = copy.dst.buffer, copy.src.buffer
     move = Transfer.of(copy)
     by_way_of_ub = "Copy the accumulator to UB and go on from there."
-    if _mode(copy) is None or (dst.space is Space.L1 and dst.dtype.bits == 32) or (copy.atomic and dst.dtype is UINT8):
+    if (
+        _mode(copy, unit) is None
+        or (dst.space is Space.L1 and dst.dtype.bits == 32)
+        or (copy.atomic and dst.dtype is UINT8)
+    ):
         scaled = "" if copy.scale is None else " with this scale"
         return Obstacle(f"Fixpipe cannot turn {src.dtype} into {dst.dtype} in {dst.space.value}{scaled}", by_way_of_ub)
     if not move.src.is_matrix() or not divides(FRACTAL_ROWS, move.src.origin[-1]):
@@ -49,7 +47,7 @@ def fixpipe_obstacle(copy: Copy) -> Obstacle | None:
         )
     if isinstance(copy.scale, Region) and not (copy.src.kept[-1] == len(src.shape) - 1 and not copy.transpose):
         return Obstacle(f"Fixpipe takes one scale for each column of {src.name}", by_way_of_ub)
-    if dst.space is Space.GM:
+    if dst.space in (Space.GM, Space.UB):
         if move.dst.stride(move.dst.column_axis) is not ONE or dst.layout == "zN":
             return Obstacle(f"Fixpipe writes the columns of {src.name} next to each other, in rows", by_way_of_ub)
         return None
@@ -64,15 +62,15 @@ def fixpipe_obstacle(copy: Copy) -> Obstacle | None:
     return Obstacle(f"{dst.name} cannot be padded with {copy.pad}", by_way_of_ub) if unfilled else None
 
 
-def _mode(copy: Copy) -> str | None:
+def _mode(copy: Copy, unit: CubeUnit) -> str | None:
     """Fixpipe's name for the conversion, if it gives the values that the copy means."""
     pair, scale = (copy.src.buffer.dtype, copy.dst.buffer.dtype), copy.scale
     if scale is None:
-        return _ROUNDING.get(pair) or _SCALING.get(pair)
-    if pair not in _SCALING:
+        return _ROUNDING.get(pair) or unit.scalings.get(pair)
+    if pair not in unit.scalings:
         return None
     if isinstance(scale, Region):
-        return "V" + _SCALING[pair] if scale.buffer.dtype is UINT64 and scale.axes[-1].step == 1 else None
+        return "V" + unit.scalings[pair] if scale.buffer.dtype is UINT64 and scale.axes[-1].step == 1 else None
     known = float(scale.value) if isinstance(scale, Const) else None
     if known is not None and not 2**-126 <= abs(known) < 2**127:
         return None
@@ -80,7 +78,7 @@ def _mode(copy: Copy) -> str | None:
         return None
     # A scale keeps ten bits of fraction. That is within a float16 result's last place, but would move integers.
     exact = known is not None and _bits(known) % 2**SCALE_DROPPED_BITS == 0
-    return _SCALING[pair] if exact or pair[1].is_float else None
+    return unit.scalings[pair] if exact or pair[1].is_float else None
 
 
 def _bits(value: float) -> int:
@@ -97,12 +95,12 @@ def _scale_word(scale: Expr | None, result: DType) -> Expr:
     return op("bitor", rounded, SCALE_SIGNED_RESULT) if result is INT8 else rounded
 
 
-def drain(copy: Copy) -> list[Stmt]:
+def drain(copy: Copy, unit: CubeUnit) -> list[Stmt]:
     """Move results out of L0C."""
-    if obstacle := fixpipe_obstacle(copy):
+    if obstacle := fixpipe_obstacle(copy, unit):
         raise obstacle.error(copy.span)
     dst = copy.dst.buffer
-    calls = Transfer.of(copy).each(lambda move: [_fixpipe(copy, move)])
+    calls = Transfer.of(copy).each(lambda move: [_fixpipe(copy, move, unit)])
     if copy.atomic:
         return [Instr("SetAtomicAdd", Pipe.S, (), (dst.dtype.c_name,)), *calls, Instr("DisableDmaAtomic", Pipe.S, ())]
     if dst.space is Space.L1 and copy.pad is not None and fills_destination(copy) is not TRUE:
@@ -110,17 +108,18 @@ def drain(copy: Copy) -> list[Stmt]:
     return calls
 
 
-def _fixpipe(copy: Copy, move: Transfer) -> Instr:
-    result, mode = move.dst.buffer.dtype, _mode(copy)
-    src = Window(move.src.buffer, move.src.origin, move.rows, move.columns, packed=copy.chained)
-    if move.dst.buffer.space is Space.GM:
-        columns, form = move.columns, "CFG_ROW_MAJOR"
+def _fixpipe(copy: Copy, move: Transfer, unit: CubeUnit) -> Instr:
+    result, mode = move.dst.buffer.dtype, _mode(copy, unit)
+    rows, space = move.rows * (1 + copy.halved), move.dst.buffer.space
+    src = Window(move.src.buffer, move.src.origin, rows, move.columns, (rows, move.columns) if copy.chained else None)
+    if space is not Space.L1:
+        columns, form = move.columns, "ROW_MAJOR"
         dst = move.dst.dense_operand(Use.UPDATE if copy.atomic else Use.WRITE, move.rows, columns)
         stride = columns if move.dst.row_axis is None else move.dst.stride(move.dst.row_axis)
     else:
-        columns, form = aligned(move.columns, FRACTAL_ROWS), "CFG_NZ"
+        columns, form = aligned(move.columns, FRACTAL_ROWS), "NZ"
         window = move.dst.window(move.rows, columns)
-        dst, stride = window.operand(Use.WRITE), window.pitch // window.line
+        dst, stride = window.operand(Use.WRITE), window.pitch // (1 if unit.fixpipe_counts_elements else window.line)
     options: dict[str, tuple[str, Argument]] = {}
     scales: tuple[Argument, ...] = ()
     if mode != "NoQuant":
@@ -128,22 +127,24 @@ def _fixpipe(copy: Copy, move: Transfer) -> Instr:
     if isinstance(copy.scale, Region):
         row = Window(copy.scale.buffer, copy.scale.starts, ONE, aligned(columns, FRACTAL_ROWS))
         scales = (row.operand(Use.READ),)
-    elif mode in _SCALING.values():
+    elif mode not in _ROUNDING.values():
         options["deqScalar"] = ("uint64_t", _scale_word(copy.scale, result))
     if copy.relu:
         options["reluEn"] = ("bool", TRUE)
+    if copy.halved:
+        options["dualDstCtl"] = ("uint8_t", ONE)
     if copy.chained:
         options["unitFlag"] = ("uint8_t", index(RELEASE_UNIT))
     params = record(
-        "FixpipeParamsV220",
+        unit.fixpipe_params.format(form),
         by_name=True,
         nSize=("uint16_t", columns),
-        mSize=("uint16_t", move.rows),
+        mSize=("uint16_t", rows),
         srcStride=("uint16_t", src.pitch // src.line),
         dstStride=("uint32_t", stride),
         **options,
     )
-    template = (result.c_name, src.buffer.dtype.c_name, f"AscendC::{form}")
+    template = (result.c_name, src.buffer.dtype.c_name, TO_UB if space is Space.UB else f"AscendC::CFG_{form}")
     return Instr(
         "Fixpipe",
         Pipe.FIX,

@@ -1,8 +1,8 @@
 """Where the elements of a matrix lie in the Cube's memories.
 
 A fractal is 16 lines of one 32-byte block each (of 16 accumulators in L0C). In L1 and L0C a line is part of a row, and
-fractals run down the matrix, then across. In L0A a line is part of a row too, but fractals run across first. In L0B a
-line is part of a column, and fractals run across first.
+fractals run down the matrix, then across. So it is in L0A with the layout "zN"; otherwise they run across first there.
+In L0B a line is part of a column, and fractals run across first.
 """
 
 from __future__ import annotations
@@ -39,14 +39,14 @@ def is_staged(buffer: Buffer) -> bool:
 class Window:
     """`rows` by `columns` elements of one matrix of an on-chip buffer, from the element `origin` on.
 
-    An accumulator that is `packed` is laid out as if it had no more rows than the window.
+    The matrix is laid out for its `frame` of rows and columns where that is given, and not for the buffer's shape.
     """
 
     buffer: Buffer
     origin: tuple[Expr, ...]
     rows: Expr
     columns: Expr
-    packed: bool = False
+    frame: tuple[Expr, Expr] | None = None
 
     @classmethod
     def of(cls, region: Region) -> Window | None:
@@ -55,7 +55,8 @@ class Window:
         if any(size is not ONE for size in batch) or any(axis.step != 1 for axis in region.axes):
             return None
         height, width = (1, *region.buffer.dims)[-2:]
-        return cls(region.buffer, region.starts, minimum(rows, height), minimum(columns, width))
+        sizes = minimum(rows, height), minimum(columns, width)
+        return cls(region.buffer, region.starts, *sizes, sizes if is_staged(region.buffer) else None)
 
     @property
     def row(self) -> Expr:
@@ -81,23 +82,29 @@ class Window:
         return self.buffer.layout == "ND" or self.buffer.space is Space.BT
 
     @property
+    def runs_down(self) -> bool:
+        """Whether fractals follow each other down the matrix first."""
+        return self.buffer.space in (Space.L1, Space.L0C) or (self.buffer.space, self.buffer.layout) == (
+            Space.L0A,
+            "zN",
+        )
+
+    @property
     def pitch(self) -> Expr:
-        """Elements from one run of fractals to the next: a column of them in L1 and L0C, a row in L0A and L0B."""
+        """Elements from one run of fractals to the next."""
         buffer = self.buffer
         if self.is_plain:
             return index(self.line)
-        if self.packed:
-            return aligned(self.rows, FRACTAL_ROWS) * self.line
-        if buffer.space in (Space.L1, Space.L0C):
+        if buffer.space is Space.L1:
             return index(buffer.stored_dims[-2] * self.line)
-        width = self.columns if is_staged(buffer) else buffer.shape[-1]
-        if buffer.space is Space.L0A:
+        height, width = self.frame or (ONE, *buffer.shape)[-2:]
+        if buffer.space is Space.L0A and not self.runs_down:
             return aligned(width, square_side(buffer.dtype)) * FRACTAL_ROWS
-        return aligned(width, FRACTAL_ROWS) * self.line
+        return aligned(height if self.runs_down else width, FRACTAL_ROWS) * self.line
 
     @property
     def row_pitch(self) -> int:
-        """Elements from one row to the next in L1 and L0C."""
+        """Elements from one row to the next, where fractals run down."""
         return self.buffer.stored_dims[-1] if self.is_plain else self.line
 
     @property
@@ -105,7 +112,7 @@ class Window:
         """The position of the origin in the buffer, in elements."""
         *batch, height, width = self.buffer.stored_dims
         start = flatten(self.origin[:-2], batch) * (height * width)
-        if self.buffer.space in (Space.L0A, Space.L0B):
+        if not (self.runs_down or self.is_plain):
             tall = self.grain[0]
             return start + self.row // tall * self.pitch + self.column * tall
         return start + self.column // self.line * self.pitch + self.row * self.row_pitch
@@ -113,7 +120,7 @@ class Window:
     def part(self, row: Expr | int, column: Expr | int, rows: Expr | int, columns: Expr | int) -> Window:
         """A window within this one."""
         origin = (*self.origin[:-2], self.row + row, self.column + column)[-len(self.origin) :]
-        return Window(self.buffer, origin, index(rows), index(columns), self.packed)
+        return Window(self.buffer, origin, index(rows), index(columns), self.frame)
 
     def ends_cleanly(self, dimension: int, multiple: int) -> bool:
         """Whether rounding the rows (0) or the columns (1) up to a multiple reaches nothing but padding."""
@@ -123,10 +130,10 @@ class Window:
     def operand(self, use: Use, dtype: DType | None = None) -> Operand:
         """The lines that the window touches, or in L0A and L0B its fractals, seen as `dtype`."""
         tall, wide = self.grain
-        if self.packed:
-            runs, length, pitch = ONE, ceildiv(self.columns, wide) * self.pitch, ZERO
-        elif self.buffer.space in (Space.L0A, Space.L0B):
+        if not (self.runs_down or self.is_plain):
             runs, length, pitch = ceildiv(self.rows, tall), aligned(self.columns, wide) * tall, self.pitch
+        elif self.frame:
+            runs, length, pitch = ONE, ceildiv(self.columns, wide) * self.pitch, ZERO
         elif self.is_plain:
             runs, length, pitch = self.rows, aligned(self.columns, wide), index(self.row_pitch)
         else:

@@ -1,4 +1,4 @@
-"""L1 to L0A, L0B and the bias table, on arch 2201.
+"""L1 to L0A, L0B and the bias table.
 
 In both L0A and L0B a fractal's lines run along K, and fractals lie in runs. A load *turns* its source when that has
 its lines along M or N instead: a transposed left operand, or a right operand as it is usually given.
@@ -9,22 +9,24 @@ from __future__ import annotations
 import dataclasses
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, negate
+from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, less, negate
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
 from tilewright.ir.tiles import branch
+from tilewright.passes.select.cube.block_scales import scale_arguments
 from tilewright.passes.select.cube.fills import fill
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, is_staged, square_side, strided
 from tilewright.passes.select.cube.transfers import Transfer, fills_destination, record, repeat
+from tilewright.passes.select.cube.unit import CubeUnit
 
 INDEX_BYTES_PER_LINE = 8  # two bits for each of the 32 values in a line of a sparse operand
-_BIAS_UNIT_BYTES = 64
+_BIAS_GRAIN_BYTES = 64
 
 
-def load_l0(copy: Copy) -> list[Stmt]:
-    """Load an operand of the Cube."""
+def load_l0(copy: Copy, unit: CubeUnit, scales: Window | None = None) -> list[Stmt]:
+    """Load an operand of the Cube, with its block scales if it has any."""
     dst, src = copy.dst.buffer, copy.src.buffer
     move = Transfer.of(copy)
     transposed = not move.src.is_matrix()
@@ -42,10 +44,10 @@ def load_l0(copy: Copy) -> list[Stmt]:
         )
     short = FALSE if copy.pad is None else negate(fills_destination(copy))
     padding = [] if short is FALSE or copy.pad is None else branch(short, fill(copy.dst, copy.pad, copy.span))
-    return [*padding, *move.each(lambda one: _load(one, transposed, copy.span))]
+    return [*padding, *move.each(lambda one: _load(one, transposed, unit, scales, copy.span))]
 
 
-def _load(move: Transfer, transposed: bool, span: Span | None) -> list[Stmt]:
+def _load(move: Transfer, transposed: bool, unit: CubeUnit, scales: Window | None, span: Span | None) -> list[Stmt]:
     dst = move.dst.window(move.rows, move.columns)
     src = move.src.window(*((move.columns, move.rows) if transposed else (move.rows, move.columns)))
     dtype, left = dst.buffer.dtype, dst.buffer.space is Space.L0A
@@ -60,6 +62,8 @@ def _load(move: Transfer, transposed: bool, span: Span | None) -> list[Stmt]:
             span,
             "Fill the whole tile with one copy, or let T.gemm take the operand from L1.",
         )
+    if unit.loads_whole_matrices:
+        return _load_matrix(dst, src, turns, scales, span)
     if turns and dtype.bits < 16:
         if left and dtype.bits < 8:
             raise CompileError(
@@ -67,7 +71,7 @@ def _load(move: Transfer, transposed: bool, span: Span | None) -> list[Stmt]:
             )
         return _turn_squares(dst, src)
     # Load3D writes its runs back to back, each as long as a whole number of squares.
-    packed = aligned(dst.columns, square_side(dtype)) * dst.grain[0] is dst.pitch
+    packed = dst.frame is not None or aligned(dst.columns, square_side(dtype)) * dst.grain[0] is dst.pitch
     if (left or turns) and (packed or dst.rows.hi <= dst.grain[0]):
         return [_load_3d(dst, src, turns)]
     if turns and dtype.bits == 32:
@@ -96,6 +100,51 @@ def _check_start(window: Window, grain: tuple[int, int], span: Span | None) -> N
                 span,
                 "Start the region there, or copy it from global memory into a tile of its own.",
             )
+
+
+def _load_matrix(dst: Window, src: Window, turns: bool, scales: Window | None, span: Span | None) -> list[Stmt]:
+    """Any window in one call, where both L0A and L0B have a run of fractals for each line along K.
+
+    Types of under 16 bits turn in squares of several fractals. Where M or N ends inside one, its last fractals spill
+    into the next run; so then each run gets a call of its own, which overwrites what the one before has spilt.
+    """
+    line, fractal = src.line, src.line * FRACTAL_ROWS
+    side = square_side(src.buffer.dtype) if turns else FRACTAL_ROWS
+
+    def call(first: Expr, rows: Expr) -> list[Stmt]:
+        read = src.part(first, 0, aligned(rows, side), aligned(src.columns, side if turns else line))
+        depth, across = (read.rows, read.columns) if turns else (read.columns, read.rows)
+        to = strided(
+            dst.buffer, Use.WRITE, dst.offset + first // line * dst.pitch, across * line, depth // line, dst.pitch
+        )
+        params = record(
+            "LoadData2DParamsV2",
+            mStartPosition=("uint32_t", 0),
+            kStartPosition=("uint32_t", 0),
+            mStep=("uint16_t", read.rows // FRACTAL_ROWS),
+            kStep=("uint16_t", read.columns // line),
+            srcStride=("int32_t", src.pitch // fractal),
+            dstStride=("uint16_t", dst.pitch // fractal),
+            ifTranspose=("bool", TRUE if turns else FALSE),
+            sid=("uint8_t", 0),
+        )
+        if scales is None:
+            return [Instr("LoadData", Pipe.MTE1, (to, read.operand(Use.READ), params))]
+        factors, scale_params = scale_arguments(scales, span)
+        return [Instr("LoadData", Pipe.MTE1, (to, read.operand(Use.READ), factors, params, scale_params))]
+
+    spills = less(dst.pitch, aligned(src.columns, side) * line) if side > FRACTAL_ROWS else FALSE
+    if spills is FALSE:
+        return call(ZERO, src.rows)
+    if scales is not None:
+        raise CompileError(
+            f"{src.buffer.name} is block-scaled and has K as its rows, so its columns must be a multiple of {side}, "
+            f"not {src.columns}",
+            span,
+            "Choose such a tile, or store the operand with K as its last axis.",
+        )
+    run_by_run = repeat("run", ceildiv(src.rows, line), lambda run: call(run * line, index(line)))
+    return list(branch(spills, run_by_run, call(ZERO, src.rows)))
 
 
 def _load_3d(dst: Window, src: Window, turns: bool) -> Instr:
@@ -207,23 +256,29 @@ def load_sparse(dst: Region, values: Region, positions: Region, span: Span | Non
             where.part(run, 0, 1, lines * INDEX_BYTES_PER_LINE).operand(Use.READ),
         )
         params = _params_2d(lines // FRACTAL_ROWS, ZERO, False)
-        return [Instr("LoadDataWithSparse", Pipe.MTE1, (*operands, params), span=span, core=dst.buffer.space.core)]
+        return [
+            Instr(
+                "LoadDataWithSparse",
+                Pipe.MTE1,
+                (*operands, params),
+            )
+        ]
 
     return repeat("run", ceildiv(src.columns, src.line), call)
 
 
-def load_bias(copy: Copy) -> list[Stmt]:
-    """Load a row into the bias table, which widens float16 to float32."""
+def load_bias(copy: Copy, unit: CubeUnit) -> list[Stmt]:
+    """Load a row into the bias table, which widens 16-bit floats to float32."""
 
     def call(move: Transfer) -> list[Stmt]:
         src = move.src.window(ONE, move.columns)
         _check_start(src, (1, src.line), copy.span)
-        per_unit = _BIAS_UNIT_BYTES * 8 // src.buffer.dtype.bits
-        count = aligned(move.columns, per_unit)
+        bits = src.buffer.dtype.bits
+        count = aligned(move.columns, _BIAS_GRAIN_BYTES * 8 // bits)
         params = record(
             "DataCopyParams",
             blockCount=("uint16_t", 1),
-            blockLen=("uint16_t", count // per_unit),
+            blockLen=("uint16_t", count * bits // (8 * unit.bias_unit_bytes)),
             srcGap=("uint16_t", 0),
             dstGap=("uint16_t", 0),
         )

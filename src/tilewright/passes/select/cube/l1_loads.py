@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
-from tilewright.ir.algebra import ONE, ZERO, at_most, ceildiv, flatten, index
+from tilewright.ir.algebra import ONE, TRUE, ZERO, at_most, ceildiv, flatten, index
 from tilewright.ir.buffer import FRACTAL_ROWS
-from tilewright.ir.dtypes import INT8, UINT32, DType
+from tilewright.ir.dtypes import FLOAT8_E8M0, INT8, UINT32, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
 from tilewright.ir.tiles import branch
+from tilewright.passes.select.cube.block_scales import load_scales
 from tilewright.passes.select.cube.fills import can_fill, fill, is_zero
 from tilewright.passes.select.cube.fractals import divides, recount, strided
 from tilewright.passes.select.cube.transfers import Obstacle, Transfer, fills_destination, record, repeat
+from tilewright.passes.select.cube.unit import CubeUnit
 
-_FIELD_LIMIT = 65535  # of the source's row pitch in elements, and of a gap in blocks
+_MAX_GAP_BLOCKS = 65535
 _CARRIERS = {4: INT8, 64: UINT32}  # the conversion to fractals takes elements of 8, 16 and 32 bits
 
 
@@ -75,28 +78,31 @@ def _packed_obstacle(move: Transfer) -> Obstacle | None:
     return None
 
 
-def load_l1(copy: Copy) -> list[Stmt]:
+def load_l1(copy: Copy, unit: CubeUnit) -> list[Stmt]:
     """The copy, after a fill if it leaves part of its destination to be padded."""
+    if copy.dst.buffer.dtype is FLOAT8_E8M0:
+        return load_scales(copy)
     if obstacle := l1_load_obstacle(copy):
         raise obstacle.error(copy.span)
-    emit = _copy_fractals if copy.src.buffer.layout == "zN" else _convert_rows
+    emit = _copy_fractals if copy.src.buffer.layout == "zN" else functools.partial(_convert_rows, unit=unit)
     padding = [] if copy.pad is None else fill(copy.dst, copy.pad, copy.span)
     if not padding:
         return Transfer.of(copy).each(emit)
     return list(branch(fills_destination(copy), Transfer.of(copy).each(emit), padding + Transfer.of(copy).each(emit)))
 
 
-def _convert_rows(move: Transfer) -> list[Stmt]:
+def _convert_rows(move: Transfer, unit: CubeUnit) -> list[Stmt]:
     dtype = move.src.buffer.dtype
     carrier = _CARRIERS.get(dtype.bits, dtype)
     if move.rows is ONE:
-        return [_nd2nz(move, carrier, ZERO, ONE, None)]
+        return [_nd2nz(move, unit, carrier, ZERO, ONE, None)]
     pitch = recount(move.src.stride(move.src.row_axis), dtype, carrier)
-    row_by_row = repeat("row", move.rows, lambda row: [_nd2nz(move, carrier, row, ONE, None)])
-    return list(branch(at_most(pitch, _FIELD_LIMIT), [_nd2nz(move, carrier, ZERO, move.rows, pitch)], row_by_row))
+    fits = TRUE if unit.max_row_pitch >= 2**32 else at_most(pitch, unit.max_row_pitch)  # no memory holds a longer row
+    row_by_row = repeat("row", move.rows, lambda row: [_nd2nz(move, unit, carrier, row, ONE, None)])
+    return list(branch(fits, [_nd2nz(move, unit, carrier, ZERO, move.rows, pitch)], row_by_row))
 
 
-def _nd2nz(move: Transfer, carrier: DType, first: Expr, rows: Expr, pitch: Expr | None) -> Instr:
+def _nd2nz(move: Transfer, unit: CubeUnit, carrier: DType, first: Expr, rows: Expr, pitch: Expr | None) -> Instr:
     window = move.dst.window(move.rows, move.columns).part(first, 0, rows, move.columns)
     columns = recount(move.columns, move.src.buffer.dtype, carrier)
     params = record(
@@ -105,7 +111,7 @@ def _nd2nz(move: Transfer, carrier: DType, first: Expr, rows: Expr, pitch: Expr 
         nValue=("uint16_t", rows),
         dValue=("uint16_t", columns),
         srcNdMatrixStride=("uint16_t", 0),
-        srcDValue=("uint16_t", pitch or columns),
+        srcDValue=(unit.row_pitch_type, pitch or columns),
         dstNzC0Stride=("uint16_t", window.pitch // window.line),
         dstNzNStride=("uint16_t", window.row_pitch // window.line),
         dstNzMatrixStride=("uint16_t", 0),
@@ -137,4 +143,4 @@ def _copy_fractals(move: Transfer) -> list[Stmt]:
 
     count = ceildiv(move.columns, index(line))
     one_by_one = repeat("strip", count, lambda at: strips(at, ONE))
-    return list(branch(at_most(height - move.rows, _FIELD_LIMIT), strips(ZERO, count), one_by_one))
+    return list(branch(at_most(height - move.rows, _MAX_GAP_BLOCKS), strips(ZERO, count), one_by_one))

@@ -94,15 +94,17 @@ class Side:
         )
 
     def window(self, rows: Expr, columns: Expr) -> Window:
-        return Window(self.buffer, self.origin, rows, columns)
+        whole = Window.of(self.region)
+        return Window(self.buffer, self.origin, rows, columns, whole.frame if whole else None)
 
     def dense_operand(
         self, use: Use, rows: Expr, columns: Expr, dtype: DType | None = None, first_row: Expr = ZERO
     ) -> Operand:
-        """Rows of a row-major tensor in GM."""
+        """Rows of a row-major tensor in GM, or of a tile in UB."""
         pitch = self.stride(self.row_axis)
         offset = flatten(self.origin, self.buffer.shape) + first_row * pitch
-        return dataclasses.replace(strided(self.buffer, use, offset, columns, rows, pitch, dtype), box=self.region)
+        box = self.region if self.buffer.space is Space.GM else None
+        return dataclasses.replace(strided(self.buffer, use, offset, columns, rows, pitch, dtype), box=box)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from tilewright.ir import formats
 from tilewright.ir.algebra import cast, const, op, select
 from tilewright.ir.dtypes import (
     BFLOAT16,
     BOOL,
+    FLOAT4,
+    FLOAT8_E8M0,
     FLOAT16,
     FLOAT32,
+    HIFLOAT8,
     INDEX,
     INT16,
     INT32,
     INT64,
+    UINT8,
     UINT16,
     UINT32,
     UINT64,
@@ -27,6 +32,8 @@ _TO_NEAREST = ("cast_rint", "cast_round")
 def bits_as(value: Expr, dtype: DType) -> Expr:
     if isinstance(value, Op) and value.name == "reinterpret":
         value = value.args[0]
+    if isinstance(value, Const) and value.dtype.is_narrow_float:
+        return const(int(formats.encode(value.value, value.dtype)), dtype)
     if isinstance(value, Const) and value.dtype.is_integer and dtype.is_integer:
         return const(value.value, dtype)
     return cast(value, dtype, "reinterpret")
@@ -42,6 +49,11 @@ def nearest(value: Expr, *dtypes: DType) -> Expr:
 def simpler_cast(name: str, x: Expr, target: DType) -> Expr | None:
     """A cast that `Cast` lacks, in terms of others; None if there is no way."""
     source = x.dtype
+    if source.is_narrow_float:
+        wide = _power_of_two(x) if source is FLOAT8_E8M0 else nearest(x, BFLOAT16 if source is FLOAT4 else FLOAT32)
+        return wide if wide.dtype is target else cast(wide, target, name)
+    if target.is_narrow_float:
+        return _narrowed(nearest(x, FLOAT32), target)
     if target is BOOL:
         return op("ne", x, 0)
     if source is BOOL:
@@ -57,6 +69,24 @@ def simpler_cast(name: str, x: Expr, target: DType) -> Expr | None:
     if name == "cast" or least <= x.lo <= x.hi <= greatest:
         return _wrapped(x, target) or (None if name == "cast" else cast(x, target))
     return _saturated(x, target)
+
+
+def _narrowed(x: Expr, target: DType) -> Expr:
+    """A float32 rounded to nearest, with the ties that the format has."""
+    if target is FLOAT4:  # rounding to odd first keeps the second rounding right
+        return nearest(cast(x, BFLOAT16, "cast_odd"), target)
+    if target is not FLOAT8_E8M0:
+        return cast(x, target, "cast_round" if target is HIFLOAT8 else "cast_rint")
+    size = op("min", op("bitand", bits_as(x, INT32), 0x7FFFFFFF), 0x7F800000)
+    exponent = op("shr", size + 0x400000, 23) + op("shr", size - 0x600000, 31)  # one less among the subnormals
+    return bits_as(nearest(op("max", exponent, 0), UINT8), target)
+
+
+def _power_of_two(x: Expr) -> Expr:
+    """An E8M0 as float32: its byte is the exponent, but 0 is subnormal there and 255 is NaN."""
+    exponent = cast(bits_as(x, UINT8), INT32)
+    bits = op("max", exponent * 2**23, 2**22) + op("shr", exponent + 1, 8) * 2**22
+    return bits_as(bits, FLOAT32)
 
 
 def _from_float(name: str, x: Expr, target: DType) -> Expr | None:

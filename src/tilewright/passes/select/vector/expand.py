@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 
 from tilewright.ir.algebra import all_of, any_of, cast, const, negate, op, rebuild, select
-from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, INT16, INT32, INT64, UINT8, UINT32, DType
+from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, INT4, INT16, INT32, INT64, UINT8, UINT32, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.passes.select.vector.casts import SIGNED, UNSIGNED, bits_as, nearest, simpler_cast
@@ -69,6 +69,8 @@ class Expander:
         value = self.legal(value)
         if value.dtype.bits in (16, 32) or not (self.is_scalar(value) or isinstance(bare(value), Load)):
             return value
+        if value.dtype.is_narrow_float:
+            return bits_as(self.stored(bits_as(value, UINT8 if value.dtype.bits == 8 else INT4)), value.dtype)
         if value.dtype.bits < 16:
             return nearest(self.legal(cast(value, FLOAT16)), value.dtype)
         if not -(2**31) <= value.lo <= value.hi < 2**31:

@@ -6,6 +6,7 @@ import itertools
 import math
 from typing import Any
 
+from tilewright.ir import formats
 from tilewright.ir.algebra import (
     ZERO,
     all_of,
@@ -166,6 +167,7 @@ def _packed(value: Expr, column: Var, packed: Var, dtype: DType) -> Expr | None:
     group = 16 // dtype.bits
     match value:
         case Const(number):
+            number = int(formats.encode(number, dtype)) if dtype.is_float else number
             return const(sum((number % 2**dtype.bits) << (dtype.bits * at) for at in range(group)), INT16)
         case Load(tile, (position,)) if step_of(position, column) == 1 and (position - column).divisor % group == 0:
             return load(flat_view(tile, INT16), [(position - column) // group + packed])

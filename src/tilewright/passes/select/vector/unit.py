@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
-from tilewright.errors import CompileError
 from tilewright.ir.dtypes import (
     BFLOAT16,
+    FLOAT4,
+    FLOAT8_E4M3,
+    FLOAT8_E5M2,
+    FLOAT8_E8M0,
     FLOAT16,
     FLOAT32,
+    HIFLOAT8,
     INT4,
     INT8,
     INT16,
@@ -46,6 +51,7 @@ class VectorUnit:
     max_repeats: int
     max_repeat_stride: int  # in blocks
     max_copy_rows: int
+    narrow_floats: tuple[DType, ...] = ()
 
 
 def per_repeat(*dtypes: DType) -> int:
@@ -97,9 +103,18 @@ _UNITS = {
         max_copy_rows=4095,
     )
 }
+_UNITS[3510] = dataclasses.replace(
+    _UNITS[2201],
+    casts={
+        **_UNITS[2201].casts,
+        **dict.fromkeys(((FLOAT8_E4M3, FLOAT32), (FLOAT8_E5M2, FLOAT32), (HIFLOAT8, FLOAT32), (FLOAT4, BFLOAT16)), ()),
+        **dict.fromkeys(((FLOAT32, FLOAT8_E4M3), (FLOAT32, FLOAT8_E5M2)), ("cast_rint",)),
+        (FLOAT32, HIFLOAT8): ("cast_round",),
+        (BFLOAT16, FLOAT4): ("cast_rint",),
+    },
+    narrow_floats=(FLOAT8_E4M3, FLOAT8_E5M2, HIFLOAT8, FLOAT8_E8M0, FLOAT4),
+)
 
 
 def vector_unit(chip: Chip) -> VectorUnit:
-    if chip.arch not in _UNITS:
-        raise CompileError(f"{chip.name} has architecture {chip.arch}, for which no vector code can be generated")
     return _UNITS[chip.arch]
