@@ -46,7 +46,8 @@ def compute(name: str, args: list[Any], given: DType, result: DType) -> Any:
     elif name == "pow":  # a negative power of an integer truncates to 0, unless the base is 1 or -1
         base, power = args
         return np.where((power < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(power))).astype(numpy_type(result))
-    return np.asarray(function(*args)).astype(numpy_type(result), copy=False)[()]
+    value = np.asarray(function(*args)).astype(numpy_type(result), copy=False)
+    return (value << 4 >> 4 if result is INT4 else value)[()]
 
 
 def _away_from_zero(x: Any) -> Any:

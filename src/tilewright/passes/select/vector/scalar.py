@@ -68,7 +68,7 @@ def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], 
         more, result = scalar_form(simpler, expander.unit, span)
         before += more
         return result
-    lane, result = scratch_for({}, value.dtype, "lane"), Var(value.name, value.dtype)
+    lane, result = scratch_for({}, value.dtype, f"{value.name}_result"), Var(value.name, value.dtype)
     before += [*fills, map_over(box, lane, on_lanes), Let(result, lane)]
     return result
 
