@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, load, minimum, stride_of, terms_of
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, index, load, minimum, stride_of, terms_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Load, Var
@@ -87,6 +87,9 @@ def in_chunks(total: Expr | int, size: int, body: Callable[[Expr, Expr], list[St
     if total.hi <= size:
         return body(ZERO, total)
     known = as_int(total)
+    if known is None and size == 1:
+        var = loop_var("part", total)
+        return [For(var, ZERO, total, tuple(body(var, ONE)))]
     if known is None:
         trips = ceildiv(total, size)
         var = loop_var("part", trips)

@@ -19,7 +19,9 @@ from tilewright.passes.independence import accesses
 
 def pad_rows(kernel: Kernel, context: Context) -> Kernel:
     tiles = [buffer for buffer in buffers_in(kernel.body) if buffer.space is Space.UB]
-    ragged = {tile for tile in tiles if _is_ragged(tile)} - {tile.root for tile in tiles if tile.base}
+    ragged = {tile for tile in tiles if _is_ragged(tile) and _is_affordable(tile, context)} - {
+        tile.root for tile in tiles if tile.base
+    }
     if not ragged:
         return kernel
     stmts = list(walk(kernel.body))
@@ -36,6 +38,11 @@ def _is_ragged(tile: Buffer) -> bool:
     *rows, columns = tile.dims
     is_free = tile.base is None and tile.address is None
     return is_free and any(size > 1 for size in rows) and columns > 1 and columns % tile.dtype.per_block != 0
+
+
+def _is_affordable(tile: Buffer, context: Context) -> bool:
+    """Dense rows are only slower, so padding gives way when UB is short."""
+    return _padded(tile).size_bytes - tile.size_bytes <= context.scratch_bytes // 2
 
 
 def _observed(stmt: Stmt) -> Iterator[Buffer]:

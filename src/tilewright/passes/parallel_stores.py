@@ -21,7 +21,7 @@ from tilewright.ir.algebra import (
     select,
     stride_of,
 )
-from tilewright.ir.buffer import Axis, Region, Space
+from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, INT64
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Copy, Stmt, Store
@@ -50,7 +50,12 @@ class Stores:
     """Lowers stores in program order, remembering which GM elements it has already brought into UB."""
 
     context: Context
+    written: set[Buffer]  # anywhere in the kernel
     _staged: dict[Load, tuple[Conditions, Expr]] = field(default_factory=dict)
+
+    def on_trial(self) -> Stores:
+        """A fresh start, whose warnings are kept apart until its result is accepted."""
+        return Stores(dataclasses.replace(self.context, warnings=[]), self.written)
 
     def forget(self) -> None:
         self._staged.clear()
@@ -108,6 +113,9 @@ class Stores:
         if isinstance(pad, Const) and pad.value != 0 and not implies(conditions, in_range(value)):
             return None
         limits = Limits.of(box, guards)
+        steps = [step_of(value.indices[-1], var) or 0 for var in box]
+        if target.buffer.space is Space.UB and max(steps) > 1:
+            return None
         if target.buffer.space is Space.L1 and not (limits.others or limits.shifts):
             access, transfer = Access(box, value, joined(guards, conditions)), Transfer(target, True, pad)
             if transfer.is_one_copy(access) and not Limits.of(box, joined(conditions, in_range(value))).shifts:
@@ -194,7 +202,9 @@ class Stores:
             return looked_up
         own = {var: extent for var, extent in box.items() if var in element.variables}
         usable = tuple(guard for guard in guards if _limits_a_copy(guard, box, own))
-        access, meanings = Access(own, element, usable).over_spans(every_point_once=False)
+        access, meanings = Access(own, element, usable).over_spans(
+            False, with_gaps=element.buffer.root not in self.written
+        )
         order = {var: access.box[var] for var in memory_order(access.tensor, access.box)}
         tile = scratch_for(order, element.dtype, element.buffer.name + "_tile")
         pad = None if implies(usable, in_range(element)) and not is_index else const(0, element.dtype)

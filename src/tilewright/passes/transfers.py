@@ -100,10 +100,11 @@ class Access:
     tensor: Load
     conditions: Conditions
 
-    def over_spans(self, every_point_once: bool) -> tuple[Access, dict[Var, Expr]]:
+    def over_spans(self, every_point_once: bool, with_gaps: bool = False) -> tuple[Access, dict[Var, Expr]]:
         """The access with each tangled index, such as `i * 64 + j`, `n - i` or `i // 2`, as a variable of its own.
 
         Also gives those variables in terms of the old ones. A store must reach each element of the span exactly once.
+        `with_gaps` lets a load take in the elements between those of a strided row, which is far quicker.
         """
         access, meanings = self._flat(), {}
         for axis, at in enumerate(access.tensor.indices):
@@ -112,7 +113,8 @@ class Access:
             rest = [*access.tensor.indices[:axis], *access.tensor.indices[axis + 1 :]]
             tangled = len(named) > 1 or (len(named) == 1 and (step_of(at, named[0]) or 0) < 0)
             tangled |= len(named) == 1 and not rest[axis:] and step_of(at, named[0]) is None
-            if not tangled or moving.loads or any(not other.variables.isdisjoint(named) for other in rest):
+            strided = with_gaps and len(named) == 1 and not rest[axis:] and (step_of(at, named[0]) or 0) > 1
+            if not (tangled or strided) or moving.loads or any(not other.variables.isdisjoint(named) for other in rest):
                 continue
             size, points = moving.hi - moving.lo + 1, product(access.box[var] for var in named).hi
             if not (_is_dense(moving, named, access.box) if every_point_once else size <= 4 * points):
@@ -120,7 +122,7 @@ class Access:
             span = loop_var("span", int(size))
             conditions = [_in_terms_of(condition, moving, span + int(moving.lo)) for condition in access.conditions]
             kept = tuple(condition for condition in conditions if condition.variables.isdisjoint(named))
-            if every_point_once and len(kept) < len(conditions):
+            if (every_point_once or strided) and len(kept) < len(conditions):
                 continue
             box = {**{var: extent for var, extent in access.box.items() if var not in named}, span: index(int(size))}
             indices = [*rest[:axis], fixed + span + int(moving.lo), *rest[axis:]]

@@ -17,6 +17,7 @@ from tilewright.errors import Span
 from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, select
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.dtypes import BOOL, INDEX, INT64
+from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Map, Parallel, Stmt, Store, loop_var
 from tilewright.ir.visit import bodies, bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
@@ -40,12 +41,14 @@ def vectorise(kernel: Kernel, context: Context) -> Kernel:
     # Hand-placed flags count on scalar loops staying on the scalar unit.
     free = context.config.reschedule and context.config.auto_sync and not has_manual_sync(kernel.body)
 
+    written = written_in(kernel.body)
+
     def visit(block: Block) -> list[Stmt]:
         result: list[Stmt] = []
         for stmt in block:
             if isinstance(stmt, Parallel):
-                result += _placed_like(stmt, _lowered(stmt, context))
-            elif free and isinstance(stmt, For) and (whole := _all_trips_at_once(stmt, context)):
+                result += _placed_like(stmt, _lowered(stmt, Stores(context, written)))
+            elif free and isinstance(stmt, For) and (whole := _all_trips_at_once(stmt, Stores(context, written))):
                 result += _placed_like(stmt, whole)
             else:
                 result.append(map_bodies(stmt, visit))
@@ -58,7 +61,7 @@ def _placed_like(old: Stmt, new: list[Stmt]) -> Block:
     return rewrite(new, lambda stmt: dataclasses.replace(stmt, span=stmt.span or old.span, core=stmt.core or old.core))
 
 
-def _all_trips_at_once(loop: For, context: Context) -> list[Stmt] | None:
+def _all_trips_at_once(loop: For, stores: Stores) -> list[Stmt] | None:
     """A serial loop of element assignments as if it were a `T.Parallel`, if that is the same and all on tiles."""
     inside = list(walk(loop.body))
     if loop.kind != "serial" or loop.stages or loop.done is not FALSE or not (loop.start.is_pure and loop.stop.is_pure):
@@ -66,19 +69,21 @@ def _all_trips_at_once(loop: For, context: Context) -> list[Stmt] | None:
     if not all(isinstance(stmt, (Store, Let, Assign, If, For)) for stmt in inside) or loop.trips.hi < _FEW_TRIPS:
         return None
     body = _with_pure_names_inlined(loop.body)
-    stores = [stmt for stmt in inside if isinstance(stmt, Store)]
-    if {stmt.core for stmt in stores} != {Core.VECTOR} or not trips_are_independent(loop.var, body, bound_in(body)):
+    cores = {stmt.core for stmt in inside if isinstance(stmt, Store)}
+    if cores != {Core.VECTOR} or not trips_are_independent(loop.var, body, bound_in(body)):
         return None
     if any(tile.space not in (Space.UB, Space.GM) for tile in buffers_in(body)):
         return None
-    var, trial = loop_var(loop.var.name, loop.trips), dataclasses.replace(context, warnings=[])
+    var, trial = loop_var(loop.var.name, loop.trips), stores.on_trial()
     try:
         whole = _in_strips({var: loop.trips}, substitute(body, {loop.var: loop.start + var}), trial, loop.span)
     except _NotElementwise:
         return None
     if any(isinstance(stmt, Store) or (isinstance(stmt, Map) and not _suits_vector_unit(stmt)) for stmt in walk(whole)):
         return None
-    context.explain("the trips of this loop are independent, so the vector unit does them all at once", loop.span)
+    stores.context.explain(
+        "the trips of this loop are independent, so the vector unit does them all at once", loop.span
+    )
     return list(rewrite(whole, lambda stmt: dataclasses.replace(stmt, core=None if bodies(stmt) else Core.VECTOR)))
 
 
@@ -87,14 +92,14 @@ def _suits_vector_unit(stmt: Map) -> bool:
     return stays_on_vector_unit(stmt.value) and any(step_of(stmt.indices[-1], var) == 1 for var in stmt.vars)
 
 
-def _lowered(loop: Parallel, context: Context) -> list[Stmt]:
+def _lowered(loop: Parallel, stores: Stores) -> list[Stmt]:
     lets = [Let(Var.like(extent, "extent"), extent) for extent in loop.extents if not extent.is_pure]
     named = {let.value: let.var for let in lets}
     box = {var: named.get(extent, extent) for var, extent in zip(loop.vars, loop.extents, strict=True)}
     try:
-        return [*lets, *_in_strips(box, _with_pure_names_inlined(loop.body), context, loop.span)]
+        return [*lets, *_in_strips(box, _with_pure_names_inlined(loop.body), stores, loop.span)]
     except _NotElementwise as reason:
-        context.warn(f"this T.Parallel runs one element at a time, which is slow, because {reason}", loop.span)
+        stores.context.warn(f"this T.Parallel runs one element at a time, which is slow, because {reason}", loop.span)
         return list(rewrite([loop], _as_serial))
 
 
@@ -114,10 +119,10 @@ def _with_pure_names_inlined(body: Block) -> Block:
     return substitute(rewrite(body, lambda stmt: () if isinstance(stmt, Let) and stmt.var in named else None), named)
 
 
-def _in_strips(box: Box, body: Block, context: Context, span: Span | None) -> list[Stmt]:
+def _in_strips(box: Box, body: Block, stores: Stores, span: Span | None) -> list[Stmt]:
     """The vectorised body, in a loop over strips of its first dimension if its scratch tiles would be too large."""
-    trial = dataclasses.replace(context, warnings=[])
-    whole = _Walker(Stores(trial)).parallel({}, (), box, body)
+    context, trial = stores.context, stores.on_trial()
+    whole = _Walker(trial).parallel({}, (), box, body)
     known = set(buffers_in(body))
     needed = sum(tile.size_bytes for tile in buffers_in(whole) if tile not in known and tile.space is Space.UB)
     var = next((var for var, extent in box.items() if extent.hi > 1), None)
@@ -125,7 +130,7 @@ def _in_strips(box: Box, body: Block, context: Context, span: Span | None) -> li
     if needed <= context.scratch_bytes or var is None or not trips_are_independent(var, body, inner):
         if needed > _LONGEST:
             raise _NotElementwise("its points depend on each other and are too many for UB")
-        context.warnings += trial.warnings
+        context.warnings += trial.context.warnings
         return whole
     extent = box[var]
     most = int(min(extent.hi, _LONGEST) * context.scratch_bytes // needed)
@@ -135,7 +140,7 @@ def _in_strips(box: Box, body: Block, context: Context, span: Span | None) -> li
     part = {point if old is var else old: index(size) if old is var else length for old, length in box.items()}
     guard = () if extent.divisor % size == 0 else (less(position, extent),)
     guarded = tuple(provided(guard, list(substitute(body, {var: position}))))
-    return [For(strip, ZERO, ceildiv(extent, size), tuple(_in_strips(part, guarded, context, span)), stages=2)]
+    return [For(strip, ZERO, ceildiv(extent, size), tuple(_in_strips(part, guarded, stores, span)), stages=2)]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
