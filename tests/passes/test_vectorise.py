@@ -72,6 +72,13 @@ def test_indices_may_be_tangled_or_come_from_data():
     )
 
 
+def test_offsets_and_lengths_may_be_int32_values():
+    picks = np.array([5, 70, 40_000])
+    ragged = ["at = P[0] + i", "if at < P[1] and i != 80:", "    b[i] = A[at]", "if i < P[1]:", "    C[at] = A[at] * 2"]
+    long = over("P[2]", "at = P[0] + i", "C[at] = A[at] + A[i]", picks=picks, A=(40_010,), C=(40_010,))
+    check([over("100", *ragged, picks=picks, A=(90,), B=(100,), C=(100,)), long])
+
+
 def test_locals_keep_the_value_that_they_were_given():
     pair = {"A": (100,), "C": (100,)}
     running = ["s = T.alloc_var('float32')", "for t in T.serial(3):", "    if A[i + t] > 0:", "        s += A[i + t]"]

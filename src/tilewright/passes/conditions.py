@@ -50,7 +50,7 @@ def _operand_guards(part: Expr) -> list[Conditions]:
 def limits_of(condition: Expr, var: Var) -> tuple[Expr | None, Expr | None] | None:
     """`(first, stop)` such that the condition is `first <= var < stop`, None standing for no limit; else None."""
     is_equality = isinstance(condition, Op) and condition.name == "eq" and condition.args[0].dtype is INDEX
-    slack = condition.operands[1] - condition.operands[0] if is_equality else _slack(condition)
+    slack = condition.operands[1] - condition.operands[0] if is_equality else slack_of(condition)
     if slack is None:
         return None
     for term, scale in terms_of(slack)[0].items():  # `x // c <= n` says as much of `x`
@@ -78,7 +78,7 @@ def implies(known: Conditions, wanted: Conditions) -> bool:
     """Whether each wanted condition follows from one of those known."""
 
     def follows(condition: Expr, fact: Expr) -> bool:
-        slacks = _slack(condition), _slack(fact)
+        slacks = slack_of(condition), slack_of(fact)
         return condition is fact or (
             slacks[0] is not None and slacks[1] is not None and (slacks[0] - slacks[1]).lo >= 0
         )
@@ -86,7 +86,7 @@ def implies(known: Conditions, wanted: Conditions) -> bool:
     return all(any(follows(condition, fact) for fact in known) for condition in wanted)
 
 
-def _slack(condition: Expr) -> Expr | None:
+def slack_of(condition: Expr) -> Expr | None:
     """The index that is at least 0 exactly where an inequality holds."""
     if isinstance(condition, Op) and condition.name in ("lt", "le") and condition.args[0].dtype is INDEX:
         return condition.args[1] - condition.args[0] - (1 if condition.name == "lt" else 0)

@@ -14,15 +14,25 @@ import dataclasses
 from collections.abc import Sequence
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, select
+from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, op, select
 from tilewright.ir.buffer import Core, Space
-from tilewright.ir.dtypes import BOOL, INDEX, INT64
+from tilewright.ir.dtypes import BOOL, INDEX, INT32, INT64
 from tilewright.ir.effects import written_in
-from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Map, Parallel, Stmt, Store, loop_var
-from tilewright.ir.visit import bodies, bound_in, buffers_in, map_bodies, rewrite, substitute, variables_in, walk
+from tilewright.ir.visit import (
+    bodies,
+    bound_in,
+    buffers_in,
+    map_bodies,
+    rewrite,
+    substitute,
+    transform,
+    variables_in,
+    walk,
+)
 from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops, share_memory, step_of
-from tilewright.passes.conditions import Conditions, conjuncts, joined
+from tilewright.passes.conditions import Conditions, conjuncts, in_range, joined
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.independence import accesses, trips_are_independent
@@ -30,6 +40,7 @@ from tilewright.passes.parallel_stores import Stores, stays_on_vector_unit
 from tilewright.passes.transfers import provided
 
 _FEW_TRIPS = 16  # below which a loop is left to the scalar unit
+_LONGEST_STEP = 2**20  # a larger factor may be meant to wrap, as in a hash
 _LONGEST = 2**31  # stands for an extent with no known bound
 
 
@@ -68,7 +79,7 @@ def _all_trips_at_once(loop: For, stores: Stores) -> list[Stmt] | None:
         return None
     if not all(isinstance(stmt, (Store, Let, Assign, If, For)) for stmt in inside) or loop.trips.hi < _FEW_TRIPS:
         return None
-    body = _with_pure_names_inlined(loop.body)
+    shared, body = _with_plain_indices((loop.var,), loop.body)
     cores = {stmt.core for stmt in inside if isinstance(stmt, Store)}
     if cores != {Core.VECTOR} or not trips_are_independent(loop.var, body, bound_in(body)):
         return None
@@ -84,7 +95,9 @@ def _all_trips_at_once(loop: For, stores: Stores) -> list[Stmt] | None:
     stores.context.explain(
         "the trips of this loop are independent, so the vector unit does them all at once", loop.span
     )
-    return list(rewrite(whole, lambda stmt: dataclasses.replace(stmt, core=None if bodies(stmt) else Core.VECTOR)))
+    return shared + list(
+        rewrite(whole, lambda stmt: dataclasses.replace(stmt, core=None if bodies(stmt) else Core.VECTOR))
+    )
 
 
 def _suits_vector_unit(stmt: Map) -> bool:
@@ -97,7 +110,8 @@ def _lowered(loop: Parallel, stores: Stores) -> list[Stmt]:
     named = {let.value: let.var for let in lets}
     box = {var: named.get(extent, extent) for var, extent in zip(loop.vars, loop.extents, strict=True)}
     try:
-        return [*lets, *_in_strips(box, _with_pure_names_inlined(loop.body), stores, loop.span)]
+        shared, body = _with_plain_indices(loop.vars, loop.body)
+        return [*lets, *shared, *_in_strips(box, body, stores, loop.span)]
     except _NotElementwise as reason:
         stores.context.warn(f"this T.Parallel runs one element at a time, which is slow, because {reason}", loop.span)
         return list(rewrite([loop], _as_serial))
@@ -109,14 +123,41 @@ def _as_serial(stmt: Stmt) -> list[Stmt] | None:
     return serial_loops(dict(zip(stmt.vars, stmt.extents, strict=True)), stmt.body)
 
 
-def _with_pure_names_inlined(body: Block) -> Block:
+def _with_plain_indices(variables: Sequence[Var], body: Block) -> tuple[list[Stmt], Block]:
+    """Bindings for the elements that all points share, and the body with its index arithmetic open to the algebra.
+
+    That means locals written out, and sums that mix loop variables with int32 values, such as lengths, as indices.
+    """
+    inner = {*variables, *bound_in(body)}
+    reads, writes = accesses(body)
+    shared = {
+        element: Var(element.buffer.name, element.dtype)
+        for element in reads
+        if element.dtype.is_integer and all(at.is_pure and at.variables.isdisjoint(inner) for at in element.indices)
+        if element.buffer.space is Space.GM or (element.buffer.space is Space.UB and not in_range(element))
+        if not any(share_memory(element.buffer, target.buffer) for target in writes)
+    }
+    body = substitute(body, shared)
     named: dict[Var, Expr] = {}
     for stmt in walk(body):
-        if isinstance(stmt, Let) and not stmt.var.mutable and stmt.value.dtype in (INDEX, BOOL):
+        if isinstance(stmt, Let) and not stmt.var.mutable and not stmt.var.dtype.is_float:
             value = substitute(stmt.value, named)
             if value.is_pure:
                 named[stmt.var] = value
-    return substitute(rewrite(body, lambda stmt: () if isinstance(stmt, Let) and stmt.var in named else None), named)
+    body = substitute(rewrite(body, lambda stmt: () if isinstance(stmt, Let) and stmt.var in named else None), named)
+    return [Let(var, element) for element, var in shared.items()], transform(body, lambda part: _widened(part, inner))
+
+
+def _widened(part: object, moving: set[Var]) -> Expr | None:
+    if not (isinstance(part, Op) and part.args[0].dtype in (INT32, INT64) and part.is_pure):
+        return None
+    if part.name not in ("lt", "le", "eq", "ne") and (part.name, part.dtype) != ("cast", INDEX):
+        return None
+    wide = [index(arg) for arg in part.args]
+    steps = [step_of(arg, var) for arg in wide for var in moving & part.variables]
+    if not all(step is not None and abs(step) < _LONGEST_STEP for step in steps):
+        return None
+    return wide[0] if part.name == "cast" else op(part.name, *wide)
 
 
 def _in_strips(box: Box, body: Block, stores: Stores, span: Span | None) -> list[Stmt]:

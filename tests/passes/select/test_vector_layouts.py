@@ -131,3 +131,8 @@ def test_reductions_along_either_axis(dtype, any_scratch):
         on("T.reduce_sum(a[:, 0 : K[0]], c, dim=1)", dtype, A=(8, 32), C=(8,)),
     ]
     check(snippets)
+
+
+def test_a_causal_mask_is_right_before_on_and_past_its_edge():
+    mask = "c[i, j] = T.if_then_else(K[{}] * 20 + i >= 100 + j, c[i, j], -1)"
+    check([over("32, 64", mask.format(at), C=(32, 64)) for at in (0, 3, 4, 8, 9)])

@@ -16,6 +16,7 @@ from tilewright.ir.algebra import (
     TRUE,
     ZERO,
     all_of,
+    at_most,
     cast,
     index,
     less,
@@ -29,10 +30,12 @@ from tilewright.ir.buffer import BLOCK_BYTES
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import subexpressions, substitute, transform
 from tilewright.passes.boxes import (
     box_of,
     even_share,
+    fresh_map,
     in_parts,
     is_aligned,
     map_over,
@@ -44,7 +47,7 @@ from tilewright.passes.boxes import (
     step_of,
     target_of,
 )
-from tilewright.passes.conditions import guards_of
+from tilewright.passes.conditions import guards_of, slack_of
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.emit import LARGE, Emitter
@@ -126,9 +129,30 @@ def _branch(stmt: Map, context: Context) -> list[Stmt] | None:
     if not safe or len(conditions) > _MOST_BRANCHES:
         return None
     arms = (
-        map_over(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE)
+        fresh_map(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE)
     )
     return [If(safe[0], (next(arms),), (next(arms),))]
+
+
+def _branch_on_edge(stmt: Map, context: Context) -> list[Stmt] | None:
+    """A mask such as a causal one is computed only for the tiles that its edge runs through."""
+    if _count(stmt) < LARGE:
+        return None
+    edges = [(part, slack) for part in subexpressions(stmt.value) if (slack := slack_of(part)) and _moves(part, stmt)]
+    if len(edges) != 1:
+        return None
+    ((condition, slack),) = edges
+    moving, fixed = split_index(slack, stmt.vars)
+    if slack.loads or math.isinf(moving.hi - moving.lo) or (-moving.hi <= fixed.lo and fixed.hi < -moving.lo):
+        return None
+
+    def given(known: Expr) -> Map:
+        return fresh_map(box_of(stmt), target_of(stmt), substitute(stmt.value, {condition: known}))
+
+    edge = Var("edge", lo=max(-moving.hi, fixed.lo), hi=min(-moving.lo - 1, fixed.hi))
+    mixed = Let(edge, fixed), given(at_most(0, moving + edge))
+    rest = branch(less(fixed, -int(moving.hi)), [given(FALSE)], mixed)
+    return list(branch(at_most(-int(moving.lo), fixed), [given(TRUE)], rest))
 
 
 def _name_scalars(stmt: Map, context: Context) -> list[Stmt] | None:
@@ -194,6 +218,7 @@ def _align(stmt: Map, context: Context) -> list[Stmt] | None:
 _RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
     _branch,
     _name_scalars,
+    _branch_on_edge,
     lambda stmt, _: as_other_words(stmt),
     _keep_inputs,
     _align,
