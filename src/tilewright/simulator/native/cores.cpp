@@ -54,6 +54,7 @@ CoreState* find_or_make(const Options& options, bool is_cube) {
     constexpr uint32_t cell_bytes[] = {32, 32, 32, 512, 512, 64, 32, 32};
     for (int space = 1; space < kSpaces; ++space) {
         core->capacities[space] = capacities[space];
+        core->suspect[space].assign(ceil_div(capacities[space], kRepeat), 1);
         core->shadows[space].resize(capacities[space], cell_bytes[space]);
     }
     return core;
@@ -135,6 +136,7 @@ void release_core(CoreState* core) {
                         Space(space) == Space::L0A || Space(space) == Space::L0B ? kHiddenBytes : kBlock);
         }
         core->shadows[space].clear(core->touched[space]);
+        std::memset(core->suspect[space].data(), 1, ceil_div(core->touched[space], kRepeat));
         core->touched[space] = 0;
     }
     for (Pipe& pipe : core->pipes) pipe = {};

@@ -44,6 +44,10 @@ void check_races(CoreState& core, const Record& record, const Access& access) {
         } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
                    tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
             core.seal(PIPE_MTE1, clock);
+        } else if (record.pipe == PIPE_MTE1 && !core.has().older_cube_paths &&
+                   !std::strcmp(session.call(earlier.call).name, "Fill") &&
+                   tolerate(core, "is not ordered after a Fill of L1, which the documents put on MTE2")) {
+            excused = earlier.user;
         } else if (&owner != &core && !same_core && earlier.user >= kPipes &&
                    tolerate(core, "writes bytes of L1 that the other Vector core writes too")) {
             excused = earlier.user;
@@ -72,6 +76,32 @@ void each_taint_run(CoreState& core, const Access& access, const Visit& visit) {
     for (uint64_t run = 0; run < access.count; ++run) visit(taint + run * access.stride);
 }
 
+uint8_t* suspects(CoreState& core, const Access& access) {
+    return owner_of(core, access).suspect[int(access.space)].data();
+}
+
+uint64_t suspect_count(const Access& access) { return ceil_div(access.end(), kRepeat) - access.address / kRepeat; }
+
+bool is_clean(CoreState& core, const Access& access) {
+    return !std::memchr(suspects(core, access) + access.address / kRepeat, 1, suspect_count(access));
+}
+
+void mark_suspect(CoreState& core, const Access& access) {
+    std::memset(suspects(core, access) + access.address / kRepeat, 1, suspect_count(access));
+}
+
+void clear_taint(CoreState& core, const Access& access) {
+    if (is_clean(core, access)) return;
+    each_taint_run(core, access, [&](uint8_t* taint) { std::memset(taint, 0, access.bytes); });
+    const uint8_t* plane = owner_of(core, access).planes[int(Plane::Taint)][int(access.space)];
+    for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
+        for (uint64_t part = begin / kRepeat; part * kRepeat < begin + access.bytes; ++part) {
+            uint8_t& suspect = suspects(core, access)[part];
+            suspect = suspect && worst(plane + part * kRepeat, kRepeat);
+        }
+    }
+}
+
 void find_source_taint(CoreState& core, const Record& record) {
     core.source_taint = 0;
     core.taint_origin = {record.call, Space::MAX, 0};
@@ -81,6 +111,7 @@ void find_source_taint(CoreState& core, const Record& record) {
             if (core.session().memory->may_be_tainted(access)) core.source_taint = greater(core.source_taint, 1);
             continue;
         }
+        if (is_clean(core, access)) continue;
         each_taint_run(core, access, [&](const uint8_t* taint) {
             if (core.source_taint == kPristine) return;
             core.source_taint = greater(core.source_taint, worst(taint, access.bytes));
@@ -100,9 +131,13 @@ void spread_taint(CoreState& core, const Record& record, Body body) {
     uint8_t label = 0;
     for (const Access& access : record.accesses) {
         if (!access.writes || access.space == Space::GM) continue;
+        if (!spreads) {
+            clear_taint(core, access);
+            continue;
+        }
+        mark_suspect(core, access);
         const uint64_t bytes = access.bytes;
         each_taint_run(core, access, [&](uint8_t* taint) {
-            if (!spreads) return void(std::memset(taint, 0, bytes));
             if (worst(taint, bytes) != kPristine) return;
             const uint8_t named = label = label ? label : core.session().taint_for(core.taint_origin);
             for (uint64_t i = 0; i < bytes; ++i) taint[i] = taint[i] == kPristine ? named : taint[i];
@@ -290,7 +325,7 @@ void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bo
     if (!core.options.check) return;
     check_races(core, *core.running, access);
     note_access(core, *core.running, access);
-    if (writes) return;
+    if (writes) return mark_suspect(core, access);
     if (core.taint_origin.space == Space::MAX && worst(core.at(Plane::Taint, ref) + offset, bytes) == kPristine) {
         core.taint_origin.space = ref.space, core.taint_origin.address = access.address;
     }

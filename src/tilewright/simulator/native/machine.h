@@ -141,6 +141,7 @@ struct CoreState : Core {
     Mapping storage[2][kSpaces];
     uint64_t touched[kSpaces] = {};
     Shadow shadows[kSpaces];
+    std::vector<uint8_t> suspect[kSpaces];  // for each kRepeat bytes: 0 if none of them is tainted
     Call reserved_ub_user = {};
     uint8_t source_taint = 0;
     Origin taint_origin = {};

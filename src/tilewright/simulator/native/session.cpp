@@ -112,7 +112,7 @@ void Session::report(const char* found, const Text& message) {
 void Session::warn(const Text& message) {
     std::lock_guard lock(mutex);
     if (warnings.size() < kMostWarningBytes && warnings.find(*message) == std::string::npos)
-        (warnings += *message) += hosted ? "\f" : "\n";
+        (warnings += *message) += "\f";
 }
 
 Call Session::call(uint32_t number) {
@@ -161,7 +161,9 @@ void Session::flush() {
     if (hosted) return;
     std::fputs(output.c_str(), stdout);
     std::fflush(stdout);
-    if (!warnings.empty()) std::fprintf(stderr, "tilewright: warning: %s", warnings.c_str());
+    for (size_t begin = 0, end; (end = warnings.find('\f', begin)) != std::string::npos; begin = end + 1) {
+        std::fprintf(stderr, "tilewright: warning: %.*s\n", int(end - begin), warnings.c_str() + begin);
+    }
     const char* log = timings.empty() ? nullptr : std::getenv("TILEWRIGHT_TIMER_LOG");
     if (std::FILE* file = log ? std::fopen(log, "a") : nullptr) std::fputs(timings.c_str(), file), std::fclose(file);
     output = warnings = timings = "";
