@@ -206,14 +206,17 @@ constexpr bool unlikely(bool condition) { return condition; }
 inline int64_t get_block_idx() { return block_idx; }
 inline int64_t get_block_num() { return block_num; }
 
-// The device compiler's built-in functions. As loose templates they give way to the standard library's.
-template <class A, class B>
-constexpr auto min(A a, B b) {
-    return b < a ? b : a;
+// The device compiler's built-in functions. The second operand is a pack of one, so that they give way to any function
+// of two operands that a program or the standard library has under the same name.
+template <class A, class... B>
+constexpr auto min(A a, B... b) {
+    static_assert(sizeof...(B) == 1, "min takes two operands");
+    return ((b < a ? b : a), ...);
 }
-template <class A, class B>
-constexpr auto max(A a, B b) {
-    return a < b ? b : a;
+template <class A, class... B>
+constexpr auto max(A a, B... b) {
+    static_assert(sizeof...(B) == 1, "max takes two operands");
+    return ((a < b ? b : a), ...);
 }
 template <class T>
 T sqrt(T value) {
