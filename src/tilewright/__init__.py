@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import CompileError, KernelError, KernelWarning, ToolchainError
 
 if TYPE_CHECKING:
+    from tilewright.deploy.torch_op import register_torch_op
     from tilewright.layouts import (
         pack_float4,
         pack_hifloat8,
@@ -41,6 +42,7 @@ __all__ = [
     "pack_nz",
     "pack_scales",
     "pack_sparse",
+    "register_torch_op",
     "unpack_float4",
     "unpack_hifloat8",
     "unpack_int4",
@@ -52,6 +54,7 @@ _HOMES = {
     **dict.fromkeys(("jit", "compile", "lower"), "runtime.jit"),
     **dict.fromkeys((name for name in __all__ if "pack_" in name), "layouts"),
     "Kernel": "runtime.kernel",
+    "register_torch_op": "deploy.torch_op",
     "autotune": "tune",
     "Profile": "profile",
 }

@@ -14,6 +14,7 @@ _COMMANDS = {
     "run": "run a Python script with stand-ins for tilelang, torch_npu and the npu device",
     "profile": "run a script or a program from `cc`, and report the modelled time of each launch",
     "cc": "build hand-written Ascend C for the simulator",
+    "export": "write a kernel as a C library, with its header, source and CMake project",
     "doctor": "check the compiler, the CPU, CANN, the card and the cache",
 }
 

@@ -6,22 +6,29 @@ import argparse
 import importlib.metadata
 import os
 import platform
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from tilewright import __version__, cache
 from tilewright.chips import get_chip
+from tilewright.deploy.cann import Cann
+from tilewright.errors import ToolchainError
 from tilewright.simulator import toolchain_report
 
 Finding = tuple[str, str, bool]  # the subject, what was found, and whether kernels can run with that
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--selftest", action="store_true", help="compare a card with the simulator on a few kernels")
+    parser.add_argument("--report", type=Path, default=Path("tilewright-selftest.json"), help="the self-test's report")
     parser.epilog = "The exit code is 1 if kernels cannot run here."
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.selftest:
+        from tilewright.cli.selftest import selftest
+
+        return selftest(arguments.report)
     findings = list(_findings())
     for subject, text, is_sound in findings:
         print(f"{'ok     ' if is_sound else 'PROBLEM'} {subject:<13}{text}")
@@ -47,10 +54,12 @@ def _findings() -> Iterator[Finding]:
         yield "PyTorch", importlib.metadata.version("torch"), True
     except importlib.metadata.PackageNotFoundError:
         yield "PyTorch", "not installed; only scripts that use it need `pip install torch`", True
-    cann = os.environ.get("ASCEND_HOME_PATH") or shutil.which("bisheng")
-    yield "CANN", cann or "not found; the simulator does not need it", True
+    try:
+        yield "CANN", Cann.find().bisheng.command[0], True
+    except ToolchainError as error:
+        yield "CANN", f"not needed by the simulator; {error}", True
     cards = len(list(Path("/dev").glob("davinci[0-9]*")))
-    yield "Ascend card", f"{cards or 'none'} found; kernels run on the simulator", True
+    yield "Ascend card", f"{cards or 'none'} found; arrays in host memory run on the simulator", True
 
 
 def _cache() -> Finding:

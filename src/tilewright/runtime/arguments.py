@@ -37,6 +37,7 @@ class Call:
     values: dict[Var, Any]
     shapes: dict[Buffer, tuple[int, ...]]  # as declared
     aliases: dict[Buffer, Buffer] = field(default_factory=dict)  # parameters given the same array as an earlier one
+    device: Any = None  # the card that holds the tensors
 
 
 class Signature:
@@ -77,13 +78,19 @@ class Signature:
             if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
                 declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
                 self._object(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
+        places = {str(array.device or "cpu"): (param, array.device) for param, array in arrays.items()}
+        if len(places) > 1:
+            raise ValueError(" but ".join(f"{param.name} is on {place}" for place, (param, _) in places.items()))
+        device = next((device for _, device in places.values()), None)
         aliases = self._aliases(arrays)
         as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
                 raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
-            arrays[param] = new_array(param.dtype, shapes[param], as_torch=as_torch and param in self.outputs)
-        return Call(arrays, values, shapes, aliases)
+            arrays[param] = new_array(
+                param.dtype, shapes[param], as_torch=as_torch and param in self.outputs, device=device
+            )
+        return Call(arrays, values, shapes, aliases, device)
 
     def bind_sizes(self, given: Mapping[str, Any]) -> Call:
         """A call with no arrays, from the symbolic sizes and the scalar parameters by name. Floats may be left out."""

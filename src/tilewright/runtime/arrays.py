@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from tilewright.ir.dtypes import HIFLOAT8, DType
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """A caller's array. `data` is a NumPy array over the same bytes, though perhaps of another type."""
+    """A caller's array. `data` is a NumPy array over the same bytes, though perhaps of another type.
+
+    With a `device`, the bytes are on that card: `data` then only describes them, and must never be read.
+    """
 
     original: Any
     dtype_name: str
-    data: np.ndarray
+    data: np.ndarray = field(repr=False)
+    device: Any = None
 
     @property
     def address(self) -> int:
@@ -36,9 +41,16 @@ def to_array(value: Any, name: str) -> Array:
     if not is_torch(value):
         raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {type(value).__name__}")
     torch = sys.modules["torch"]
-    if value.device.type != "cpu" or value.layout is not torch.strided:
-        raise ValueError(f"{name} must be a dense tensor in host memory, but it is {value.layout} on {value.device}")
+    if value.device.type not in ("cpu", "npu") or value.layout is not torch.strided:
+        raise ValueError(
+            f"{name} must be a dense tensor on the CPU or an NPU, but it is {value.layout} on {value.device}"
+        )
     dtype_name = str(value.dtype).removeprefix("torch.")
+    if value.device.type == "npu":
+        size = value.element_size()
+        layout = {"shape": tuple(value.shape), "strides": tuple(step * size for step in value.stride())}
+        interface = {**layout, "typestr": f"<u{size}", "data": (value.data_ptr() or size, False), "version": 3}
+        return Array(value, dtype_name, np.asarray(SimpleNamespace(__array_interface__=interface)), value.device)
     plain = value.detach()
     if not hasattr(np, dtype_name):
         plain = plain.view(getattr(torch, f"int{8 * value.element_size()}"))
@@ -54,11 +66,12 @@ def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tupl
     return (dtype.name,), tuple(shape)
 
 
-def new_array(dtype: DType, shape: Sequence[int], *, as_torch: bool) -> Array:
+def new_array(dtype: DType, shape: Sequence[int], *, as_torch: bool, device: Any = None) -> Array:
     (name, *_), stored = stored_as(dtype, shape)
-    if not as_torch:
+    if not as_torch and device is None:
         if not hasattr(np, name):
             import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
         return to_array(np.zeros(stored, name), "an output")
     torch = sys.modules["torch"]
-    return to_array(torch.zeros(stored, dtype=getattr(torch, name), device="cpu"), "an output")
+    allocate = torch.zeros if device is None else torch.empty
+    return to_array(allocate(stored, dtype=getattr(torch, name), device=device or "cpu"), "an output")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilewright.chips import Chip, get_chip
+from tilewright.deploy.card import detected_chip
 from tilewright.errors import CompileError
 from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.function import PrimFunc
@@ -50,7 +52,9 @@ class Options:
             raise ValueError(f"chip is {self.chip!r} but platform, which means the same, is {self.platform!r}")
 
     def get_chip(self) -> Chip:
-        return get_chip(self.chip or self.platform)
+        """The one named here, by `TILEWRIGHT_CHIP`, or by the card that is present; or else the default."""
+        named = self.chip or (None if self.platform == "auto" else self.platform) or os.environ.get("TILEWRIGHT_CHIP")
+        return get_chip(named or detected_chip())
 
     def suited_to(self, func: PrimFunc) -> Options:
         """With no chip named, a kernel in one architecture's dialect goes to a chip of that architecture."""

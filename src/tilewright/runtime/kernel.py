@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright import layouts
 from tilewright.chips import Chip
+from tilewright.deploy.card import CardLibrary
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
@@ -62,7 +65,9 @@ class Kernel:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         call = self.signature.bind(args, keywords)
-        if listeners := list(recordings.active):
+        if call.device is not None:
+            self._launch_on_card(call)
+        elif listeners := list(recordings.active):
             timeline = any(listener.wants_timeline(self._title) for listener in listeners)
             profile = self._timed(call, listeners[-1].l2, timeline)
             for listener in listeners:
@@ -73,7 +78,7 @@ class Kernel:
 
     def profile(self, *args: Any, l2: str = "cold", **keywords: Any) -> Profile:
         """Run with data, and give the modelled time. `l2="warm"` starts with the tensors in L2."""
-        call = self.signature.bind(args, keywords)
+        call = self._on_host(args, keywords)
         profile = self._timed(call, l2, timeline=True)
         profile.result = self.signature.results(call)
         return profile
@@ -112,7 +117,7 @@ class Kernel:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
         from tilewright.reference import interpret
 
-        call = self.signature.bind(args, keywords)
+        call = self._on_host(args, keywords)
         tensors = {param: _unpacked(param, array.data, call.shapes[param]) for param, array in call.arrays.items()}
         values = {var: n if var.dtype is INDEX else numpy_type(var.dtype).type(n) for var, n in call.values.items()}
         interpret(self._built_for(call).prim_func.kernel, tensors, values)
@@ -123,6 +128,15 @@ class Kernel:
                 result = layouts.pack_int4(result.view(np.int8) << 4 >> 4) if param.dtype.bits == 4 else result
                 data[: result.nbytes] = result.reshape(-1).view(np.uint8)[: data.size]
         return self.signature.results(call)
+
+    def export(self, directory: str | os.PathLike[str], name: str, *, target: str | None = None) -> Path:
+        """Write `NAME.h`, the Ascend C, a CMake project and `libNAME.so`, whose path is returned.
+
+        `target` is "cann" or "simulator"; by default it is CANN where `ASCEND_HOME_PATH` is set.
+        """
+        from tilewright.deploy.export import export
+
+        return export(self.program, self.chip, directory, name, target)
 
     def get_tuner_result(self) -> dict[str, Any]:
         """The winner as TileLang reports it; `latency` is modelled, in milliseconds."""
@@ -159,6 +173,26 @@ class Kernel:
         return (
             f"{kernel.name} ({os.path.basename(kernel.span.file)}:{kernel.span.line})" if kernel.span else kernel.name
         )
+
+    def _on_host(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+        call = self.signature.bind(args, keywords)
+        if call.device is not None:
+            raise ValueError(
+                f"this runs on the CPU, but {next(iter(call.arrays)).name} is on {call.device}; use .cpu()"
+            )
+        return call
+
+    @functools.cached_property
+    def _card_library(self) -> CardLibrary:
+        return CardLibrary(self.program.kernel_source, self.chip)
+
+    def _launch_on_card(self, call: Call) -> None:
+        kernel = self.prim_func.kernel
+        arguments = [
+            self._argument(param, call) if isinstance(param, Var) else ctypes.c_void_p(call.arrays[param].address)
+            for param in (*kernel.params, *kernel.symbols)
+        ]
+        self._built_for(call)._card_library.launch(arguments, call.device)
 
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
         kernel = self.prim_func.kernel

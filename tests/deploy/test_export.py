@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import pytest
+
+from tilewright.cli import main
+from tilewright.simulator.toolchain import find_compiler
+
+_KERNEL = """
+import tilewright
+import tilewright.language as T
+
+@tilewright.jit(out_idx=[-1])
+def scaled_square(side, dtype):
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor((n, side, side), dtype), factor: T.float32, C: T.Tensor((n, side, side), dtype)):
+        with T.Kernel(n) as b:
+            a, c = T.alloc_shared((side, side), dtype), T.alloc_fragment((side, side), dtype)
+            T.copy(A[b, 0, 0], a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(side, side):
+                C[b, i, j] = T.abs(c[i, j]) * factor
+
+    return main
+"""
+_PROGRAM = """
+#include <pthread.h>
+#include "square.h"
+
+static void* work(void* wrong) {
+    float a[3 * 256], c[3 * 256];
+    for (int i = 0; i < 3 * 256; ++i) a[i] = i / 256;
+    for (int turn = 0; turn < 5; ++turn) {
+        call((uint8_t*)a, 0.5f, (uint8_t*)c, 3, 0);
+        for (int i = 0; i < 3 * 256; ++i) *(int*)wrong += c[i] != 8 * a[i] * a[i];
+    }
+    return 0;
+}
+
+int main(void) {
+    pthread_t other;
+    int wrong[2] = {0, 0};
+    pthread_create(&other, 0, work, wrong);
+    work(wrong + 1);
+    pthread_join(other, 0);
+    return wrong[0] || wrong[1];
+}
+"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "kernels.py").write_text(_KERNEL)
+    return f"{tmp_path}/kernels.py"
+
+
+def test_a_c_program_calls_the_library_from_two_threads(tmp_path, source, python_env):
+    folder = tmp_path / "it's a folder"
+    words = ["export", f"{source}:scaled_square", "16", "dtype=float32", "-o", folder, "--name", "square"]
+    subprocess.run([sys.executable, "-m", "tilewright", *words, "--target", "simulator"], env=python_env, check=True)
+    assert "A: float32[n, 16, 16], read" in (folder / "square.h").read_text()
+    (folder / "main.c").write_text(_PROGRAM)
+    find_compiler().run(["-x", "c", "main.c", "-L.", "-lsquare", "-pthread", "-o", "main"], "link", folder)
+    subprocess.run(["./main"], cwd=folder, env={"LD_LIBRARY_PATH": "."}, check=True)
+
+
+def test_a_missing_file_is_named(capsys):
+    assert main(["export", "nowhere.py:f", "-o", "out"]) == 1
+    assert "no file 'nowhere.py'" in capsys.readouterr().err
