@@ -70,6 +70,14 @@ def test_a_count_that_overruns_equal_tiles_stops_at_their_end():
     assert_gives(kernel, [A, B], placed(np.s_[6:], A[6:]))
 
 
+def test_what_a_reduction_leaves_of_a_fresh_tile_is_zero():
+    def step(y, a, b):
+        T.reduce_max(a, fresh := T.alloc_ub(16, "float32"))
+        T.copy(fresh, y[0, :])
+
+    assert_gives(on_tiles(step), [A, B], placed(np.s_[0, :8], A.max(axis=1)))
+
+
 def test_what_a_pattern_leaves_is_kept_or_else_zero():
     def step(y, a, b):
         fresh = T.alloc_ub((8, 16), "float32")

@@ -1,26 +1,28 @@
-"""Packing elements by a pattern fills only the front of a tile. If nothing else writes that tile, the rest is zero."""
+"""A reduction or a packing pattern may fill only the front of a tile. If nothing else writes it, the rest is zero."""
 
 from __future__ import annotations
 
 from collections import Counter
 
 from tilewright.ir.algebra import const, product
+from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import effects_in
-from tilewright.ir.stmt import Block, Map, Stmt, TileCall, loop_var
+from tilewright.ir.stmt import Block, Map, Reduce, Stmt, TileCall, loop_var
 from tilewright.ir.visit import rewrite, walk
 
 
 def zero_unwritten_tails(body: Block) -> Block:
-    """Such a tile is often stored whole, and would otherwise carry whatever the memory held into the result."""
-    if not any(map(_leaves_a_tail, walk(body))):
+    """Read whole, such a tile would otherwise carry whatever the memory held into the result."""
+    if not any(map(_partly_filled, walk(body))):
         return body
-    writers = Counter(effect.buffer for effect in effects_in(body) if effect.writes)
+    effects = list(effects_in(body))
+    writers = Counter(effect.buffer for effect in effects if effect.writes)
+    reads = (effect for effect in effects if not effect.writes)
+    read_whole = {read.buffer for read in reads if product(read.region.shape) is product(read.buffer.shape)}
 
     def zeroed(stmt: Stmt) -> list[Stmt] | None:
-        if not (isinstance(stmt, TileCall) and _leaves_a_tail(stmt)):
-            return None
-        tile = stmt.outputs[0].buffer
-        if writers[tile] != 1 or tile.address is not None or stmt.outputs[0] != tile.whole():
+        tile = _partly_filled(stmt)
+        if tile is None or writers[tile] != 1 or tile not in read_whole or tile.address is not None:
             return None
         at = tuple(loop_var("i", size) for size in tile.shape)
         return [Map(at, tile.shape, tile, at, const(0, tile.dtype), span=stmt.span), stmt]
@@ -28,8 +30,15 @@ def zero_unwritten_tails(body: Block) -> Block:
     return rewrite(body, zeroed)
 
 
-def _leaves_a_tail(stmt: Stmt) -> bool:
-    if not (isinstance(stmt, TileCall) and stmt.name == "gather_pattern"):
-        return False
-    kept = product(stmt.inputs[0].shape) * str(stmt.params[0]).count("1") // 4
-    return (product(stmt.outputs[0].shape) - kept).lo > 0 and stmt.inputs[0].buffer.root is not stmt.outputs[0].buffer
+def _partly_filled(stmt: Stmt) -> Buffer | None:
+    """The tile of which a statement writes the same part each time, and only a part."""
+    match stmt:
+        case TileCall("gather_pattern", (dst,), (src,), (str(pattern),)):
+            written = product(src.shape) * pattern.count("1") // 4
+        case Reduce(_, dst, src, _, False):
+            written = product(dst.shape)
+        case _:
+            return None
+    is_fixed = not any(value.variables or value.loads for value in (written, *dst.starts))
+    is_part = is_fixed and (product(dst.buffer.shape) - written).lo > 0
+    return dst.buffer.root if is_part and src.buffer.root is not dst.buffer.root else None
