@@ -37,6 +37,24 @@ def test_a_guarded_add_serves_every_size_without_scalar_accesses():
         np.testing.assert_array_equal(c, wanted)
 
 
+def test_flat_and_tiled_positions_work_on_symbolic_shapes():
+    m, n = T.symbolic("m"), T.symbolic("n")
+
+    @T.prim_func
+    def numbered(A: T.Tensor((m, n), "float32"), B: T.Tensor((m, n), "float32"), C: T.Tensor((m, n), "float32")):
+        with T.Kernel(T.ceildiv(m, 8), threads=128) as bx:
+            for i, j in T.Parallel(8, n):
+                B[bx * 8 + i, j] = A[bx * 8 + i, j] + (bx * 8 + i) * n + j
+            for i in T.Parallel(8 * n):
+                at = bx * 8 * n + i
+                C[at // n, at % n] = A[at // n, at % n] * 2
+
+    a = integers(19, 131)
+    b, c = tilewright.compile(numbered, out_idx=[1, 2])(a)
+    np.testing.assert_array_equal(b, a + np.arange(a.size).reshape(a.shape))
+    np.testing.assert_array_equal(c, a * 2)
+
+
 @pytest.mark.parametrize("head", ["T.Kernel(1, threads=1, is_npu=True) as cid", "T.Kernel(1, threads=128) as bx"])
 def test_guards_and_the_ends_of_tensors_limit_the_copies(head):
     inner = "if i > 0 and j > 0 and i < 19 and j < 49:"
@@ -45,6 +63,15 @@ def test_guards_and_the_ends_of_tensors_limit_the_copies(head):
         [
             over("20, 50", inner, "    C[i, j] = A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1]", **square),
             over("24, 64", "C[i - 1, j - 2] = A[i - 2, j + 1]", **square),
+            over(
+                "4, 3, 50",
+                "if i < P[0]:",
+                "    C[i, j, l] = A[i] * B[j] + l",
+                picks=np.array([2]),
+                A=(4,),
+                B=(3,),
+                C=(4, 3, 50),
+            ),
             over("20, 50", "if j <= i:", "    C[i, j] = A[i, j] + 1", **square),
             over("20, 50", "if A[i, j] > 0:", "    C[i, j] = 1", "else:", "    C[i, j] += A[i, j]", **square),
             over("20, 50", "if A[i, j] < 0:", "    A[i, j] = 0", A=(20, 50)),

@@ -52,6 +52,7 @@ class Stores:
     context: Context
     written: set[Buffer]  # anywhere in the kernel
     _staged: dict[Load, tuple[Conditions, Expr]] = field(default_factory=dict)
+    _defined: set[Load] = field(default_factory=set)  # those of them whose tiles hold no junk
 
     def on_trial(self) -> Stores:
         """A fresh start, whose warnings are kept apart until its result is accepted."""
@@ -131,7 +132,7 @@ class Stores:
         if _is_tensor(target) and on_data and guards_of(on_data[0]).get(target) == ():
             if guards[-len(on_data) :] == on_data:  # each point reads its element anyway, so may write it back
                 guards, value = guards[: -len(on_data)], select(all_of(*on_data), value, target)
-        value = self._on_chip(box, guards, value, body)
+        value = self._on_chip(box, guards, value, body, scratch)
         if target.buffer.space is Space.GM:
             access, meanings = Access(box, target, guards).over_spans(every_point_once=True)
             own = {var: access.box[var] for var in memory_order(access.tensor, access.box)}
@@ -164,7 +165,7 @@ class Stores:
             value = select(others, value, const(0, value.dtype) if scratch else target)
         return [*body, fresh_map(limits.counts, *substitute((target, value), limits.shifts))]
 
-    def _on_chip(self, box: Box, guards: Conditions, value: Expr, body: list[Stmt]) -> Expr:
+    def _on_chip(self, box: Box, guards: Conditions, value: Expr, body: list[Stmt], local: bool = False) -> Expr:
         """The value with each GM element that varies over the box read from a tile; `body` gets the copies."""
         needed = guards_of(value)
         indexing = {part for element in value.loads for at in element.indices for part in at.loads}
@@ -175,7 +176,9 @@ class Stores:
                 if part.variables.isdisjoint(box) or not part.loads:
                     done[part] = part
                 elif isinstance(part, Load) and _is_tensor(part):
-                    done[part] = self._stage(box, joined(guards, needed[part]), part, part in indexing, body)
+                    # Addresses, and values that stand for whole rows, may be read by the scalar unit.
+                    defined = local or part in indexing or not part.variables.issuperset(box)
+                    done[part] = self._stage(box, joined(guards, needed[part]), part, defined, body)
                 else:
                     done[part] = rebuild(part, [visit(operand) for operand in part.operands])
             return done[part]
@@ -189,15 +192,17 @@ class Stores:
         if not last.loads or last.variables.isdisjoint(box) or size * element.dtype.bits > 8 * _TABLE_BYTES:
             return None
         (entry,) = row = new_box(int(size))
-        table = self._stage({**box, **row}, guards, load(element.buffer, [*outer, entry]), False, body)
+        table = self._stage({**box, **row}, guards, load(element.buffer, [*outer, entry]), True, body)
         position = self._on_chip(box, guards, last, body)
         if isinstance(position, Op) and position.name == "cast" and position.args[0].dtype is INT64:
             position = index(cast(position.args[0], INT32, "cast_rint"))  # saturates, so what is outside stays so
         return select(all_of(at_most(0, position), less(position, int(size))), substitute(table, {entry: position}), 0)
 
-    def _stage(self, box: Box, guards: Conditions, element: Load, is_index: bool, body: list[Stmt]) -> Expr:
-        if element in self._staged and implies(guards, self._staged[element][0]) and not is_index:
-            return self._staged[element][1]
+    def _stage(self, box: Box, guards: Conditions, element: Load, defined: bool, body: list[Stmt]) -> Expr:
+        """The element in a tile. Where it is not copied it is junk, or if it must be `defined`, zero."""
+        if element in self._staged and implies(guards, self._staged[element][0]):
+            if not defined or element in self._defined:
+                return self._staged[element][1]
         if (looked_up := self._from_table(box, guards, element, body)) is not None:
             return looked_up
         own = {var: extent for var, extent in box.items() if var in element.variables}
@@ -207,8 +212,9 @@ class Stores:
         )
         order = {var: access.box[var] for var in memory_order(access.tensor, access.box)}
         tile = scratch_for(order, element.dtype, element.buffer.name + "_tile")
-        pad = None if implies(usable, in_range(element)) and not is_index else const(0, element.dtype)
+        pad = None if implies(usable, in_range(element)) and not defined else const(0, element.dtype)
         body += Transfer(tile, True, pad).statements(access)
+        (self._defined.discard if pad is None else self._defined.add)(element)
         self._staged[element] = usable, substitute(tile, meanings)
         return self._staged[element][1]
 

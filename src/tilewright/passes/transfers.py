@@ -20,6 +20,7 @@ from tilewright.ir.algebra import (
     product,
     select,
     terms_of,
+    unflatten,
 )
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.dtypes import INDEX
@@ -132,9 +133,15 @@ class Access:
     def _flat(self) -> Access:
         """`a[k // n, k % n]` as element `k` of a flat view."""
         tensor = self.tensor.buffer
-        position = flatten(self.tensor.indices, tensor.shape)
+        position, last = flatten(self.tensor.indices, tensor.shape), self.tensor.indices[-1]
         trailing = zip(self.tensor.indices[1:], tensor.shape[1:], strict=True)
-        if len(tensor.shape) == 1 or not all(at.lo >= 0 and (size - at).lo > 0 for at, size in trailing):
+        if (
+            isinstance(last, Op)
+            and last.name == "floormod"
+            and self.tensor.indices == unflatten(last.args[0], tensor.shape)
+        ):
+            position = last.args[0]  # which the algebra cannot see when the sizes are symbolic
+        elif len(tensor.shape) == 1 or not all(at.lo >= 0 and (size - at).lo > 0 for at, size in trailing):
             return self
         if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.box):
             return self

@@ -81,7 +81,7 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
     try:
         return _rows_and_columns(stmt, context)
     except Unsupported as reason:
-        return _scalar_loop(stmt, context, f"the vector unit cannot do it: {reason}")
+        return _set_apart(stmt, context) or _scalar_loop(stmt, context, f"the vector unit cannot do it: {reason}")
 
 
 def _with_known_extents(stmt: Map) -> list[Stmt] | None:
@@ -234,6 +234,23 @@ def _scalar_loop(stmt: Map, context: Context, reason: str) -> list[Stmt]:
     unit = vector_unit(context.chip)
     (first, position), (second, value) = (scalar_form(part, unit, stmt.span) for part in (*stmt.indices, stmt.value))
     return serial_loops(box_of(stmt), [*first, *second, Store(stmt.buffer, (position,), value)])
+
+
+def _set_apart(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Gives the smallest part that the vector unit cannot do a Map of its own, so that only that is slow."""
+    box, guards = box_of(stmt), guards_of(stmt.value)
+    expander, indices = Expander(vector_unit(context.chip), box), IndexLowering(stmt, lambda _: True)
+    for part in subexpressions(stmt.value)[:-1]:
+        is_stored = part.dtype is BOOL and stmt.value.operands == (part,)
+        if isinstance(part, Op) and not is_stored and part.dtype.bits in (8, 16, 32) and _moves(part, stmt):
+            try:
+                expander.legal(indices.lower(part))
+            except Unsupported:
+                first, result = materialised(box, part)
+                if first.buffer.size_bytes > context.scratch_bytes or (part.loads and guards[part]):
+                    return None
+                return [first, map_over(box, target_of(stmt), substitute(stmt.value, {part: result}))]
+    return None
 
 
 def _with_columns(stmt: Map) -> Map:
