@@ -54,7 +54,7 @@ def totals(results: Results) -> str:
     lines = []
     for title, group in groups.items():
         errors = sizes(group)
-        gains = [gain > 1 for row, _, _, gain in steps(results) if row.id in {own.id for own, _ in group}]
+        gains = [gain > 1.01 for row, _, _, gain in steps(results) if row.id in {own.id for own, _ in group}]
         lines.append(
             f"{title} | {len(group)} | {statistics.median(errors):.1%} | {sum(size <= 0.25 for size in errors)} | "
             f"{max(errors):.1%} | {f'{sum(gains)} of {len(gains)}' if gains else ''}"
