@@ -1,4 +1,4 @@
-"""How long `kernel.estimate()` takes on this machine, beside NumPy's time for the product itself.
+"""The CPU time of `kernel.estimate()`, which uses one thread, beside NumPy's for the product itself on all of its own.
 
 python benchmarks/timing/estimate_speed.py
 """
@@ -16,13 +16,14 @@ from matmul import matmul
 
 
 def seconds(work):
-    start = time.perf_counter()
+    """CPU time, which other work on the machine disturbs less than it does the wall clock."""
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 if __name__ == "__main__":
-    attention(1, 128).estimate()  # builds the simulator
+    attention(20, 128).estimate()  # builds the simulator
     took = seconds(attention(12, 32768).estimate)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
     print(f"attention, 12 heads of 32K: {took:.1f} s, with a peak of {peak} MiB")

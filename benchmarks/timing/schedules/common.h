@@ -1,5 +1,5 @@
-// The schedules here issue the instructions that the published kernels issue: the same copies, sizes, buffers and order.
-// They are run without data. Names in capitals that are not defined here come from published.csv and rows.py.
+// The schedules here issue the instructions that the published kernels issue: the same copies, sizes, buffers and
+// order. They are run without data. Names in capitals that are not defined here come from published.csv and rows.py.
 #include <type_traits>
 
 #include "acl/acl.h"
@@ -12,9 +12,9 @@ using namespace AscendC;
 #define THEN PipeBarrier<PIPE_V>()
 
 // Every schedule takes four tensors, of which it uses as much as it needs.
-#define LAUNCHER(kernel, blocks)                                                                 \
+#define LAUNCHER(kernel, blocks)                                                               \
     extern "C" void call(uint8_t* a, uint8_t* b, uint8_t* c, uint8_t* d, aclrtStream stream) { \
-        kernel<<<blocks, nullptr, stream>>>(a, b, c, d);                                         \
+        kernel<<<blocks, nullptr, stream>>>(a, b, c, d);                                       \
     }
 
 constexpr int64_t KiB = 1024;
@@ -40,14 +40,17 @@ __aicore__ LocalTensor<T> ub(int64_t byte) {
 }
 
 template <class T>
-__aicore__ void read_rows(LocalTensor<T> to, GlobalTensor<T> from, int rows, int64_t width, int64_t pitch, int gap = 0) {
+__aicore__ void read_rows(LocalTensor<T> to, GlobalTensor<T> from, int rows, int64_t width, int64_t pitch,
+                          int gap = 0) {
     const DataCopyExtParams shape(rows, width * sizeof(T), (pitch - width) * sizeof(T), gap * sizeof(T) / 32, 0);
     DataCopyPad(to, from, shape, DataCopyPadExtParams<T>(false, 0, 0, 0));
 }
 
 template <class T>
-__aicore__ void write_rows(GlobalTensor<T> to, LocalTensor<T> from, int rows, int64_t width, int64_t pitch, int gap = 0) {
-    DataCopyPad(to, from, DataCopyExtParams(rows, width * sizeof(T), gap * sizeof(T) / 32, (pitch - width) * sizeof(T), 0));
+__aicore__ void write_rows(GlobalTensor<T> to, LocalTensor<T> from, int rows, int64_t width, int64_t pitch,
+                           int gap = 0) {
+    DataCopyPad(to, from,
+                DataCopyExtParams(rows, width * sizeof(T), gap * sizeof(T) / 32, (pitch - width) * sizeof(T), 0));
 }
 
 template <class T>
@@ -60,8 +63,8 @@ template <class T>
 __aicore__ void load_l0(TPosition memory, int side, int64_t l1_byte, int fractals, int calls) {
     const int each = fractals / calls;
     for (int call = 0; call < calls; ++call) {
-        LoadData(local<T>(memory, side * 32 * KiB + call * each * 512), local<T>(TPosition::A1, l1_byte + call * each * 512),
-                 LoadData2DParams(0, each, 1, 0, 0, false, 0));
+        LoadData(local<T>(memory, side * 32 * KiB + call * each * 512),
+                 local<T>(TPosition::A1, l1_byte + call * each * 512), LoadData2DParams(0, each, 1, 0, 0, false, 0));
     }
 }
 
@@ -92,8 +95,8 @@ __aicore__ void gelu(LocalTensor<float> y, LocalTensor<float> x, int count) {
 }
 
 // Applies `operation` to each row of a tile and that row's value in `column`, which is first spread over a block.
-#define BY_ROW(operation, tile, column, spread, rows, width)                                                      \
-    Brcb(spread, column, (rows) / 8, {1, 8}), THEN;                                                               \
-    for (int at = 0; at < (width); at += 64)                                                                      \
-        operation(tile[at], tile[at], spread, 64, rows, {1, 1, 0, (width) / 8, (width) / 8, 1});                  \
+#define BY_ROW(operation, tile, column, spread, rows, width)                                     \
+    Brcb(spread, column, (rows) / 8, {1, 8}), THEN;                                              \
+    for (int at = 0; at < (width); at += 64)                                                     \
+        operation(tile[at], tile[at], spread, 64, rows, {1, 1, 0, (width) / 8, (width) / 8, 1}); \
     THEN

@@ -187,7 +187,7 @@ class Timeline {
   drawTrack(row, x) {
     const { pen } = this, top = row.y + 1, height = row.height - 3, colour = COLOURS[row.pipe], size = this.launch.bin_cycles;
     const first = firstWhere(row.events, event => event.end >= this.from), last = firstWhere(row.events, event => event.start > this.to);
-    const crowded = size * this.scale < 6 && last - first > this.canvas.clientWidth * 2;
+    const crowded = size * this.scale < 12 && last - first > (x(this.detailed) - LEFT) / 2;
     const loadsFrom = crowded || row.pipe === "scalar" ? 0 : this.detailed;
     pen.fillStyle = colour;
     row.bins.forEach((busy, bin) => {
