@@ -21,7 +21,9 @@ def test_every_constant_that_the_core_reads_is_given(chip):
 def test_every_constant_has_a_source_or_is_marked():
     with TABLE.open(newline="") as table:
         for row in csv.DictReader(table):
-            assert row["basis"] in ("fitted", "assumed") or (row["basis"] in ("documented", "measured") and row["source"])
+            assert row["basis"] in ("fitted", "assumed") or (
+                row["basis"] in ("documented", "measured") and row["source"]
+            )
 
 
 @pytest.mark.parametrize(
