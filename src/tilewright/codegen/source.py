@@ -9,7 +9,7 @@ from tilewright.chips import Chip
 from tilewright.codegen.names import Names, comment, identifier
 from tilewright.codegen.scalars import HELPERS, Scalars, c_type
 from tilewright.codegen.statements import Line, StatementWriter
-from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
 from tilewright.ir.instr import TO_UB, Instr
@@ -18,6 +18,7 @@ from tilewright.ir.visit import buffers_in, variables_in, walk
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
 _TO_UB_DEFINITION = (f"constexpr AscendC::FixpipeConfig {TO_UB} = {{AscendC::CO2Layout::ROW_MAJOR, true}};", "")
+_REPEAT_BYTES = 256
 _GUARDS = {Core.CUBE: "ASCEND_IS_AIC", Core.VECTOR: "ASCEND_IS_AIV"}
 
 
@@ -116,16 +117,31 @@ class _File:
         writer = StatementWriter(names, tensor, has_cube=Core.CUBE in self._cores)
         body = writer.write(scope.body, depth)
         self._helpers |= writer.scalars.helpers
-        declarations = self._declarations(tensors, names, block)
+        declarations = self._declarations(tensors, self._gather_reach(scope), names, block)
         used = block in variables_in(scope.body) or any(root.is_workspace for root, _ in tensors)
         return [*_plain([*ids[not used :], *declarations, ""], depth), *body]
 
-    def _declarations(self, tensors: dict[tuple[Buffer, str], DType], names: Names, block: Var) -> list[str]:
+    def _gather_reach(self, scope: Scope) -> dict[Buffer, int]:
+        """Bytes to declare for the sources of gathers: the vendor's debug checks measure one against the count."""
+        reach: dict[Buffer, int] = {}
+        for call in (stmt for stmt in walk(scope.body) if isinstance(stmt, Instr) and stmt.name == "Gather"):
+            result, source, *_ = call.operands
+            root = source.buffer.root
+            repeats = -(-result.dtype.size_bytes(int(min(result.length.hi, self._chip.ub_bytes))) // _REPEAT_BYTES)
+            wanted = root.size_bytes + _REPEAT_BYTES + repeats * BLOCK_BYTES
+            reach[root] = max(reach.get(root, 0), min(wanted, self._chip.ub_bytes - (root.address or 0)))
+        return reach
+
+    def _declarations(
+        self, tensors: dict[tuple[Buffer, str], DType], reach: dict[Buffer, int], names: Names, block: Var
+    ) -> list[str]:
         """One `TBuf` for each memory, with each tile at its planned offset; then the tensors in GM."""
         lines: list[str] = []
         memories: dict[Space, str] = {}
         for space, position in _POSITIONS.items():
-            if ends := [(root.address or 0) + root.size_bytes for root, _ in tensors if root.space is space]:
+            if ends := [
+                (root.address or 0) + reach.get(root, root.size_bytes) for root, _ in tensors if root.space is space
+            ]:
                 memories[space] = name = names.of(space, space.value.lower())
                 lines += [
                     f"AscendC::TBuf<AscendC::TPosition::{position}> {name};",
@@ -137,7 +153,8 @@ class _File:
         ):
             name = names.of((root, kind), root.name)
             if root.space is not Space.GM:
-                count, slots = root.size_bytes * 8 // dtype.bits, f"  // {root.slots} slots" if root.slots > 1 else ""
+                count = reach.get(root, root.size_bytes) * 8 // dtype.bits
+                slots = f"  // {root.slots} slots" if root.slots > 1 else ""
                 lines.append(
                     f"auto {name} = {memories[root.space]}.GetWithOffset<{kind}>({count}, {root.address});{slots}"
                 )
