@@ -27,7 +27,8 @@ from vector_add import vector_add
 
 import tilewright
 import tilewright.language as T
-from tilewright.templates import GemmKernel, HardwarePolicy
+from tilewright.blas.products import assembled
+from tilewright.chips import get_chip
 from tilewright.tune import combinations, matmul_tilings
 
 CUBE_CHIP, VECTOR_CHIP = "Ascend910_9391", "Ascend910B1"
@@ -117,13 +118,18 @@ def report(cases, tune):
 
 
 def library_gemm():
-    """`blas.gemm` runs this same template, with the policy that it picks for the shape."""
-    gemm = GemmKernel(hardware=HardwarePolicy(CUBE_CHIP))
-    cases = {sizes: RIVALS[f"model {'x'.join(map(str, sizes))}"] for sizes in model_shapes()}
-    ratios = [float(rival["modelled_us"]) / gemm.estimate(*sizes).time_us for sizes, rival in cases.items()]
-    print(
-        f"{'blas.gemm, geometric mean':26}{statistics.geometric_mean(ratios):.2f}; each:", *(f"{r:.2f}" for r in ratios)
-    )
+    """The template that `blas.gemm` runs, with the policy that it picks for each shape."""
+    gemm = assembled(get_chip(CUBE_CHIP), ("float16", "float16"), None, False, (False, False))
+    ratios = []
+    for M, N, K in model_shapes():
+        summing = gemm.kernels(M, N, K)[1:]
+        time_us = gemm.estimate(M, N, K).time_us + sum(kernel.estimate(l2="warm", M=M).time_us for kernel in summing)
+        ratios.append(float(RIVALS[f"model {M}x{N}x{K}"]["modelled_us"]) / time_us)
+        print(
+            f"{f'blas.gemm {M}x{N}x{K}':26}{time_us:9.1f} us in {1 + len(summing)} launches {ratios[-1]:5.2f}",
+            flush=True,
+        )
+    print(f"{'geometric mean':26}{statistics.geometric_mean(ratios):.2f}")
 
 
 @tilewright.jit(chip=CUBE_CHIP)

@@ -43,6 +43,7 @@ def assembled(
         form="batched" if batched else "plain",
         trans_a=transposed[0],
         trans_b=transposed[1],
+        may_split=True,
     )
 
 

@@ -122,8 +122,7 @@ class Liveness:
         flow = Flow()
         for effect in own_effects(stmt):
             if not effect.writes:
-                accumulates = isinstance(stmt, Gemm) and effect.region is stmt.c
-                flow.read(effect.region, negate(stmt.init) if isinstance(stmt, Gemm) and accumulates else TRUE)
+                flow.read(effect.region, _when_read(stmt, effect.region))
             elif effect.exact or effect.buffer in self._whole_outputs:
                 flow.write(self._by_both_cores(effect.region), TRUE)
         if isinstance(stmt, For):
@@ -169,6 +168,13 @@ class Liveness:
                 swept = _tiled(region, loop.var, loop.start, loop.stop - loop.start)
                 if swept and widen_region(swept, inner) == swept:
                     flow.write(self._by_both_cores(swept), outside(when, FALSE))
+
+
+def _when_read(stmt: Stmt, region: Region) -> Expr:
+    """A product starts either from its accumulator or from its bias."""
+    if isinstance(stmt, Gemm) and (region is stmt.c or region is stmt.bias):
+        return negate(stmt.init) if region is stmt.c else stmt.init
+    return TRUE
 
 
 def _all(facts: Facts) -> list[tuple[Region, Expr]]:

@@ -6,7 +6,6 @@ A kernel that its author synchronises keeps one hardware block for each block of
 from __future__ import annotations
 
 import dataclasses
-import math
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ZERO, ceildiv, maximum, minimum, product, unflatten
@@ -17,8 +16,10 @@ from tilewright.ir.visit import walk
 from tilewright.passes.context import Context
 from tilewright.passes.cores import cores_in, has_manual_cross_core_sync, has_manual_sync
 
-_L2_SHARE = 3  # a band's rows of the left operand may fill this fraction of L2; the rest is for what streams past
-_LEAST_BAND, _UNKNOWN_BAND = 4, 16
+# Rows of blocks in a band. A few are best while the columns' operand stays in L2 from band to band, since lines that
+# many cores read at once are slow; CATLASS's examples use 3 as well. Otherwise more rows share each fetch from HBM.
+_BAND_IN_L2, _BAND_FROM_HBM = 3, 6
+_L2_SHARE = 0.75
 
 
 def uses_cube_group(kernel: Kernel) -> bool:
@@ -55,10 +56,7 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _band_height(kernel: Kernel, context: Context) -> int | None:
-    """Where each row of blocks shares one operand and each column another, how many rows' operands stay in L2.
-
-    Blocks then go down the columns of one such band after another, so the other operand is fetched once for each band.
-    """
+    """Where each row of blocks shares one operand and each column another, blocks go down the columns of a band."""
     shared: dict[tuple[bool, ...], list[Buffer]] = {}
     for stmt in walk(kernel.body):
         if isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM and not stmt.src.buffer.is_workspace:
@@ -66,12 +64,9 @@ def _band_height(kernel: Kernel, context: Context) -> int | None:
             shared.setdefault(tuple(var in position for var in kernel.block_vars[:2]), []).append(stmt.src.buffer)
     if Core.CUBE not in cores_in(kernel.body) or not {(True, False), (False, True)} <= shared.keys():
         return None
-    total = sum(product(tensor.shape).hi * tensor.dtype.bits / 8 for tensor in set(shared[False, True]))
-    rows = product(kernel.grid[1:]).hi
-    if math.inf in (total, rows):
-        return _UNKNOWN_BAND
-    bands = math.ceil(kernel.grid[1].hi / max(context.chip.l2_bytes / _L2_SHARE * rows // max(total, 1), _LEAST_BAND))
-    return math.ceil(kernel.grid[1].hi / bands)
+    total = sum(product(tensor.shape[-2:]).lo * tensor.dtype.bits / 8 for tensor in set(shared[True, False]))
+    band = _BAND_IN_L2 if total <= context.chip.l2_bytes * _L2_SHARE else _BAND_FROM_HBM
+    return int(kernel.grid[1].hi) if kernel.grid[1].hi < 2 * band else band
 
 
 def _block_ids(kernel: Kernel, number: Expr, band: int | None) -> Block:

@@ -50,11 +50,7 @@ def is_scheduled_by_hand(kernel: Kernel, context: Context) -> bool:
 def may_reschedule(kernel: Kernel, context: Context) -> bool:
     """Whether the schedule is the compiler's to choose, and the problem large enough for it to matter."""
     body = kernel.body
-    if (
-        not (context.config.reschedule and context.config.merge_tiles)
-        or context.thrift >= 2
-        or is_scheduled_by_hand(kernel, context)
-    ):
+    if not context.config.reschedule or context.thrift >= 2 or is_scheduled_by_hand(kernel, context):
         return False
     if context.is_large is None:
         block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
@@ -73,7 +69,7 @@ def _waves(kernel: Kernel, context: Context, factors: list[int]) -> float:
 
 
 def merge_blocks(kernel: Kernel, context: Context) -> Kernel:
-    if not may_reschedule(kernel, context):
+    if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
     plain = _unfold_grid(dataclasses.replace(kernel, body=inline_lets(kernel.body)))
     slides = [_slides(plain, at, context) for at in range(len(plain.grid))]

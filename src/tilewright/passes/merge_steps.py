@@ -31,7 +31,7 @@ _LEAST_TRIPS = 2  # so that loading still overlaps the work
 
 
 def merge_steps(kernel: Kernel, context: Context) -> Kernel:
-    if not may_reschedule(kernel, context):
+    if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
     for var in [stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_innermost(stmt)]:
         loop = next(stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is var)

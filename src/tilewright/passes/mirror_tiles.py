@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ONE, TRUE, ZERO, load
+from tilewright.ir.algebra import ONE, TRUE, ZERO, const, load
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Const
@@ -85,7 +85,11 @@ def _operands_in_l1(gemm: Stmt) -> Block | None:
         for operand, level in ((gemm.a, Space.L0A), (gemm.b, Space.L0B))
     )
     copies = (Copy(new, old, span=gemm.span) for new, old in ((a, gemm.a), (b, gemm.b)) if new is not old)
-    return (*copies, dataclasses.replace(gemm, a=a, b=b))
+    if gemm.bias is None or gemm.bias.buffer.space is not Space.GM:
+        return (*copies, dataclasses.replace(gemm, a=a, b=b))
+    bias = scratch_like(gemm.bias, Space.L1, span=gemm.span)
+    fetch = branch(gemm.init, (Copy(bias, gemm.bias, const(0, bias.buffer.dtype), span=gemm.span),), span=gemm.span)
+    return (*copies, *fetch, dataclasses.replace(gemm, a=a, b=b, bias=bias))
 
 
 def _mirror_operand(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Context) -> Block:

@@ -15,7 +15,7 @@ from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, ind
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, INT4, INT8
 from tilewright.ir.effects import own_effects
-from tilewright.ir.stmt import Block, Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
+from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import buffers_in, rewrite, substitute, walk
 from tilewright.passes.context import Context
@@ -69,27 +69,23 @@ def _last_axis(row: Region) -> Region:
 
 def _product(gemm: Gemm, context: Context) -> list[Stmt]:
     check_operands(gemm, context)
-    before: Block = ()
     if gemm.bias is not None:
         bias, total = _last_axis(gemm.bias), gemm.c.buffer.dtype
         allowed = [dtype for dtype in cube_unit(context.chip).bias_dtypes if dtype.is_float == total.is_float]
-        if bias.buffer.dtype not in allowed or bias.buffer.space not in (Space.GM, Space.L1):
+        if bias.buffer.dtype not in allowed or bias.buffer.space is not Space.L1:
             raise CompileError(
                 f"the bias of a {total} accumulator must be {' or '.join(map(str, allowed))} in L1 or "
                 f"global memory, and {bias.buffer.name} is {bias.buffer.dtype} in {bias.buffer.space.value}",
                 gemm.span,
                 "Convert it beforehand, or add it to the result in a T.Parallel loop.",
             )
-        if bias.buffer.space is Space.GM:
-            load = _into_l1(bias, gemm.c.buffer.dims[-1], gemm)
-            before, bias = branch(gemm.init, [load]), load.dst
         gemm = dataclasses.replace(gemm, bias=None if gemm.init is FALSE else bias)
     if gemm.bias is not None and (gemm.sparse_index is not None or gemm.a.buffer.dtype is INT4):
         early = gemm.handover and dataclasses.replace(gemm.handover, last=FALSE)
         start = branch(gemm.init, zero_product(gemm.c, gemm.bias, gemm, early))
-        return [*before, *start, dataclasses.replace(gemm, init=FALSE, bias=None)]
+        return [*start, dataclasses.replace(gemm, init=FALSE, bias=None)]
     empty = all_of(gemm.init, at_most(gemm.a.shape[0 if gemm.transpose_a else 1], 0))
-    return [*before, *([] if empty is FALSE else branch(empty, zero_product(gemm.c, gemm.bias, gemm))), gemm]
+    return [*([] if empty is FALSE else branch(empty, zero_product(gemm.c, gemm.bias, gemm))), gemm]
 
 
 def _clear(stmt: Map) -> list[Stmt]:

@@ -31,10 +31,10 @@ _AS_WRITTEN = {"tilewright.merge_tiles": False}
 class GemmKernel:
     """`epilogue(a @ b)`. Call it as `gemm(a, b)`, with the epilogues' operands after those or by name.
 
-    With no `matmul` policy, the hardware policy picks one for each problem. `shape` fixes (M, N, K), any of which may
-    be None to stay symbolic; by default M is symbolic, and so are N and K unless b is large. `trans_a` and `trans_b`
-    take that operand stored transposed. A "batched" GEMM takes a stack of a, and one b or a stack. A "grouped" one
-    takes a stack of b, and `group_sizes`: how many consecutive rows of a go with each.
+    With no `matmul` policy, the hardware policy picks one for each problem, with split-K if `may_split`.
+    `shape` fixes (M, N, K), any of which may be None to stay symbolic; by default M is symbolic, and so are N and K
+    unless b is large. `trans_a` and `trans_b` take that operand stored transposed. A "batched" GEMM takes a stack of a,
+    and one b or a stack. A "grouped" one takes a stack of b, and `group_sizes`: how many rows of a go with each.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class GemmKernel:
         shape: Sequence[int | None] | None = None,
         trans_a: bool = False,
         trans_b: bool = False,
+        may_split: bool = False,
     ) -> None:
         given = {
             "matmul": (matmul, MatMulPolicy),
@@ -65,7 +66,7 @@ class GemmKernel:
         self.matmul = matmul or self.hardware.default_matmul(self.datatype, *(size or 8192 for size in shape or ()))
         self.epilogues, self.form = as_epilogues(epilogue), form
         self._shape: Sizes | None = None if shape is None else (shape[0], shape[1], shape[2])
-        self._adapts = matmul is None
+        self._adapts, self._may_split = matmul is None, may_split and form == "plain"
         self._transposed = (bool(trans_a), bool(trans_b) or self.matmul.sparse)
         self._operands = [pair for step in self.epilogues for pair in step.operands.items()]
         self._builds: dict[Design, list[Kernel]] = {}
@@ -130,7 +131,7 @@ class GemmKernel:
             return self.matmul
         if N * K < _WORTH_SPECIALISING and not self._shape:  # small problems share a few policies, and so their builds
             N, K = (256 if N <= 256 else 1024), 256
-        return self.hardware.default_matmul(self.datatype, M, N, K)
+        return self.hardware.default_matmul(self.datatype, M, N, K, may_split=self._may_split)
 
     def _built(self, problem: Sizes, operand_types: tuple[str, ...], stacked: tuple[bool, bool]) -> list[Kernel]:
         (_, N, K), policy = problem, self._policy(*problem)
@@ -174,7 +175,7 @@ class GemmKernel:
         product, *summing = self._built((M, N, K), types, stacked)
         inputs = [np.ascontiguousarray(left), np.ascontiguousarray(right)]
         if summing:
-            parts = np.empty((policy.split_k, *result.shape), self.datatype.accumulator)
+            parts = np.empty((self._policy(M, N, K).split_k, *result.shape), self.datatype.accumulator)
             return [(product, [*inputs, parts]), (summing[0], [parts, result, *extras])], result
         tables = [_bands(given["group_sizes"], len(right), M, self._policy(M, N, K).m)] if grouped else index
         return [(product, [*inputs, result, *map(np.ascontiguousarray, tables), *extras])], result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,11 +12,13 @@ from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
 from tilewright.ir.buffer import FRACTAL_ROWS
 from tilewright.passes.select.cube.unit import accumulators
-from tilewright.tune import matmul_tilings
+from tilewright.tune.spaces import fitting_tiles, rough_us
 
 _SPARSE_DEPTH = 64
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
 _LARGE = 8192
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
+_LAUNCH_US = 15
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class MatMulPolicy:
 
     @property
     def orders_blocks(self) -> bool:
-        """Whether `locate` decides the order. Otherwise the compiler picks bands that fit L2."""
+        """Whether `locate` decides the order. Otherwise the compiler picks bands that suit L2."""
         return self.order != "banded" or type(self).locate is not MatMulPolicy.locate
 
     def locate(self, block: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
@@ -94,13 +97,24 @@ class HardwarePolicy:
         object.__setattr__(self, "chip", self.target.name)
 
     def default_matmul(
-        self, datatype: DatatypePolicy, M: int = _LARGE, N: int = _LARGE, K: int = _LARGE
+        self, datatype: DatatypePolicy, M: int = _LARGE, N: int = _LARGE, K: int = _LARGE, *, may_split: bool = False
     ) -> MatMulPolicy:
-        """The tiling for a problem. One N and K have at most five, so that few row counts need a new build."""
-        rows = next((typical for typical in _TYPICAL_ROWS if M <= typical), _TYPICAL_ROWS[-1])
-        names = ("m", "n", "k", "stages")
-        (tiling,) = matmul_tilings(rows, max(N, 1), max(K, 1), datatype.input, self.target, limit=1, names=names)
-        return MatMulPolicy(**tiling)
+        """The tiling for a problem. One N and K have at most five, so that few row counts need a new build.
+
+        With `may_split`, a long sum is cut across cores where that makes up for the second launch.
+        """
+        chip, item = self.target, to_dtype(datatype.input).bits / 8
+        M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
+
+        def time_us(choice: tuple[tuple[int, int, int], int]) -> float:
+            tile, parts = choice
+            summing = _LAUNCH_US + 8 * parts * M * N / (chip.l2_write_rate * chip.cube_cores * chip.clock_mhz)
+            return rough_us(M, N, K, tile, item, chip, parts) + (summing if parts > 1 else 0)
+
+        choices = itertools.product(fitting_tiles(M, N, K, item, chip), _SPLITS if may_split else (1,))
+        (m, n, k), parts = min(choices, key=time_us)
+        stages = max(2, min(3, int(chip.l1_bytes // ((m + n) * k * item))))
+        return MatMulPolicy(m, n, k, stages, split_k=parts)
 
     def check(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None = None) -> None:
         """Refuse what the chip cannot run, with the numbers."""

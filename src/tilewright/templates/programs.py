@@ -12,7 +12,7 @@ from tilewright.templates.policies import DatatypePolicy, MatMulPolicy
 
 # The types of bias that the Cube can start each type of accumulator from.
 _CUBE_BIASES = {"float32": ("float32", "float16"), "int32": ("int32",)}
-_SUM_TILE = (16, 256)
+_SUM_TILE = (32, 256)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from tilewright.chips import Chip, get_chip
@@ -14,9 +14,14 @@ from tilewright.frontend.scalars import to_dtype
 
 Config = dict[str, Any]
 
-_SIDES = (16, 32, 64, 96, 128, 192, 256, 512)
+_HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
+_WIDTHS = (16, 32, 64, 128, 256, 512)
 _DEPTHS = (32, 64, 128, 256, 512, 1024)
 _MOST_NEIGHBOURS = 64
+_REQUEST_BYTES = 512
+_CUBE_BYTES_A_CYCLE = 8192  # 16x16x16 products of 2 bytes each
+_PORT_SHARING = 1.3  # loads into L1 take turns with loads out of it
+_STEP_CYCLES = 100
 
 
 def combinations(**choices: Iterable[Any]) -> list[Config]:
@@ -42,23 +47,40 @@ def matmul_tilings(
         raise ValueError(f"M, N, K and limit must be positive, and names must hold 3 or 4 names, not {len(names)}")
     target, item = get_chip(chip), to_dtype(dtype).bits / 8
 
+    tilings = []
+    for m, n, k in sorted(fitting_tiles(M, N, K, item, target), key=lambda tile: rough_us(M, N, K, tile, item, target)):
+        stages = max(2, min(3, int(target.l1_bytes // ((m + n) * k * item))))
+        tilings.append(dict(zip(names, (m, n, k, stages), strict=False)))
+    return tilings[:limit]
+
+
+def fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iterator[tuple[int, int, int]]:
+    """Each result tile that L0C holds, at the two greatest depths of which L1 holds two stages."""
+
     def useful(sides: Sequence[int], size: int) -> list[int]:
         return [side for at, side in enumerate(sides) if at == 0 or sides[at - 1] < size]
 
-    def cycles(tile: tuple[int, int]) -> float:
-        """A rough time for one step along K of the slowest core: its products, or its loads if they take longer."""
-        m, n = tile
-        waves = math.ceil(math.ceil(M / m) * math.ceil(N / n) / target.cube_cores)
-        return waves * max(m * n * item / 8192, (min(m, M) + min(n, N)) * item / target.l2_read_rate)
+    for m, n in itertools.product(useful(_HEIGHTS, M), useful(_WIDTHS, N)):
+        depths = [k for k in useful(_DEPTHS, K) if 2 * (m + n) * k * item_bytes <= chip.l1_bytes]
+        yield from ((m, n, k) for k in depths[:-3:-1] if m * n * 4 <= chip.l0c_bytes)
 
-    faces = itertools.product(useful(_SIDES, M), useful(_SIDES, N))
-    tilings = []
-    for m, n in sorted((face for face in faces if math.prod(face) * 4 <= target.l0c_bytes), key=cycles):
-        fitting = [k for k in useful(_DEPTHS, K) if 2 * (m + n) * k * item <= target.l1_bytes]
-        for k in fitting[:-3:-1]:
-            stages = max(2, min(3, int(target.l1_bytes // ((m + n) * k * item))))
-            tilings.append(dict(zip(names, (m, n, k, stages), strict=False)))
-    return tilings[:limit]
+
+def rough_us(
+    M: int, N: int, K: int, tile: tuple[int, int, int], item_bytes: float, chip: Chip, parts: int = 1
+) -> float:
+    """A quick guess at a product's time, good enough to rank tilings; `parts` is the number of pieces of its sum."""
+    m, n, k = tile
+
+    def load_cycles(rows: int, columns: int) -> float:
+        request = min(columns * item_bytes, _REQUEST_BYTES)  # short rows are bound by latency
+        return rows * columns * item_bytes / (chip.l2_read_rate * request / _REQUEST_BYTES)
+
+    blocks = math.ceil(M / m) * math.ceil(N / n) * parts
+    loads = load_cycles(min(m, M), k) + load_cycles(k, n)
+    step = max(m * n * k * item_bytes / _CUBE_BYTES_A_CYCLE, loads * _PORT_SHARING) + _STEP_CYCLES
+    busiest = math.ceil(blocks / chip.cube_cores) * (math.ceil(K / (k * parts)) * step + m * n / 32) + loads
+    from_hbm = (M + N) * K * item_bytes / (chip.hbm_rate * min(2 * blocks, chip.cube_cores))
+    return (max(busiest, from_hbm) + busiest / 8) / chip.clock_mhz
 
 
 def around_defaults(function: Callable[..., Any], given: Collection[str]) -> list[Config]:

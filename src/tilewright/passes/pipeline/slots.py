@@ -17,6 +17,7 @@ from tilewright.passes.pipeline.stages import Body, Unit
 
 MAX_SLOTS = 8  # a cross-core flag counts to 15, and there are six event ids for each pair of pipes
 _MAX_CORES_APART = 3
+_BYTES_IN_FLIGHT = 32 * 1024  # 64 requests of 512 bytes
 
 
 @dataclass
@@ -67,9 +68,9 @@ class Planner:
         loads = body.loads(private)
         apart = min(stages - 1, _MAX_CORES_APART) if lagged and body.is_mixed and context.thrift < 3 else 0
         required = asked and not body.is_mixed and (context.thrift < 3 or _fills(loads, Space.L1))
-        lead = stages - 1 if required else 1
-        attempts = [(apart, loads if lagged else []), (apart, []), (0, [])]
-        for cores_apart, early in attempts:
+        leads = [stages - 1] if required else [2, 1] if _is_light(loads) and not body.is_mixed else [1]
+        attempts = [*((apart, loads if lagged else [], lead) for lead in leads), (apart, [], 1), (0, [], 1)]
+        for cores_apart, early, lead in attempts:
             body.assign_lags(private, cores_apart, early, lead)
             needed = self._crossing(body.units, private)
             if required:
@@ -176,6 +177,11 @@ class Planner:
 
 def _tiles(unit: Unit) -> list[Buffer]:
     return sorted((tile for tile in unit.writes if isinstance(tile, Buffer)), key=lambda tile: tile.serial)
+
+
+def _is_light(loads: list[Unit]) -> bool:
+    """Whether one trip's loads are too few bytes to keep the path from HBM busy by themselves."""
+    return sum(tile.size_bytes for unit in loads for tile in _tiles(unit)) < _BYTES_IN_FLIGHT
 
 
 def _fills(loads: list[Unit], space: Space) -> bool:

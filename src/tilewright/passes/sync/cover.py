@@ -7,7 +7,7 @@ from tilewright.ir.stmt import Pipe
 from tilewright.passes.sync.accesses import Access, Lane
 from tilewright.passes.sync.hazards import Hazard
 from tilewright.passes.sync.ordering import Edge, Ordering
-from tilewright.passes.sync.sequence import Sequence
+from tilewright.passes.sync.sequence import Guard, Sequence
 
 
 class Cover:
@@ -22,6 +22,9 @@ class Cover:
         between.sort(key=lambda hazard: (hazard.distance > 0, self._span(hazard), hazard.target))
         flags = self._without_implied(self._add_missing(between))
         same_lane = [hazard for hazard in hazards if hazard.earlier.lane == hazard.later.lane]
+        for hazard in same_lane:
+            if hazard.distance > 1 and hazard.later.lane.pipe is not Pipe.V:
+                self._unguard_for(hazard, flags)
         within = [hazard for hazard in same_lane if not hazard.distance]
         barriers = self._add_missing(within)
         across = self._add_missing(sorted((h for h in same_lane if h.distance), key=lambda h: (h.distance, h.target)))
@@ -34,15 +37,36 @@ class Cover:
     def _span(self, link: Hazard | Edge) -> int:
         return link.target + link.distance * len(self._sequence) - link.source
 
+    def _is_ordered(self, hazard: Hazard) -> bool:
+        a, b = hazard.earlier, hazard.later
+        reached = self._ordering.reached(a.lane, a.after, hazard.source, hazard.source + self._span(hazard))
+        return a.lane in b.before or not reached.keys().isdisjoint((b.lane, *b.before))
+
     def _add_missing(self, hazards: list[Hazard]) -> list[Edge]:
         added = []
         for hazard in hazards:
-            a, b = hazard.earlier, hazard.later
-            reached = self._ordering.reached(a.lane, a.after, hazard.source, hazard.source + self._span(hazard))
-            if a.lane not in b.before and reached.keys().isdisjoint((b.lane, *b.before)):
+            if not self._is_ordered(hazard):
                 added.append(self._edge(hazard))
                 self._ordering.add(added[-1])
         return added
+
+    def _unguard_for(self, hazard: Hazard, flags: list[Edge]) -> None:
+        """Pass a flag on every path if that orders a slot's reuse: a barrier would hold up each trip's copies."""
+        if self._is_ordered(hazard):
+            return
+        guards = {flag: flag.guard for flag in flags if flag.guard}
+        for flag in guards:
+            self._set_guard(flag, None)
+        helps = self._is_ordered(hazard)
+        for flag, guard in guards.items():
+            self._set_guard(flag, guard)
+            if helps and not self._is_ordered(hazard):
+                self._set_guard(flag, None)
+
+    def _set_guard(self, flag: Edge, guard: Guard | None) -> None:
+        self._ordering.remove(flag)
+        flag.guard = guard
+        self._ordering.add(flag)
 
     def _without_implied(self, edges: list[Edge]) -> list[Edge]:
         """Drop the edges that later ones have made needless, whichever branches around their ends are taken."""
