@@ -116,6 +116,15 @@ def test_the_eager_form_is_built_for_the_sizes_of_its_arguments():
         shifted(rows(11, np.int32), 0.5)
 
 
+def test_a_fault_of_the_compiler_is_owned_up_to_and_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr("tilewright.compiler.lower_kernel", lambda *args: [][0])
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(tilewright.CompileError, match="The fault is ours, not yours: IndexError"):
+        tilewright.lower(doubling())
+    (saved,) = tmp_path.iterdir()
+    assert "Y[row, j] = X[row, j] * 2 + shift" in saved.read_text()
+
+
 def test_a_size_is_solved_from_an_expression():
     n = T.symbolic("n")
 

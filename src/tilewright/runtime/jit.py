@@ -64,11 +64,17 @@ class Options:
 
     def lower(self, kernel: stmt.Kernel) -> Program:
         from tilewright.compiler import lower_kernel
+        from tilewright.runtime.faults import own_fault
 
+        chip, config = self.get_chip(), PassConfig.parse(self.pass_configs)
         try:
-            return lower_kernel(kernel, self.get_chip(), PassConfig.parse(self.pass_configs))
+            return lower_kernel(kernel, chip, config)
         except CompileError as error:
             raise error.with_traceback(None) from None
+        except (Warning, OSError, MemoryError):  # a warning made an error, or the machine's trouble
+            raise
+        except Exception as error:
+            raise own_fault(error, kernel, chip, config) from None
 
     def compile(self, func: PrimFunc) -> Kernel:
         from tilewright.runtime.arguments import Signature
