@@ -36,6 +36,7 @@ from tilewright.passes.scalars import legalise_scalars
 from tilewright.passes.select import select_instructions
 from tilewright.passes.share_rows import share_rows
 from tilewright.passes.share_scalars import share_scalars
+from tilewright.passes.split_blocks import split_blocks
 from tilewright.passes.split_cores import isolate_loads, split_cores
 from tilewright.passes.stage_operands import stage_operands
 from tilewright.passes.strip_mine import strip_mine
@@ -71,6 +72,7 @@ PASSES: tuple[Pass, ...] = (
     defer_transposes,
     move_awkward_tiles,
     merge_blocks,
+    split_blocks,
     realign_loads,  # before merge_steps, which must leave room in UB for what passes through it
     merge_steps,  # after merge_blocks, which has the first claim on memory
     mirror_tiles,

@@ -1,11 +1,12 @@
-"""Find the Vector work whose rows are independent, and cut it down to a band of rows.
+"""Find the work whose rows are independent, and cut it down to a band of rows.
 
-Sharing work between two Vector cores and working through a tall tile in strips are both this one transformation.
+Sharing work between two Vector cores or two blocks, and working through a tall tile in strips, are all this.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,8 +15,19 @@ from tilewright.ir.algebra import FALSE, ONE, ZERO, as_int, const, load, maximum
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.stmt import Assign, Block, Copy, For, If, Let, Map, Reduce, Stmt, Store, TileCall, loop_var
-from tilewright.ir.visit import bodies, bound_in, buffers_in, map_bodies, own_loads, substitute, transform, walk
+from tilewright.ir.overlap import regions_may_overlap
+from tilewright.ir.stmt import Assign, Block, Copy, For, Gemm, If, Let, Map, Reduce, Stmt, Store, TileCall, loop_var
+from tilewright.ir.visit import (
+    bodies,
+    bound_in,
+    buffers_in,
+    fresh_copy,
+    map_bodies,
+    own_loads,
+    substitute,
+    transform,
+    walk,
+)
 from tilewright.passes.liveness import Liveness
 
 # The first row and the number of rows of the band, for a tile of so many rows.
@@ -30,9 +42,13 @@ class Rows:
     loops: set[int] = field(default_factory=set)
 
     @classmethod
-    def find(cls, block: Block, liveness: Liveness | None = None) -> Rows:
+    def find(cls, block: Block, liveness: Liveness | None = None, *, with_products: bool = False) -> Rows:
         """Start from every tile and drop those that some statement needs whole. With `liveness`, try loops too."""
         rows = cls(_candidates(block))
+        for gemm in (stmt for stmt in walk(block) if with_products and isinstance(stmt, Gemm)):
+            rows.axes.update({gemm.c.buffer: gemm.c.kept[0], gemm.a.buffer: gemm.a.kept[gemm.transpose_a]})
+        rows._drop(part for buffer in buffers_in(block) if buffer.base for part in (buffer, buffer.root))
+        rows._drop(buffer for buffer in rows.axes if buffer.space is Space.GM)
         while True:
             count, rows.loops = len(rows.axes), set()
             rows._check(block, liveness)
@@ -51,6 +67,8 @@ class Rows:
                 tiles = [buffer]
             case Copy(dst, src) | Reduce(_, dst, src):
                 tiles = [dst.buffer, src.buffer]
+            case Gemm(c):
+                tiles = [c.buffer]
             case _:
                 return None
         return next((self.height(tile) for tile in tiles if tile in self.axes), None)
@@ -112,6 +130,8 @@ class Rows:
             variables = (*stmt.vars[:at], row, *stmt.vars[at + 1 :])
             extents = (*stmt.extents[:at], share(stmt.extents[at]), *stmt.extents[at + 1 :])
             return dataclasses.replace(stmt, vars=variables, extents=extents, indices=indices, value=value)
+        if isinstance(stmt, Gemm):
+            return dataclasses.replace(stmt, c=cut(stmt.c, 0), a=cut(stmt.a, stmt.transpose_a))
         assert isinstance(stmt, (Copy, Reduce))
         dimensions = self._dimensions(stmt)
         assert dimensions is not None
@@ -152,6 +172,11 @@ class Rows:
             self._drop(element.buffer for element in own_loads(stmt))
             if isinstance(stmt, (Copy, Reduce)):
                 self._check_regions(stmt)
+            elif isinstance(stmt, Gemm):
+                self._drop(e.buffer for e in own_effects(stmt) if e.region is not stmt.c and e.region is not stmt.a)
+                lined_up = (self._dimension(stmt.c), self._dimension(stmt.a)) == (0, stmt.transpose_a)
+                if not lined_up or stmt.a is stmt.b or self.height(stmt.c.buffer) != self.height(stmt.a.buffer):
+                    self._drop([stmt.c.buffer, stmt.a.buffer])
             elif liveness and isinstance(stmt, For) and self._is_row_loop(stmt, liveness):
                 self.loops.add(id(stmt))
                 self._drop(e.buffer for e in effects_in(stmt.body) if not self._at_row(e.region, stmt))
@@ -206,7 +231,6 @@ class Rows:
 def _candidates(block: Block) -> dict[Buffer, int]:
     """Each UB tile's first axis of more than one row; an axis before the last two that is only indexed holds slots."""
     buffers = [buffer for buffer in buffers_in(block) if buffer.space is Space.UB]
-    viewed = {buffer.root for buffer in buffers if buffer.base}
     swept = {
         (e.buffer, at) for e in effects_in(block) for at, a in enumerate(e.region.axes) if a.extent not in (None, ONE)
     }
@@ -214,6 +238,34 @@ def _candidates(block: Block) -> dict[Buffer, int]:
     for buffer in buffers:
         rank = len(buffer.shape)
         axes = [at for at, size in enumerate(buffer.dims) if size > 1 and (at >= rank - 2 or (buffer, at) in swept)]
-        if axes and buffer.root not in viewed:
+        if axes:
             found[buffer] = axes[0]
+    return found
+
+
+def halves_meet(block: Block, which: Var, apart_from: Core | None) -> bool:
+    """Whether one half may write GM that the other touches; nothing would order the two. One core may be left out."""
+    first, second = (_gm_accesses(substitute(fresh_copy(block), {which: half}), apart_from) for half in (ZERO, ONE))
+    return any(
+        "write" in (a_kind, b_kind) or a_kind != b_kind
+        for buffer in first.keys() & second.keys()
+        if any(kind != "read" for _, kind in first[buffer] + second[buffer])
+        for (a, a_kind), (b, b_kind) in itertools.product(first[buffer], second[buffer])
+        if regions_may_overlap(a, b)
+    )
+
+
+def _gm_accesses(block: Block, apart_from: Core | None) -> dict[object, list[tuple[Region, str]]]:
+    found: dict[object, list[tuple[Region, str]]] = {}
+    pending = list(block)
+    while pending:
+        stmt = pending.pop()
+        if not (isinstance(stmt, If) and stmt.condition is FALSE):
+            pending += itertools.chain(*bodies(stmt))
+        for effect in own_effects(stmt) if not (apart_from and stmt.core is apart_from) else ():
+            if effect.buffer.space is Space.GM:
+                adds = isinstance(stmt, Copy) and stmt.atomic
+                found.setdefault(effect.buffer, []).append(
+                    (effect.region, "add" if adds else "write" if effect.writes else "read")
+                )
     return found

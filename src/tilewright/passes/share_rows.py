@@ -9,20 +9,17 @@ Tiles whose rows are not independent stay whole on both cores, and only the firs
 from __future__ import annotations
 
 import dataclasses
-import itertools
 
-from tilewright.ir.algebra import FALSE, ONE, ZERO, equal
-from tilewright.ir.buffer import Core, Region, Space
+from tilewright.ir.algebra import equal
+from tilewright.ir.buffer import Core, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.overlap import regions_may_overlap
-from tilewright.ir.stmt import Block, Copy, Dump, If, Kernel, Print, Stmt
+from tilewright.ir.stmt import Block, Dump, Kernel, Print, Stmt
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import bodies, fresh_copy, substitute
 from tilewright.passes.context import Context
 from tilewright.passes.cores import cores_in
 from tilewright.passes.liveness import Liveness
-from tilewright.passes.rows import Rows
+from tilewright.passes.rows import Rows, halves_meet
 
 
 def share_rows(kernel: Kernel, context: Context) -> Kernel:
@@ -41,7 +38,7 @@ def share_rows(kernel: Kernel, context: Context) -> Kernel:
     for liveness in (Liveness(kernel), None):
         rows = Rows.find(kernel.body, liveness)
         body = rows.restrict(kernel.body, band, on_first_core)
-        if rows.axes and not _cores_meet(body, vid):
+        if rows.axes and not halves_meet(body, vid, Core.CUBE):
             halves = {buffer: rows.shrunk(buffer, band) for buffer in rows.axes}
             names = ", ".join(f"`{buffer.name}`" for buffer in halves)
             context.explain(f"each Vector core takes half the rows of {names}", kernel.span)
@@ -49,31 +46,3 @@ def share_rows(kernel: Kernel, context: Context) -> Kernel:
             return dataclasses.replace(kernel, body=rows.localise(body, band, halves), vid=vid, buffers=buffers)
     context.explain("one Vector core runs each block: the rows of its tiles are not independent", kernel.span)
     return dataclasses.replace(kernel, vector_cores=1)
-
-
-def _cores_meet(block: Block, vid: Var) -> bool:
-    """Whether one Vector core may write GM that the other touches; nothing would order the two."""
-    first, second = (_gm_accesses(substitute(fresh_copy(block), {vid: half})) for half in (ZERO, ONE))
-    return any(
-        "write" in (a_kind, b_kind) or a_kind != b_kind
-        for buffer in first.keys() & second.keys()
-        if any(kind != "read" for _, kind in first[buffer] + second[buffer])
-        for (a, a_kind), (b, b_kind) in itertools.product(first[buffer], second[buffer])
-        if regions_may_overlap(a, b)
-    )
-
-
-def _gm_accesses(block: Block) -> dict[object, list[tuple[Region, str]]]:
-    found: dict[object, list[tuple[Region, str]]] = {}
-    pending = list(block)
-    while pending:
-        stmt = pending.pop()
-        if not (isinstance(stmt, If) and stmt.condition is FALSE):
-            pending += itertools.chain(*bodies(stmt))
-        for effect in own_effects(stmt) if stmt.core is not Core.CUBE else ():
-            if effect.buffer.space is Space.GM:
-                adds = isinstance(stmt, Copy) and stmt.atomic
-                found.setdefault(effect.buffer, []).append(
-                    (effect.region, "add" if adds else "write" if effect.writes else "read")
-                )
-    return found
