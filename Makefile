@@ -17,6 +17,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/kernels.py
 
 mutation: $(VENV)/.installed
 	$(BIN)/python benchmarks/mutation.py

@@ -70,7 +70,7 @@ class Case:
 
 def product_case(kind, factory, sizes, **keywords):
     names = ("block_M", "block_N", "block_K", "stages")[: 4 if factory is matmul else 3]
-    tilings = matmul_tilings(*sizes, chip=CUBE_CHIP, limit=10, names=names)
+    tilings = matmul_tilings(*sizes, chip=CUBE_CHIP, limit=8, names=names)
     configs = [{**tiling, "pass_configs": AS_DECLARED} for tiling in tilings]
     return Case(f"{kind} {'x'.join(map(str, sizes))}", factory, sizes, configs, keywords)
 
@@ -80,7 +80,7 @@ def model_shapes():
 
 
 def groups():
-    wider = combinations(block_N=[256], stages=[2, 3, 4], pass_configs=[{}, HALF_HANDOFFS])
+    wider = combinations(block_N=[256], stages=[3], pass_configs=[{}, HALF_HANDOFFS])
     rows = combinations(rows=[4, 8])
     return {
         "matmul": [product_case("matmul", matmul, (size,) * 3) for size in (4096, 6144)],

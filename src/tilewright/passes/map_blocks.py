@@ -66,7 +66,7 @@ def _band_height(kernel: Kernel, context: Context) -> int | None:
         return None
     total = sum(product(tensor.shape[-2:]).lo * tensor.dtype.bits / 8 for tensor in set(shared[True, False]))
     band = _BAND_IN_L2 if total <= context.chip.l2_bytes * _L2_SHARE else _BAND_FROM_HBM
-    return int(kernel.grid[1].hi) if kernel.grid[1].hi < 2 * band else band
+    return int(min(kernel.grid[1].hi, band))
 
 
 def _block_ids(kernel: Kernel, number: Expr, band: int | None) -> Block:
