@@ -180,3 +180,23 @@ def test_every_flag_of_a_fused_kernel_is_needed():
     found = {flag: finding(mutant) for flag, mutant in without_each_flag(main, out_idx=-1)}
     assert len(found) >= 8
     assert set(found.values()) == {"race"}, found
+
+
+def test_an_index_vector_waits_for_readers_on_the_scalar_pipe_too():
+    """The vendor's CreateVecIndex begins with scalar stores, and ends them with event 0 of S_V."""
+
+    @T.prim_func
+    def main(Y: T.Tensor((3, 64), "int32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            places = T.alloc_ub((64,), "int32")
+            for row in T.Pipelined(3, num_stages=1):
+                T.tile.createvecindex(places, 0)
+                places[5] = row
+                T.tile.add(places, places, places)
+                T.copy(places, Y[row, :])
+
+    source = tilewright.lower(main).kernel_source
+    assert "WaitFlag<AscendC::HardEvent::MTE3_S>" in source and "HardEvent::S_V>(0)" not in source
+    expected = np.tile(np.arange(64), (3, 1))
+    expected[:, 5] = range(3)
+    assert_gives(main, [], 2 * expected)

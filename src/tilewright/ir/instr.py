@@ -79,6 +79,7 @@ class Instr(Stmt):
     template: tuple[str, ...] = ()
     implied: tuple[Operand, ...] = ()
     chained: str = ""
+    starts_on_scalar: bool = False  # the vendor's code writes its first elements from the scalar pipe, on S_V event 0
     origin: int = 0  # the same for all instructions of one tile operation
     hidden: bool = False  # on a pipe that the operation's author would not expect, and so cannot synchronise
 

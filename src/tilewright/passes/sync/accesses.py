@@ -105,6 +105,8 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
         if isinstance(stmt, Instr):
             lane = Lane(core, stmt.pipe)
             found += [_access(lane, operand, stmt) for operand in sorted(stmt.operands, key=lambda o: o.use.value)]
+            if stmt.starts_on_scalar:
+                found.append(dataclasses.replace(found[-1], lane=Lane(core, Pipe.S), after=frozenset((lane,))))
             continue
         elements = [(element.buffer, element.indices, Use.READ) for element in own_loads(stmt)]
         elements += [(stmt.buffer, stmt.indices, Use.WRITE)] if isinstance(stmt, Store) else []

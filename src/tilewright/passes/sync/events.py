@@ -15,6 +15,7 @@ from tilewright.errors import CompileError
 from tilewright.ir.algebra import ZERO, const
 from tilewright.ir.buffer import Core
 from tilewright.ir.expr import Expr
+from tilewright.ir.instr import Instr
 from tilewright.ir.stmt import Barrier, Block, For, Kernel, Pipe, SetCrossFlag, SetFlag, Stmt, WaitCrossFlag, WaitFlag
 from tilewright.ir.visit import walk, with_bodies
 from tilewright.passes.sync.ordering import Edge
@@ -109,6 +110,8 @@ def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
         if isinstance(stmt, (SetFlag, WaitFlag))
         and (stmt.core, stmt.src, stmt.dst) == (edge.src.core, edge.src.pipe, edge.dst.pipe)
     ]
+    if (edge.src.pipe, edge.dst.pipe) == (Pipe.S, Pipe.V):
+        theirs += [ZERO for stmt in walk(kernel.body) if isinstance(stmt, Instr) and stmt.starts_on_scalar]
     return [number for number in range(EVENT_IDS) if not any(used.lo <= number <= used.hi for used in theirs)]
 
 

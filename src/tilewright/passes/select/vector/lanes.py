@@ -102,7 +102,8 @@ _UNSIGNED_COUNTS = ("Cast", "Compare", "Compares", "Select", "Gather", "CreateVe
 
 def counted(name: str, count: Expr, *args: Argument) -> Instr:
     """The form of a call that ends in a number of consecutive elements."""
-    return Instr(name, Pipe.V, (*args, cast(count, UINT32 if name in _UNSIGNED_COUNTS else INT32)))
+    last = cast(count, UINT32 if name in _UNSIGNED_COUNTS else INT32)
+    return Instr(name, Pipe.V, (*args, last), starts_on_scalar=name == "CreateVecIndex")
 
 
 def gather_mask(dst: Operand, src: Operand, pattern: Argument, count: Expr, strides: tuple[Expr, ...]) -> list[Stmt]:
