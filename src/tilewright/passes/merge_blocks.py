@@ -52,7 +52,9 @@ def may_reschedule(kernel: Kernel, context: Context) -> bool:
     body = kernel.body
     if not context.config.reschedule or context.thrift >= 2 or is_scheduled_by_hand(kernel, context):
         return False
-    if context.is_large is None:
+    if context.is_large is None and any(as_int(size) is None for size in kernel.grid):
+        context.is_large = True
+    elif context.is_large is None:
         block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
         context.is_large = (
             block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]
