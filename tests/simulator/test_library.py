@@ -1,9 +1,12 @@
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +53,19 @@ def test_ctrl_c_stops_a_launch():
     with pytest.raises(KeyboardInterrupt):
         run(endless, which=1, blocks=4)
     assert doubles()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_library_that_is_no_longer_used_is_unloaded():
+    def mapped():
+        return Path("/proc/self/maps").read_text().count("kernel.so")
+
+    gc.collect()
+    before = mapped()
+    library = build(source("// unloaded", {}), get_chip("A2"))
+    assert mapped() > before
+    del library
+    assert mapped() == before
 
 
 def test_arguments_may_alias():

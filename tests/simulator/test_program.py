@@ -105,6 +105,17 @@ def test_each_kind_of_core_runs_its_own_variant(build_and_run):
     assert build_and_run(TWO_KINDS).stdout == "10 20\n"
 
 
+def test_a_librarys_min_wins_over_the_built_in_one(build_and_run):
+    kernel = """namespace library { template <class A, class B> float min(A a, B b) { return 5; } }
+    using namespace library;
+    __global__ __vector__ void kernel(GM_ADDR, GM_ADDR y_at) {
+        GlobalTensor<float> y;
+        y.SetGlobalBuffer((float*)y_at);
+        y.SetValue(block_idx ? 511 : 1, block_idx ? max(1, 2u) : min(1, 2u));
+    }"""
+    assert build_and_run(kernel).stdout == "5 2\n"
+
+
 def test_bad_input_is_one_line(tmp_path, capsys):
     assert cc_main(tmp_path / "missing.asc", "-o", tmp_path / "demo") == 1
     assert capsys.readouterr().err.endswith("missing.asc is not a file\n")

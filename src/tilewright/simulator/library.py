@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,8 +85,11 @@ class Library:
         self.chip = chip
         self.auto_sync = auto_sync
         self._core = core
+        loaded = _load(path)
+        # A process can map only so many libraries, and a tuner or a fuzzer builds thousands.
+        weakref.finalize(self, _ctypes.dlclose, loaded._handle).atexit = False
         try:
-            self._launcher = _load(path).call
+            self._launcher = loaded.call
         except AttributeError:
             raise ToolchainError('the source has no launcher: it must define `extern "C" void call(...)`') from None
         self._launcher.restype = None
