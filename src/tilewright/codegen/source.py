@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
@@ -12,7 +12,7 @@ from tilewright.codegen.statements import Line, StatementWriter
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
-from tilewright.ir.instr import TO_UB, Instr
+from tilewright.ir.instr import TO_UB, Instr, Operand
 from tilewright.ir.stmt import Kernel, Scope
 from tilewright.ir.visit import buffers_in, variables_in, walk
 
@@ -41,6 +41,16 @@ def emit_source(kernel: Kernel, chip: Chip) -> Source:
 
 def _plain(texts: Iterable[str], depth: int = 0) -> list[Line]:
     return [Line("    " * depth + text if text else "") for text in texts]
+
+
+def _slack(call: Instr, chip: Chip) -> Iterator[tuple[Operand, int]]:
+    """Bytes that the vendor's debug checks want behind an operand, although the call does not touch them."""
+    if call.name == "Gather":  # they measure the source against the count
+        result, source, *_ = call.operands
+        repeats = -(-result.dtype.size_bytes(int(min(result.length.hi, chip.ub_bytes))) // _REPEAT_BYTES)
+        yield source, _REPEAT_BYTES + repeats * BLOCK_BYTES
+    elif call.name == "TransDataTo5HD":  # they count one repeat too many
+        yield from ((operand, operand.dtype.size_bytes(int(operand.pitch.hi))) for operand in call.operands)
 
 
 class _File:
@@ -117,19 +127,18 @@ class _File:
         writer = StatementWriter(names, tensor, has_cube=Core.CUBE in self._cores)
         body = writer.write(scope.body, depth)
         self._helpers |= writer.scalars.helpers
-        declarations = self._declarations(tensors, self._gather_reach(scope), names, block)
+        declarations = self._declarations(tensors, self._declared_bytes(scope), names, block)
         used = block in variables_in(scope.body) or any(root.is_workspace for root, _ in tensors)
         return [*_plain([*ids[not used :], *declarations, ""], depth), *body]
 
-    def _gather_reach(self, scope: Scope) -> dict[Buffer, int]:
-        """Bytes to declare for the sources of gathers: the vendor's debug checks measure one against the count."""
+    def _declared_bytes(self, scope: Scope) -> dict[Buffer, int]:
+        """The tiles that are declared longer than they are, and how long."""
         reach: dict[Buffer, int] = {}
-        for call in (stmt for stmt in walk(scope.body) if isinstance(stmt, Instr) and stmt.name == "Gather"):
-            result, source, *_ = call.operands
-            root = source.buffer.root
-            repeats = -(-result.dtype.size_bytes(int(min(result.length.hi, self._chip.ub_bytes))) // _REPEAT_BYTES)
-            wanted = root.size_bytes + _REPEAT_BYTES + repeats * BLOCK_BYTES
-            reach[root] = max(reach.get(root, 0), min(wanted, self._chip.ub_bytes - (root.address or 0)))
+        for call in (stmt for stmt in walk(scope.body) if isinstance(stmt, Instr)):
+            for operand, slack in _slack(call, self._chip):
+                root = operand.buffer.root
+                room = self._chip.ub_bytes - (root.address or 0)
+                reach[root] = max(reach.get(root, 0), min(root.size_bytes + slack, room))
         return reach
 
     def _declarations(

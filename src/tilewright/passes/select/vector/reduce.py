@@ -242,7 +242,7 @@ class _RowReduction:
             return body + self._one_block_each(result, source, int(length.hi))
         return body + in_chunks(
             self.rows,
-            self.unit.max_repeats,
+            self.unit.max_repeats // 2 * 2,  # the vendor's debug checks want room for an index beside a result
             lambda row, count: [self._finish(result, source, Repeats(row, ZERO, length, count, True))],
         )
 
