@@ -17,6 +17,7 @@ from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt
 from tilewright.ir.visit import buffers_in, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.merge_blocks import is_scheduled_by_hand
+from tilewright.passes.route_copies import filled_from_ub
 from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.fractals import Window, divides
 
@@ -51,6 +52,8 @@ def _misaligned(stmt: Stmt, kernel: Kernel) -> Iterator[Buffer]:
                 yield c.buffer
         case Copy(dst, src) if Space.UB not in (dst.buffer.space, src.buffer.space):
             regions = [dst, src]
+        case Copy(dst) if dst.buffer.space is Space.L1 and dst.buffer not in filled_from_ub(kernel.body):
+            regions = [dst]
         case Map(buffer=Buffer(space=Space.L1)):
             regions = [own_effects(stmt)[-1].region]
             if not _ends_on_a_line(regions[0]):
@@ -74,8 +77,9 @@ def _ends_on_a_line(region: Region) -> bool:
 def ragged_splices(kernel: Kernel) -> Iterator[Copy]:
     """Loads into L1 that end inside a line, whose rest they set to zero, where other data may lie."""
     writers = [stmt for stmt in walk(kernel.body) if isinstance(stmt, (Copy, Map))]
+    loaded_whole = filled_from_ub(kernel.body)
     for load in writers:
-        if isinstance(load, Copy) and (load.src.buffer.space, load.dst.buffer.space) == (Space.GM, Space.L1):
+        if isinstance(load, Copy) and load.dst.buffer.space is Space.L1 and load.dst.buffer not in loaded_whole:
             written = (own_effects(other)[-1].region for other in writers if not _is_zero_fill(other))
             others = (part for part in written if part.buffer is load.dst.buffer and part.axes[-1] != load.dst.axes[-1])
             if not _ends_on_a_line(load.dst) and any(others):

@@ -28,6 +28,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.select.cube import fixpipe_can, l1_load_can
+from tilewright.passes.select.cube.l1_loads import l1_load_obstacle
 
 _L0 = (Space.L0A, Space.L0B)
 
@@ -37,7 +38,7 @@ def route_copies(kernel: Kernel, context: Context) -> Kernel:
         context.chip, kernel.vid, context.thrift == 0 and not has_manual_sync(kernel.body), context.config.half_handoffs
     )
     kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
-    for buffer in _filled_from_ub(kernel.body):
+    for buffer in filled_from_ub(kernel.body):
         kernel = dataclasses.replace(kernel, body=_through_workspace(kernel, buffer))
     router.keep_ub_to_l1 = False
     return dataclasses.replace(kernel, body=router.routed(kernel.body))
@@ -51,7 +52,7 @@ def _is_ub_to_l1(stmt: Stmt) -> bool:
     return isinstance(stmt, Copy) and (stmt.src.buffer.space, stmt.dst.buffer.space) == (Space.UB, Space.L1)
 
 
-def _filled_from_ub(block: Block) -> list[Buffer]:
+def filled_from_ub(block: Block) -> list[Buffer]:
     """The L1 tiles that only Vector cores write: however many pieces they come in, one load can fetch them."""
     only: dict[Buffer, bool] = {}
     for stmt in walk(block):
@@ -139,12 +140,17 @@ class _Router:
         if not fixpipe_can(store, self.chip) or (isinstance(copy.scale, Region) and both_halves != copy.src):
             workspace = _workspace(copy.src.buffer, copy.src.buffer.dtype)
             store, fetch = Copy(Region(workspace, both_halves.axes), both_halves, span=copy.span), copy
+        if not fixpipe_can(store, self.chip):  # steps, or a first column inside a fractal: the Vector cores pick
+            axes = (*both_halves.axes[:-2], *workspace.whole().axes[-2:])
+            store = Copy(Region(workspace, axes), Region(copy.src.buffer, axes), span=copy.span)
         return store, dataclasses.replace(fetch, src=Region(workspace, copy.src.axes))
 
     def _to_operand(self, copy: Copy) -> Block:
         staged = Region(_workspace(copy.dst.buffer, copy.dst.buffer.dtype), copy.dst.axes)
         fetch = Copy(copy.dst, staged, span=copy.span)
         fetches = [substitute(fetch, {self.vid: half}) for half in (ZERO, ONE)] if self.vid else [fetch]
+        for obstacle in filter(None, map(l1_load_obstacle, fetches)):
+            raise obstacle.error(copy.span)
         return dataclasses.replace(copy, dst=staged), *dict.fromkeys(fetches)
 
 
