@@ -20,9 +20,10 @@ _NEARLY_FULL = 0.92
 
 
 def advise(kernel: Kernel, context: Context) -> Kernel:
-    _idle_cores(kernel, context)
-    _starved_cube(kernel, context)
-    _full_memories(kernel, context)
+    if context.config.advise:
+        _idle_cores(kernel, context)
+        _starved_cube(kernel, context)
+        _full_memories(kernel, context)
     return kernel
 
 

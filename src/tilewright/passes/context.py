@@ -19,6 +19,7 @@ _SWITCHES = {
     "tilewright.reschedule": "reschedule",
     "tilewright.merge_tiles": "merge_tiles",
     "tilewright.half_handoffs": "half_handoffs",
+    "tilewright.advise": "advise",
 }
 
 
@@ -34,6 +35,7 @@ class PassConfig:
     reschedule: bool = True
     merge_tiles: bool = True
     half_handoffs: bool = False
+    advise: bool = True
 
     @classmethod
     def parse(cls, pass_configs: Mapping[Any, Any] | None) -> PassConfig:

@@ -144,7 +144,8 @@ class GemmKernel:
         design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
         if design not in self._builds:
             self.hardware.check(policy, self.datatype, sizes[2])
-            kernels = [jit.compile(f, chip=self.hardware.target, pass_configs=_AS_WRITTEN) for f in design.programs()]
+            switches = {**_AS_WRITTEN, "tilewright.advise": not self._adapts}  # advice is for whoever chose the tile
+            kernels = [jit.compile(f, chip=self.hardware.target, pass_configs=switches) for f in design.programs()]
             self._builds = dict([*self._builds.items(), (design, kernels)][-_REMEMBERED_BUILDS:])
         return self._builds[design]
 

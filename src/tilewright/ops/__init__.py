@@ -1,0 +1,21 @@
+"""Neural-network operators with PyTorch's meanings, on NumPy arrays or torch tensors of any size and strides.
+
+They take float16, bfloat16 or float32, and do all their arithmetic in the kernels of `tilewright.ops.kernels`.
+"""
+
+from tilewright.ops.pointwise import gelu, rotary_embedding, swiglu
+from tilewright.ops.products import attention, linear, quantized_linear
+from tilewright.ops.rows import layer_norm, rms_norm, softmax, topk
+
+__all__ = [
+    "attention",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "quantized_linear",
+    "rms_norm",
+    "rotary_embedding",
+    "softmax",
+    "swiglu",
+    "topk",
+]
