@@ -9,7 +9,8 @@ import tilewright
 
 # A package may import from those before it.
 ORDER = ["errors", "chips", "cache", "ir", "layouts", "frontend", "language", "passes", "codegen", "compiler"]
-ORDER += ["reference", "simulator", "profile", "deploy", "runtime", "tune", "templates", "blas", "ops", "compat", "cli"]
+ORDER += ["reference", "simulator", "profile", "deploy", "runtime", "tune", "templates", "blas", "ops", "compat"]
+ORDER += ["ge", "cli"]
 ROOT = Path(tilewright.__file__).parent
 
 

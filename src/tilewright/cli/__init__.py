@@ -15,6 +15,7 @@ _COMMANDS = {
     "profile": "run a script or a program from `cc`, and report the modelled time of each launch",
     "cc": "build hand-written Ascend C for the simulator",
     "export": "write a kernel as a C library, with its header, source and CMake project",
+    "ge": "write a kernel factory as a custom operator of Graph Engine",
     "doctor": "check the compiler, the CPU, CANN, the card and the cache",
 }
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import argparse
 import ast
-import importlib
 import os
-import runpy
 import sys
-from pathlib import Path
 from typing import Any
 
 import tilewright
+import tilewright.compat  # the kernel's file may import tilelang
 from tilewright.errors import ToolchainError
 from tilewright.frontend.function import PrimFunc
 from tilewright.runtime.eager import EagerKernel
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.loading import load_from_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,23 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.chip:
         os.environ["TILEWRIGHT_CHIP"] = arguments.chip
     try:
-        kernel = _kernel(_load(file, factory), arguments.arguments)
+        kernel = _kernel(load_from_file(file, factory), arguments.arguments)
         print(kernel.export(arguments.directory, arguments.name or factory, target=arguments.target))
     except (ValueError, TypeError, OSError, ToolchainError) as error:
         print(f"tilewright export: {error}", file=sys.stderr)
         return 1
     return 0
-
-
-def _load(file: str, name: str) -> Any:
-    if not Path(file).is_file():
-        raise ValueError(f"name the kernel as FILE.py:FACTORY; there is no file {file or name!r}")
-    importlib.import_module("tilewright.compat")
-    sys.path.insert(0, str(Path(file).resolve().parent))
-    names = runpy.run_path(file, run_name=Path(file).stem)
-    if name not in names:
-        raise ValueError(f"{file} defines no {name!r}")
-    return names[name]
 
 
 def _kernel(found: Any, words: list[str]) -> Kernel:

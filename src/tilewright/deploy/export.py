@@ -46,9 +46,13 @@ def export(program: Program, chip: Chip, directory: str | os.PathLike[str], name
     return library
 
 
+def filled(template: Path, fields: dict[str, str]) -> str:
+    """The template's text, with each `@name@` replaced."""
+    return re.sub(r"@(\w+)@", lambda match: fields[match[1]], template.read_text(encoding="utf-8"))
+
+
 def _fill(template: str, path: Path, fields: dict[str, str]) -> None:
-    text = (_TEMPLATES / template).read_text(encoding="utf-8")
-    path.write_text(re.sub(r"@(\w+)@", lambda match: fields[match[1]], text), encoding="utf-8")
+    path.write_text(filled(_TEMPLATES / template, fields), encoding="utf-8")
 
 
 def _fields(program: Program, chip: Chip, name: str, target: str) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Graph Engine operator packages, which `tilewright ge` writes. Nothing here is public."""
