@@ -1,6 +1,7 @@
 """The names that kernels use, as `import tilewright.language as T`."""
 
 import builtins
+import math
 import operator
 
 from tilewright.frontend import scalars
@@ -80,6 +81,7 @@ dump_tensor = sync.dump_tensor
 abs = functions.unary("abs")
 exp = functions.unary("exp")
 exp2 = functions.unary("exp2")
+exp10 = functions.unary("exp10")
 expm1 = functions.unary("expm1")
 log = functions.unary("log")
 log2 = functions.unary("log2")
@@ -92,6 +94,11 @@ sin = functions.unary("sin")
 cos = functions.unary("cos")
 tan = functions.unary("tan")
 atan = functions.unary("atan")
+asin = functions.unary("asin")
+acos = functions.unary("acos")
+asinh = functions.unary("asinh")
+acosh = functions.unary("acosh")
+atanh = functions.unary("atanh")
 sinh = functions.unary("sinh")
 cosh = functions.unary("cosh")
 tanh = functions.unary("tanh")
@@ -100,12 +107,13 @@ sigmoid = functions.unary("sigmoid")
 floor = functions.unary("floor")
 ceil = functions.unary("ceil")
 trunc = functions.unary("trunc")
-round = functions.unary("round")
+round = nearbyint = functions.unary("round")
 Not = functions.unary("not")
 bitwise_not = functions.unary("bitnot")
 min = Min = functions.folding("min", builtins.min)
 max = Max = functions.folding("max", builtins.max)
 pow = functions.folding("pow", operator.pow)
+atan2 = functions.folding("atan2", math.atan2)
 floordiv = functions.folding("floordiv", operator.floordiv)
 floormod = functions.folding("floormod", operator.mod)
 And = functions.folding("and", lambda a, b: builtins.bool(a and b))

@@ -29,6 +29,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 _erf = np.frompyfunc(math.erf, 1, 1)
 _WITHOUT_NUMPY_NAME: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "exp10": lambda x: 10**x,
     "erf": lambda x: np.asarray(_erf(x), np.float64),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }

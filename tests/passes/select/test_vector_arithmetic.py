@@ -46,6 +46,13 @@ def test_functions_are_accurate_in_relative_terms_from_tiny_to_infinite():
     check(snippets, rtol=1e-6)
 
 
+def test_inverse_functions_hold_to_the_ends_of_their_domains():
+    x = np.concatenate([WIDE, EDGES, np.linspace(-1, 1, 201), 1 + np.arange(-9, 9) * 2.0**-23, [5e3]]).astype("float32")
+    rise, run = (grid.ravel().astype("float32") for grid in np.meshgrid(*[[-np.inf, -3, 0, 0.2, 3, np.nan]] * 2))
+    snippets = [each(f"T.{name}($a)", x) for name in ("asin", "acos", "asinh", "acosh", "atanh")]
+    check([*snippets, each("T.atan2($a, $b)", rise, run), each("T.exp10($a)", rise)], rtol=1e-6)
+
+
 def test_sine_and_cosine_hold_for_large_angles():
     x = np.concatenate([WIDE, np.linspace(-1e6, 1e6, 999)]).astype("float32")
     check([each("T.sin($a)", x, wanted=np.sin(x.astype(float))), each("T.cos($a)", x)], atol=3e-7)

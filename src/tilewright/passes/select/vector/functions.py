@@ -35,6 +35,8 @@ _SIN = (0.999999984, -0.166666423, 0.008332736, -0.000197888722, 2.56490954e-06)
 _ERF_LOGIT = (2.25675927, 0.205531762, -0.000370128545, -0.00125047802, 0.000179114044, -1.19261659e-05, 3.15561182e-07)
 # Pi in parts, the first three of 11 bits each, whose products with numbers of 12 bits are exact.
 _PI_PARTS = (3.140625, 0.0009675025939941406, 1.5099067240953445e-07, 5.126565838509123e-12)
+# From here on, asinh(x) and acosh(x) are log(2 * x) to the last bit.
+_LOGARITHMIC = 4096.0
 
 
 def clamp(x: Expr, least: float, greatest: float) -> Expr:
@@ -94,6 +96,29 @@ def _atan(x: Expr) -> Expr:
     angle = _odd_ratio(op("min", size, 1 / size), _ATAN)
     angle = select(op("le", size, 1), angle, math.pi / 2 - angle)
     return select(op("lt", x, 0), -angle, angle)
+
+
+def _atan2(y: Expr, x: Expr) -> Expr:
+    rise, run = op("abs", y), op("abs", x)
+    slope = select(op("eq", rise, run), select(op("eq", rise, 0), rise, 1), rise / run)
+    angle = select(op("lt", x, 0), math.pi - _atan(slope), _atan(slope))
+    return select(op("lt", y, 0), -angle, angle)
+
+
+def _log_beyond(x: Expr) -> Expr:
+    """What asinh and acosh gain past `_LOGARITHMIC`, where their own formulas would in the end overflow."""
+    return op("log", op("max", x, _LOGARITHMIC) * (1 / _LOGARITHMIC))
+
+
+def _asinh(x: Expr) -> Expr:
+    near = op("min", op("abs", x), _LOGARITHMIC)
+    size = _log1p(near + near * near / (op("sqrt", near * near + 1) + 1)) + _log_beyond(op("abs", x))
+    return select(op("lt", x, 0), -size, size)
+
+
+def _acosh(x: Expr) -> Expr:
+    excess = op("min", x, _LOGARITHMIC) - 1
+    return _log1p(excess + op("sqrt", excess) * op("sqrt", excess + 2)) + _log_beyond(x)
 
 
 def whole_power(x: Expr, exponent: int) -> Expr:
@@ -205,6 +230,7 @@ def folded(value: Expr) -> Expr:
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp2": lambda x: op("exp", _folded_in(x, math.log(2)) or x * math.log(2)),
+    "exp10": lambda x: op("exp", x * math.log(10)),
     "expm1": lambda x: _tanh(x * 0.5) * (op("exp", x) + 1),
     "log2": lambda x: op("log", x) / math.log(2),
     "log10": lambda x: op("log", x) / math.log(10),
@@ -217,6 +243,12 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "cos": _cosine,
     "tan": lambda x: _sine(x, 0) / _sine(x, 0.5),
     "atan": _atan,
+    "asin": lambda x: _atan(x / op("sqrt", (1 - x) * (x + 1))),
+    "acos": lambda x: _atan(op("sqrt", (1 - x) / (x + 1))) * 2,
+    "atan2": _atan2,
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
     "sinh": lambda x: _tanh(x) * _cosh(x),
     "cosh": _cosh,
     "tanh": _tanh,
