@@ -32,6 +32,8 @@ def double(rows):
 
 kernel = double()
 assert kernel.config == {"rows": 16}
+assert kernel.out_idx == [1] and (kernel.params[0].shape, kernel.params[0].dtype) == ((32, 16), torch.float16)
+assert kernel.get_profiler(tilelang.TensorSupplyType.Normal).do_bench(warmup=5) == kernel.estimate().time_us / 1000
 host = torch.randn(32, 16).half()
 a = host.npu()
 assert a.data_ptr() != host.data_ptr() and a.to(torch.device("npu:0")) is a and a.npu() is a

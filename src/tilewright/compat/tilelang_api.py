@@ -47,6 +47,12 @@ class PassConfigKey(str, enum.Enum):
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
 
 
+class TensorSupplyType(enum.Enum):
+    """How TileLang fills the inputs of a timing. Modelled time does not depend on that."""
+
+    Integer, Uniform, Normal, Randn, Zero, One, Auto = range(1, 8)
+
+
 def jit(func: Any = None, **options: Any) -> Any:
     decorate = runtime.jit(**{"target": "auto", **options}, lax=True)
     return decorate if func is None else decorate(func)
@@ -109,6 +115,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "lower": lower,
         "autotune": autotune,
         "PassConfigKey": PassConfigKey,
+        "TensorSupplyType": TensorSupplyType,
         "DataType": T.dtype,
         "tvm": _tvm_names(),
     },

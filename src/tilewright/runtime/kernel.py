@@ -28,6 +28,7 @@ from tilewright.profile.steering import steered_by_data
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.arrays import stored_as
+from tilewright.runtime.profiler import Parameter, Profiler
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
@@ -143,6 +144,20 @@ class Kernel:
         if not self.trials:
             raise ValueError(f"{self.prim_func.kernel.name} did not come from autotune")
         return {"latency": (self.trials[0].time_us or 0) / 1000, "config": self.config, "ref_latency": None}
+
+    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+        """TileLang's way to time a kernel: `kernel.get_profiler().do_bench()`."""
+        return Profiler(self)
+
+    @property
+    def params(self) -> list[Parameter]:
+        """Each parameter's `name`, `shape` and `dtype`, which is NumPy's, or torch's through the stand-in."""
+        return [Parameter.of(param, for_torch=self.signature.lax) for param in self.prim_func.kernel.params]
+
+    @property
+    def out_idx(self) -> list[int]:
+        """Where in `params` the returned tensors are."""
+        return [self.prim_func.kernel.params.index(output) for output in self.signature.outputs]
 
     def explain(self) -> str:
         """What the compiler did to the kernel's schedule, and what it declined and why: one decision a line."""
