@@ -54,3 +54,17 @@ def test_a_narrow_piece_in_an_operand_leaves_its_neighbours(column, from_accumul
 def test_a_misplaced_piece_is_refused_in_a_schedule_by_hand():
     with pytest.raises(tilewright.CompileError, match="not at column 3"):
         tilewright.lower(splice(3, False), pass_configs={"tl.ascend_auto_sync": False})
+
+
+def test_a_transposed_store_stops_at_the_edge_of_a_tensor_smaller_than_the_tile():
+    @T.prim_func
+    def main(X: Square, E: Square, Out: T.Tensor((3, 32), "float16")):
+        with T.Kernel(1, threads=128):
+            x, e = T.alloc_shared((32, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            acc = T.alloc_fragment((32, 32), "float32")
+            T.copy(X, x)
+            T.copy(E, e)
+            T.gemm(x, e, acc, clear_accum=True)
+            T.copy(acc, Out[0, 0], transpose=True)
+
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(A, EYE), A.T[:3])

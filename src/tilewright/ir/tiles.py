@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import FALSE, TRUE, ZERO
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, minimum
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr
@@ -16,6 +16,13 @@ from tilewright.ir.stmt import Block, If, Map, Stmt, loop_var
 def scratch_like(region: Region, space: Space, dtype: DType | None = None, span: Span | None = None) -> Region:
     """A region of the same shape, in a new temporary that is just large enough for it."""
     dims = [min(extent.hi, region.buffer.shape[at].hi) for at, extent in zip(region.kept, region.shape, strict=True)]
+    extents = list(region.shape)
+    if region.buffer.space is Space.GM:  # such a region may reach past its tensor's end
+        dims = [extent.hi if extent.lo == extent.hi else size for extent, size in zip(extents, dims, strict=True)]
+        extents = [
+            minimum(extent, int(size)) if size < extent.hi else extent
+            for extent, size in zip(extents, dims, strict=True)
+        ]
     if math.inf in dims:
         raise CompileError(
             f"this part of `{region.buffer.name}` must pass through {space.value}, but its size has no constant bound",
@@ -27,7 +34,7 @@ def scratch_like(region: Region, space: Space, dtype: DType | None = None, span:
     buffer = Buffer.scratch(
         name, [max(int(size), 1) for size in dims] or [1], dtype or region.buffer.dtype, space, span
     )
-    return Region(buffer, tuple(Axis(ZERO, extent) for extent in region.shape) or (Axis(ZERO),))
+    return Region(buffer, tuple(Axis(ZERO, extent) for extent in extents) or (Axis(ZERO),))
 
 
 def elementwise(dst: Region, value_at: Callable[[tuple[Expr, ...]], Expr], span: Span | None) -> Map:
