@@ -10,7 +10,7 @@ import tilewright.language as T
 PLAIN = {"tilewright.reschedule": False}
 
 
-def decayed_products(stages):
+def decayed_products(stages, masked=False):
     """Cube to Vector to Cube to Vector in each trip, with a sum whose order shows."""
 
     @T.prim_func
@@ -27,6 +27,8 @@ def decayed_products(stages):
                 T.gemm_v0(a, a, first, init=True)
                 for i, j in T.Parallel(32, 32):
                     signs[i, j] = T.max(T.min(first[i, j], 1.0), -1.0)
+                    if masked and j > step:
+                        signs[i, j] = 0.0
                 T.gemm_v0(signs, a, second, init=True)
                 for i, j in T.Parallel(32, 32):
                     total[i, j] = total[i, j] * 0.5 + second[i, j]
@@ -45,8 +47,9 @@ def test_a_loop_over_both_cores_with_run_time_bounds(stages):
     assert_gives(decayed_products(stages), [a.astype(np.float16), bounds], expected)
 
 
-def test_the_cube_starts_on_a_later_trip_before_it_finishes_this_one():
-    kernel = tilewright.compile(decayed_products(2))
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_cube_starts_on_a_later_trip_before_it_finishes_this_one(masked):
+    kernel = tilewright.compile(decayed_products(2, masked))
     assert (
         "`a` x3" in kernel.explain()
     )  # loaded for one trip, in the first product for another, in the second for a third

@@ -99,7 +99,8 @@ class Body:
         consumers: dict[Unit, list[Unit]] = {unit: [] for unit in self.units}
         handed: set[Unit] = set()
         for unit in self.units:
-            unit.depth = 0
+            earlier = (writer[resource] for resource in unit.writes if resource in writer)  # it may write only a part
+            unit.depth = max((source.depth for source in earlier if source.cores == unit.cores), default=0)
             for source in {writer[resource] for resource in unit.reads if resource in writer}:
                 crosses = bool(source.cores and unit.cores and source.cores != unit.cores)
                 unit.depth = max(unit.depth, source.depth + crosses)
