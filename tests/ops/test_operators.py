@@ -82,9 +82,9 @@ def test_swiglu():
 @pytest.mark.parametrize(
     ("shape", "table", "interleaved", "dtype"),
     [
-        ((2, 5, 71, 64), (71, 32), False, HALF),
+        ((2, 35, 71, 64), (71, 32), False, HALF),
         ((2, 7, 3, 26), (2, 7, 1, 26), False, SINGLE),
-        ((3, 19, 64), (19, 32), True, BRAIN),
+        ((67, 37, 64), (37, 32), True, BRAIN),
         ((37, 6), (6,), True, SINGLE),
         ((2, 3, 20002), (3, 10001), False, HALF),
     ],

@@ -48,3 +48,8 @@ def test_good_kernels_get_no_warning():
         lower(matmul_gelu, 4096, 4096, 4096)
         lower(vector_add, 1000)
         lower(softmax, 4096, 4096)
+
+
+@pytest.mark.filterwarnings("error::tilewright.KernelWarning")
+def test_advice_can_be_turned_off():
+    assert tilewright.lower(copying.__wrapped__(47000), pass_configs={"tilewright.advise": False}).kernel_source

@@ -85,10 +85,10 @@ def _scales(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _attention_tile(queries: int, depth: int, itemsize: int) -> tuple[int, int, int]:
-    """Queries, keys and depth of a step. A few queries, as in decoding, leave room for more keys."""
+    """Queries, keys and depth of a step. Decoding has only a few queries."""
     k = min(-(-depth // 16) * 16, 512 // itemsize)
     side = 128 if k * itemsize <= 256 else 64
-    return (_FEW_QUERIES, 2 * side, k) if queries <= _FEW_QUERIES else (side, 128, k)
+    return (_FEW_QUERIES if queries <= _FEW_QUERIES else side, 2 * side, k)
 
 
 def attention(

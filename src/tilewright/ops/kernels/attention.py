@@ -50,7 +50,9 @@ def attention(
                 scoring.multiply(scores, q, GlobalView(K, (source,), (0, at), True), None if depth <= k else depth)
                 for i, j in T.Parallel(m, n):
                     scores[i, j] *= scale
-                    if at + j >= keys or (causal is not None and at + j > diagonal + i):
+                    if at + j >= keys:
+                        scores[i, j] = -T.infinity("float32")
+                    if causal is not None and at + j > diagonal + i:
                         scores[i, j] = -T.infinity("float32")
                 T.copy(peak, decay)
                 T.reduce_max(scores, peak, dim=1, clear=False)

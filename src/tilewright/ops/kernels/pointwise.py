@@ -6,7 +6,7 @@ from tilewright.ops.kernels import jit
 from tilewright.templates import Activation
 
 BLOCK = 8192
-HEADS = 32  # that share one load of the rotary tables
+HEADS = 64  # that share one load of the rotary tables
 
 
 @jit(out_idx=0)
@@ -54,27 +54,34 @@ def rotary_halves(dtype: str, table_type: str, half: int, sides: int) -> PrimFun
 
 @jit(out_idx=0)
 def rotary_neighbours(dtype: str, table_type: str, sides: int) -> PrimFunc:
-    """Turns each even element of a head with the next. Copies that start one off bring each its neighbour."""
+    """Turns each even element of a head with the next. A head's rows are taken as one run of elements."""
     H, n, angles = T.symbolic("H, n, angles")
     data, table, share = T.Tensor((H, n), dtype), T.Tensor((angles,), table_type), 2 // sides
+    rows, width = 4, BLOCK // 4
 
     @T.prim_func
     def rotary_neighbours(Y: data, X: data, Cos: table, Sin: table) -> None:
-        with T.Kernel(T.ceildiv(n, BLOCK), T.ceildiv(H, HEADS), threads=128) as (bx, by):
-            cos, sin = T.alloc_fragment((BLOCK,), "float32"), T.alloc_fragment((BLOCK,), "float32")
-            even = T.alloc_fragment((BLOCK,), "float32")
-            given = T.alloc_fragment((BLOCK // share,), "float32")
+        with T.Kernel(T.ceildiv(n, width) * T.ceildiv(H, HEADS), threads=1, is_npu=True) as block:
+            bx, by = block % T.ceildiv(n, width), block // T.ceildiv(n, width)
+            x, other = T.alloc_fragment((rows, width), dtype), T.alloc_fragment((rows, width), dtype)
+            cos, sin = T.alloc_fragment((width,), "float32"), T.alloc_fragment((width,), "float32")
+            given = T.alloc_fragment((width // share,), "float32")
             for whole, spread in [(Cos, cos), (Sin, sin)]:
-                T.copy(whole[bx * (BLOCK // share)], given)
-                for i in T.Parallel(BLOCK):
-                    spread[i] = given[i // share]
-            for i in T.Parallel(BLOCK):
-                even[i] = T.if_then_else(T.bitwise_and(T.int32(i), 1) == 0, 1.0, -1.0)
-                sin[i] *= -even[i]
-            for head in T.serial(by * HEADS, T.min(by * HEADS + HEADS, H)):
-                for i in T.Parallel(BLOCK):
-                    at = bx * BLOCK + i
-                    other = T.if_then_else(even[i] > 0, X[head, at + 1], X[head, at - 1])
-                    Y[head, at] = T.float32(X[head, at]) * cos[i] + T.float32(other) * sin[i]
+                T.copy(whole[bx * (width // share)], given)
+                for j in T.Parallel(width):
+                    spread[j] = given[j // share]
+            for j in T.Parallel(width):
+                sin[j] *= T.float32(j % 2 * 2 - 1)
+            for head in T.serial(by * HEADS, T.min((by + 1) * HEADS, H), rows):
+                T.copy(X[head, bx * width], x)
+                if dtype == "float32":
+                    for i, j in T.Parallel(rows, width):
+                        other[i, j] = x[i, j + 1 - j % 2 * 2]
+                else:  # a pair is one word, and turning that is faster than a gather
+                    words, turned = T.view(x, dtype="uint32"), T.view(other, dtype="uint32")
+                    for i, j in T.Parallel(rows, width // 2):
+                        turned[i, j] = (words[i, j] << 16) | (words[i, j] >> 16)
+                for i, j in T.Parallel(rows, width):
+                    Y[head + i, bx * width + j] = T.float32(x[i, j]) * cos[j] + T.float32(other[i, j]) * sin[j]
 
     return rotary_neighbours

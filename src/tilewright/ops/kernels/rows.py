@@ -16,7 +16,7 @@ CHUNK = 4096  # of a long row that has weights to load beside it
 
 @jit(out_idx=0)
 def softmax(dtype: str, width: int, columns: int | None) -> PrimFunc:
-    M, N, rows = T.symbolic("M"), columns or T.symbolic("N"), _rows(width)
+    M, N, rows = T.symbolic("M"), columns or T.symbolic("N"), _rows(width, TILE * 3 // 2)  # it has one tile
 
     @T.prim_func
     def softmax(Y: T.Tensor((M, N), dtype), X: T.Tensor((M, N), dtype)) -> None:
@@ -147,9 +147,9 @@ def quantize(dtype: str) -> PrimFunc:
     return quantize
 
 
-def _rows(width: int) -> int:
+def _rows(width: int, elements: int = TILE) -> int:
     """An even number, since two Vector cores share a block."""
-    return 2 * min(max(TILE // width, 1), 64)
+    return 2 * min(max(elements // width, 1), 64)
 
 
 def _affine(value: Any, names: Any, vectors: Any, column: Any) -> Any:
