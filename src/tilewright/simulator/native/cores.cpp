@@ -181,6 +181,9 @@ Text core_name(int block, int lane) {
     return text("Vector core %d of block %d", lane / kCoreLanes - 1, block);
 }
 
-Text CoreState::name() const { return core_name(block, first_lane); }
+// During a trial it is not yet known which kind of core the kernel is for.
+Text CoreState::name() const {
+    return launch->trial ? text("a core of block %d", block) : core_name(block, first_lane);
+}
 
 }  // namespace tw
