@@ -68,3 +68,19 @@ def test_a_transposed_store_stops_at_the_edge_of_a_tensor_smaller_than_the_tile(
             T.copy(acc, Out[0, 0], transpose=True)
 
     np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(A, EYE), A.T[:3])
+
+
+def test_a_bias_may_start_at_any_column():
+    @T.prim_func
+    def main(X: Square, E: Square, Bias: T.Tensor((40,), "float32"), Out: Square):
+        with T.Kernel(1, threads=128):
+            x, e = T.alloc_shared((32, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            bias, acc = T.alloc_shared((40,), "float32"), T.alloc_fragment((32, 32), "float32")
+            T.copy(X, x)
+            T.copy(E, e)
+            T.copy(Bias, bias)
+            T.gemm(x, e, acc, bias=bias[3:35])
+            T.copy(acc, Out)
+
+    bias = np.arange(40, dtype=np.float32)
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(A, EYE, bias), A + bias[3:35])

@@ -46,7 +46,7 @@ def _misaligned(stmt: Stmt, kernel: Kernel) -> Iterator[Buffer]:
     regions: list[Region] = []
     match stmt:
         case Gemm(c, a, b):
-            regions = [a, b]
+            regions = [a, b, *filter(None, [stmt.bias])]
             window = Window.of(c)
             if c.buffer.space is Space.L0C and (window is None or not _takes_whole_fractals(stmt, window, kernel)):
                 yield c.buffer

@@ -85,7 +85,7 @@ def _operands_in_l1(gemm: Stmt) -> Block | None:
         for operand, level in ((gemm.a, Space.L0A), (gemm.b, Space.L0B))
     )
     copies = (Copy(new, old, span=gemm.span) for new, old in ((a, gemm.a), (b, gemm.b)) if new is not old)
-    if gemm.bias is None or gemm.bias.buffer.space is not Space.GM:
+    if gemm.bias is None or gemm.bias.buffer.space not in (Space.GM, Space.UB):
         return (*copies, dataclasses.replace(gemm, a=a, b=b))
     bias = scratch_like(gemm.bias, Space.L1, span=gemm.span)
     fetch = branch(gemm.init, (Copy(bias, gemm.bias, const(0, bias.buffer.dtype), span=gemm.span),), span=gemm.span)
