@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench mutation fuzz clean
+.PHONY: demo test lint bench mutation gpt2 fuzz clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -21,6 +21,10 @@ bench: $(VENV)/.installed
 
 mutation: $(VENV)/.installed
 	$(BIN)/python benchmarks/mutation.py
+
+gpt2: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check transformers
+	$(BIN)/python examples/distilgpt2.py
 
 SEED ?= 0
 KERNELS ?= 1000
