@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from tilewright.ir.visit import buffers_in
 from tilewright.passes.context import Context, PassConfig, Remark
 from tilewright.passes.order import PASSES
 from tilewright.passes.plan_memory import DoesNotFit
+from tilewright.passes.split_sums import join_phases, split_sums
 
 # From the fastest to the smallest: the thrift, the KiB of UB that one operation's temporaries may take, and the KiB
 # kept back for them.
@@ -60,21 +62,37 @@ class Program:
 
 
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
+    context = Context(chip, config)
+    if phases := split_sums(kernel, context):
+        first = _lower(phases[0], context)
+        # Flags between cores go to all of a block's Vector cores, so their number cannot change after the first phase.
+        vector_cores = first.vector_cores if len(first.body) > 1 else kernel.vector_cores
+        context.follows_products, context.config = True, dataclasses.replace(config, advise=False)
+        lowered = join_phases(first, _lower(dataclasses.replace(phases[1], vector_cores=vector_cores), context))
+    else:
+        lowered = _lower(kernel, context)
+    for remark in dict.fromkeys(context.warnings):
+        warn(remark.message, remark.span)
+    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), tuple(dict.fromkeys(context.decisions)))
+
+
+def _lower(kernel: Kernel, outer: Context) -> Kernel:
+    """The first attempt that fits. Only its remarks reach `outer`."""
     overflow: DoesNotFit | None = None
     failed = -1
     for thrift, scratch_kib, reserve_kib in _ATTEMPTS:
         if overflow and overflow.space is not Space.UB and thrift == failed:
             continue  # smaller temporaries relieve only UB
-        context = Context(chip, config, scratch_kib * 1024, thrift, reserve_kib * 1024)
+        context = Context(outer.chip, outer.config, scratch_kib * 1024, thrift, reserve_kib * 1024)
+        context.follows_products = outer.follows_products
         try:
             lowered = _run_passes(kernel, context)
         except DoesNotFit as error:
             overflow, failed = error, thrift
             continue
-        for remark in dict.fromkeys(context.warnings):
-            warn(remark.message, remark.span)
-        decisions = tuple(dict.fromkeys(context.decisions))
-        return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions)
+        outer.warnings += context.warnings
+        outer.decisions += context.decisions
+        return lowered
     assert overflow
     raise CompileError(overflow.message, overflow.span or kernel.span, overflow.hint)
 

@@ -54,7 +54,7 @@ def test_matmul_policies(policy):
 
 def test_the_policys_tiles_are_the_ones_that_run():
     gemm = GemmKernel(MatMulPolicy(128, 128, 64, stages=3), shape=(4096, 4096, 4096))
-    in_l1 = [tile.size for tile in gemm.kernels()[0].address_map.values() if tile.memory == "L1"]
+    in_l1 = [tile.size for tile in gemm.kernel().address_map.values() if tile.memory == "L1"]
     assert in_l1 == [3 * 128 * 64 * 2] * 2
     assert "Gemm(" in gemm.get_tile_program() and calls(gemm.get_kernel_source(), "Mmad")
 

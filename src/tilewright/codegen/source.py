@@ -9,6 +9,7 @@ from tilewright.chips import Chip
 from tilewright.codegen.names import Names, comment, identifier
 from tilewright.codegen.scalars import HELPERS, Scalars, c_type
 from tilewright.codegen.statements import Line, StatementWriter
+from tilewright.ir.algebra import product
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
@@ -186,16 +187,22 @@ class _File:
         arguments = [name for name, _ in self._arguments] + (
             ["static_cast<uint8_t*>(workspace)"] if self._workspaces else []
         )
+        parameters, sizes = self._parameters("uint8_t*"), [f"blocks * {self._workspace_bytes}"] * bool(self._workspaces)
+        if kernel.shared:  # it lies behind the blocks' own workspaces
+            at = kernel.params.index(kernel.shared)
+            del parameters[at]
+            arguments[at] = " + ".join(["static_cast<uint8_t*>(workspace)", *sizes])
+            sizes.append(f"size_t({scalars.text(product(kernel.shared.shape))}) * {kernel.shared.dtype.bits // 8}")
         pairs = self._cores == {Core.VECTOR} and kernel.vector_cores == 2
         launch = (
             f"{self._name}<<<uint32_t(blocks{' * 2' if pairs else ''}), nullptr, stream>>>({', '.join(arguments)});"
         )
         body = [f"const int64_t blocks = {scalars.text(kernel.grid[0])};"]
         body += ["if (blocks <= 0) {", "    return;", "}"] if kernel.grid[0].lo <= 0 else []
-        if self._workspaces:
+        if sizes:
             body += [
                 "void* workspace = nullptr;",
-                f"const size_t bytes = blocks * {self._workspace_bytes};",
+                f"const size_t bytes = {' + '.join(sizes)};",
                 "if (aclrtMalloc(&workspace, bytes, ACL_MEM_MALLOC_HUGE_FIRST) != ACL_SUCCESS) {",
                 "    __builtin_abort();  // `call` has no way to report it, and the outputs would be left unwritten",
                 "}",
@@ -205,5 +212,5 @@ class _File:
             ]
         else:
             body.append(launch)
-        parameters = ", ".join([*self._parameters("uint8_t*"), "aclrtStream stream"])
-        return [f'extern "C" void call({parameters})', "{", *(f"    {line}" for line in body), "}"]
+        declared = ", ".join([*parameters, "aclrtStream stream"])
+        return [f'extern "C" void call({declared})', "{", *(f"    {line}" for line in body), "}"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from tilewright.chips import Chip
 from tilewright.errors import Span
 
+_SPLIT_K = "tilewright.split_k"
 _SWITCHES = {
     "tl.ascend_auto_sync": "auto_sync",
     "tl.ascend_auto_cv_combine": "auto_cv_combine",
@@ -36,21 +38,26 @@ class PassConfig:
     merge_tiles: bool = True
     half_handoffs: bool = False
     advise: bool = True
+    split_k: int = 1
 
     @classmethod
     def parse(cls, pass_configs: Mapping[Any, Any] | None) -> PassConfig:
         """Read `pass_configs`. TileLang's and TVM's other keys steer passes that we do not have, and are ignored."""
         if pass_configs is not None and not isinstance(pass_configs, Mapping):
             raise TypeError(f"pass_configs must be a dict, not {type(pass_configs).__name__}")
-        chosen = {}
+        chosen: dict[str, Any] = {}
         for key, value in (pass_configs or {}).items():
             name = str(getattr(key, "value", key))
-            if name in _SWITCHES:
+            if name == _SPLIT_K:
+                if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= 256:
+                    raise ValueError(f"pass_configs[{name!r}] is a number of parts from 1 to 256, not {value!r}")
+                chosen["split_k"] = int(value)
+            elif name in _SWITCHES:
                 if value not in (True, False):
                     raise TypeError(f"pass_configs[{name!r}] must be True or False, not {value!r}")
                 chosen[_SWITCHES[name]] = bool(value)
             elif name.startswith("tl.ascend_") or not name.startswith(("tl.", "tir.", "cuda.")):
-                near = difflib.get_close_matches(name, _SWITCHES, n=1, cutoff=0)
+                near = difflib.get_close_matches(name, [*_SWITCHES, _SPLIT_K], n=1, cutoff=0)
                 raise ValueError(f"pass_configs has the unknown key {name!r}; did you mean {near[0]!r}?")
         return cls(**chosen)
 
@@ -71,6 +78,7 @@ class Context:
     thrift: int = 0  # 0 spends memory freely on speed; each step gives up more
     reserve_bytes: int = 8 * 1024  # UB that is kept back for temporaries when tiles are given further slots
     is_large: bool | None = None  # whether the problem, as it was written, is worth rescheduling
+    follows_products: bool = False  # a second phase, which runs on the Vector cores of the first one's blocks
     warnings: list[Remark] = field(default_factory=list)  # issued once an attempt succeeds
     decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
 

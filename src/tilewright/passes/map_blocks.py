@@ -29,7 +29,8 @@ def uses_cube_group(kernel: Kernel) -> bool:
 
 def resident_blocks(kernel: Kernel, context: Context) -> int:
     """How many blocks the chip runs at once."""
-    return context.chip.cube_cores if uses_cube_group(kernel) else context.chip.vector_cores // kernel.vector_cores
+    in_groups = uses_cube_group(kernel) or context.follows_products
+    return context.chip.cube_cores if in_groups else context.chip.vector_cores // kernel.vector_cores
 
 
 def map_blocks(kernel: Kernel, context: Context) -> Kernel:

@@ -25,7 +25,6 @@ Sizes = tuple[int | None, int | None, int | None]
 _WORTH_SPECIALISING = 1 << 20  # elements of b, from which N and K are built into the kernel
 _REMEMBERED_BUILDS = 64
 _OPERAND_KINDS = ("column", "row", "element", "number")
-_AS_WRITTEN = {"tilewright.merge_tiles": False}
 
 
 class GemmKernel:
@@ -69,7 +68,7 @@ class GemmKernel:
         self._adapts, self._may_split = matmul is None, may_split and form == "plain"
         self._transposed = (bool(trans_a), bool(trans_b) or self.matmul.sparse)
         self._operands = [pair for step in self.epilogues for pair in step.operands.items()]
-        self._builds: dict[Design, list[Kernel]] = {}
+        self._builds: dict[Design, Kernel] = {}
         self._check()
 
     def _check(self) -> None:
@@ -92,39 +91,39 @@ class GemmKernel:
         )
 
     def __call__(self, a: Any, b: Any, *operands: Any, **named: Any) -> Any:
-        launches, result = self._launches(a, b, operands, named)
-        for kernel, arguments in launches:
+        kernel, arguments, result = self._launch(a, b, operands, named)
+        if kernel:
             kernel(*arguments)
         return like(a, result)
 
     def profile(self, a: Any, b: Any, *operands: Any, **named: Any) -> Profile:
-        """The modelled time of the product's launch. With `split_k`, `profile.recording` sees the second as well."""
-        launches, result = self._launches(a, b, operands, named)
-        if not launches:
+        """The modelled time of the product's launch."""
+        kernel, arguments, result = self._launch(a, b, operands, named)
+        if not kernel:
             raise ValueError("a and b have an empty product, so nothing is launched")
-        first, *_ = [kernel.profile(*arguments) for kernel, arguments in launches]
-        first.result = like(a, result)
-        return first
+        profile = kernel.profile(*arguments)
+        profile.result = like(a, result)
+        return profile
 
     def estimate(self, M: int, N: int, K: int, batch: int = 1) -> Profile:
         """The same for a problem of that size, with no data."""
-        kernel, sizes = self.kernels(M, N, K)[0], {"M": M, "N": N, "K": K, "batch": batch}
+        kernel, sizes = self.kernel(M, N, K), {"M": M, "N": N, "K": K, "batch": batch}
         return kernel.estimate(
             l2="cold", **{var.name: sizes.get(var.name, 1) for var in kernel.prim_func.kernel.symbols}
         )
 
-    def kernels(self, M: int | None = None, N: int | None = None, K: int | None = None) -> list[Kernel]:
-        """The ordinary kernels that a problem of that size runs: one, or two with `split_k`."""
+    def kernel(self, M: int | None = None, N: int | None = None, K: int | None = None) -> Kernel:
+        """The ordinary kernel that a problem of that size runs."""
         types = (self.datatype.accumulator if kind == "column" else "float32" for _, kind in self._operands)
         return self._built((M, N, K), tuple(types), (self.form == "batched", self.form != "plain"))
 
     def get_tile_program(self, M: int | None = None, N: int | None = None, K: int | None = None) -> str:
         """The tile program that the policies come to."""
-        return "\n".join(kernel.prim_func.script() for kernel in self.kernels(M, N, K))
+        return self.kernel(M, N, K).prim_func.script()
 
     def get_kernel_source(self, M: int | None = None, N: int | None = None, K: int | None = None) -> str:
         """Its Ascend C."""
-        return "\n".join(kernel.get_kernel_source() for kernel in self.kernels(M, N, K))
+        return self.kernel(M, N, K).get_kernel_source()
 
     def _policy(self, M: int | None, N: int | None, K: int | None) -> MatMulPolicy:
         if not (self._adapts and M and N and K):
@@ -133,7 +132,7 @@ class GemmKernel:
             N, K = (256 if N <= 256 else 1024), 256
         return self.hardware.default_matmul(self.datatype, M, N, K, may_split=self._may_split)
 
-    def _built(self, problem: Sizes, operand_types: tuple[str, ...], stacked: tuple[bool, bool]) -> list[Kernel]:
+    def _built(self, problem: Sizes, operand_types: tuple[str, ...], stacked: tuple[bool, bool]) -> Kernel:
         (_, N, K), policy = problem, self._policy(*problem)
         needs_depth = bool(policy.resident or policy.sparse)
         large = bool(N and K and N * K >= _WORTH_SPECIALISING)
@@ -144,15 +143,19 @@ class GemmKernel:
         design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
         if design not in self._builds:
             self.hardware.check(policy, self.datatype, sizes[2])
-            switches = {**_AS_WRITTEN, "tilewright.advise": not self._adapts}  # advice is for whoever chose the tile
-            kernels = [jit.compile(f, chip=self.hardware.target, pass_configs=switches) for f in design.programs()]
-            self._builds = dict([*self._builds.items(), (design, kernels)][-_REMEMBERED_BUILDS:])
+            switches = {
+                "tilewright.merge_tiles": False,
+                "tilewright.split_k": policy.split_k,
+                "tilewright.advise": not self._adapts,  # advice is for whoever chose the tile
+            }
+            kernel = jit.compile(design.program(), chip=self.hardware.target, pass_configs=switches)
+            self._builds = dict([*self._builds.items(), (design, kernel)][-_REMEMBERED_BUILDS:])
         return self._builds[design]
 
-    def _launches(
+    def _launch(
         self, a: Any, b: Any, operands: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[list[tuple[Kernel, list[Any]]], np.ndarray]:
-        """Each kernel with its arguments, and the array that the last one fills."""
+    ) -> tuple[Kernel | None, list[Any], np.ndarray]:
+        """The kernel, unless the result is empty; its arguments; and the array that it fills."""
         given, policy, dtype = self._matched(operands, named), self.matmul, [self.datatype.input]
         if policy.sparse and not (isinstance(b, Sequence) and len(b) == 2):
             raise TypeError("b must be the pair of values and index that tilewright.pack_sparse gives")
@@ -170,16 +173,13 @@ class GemmKernel:
         shapes = {"column": (*(stack if grouped else ()), N), "row": (M,), "element": result.shape}
         extras = [_operand(given[name], name, shapes.get(kind)) for name, kind in self._operands]
         if result.size == 0:
-            return [], result
+            return None, [], result
         types = tuple(extra.dtype.name if isinstance(extra, np.ndarray) else "float32" for extra in extras)
         stacked = (left.ndim == 3, right.ndim == 3)
-        product, *summing = self._built((M, N, K), types, stacked)
+        kernel = self._built((M, N, K), types, stacked)
         inputs = [np.ascontiguousarray(left), np.ascontiguousarray(right)]
-        if summing:
-            parts = np.empty((self._policy(M, N, K).split_k, *result.shape), self.datatype.accumulator)
-            return [(product, [*inputs, parts]), (summing[0], [parts, result, *extras])], result
         tables = [_bands(given["group_sizes"], len(right), M, self._policy(M, N, K).m)] if grouped else index
-        return [(product, [*inputs, result, *map(np.ascontiguousarray, tables), *extras])], result
+        return kernel, [*inputs, result, *map(np.ascontiguousarray, tables), *extras], result
 
     def _matched(self, operands: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         names = [*(["group_sizes"] if self.form == "grouped" else []), *(name for name, _ in self._operands)]

@@ -12,13 +12,11 @@ from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
 from tilewright.ir.buffer import FRACTAL_ROWS
 from tilewright.passes.select.cube.unit import accumulators
-from tilewright.tune.spaces import fitting_tiles, rough_us
+from tilewright.tune.spaces import SPLITS, fitting_tiles, rough_us
 
 _SPARSE_DEPTH = 64
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
 _LARGE = 8192
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
-_LAUNCH_US = 15
 
 
 @dataclass(frozen=True)
@@ -101,18 +99,12 @@ class HardwarePolicy:
     ) -> MatMulPolicy:
         """The tiling for a problem. One N and K have at most five, so that few row counts need a new build.
 
-        With `may_split`, a long sum is cut across cores where that makes up for the second launch.
+        With `may_split`, a long sum is cut across cores where that makes up for adding the parts.
         """
         chip, item = self.target, to_dtype(datatype.input).bits / 8
         M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
-
-        def time_us(choice: tuple[tuple[int, int, int], int]) -> float:
-            tile, parts = choice
-            summing = _LAUNCH_US + 8 * parts * M * N / (chip.l2_write_rate * chip.cube_cores * chip.clock_mhz)
-            return rough_us(M, N, K, tile, item, chip, parts) + (summing if parts > 1 else 0)
-
-        choices = itertools.product(fitting_tiles(M, N, K, item, chip), _SPLITS if may_split else (1,))
-        (m, n, k), parts = min(choices, key=time_us)
+        choices = itertools.product(fitting_tiles(M, N, K, item, chip), SPLITS if may_split else (1,))
+        (m, n, k), parts = min(choices, key=lambda choice: rough_us(M, N, K, choice[0], item, chip, choice[1]))
         stages = max(2, min(3, int(chip.l1_bytes // ((m + n) * k * item))))
         return MatMulPolicy(m, n, k, stages, split_k=parts)
 

@@ -12,7 +12,6 @@ from tilewright.templates.policies import DatatypePolicy, MatMulPolicy
 
 # The types of bias that the Cube can start each type of accumulator from.
 _CUBE_BIASES = {"float32": ("float32", "float16"), "int32": ("int32",)}
-_SUM_TILE = (32, 256)
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,10 @@ class Design:
     transposed: tuple[bool, bool]
     stacked: tuple[bool, bool]
 
-    def programs(self) -> list[PrimFunc]:
-        """The kernels, in the order that they run."""
+    def program(self) -> PrimFunc:
         M, N, K = (T.symbolic(name) if size is None else size for name, size in zip("MNK", self.sizes, strict=True))
         shapes = _Shapes(self, M, N, K, T.symbolic("batch"))
-        if self.stacked == (False, True):
-            return [_grouped(shapes)]
-        return [_tiled(shapes), _sum_of_parts(shapes)] if self.matmul.split_k > 1 else [_tiled(shapes)]
+        return _grouped(shapes) if self.stacked == (False, True) else _tiled(shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +51,8 @@ class _Shapes:
         stack = [self.batch] if design.stacked[which] else []
         return T.Tensor((*stack, *shape[:: -1 if design.transposed[which] else 1]), design.datatype.input)
 
-    def result(self, dtype: Any, *parts: int) -> Any:
-        return T.Tensor((*parts, *([self.batch] if self.design.stacked[0] else []), self.M, self.N), dtype)
+    def result(self, dtype: Any) -> Any:
+        return T.Tensor((*([self.batch] if self.design.stacked[0] else []), self.M, self.N), dtype)
 
     def extras(self) -> dict[str, Any]:
         design = self.design
@@ -126,36 +122,31 @@ def _block(shapes: _Shapes, a: Any, b: Any, depth: Any, out: GlobalView, rows: A
     else:
         T.clear(acc)
         block.multiply(acc, a, b, depth, index=index)
-    if policy.split_k > 1:
-        T.copy(acc, out.box(rows, policy.n))
-    else:
-        _finish(shapes, acc, out, rows, operands, stack, int(shapes.folds_bias()))
+    _finish(shapes, acc, out, rows, operands, stack, int(shapes.folds_bias()))
 
 
 def _tiled(shapes: _Shapes) -> PrimFunc:
     design, M, N, K = shapes.design, shapes.M, shapes.N, shapes.K
     policy = design.matmul
-    m, n, k, parts = policy.m, policy.n, policy.k, policy.split_k
+    m, n, k = policy.m, policy.n, policy.k
     down, across = (policy.sweep if policy.resident == other else 1 for other in "ba")
     rows, columns = T.ceildiv(M, m * down), T.ceildiv(N, n * across)
-    depth = T.ceildiv(K, k * parts) * k
+    depth = T.ceildiv(K, k) * k
     batch = shapes.batch if design.stacked[0] else 1
     grid = (rows * columns, 1) if policy.orders_blocks else (columns, rows)
-    result = shapes.result(design.datatype.accumulator, parts) if parts > 1 else shapes.result(design.datatype.output)
+    result = shapes.result(design.datatype.output)
     left, right = shapes.operand(0), shapes.operand(1)
     index = {"index": T.Tensor((K // 64, N * 8), "uint8")} if policy.sparse else {}
-    extras = index | (shapes.extras() if parts == 1 else {})
+    extras = index | shapes.extras()
 
     @T.prim_func
     def gemm(A: left, B: right, C: result, *operands: extras) -> None:
-        with T.Kernel(*grid, batch * parts, threads=128) as (bx, by, bz):
+        with T.Kernel(*grid, batch, threads=128) as (bx, by, bz):
             row, column = policy.locate(bx, rows, columns) if policy.orders_blocks else (by, bx)
-            stack, part = ((bz // parts,) if design.stacked[0] else ()), bz % parts
-            a = GlobalView(A, stack, (row * m * down, part * depth), design.transposed[0])
-            b = GlobalView(
-                B, stack if design.stacked[1] else (), (part * depth, column * n * across), design.transposed[1]
-            )
-            out = GlobalView(C, (*([part] if parts > 1 else []), *stack), (a.origin[0], b.origin[1]))
+            stack = (bz,) if design.stacked[0] else ()
+            a = GlobalView(A, stack, (row * m * down, 0), design.transposed[0])
+            b = GlobalView(B, stack if design.stacked[1] else (), (0, column * n * across), design.transposed[1])
+            out = GlobalView(C, stack, (a.origin[0], b.origin[1]))
             if policy.resident == "a":
                 kept = Staging.of(a, m, depth)
                 for at in T.serial(T.min(across, T.ceildiv(N - b.origin[1], n))):
@@ -168,27 +159,6 @@ def _tiled(shapes: _Shapes) -> PrimFunc:
                 _block(shapes, a, b, depth, out, m, operands, stack)
 
     return gemm
-
-
-def _sum_of_parts(shapes: _Shapes) -> PrimFunc:
-    """Adds up the parts of a split sum, always in the same order."""
-    design, (m, n) = shapes.design, _SUM_TILE
-    total_type, parts = design.datatype.accumulator, design.matmul.split_k
-    partial, result, extras = shapes.result(total_type, parts), shapes.result(design.datatype.output), shapes.extras()
-    grid = (T.ceildiv(shapes.N, n), T.ceildiv(shapes.M, m), shapes.batch if design.stacked[0] else 1)
-
-    @T.prim_func
-    def gemm_sum(Parts: partial, C: result, *operands: extras) -> None:
-        with T.Kernel(*grid, threads=128) as (bx, by, bz):
-            stack = (bz,) if design.stacked[0] else ()
-            total, term = working_tile(m, n, total_type), working_tile(m, n, total_type)
-            T.clear(total)
-            for part in T.Pipelined(parts, num_stages=2):
-                T.copy(GlobalView(Parts, (part, *stack), (by * m, bx * n)).box(m, n), term)
-                T.tile.add(total, total, term)
-            _finish(shapes, total, GlobalView(C, stack, (by * m, bx * n)), m, operands, stack, 0)
-
-    return gemm_sum
 
 
 def _grouped(shapes: _Shapes) -> PrimFunc:

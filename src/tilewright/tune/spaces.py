@@ -14,6 +14,8 @@ from tilewright.frontend.scalars import to_dtype
 
 Config = dict[str, Any]
 
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
+
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (16, 32, 64, 128, 256, 512)
 _DEPTHS = (32, 64, 128, 256, 512, 1024)
@@ -22,6 +24,7 @@ _REQUEST_BYTES = 512
 _CUBE_BYTES_A_CYCLE = 8192  # 16x16x16 products of 2 bytes each
 _PORT_SHARING = 1.3  # loads into L1 take turns with loads out of it
 _STEP_CYCLES = 100
+_SUMMING_US = 3  # the barrier, and starting the Vector cores
 
 
 def combinations(**choices: Iterable[Any]) -> list[Config]:
@@ -38,20 +41,24 @@ def matmul_tilings(
     *,
     limit: int = 16,
     names: Sequence[str] = ("block_M", "block_N", "block_K"),
+    split_k: bool = False,
 ) -> list[Config]:
     """Up to `limit` tilings that fit the chip with two stages, the most promising first.
 
     They are under the factory's own `names` for the three sides. A fourth name is given the number of stages.
+    With `split_k`, a tiling may also have `pass_configs` that cut the sum across cores, which changes how it rounds.
     """
     if min(M, N, K, limit) < 1 or len(names) not in (3, 4):
         raise ValueError(f"M, N, K and limit must be positive, and names must hold 3 or 4 names, not {len(names)}")
     target, item = get_chip(chip), to_dtype(dtype).bits / 8
 
-    tilings = []
-    for m, n, k in sorted(fitting_tiles(M, N, K, item, target), key=lambda tile: rough_us(M, N, K, tile, item, target)):
+    choices = itertools.product(fitting_tiles(M, N, K, item, target), SPLITS if split_k else (1,))
+    tilings: list[Config] = []
+    for (m, n, k), parts in sorted(choices, key=lambda it: rough_us(M, N, K, it[0], item, target, it[1]))[:limit]:
         stages = max(2, min(3, int(target.l1_bytes // ((m + n) * k * item))))
-        tilings.append(dict(zip(names, (m, n, k, stages), strict=False)))
-    return tilings[:limit]
+        switches = {"pass_configs": {"tilewright.split_k": parts}} if parts > 1 else {}
+        tilings.append({**dict(zip(names, (m, n, k, stages), strict=False)), **switches})
+    return tilings
 
 
 def fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iterator[tuple[int, int, int]]:
@@ -80,7 +87,9 @@ def rough_us(
     step = max(m * n * k * item_bytes / _CUBE_BYTES_A_CYCLE, loads * _PORT_SHARING) + _STEP_CYCLES
     busiest = math.ceil(blocks / chip.cube_cores) * (math.ceil(K / (k * parts)) * step + m * n / 32) + loads
     from_hbm = (M + N) * K * item_bytes / (chip.hbm_rate * min(2 * blocks, chip.cube_cores))
-    return (max(busiest, from_hbm) + busiest / 8) / chip.clock_mhz
+    products = (max(busiest, from_hbm) + busiest / 8) / chip.clock_mhz
+    summing = math.ceil(blocks / parts / chip.cube_cores) * parts * m * n * 4 / chip.l2_read_rate / chip.clock_mhz
+    return products + (_SUMMING_US + summing if parts > 1 else 0)
 
 
 def around_defaults(function: Callable[..., Any], given: Collection[str]) -> list[Config]:
