@@ -21,6 +21,8 @@ from tilewright.passes.cores import has_manual_sync
 
 
 def fuse_products(kernel: Kernel, context: Context) -> Kernel:
+    if context.thrift >= 2:  # a product that waits for its sum keeps its operands alive meanwhile
+        return kernel
     if not context.config.reschedule or not context.config.auto_sync or has_manual_sync(kernel.body):
         return kernel
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from tilewright.ir.buffer import Buffer, Core, Space
@@ -27,14 +27,28 @@ def interleave(kernel: Kernel, scoped: bool) -> Kernel:
     for stmt, core in _leaves(kernel.body):
         for effect in own_effects(stmt):
             (writers if effect.writes else readers).setdefault(effect.buffer, set()).add(core)
+    scratch = {*kernel.workspaces, *(_refilled(kernel.body) if kernel.vid else ())}
     handed = {
         buffer
         for buffer, cores in writers.items()
         if len(cores) == 1
         and readers.get(buffer, set()) - cores
-        and (scoped or buffer.space is not Space.GM or buffer in kernel.workspaces)
+        and (scoped or buffer.space is not Space.GM or buffer in scratch)
     }
     return dataclasses.replace(kernel, body=_ordered(kernel.body, handed)) if handed else kernel
+
+
+def _refilled(block: Block) -> Iterator[Buffer]:
+    """Tensors that only one pipelined loop uses, at the same place in every trip: a workspace the caller passes."""
+    uses = Counter(effect.buffer for effect in effects_in(block))
+    for loop in walk(block):
+        if isinstance(loop, For) and loop.stages > 1:
+            fixed = (
+                each for each in effects_in(loop.body) if not any(loop.var in at.variables for at in each.region.starts)
+            )
+            yield from (
+                buffer for buffer, count in Counter(each.buffer for each in fixed).items() if count == uses[buffer]
+            )
 
 
 def _leaves(block: Block, core: Core | None = None) -> Iterator[tuple[Stmt, Core]]:
