@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +30,9 @@ def _key(value: Any) -> Any:
     if isinstance(value, (tuple, list, dict)):
         parts = tuple(map(_key, value.items() if isinstance(value, dict) else value))
         return None if None in parts else (type(value), parts)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and value.__hash__ is not None:
+        fields = _key(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
+        return fields and (type(value), fields)
     if isinstance(value, Scalar):
         return value.expr
     is_plain = value is None or isinstance(value, (int, float, str, bytes, type)) or type(value).__name__ == "dtype"

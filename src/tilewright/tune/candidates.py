@@ -28,12 +28,11 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright import cache
 from tilewright.errors import CompileError, ToolchainError
-from tilewright.frontend.tiles import Tile
-from tilewright.ir.buffer import Buffer
 from tilewright.runtime.jit import Factory
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.profiler import Parameter
 
 _running: dict[str, set[subprocess.Popen[bytes]]] = {}
 _running_lock = threading.Lock()
@@ -57,8 +56,8 @@ class Job:
         return factory(*self.args, **self.keywords, **arguments)
 
     def supplied(self, kernel: Kernel) -> list[Any] | None:
-        params = [Tile.of(param) if isinstance(param, Buffer) else param for param in kernel.signature.inputs]
-        return None if self.supply_prog is None else list(self.supply_prog(params))
+        params = (Parameter.of(param, for_torch=kernel.signature.lax) for param in kernel.signature.inputs)
+        return None if self.supply_prog is None else list(self.supply_prog(list(params)))
 
     def packed(self, config: Mapping[str, Any]) -> bytes:
         """All that a new process needs, source text included: it may be a notebook's, or on another machine."""

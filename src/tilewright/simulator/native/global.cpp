@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "numeric.h"
 
@@ -335,12 +336,30 @@ void GlobalMemory::stain(Region& region, Page& page, uint32_t begin, uint32_t en
     }
 }
 
+// A core's tiles lie too far apart for the host to prefetch, so each copy fetches what its line is likely to move next.
+static int64_t likely_stride(CoreState& core, uint64_t address) {
+    uint64_t& last = core.last_copied[core.running->call.site.line % std::size(core.last_copied)];
+    return address - std::exchange(last, address);
+}
+
+static void copy_and_prefetch(void* to, const void* from, uint64_t bytes, uint64_t next) {
+    constexpr uint64_t kStep = 256, kHostLine = 64, kLeast = 1024;
+    uint64_t done = 0;
+    for (; bytes >= kLeast && done + kStep <= bytes; done += kStep) {
+        for (uint64_t at = 0; at < kStep; at += kHostLine)
+            __builtin_prefetch(reinterpret_cast<void*>(next + done + at), 0, 2);
+        std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, kStep);
+    }
+    std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes - done);
+}
+
 void GlobalMemory::store(CoreState& core, uint64_t address, const uint8_t* data, const uint8_t* taint, uint64_t bytes) {
     const Record& record = *core.running;
     Region& region = *region_at(address);
     open(region);
     const bool checks = core.options.check, updates = record.atomic != Atomic::None;
     Touch touch(core, true);
+    const int64_t stride = likely_stride(core, address);
     const uint8_t label = taint && worst(taint, bytes) == kPristine ? session_.taint_for(core.taint_origin) : 0;
     region.each_part(address, bytes, [&](Page& page, uint64_t base, uint32_t begin, uint32_t end) {
         const uint64_t done = base + begin - address;
@@ -368,7 +387,7 @@ void GlobalMemory::store(CoreState& core, uint64_t address, const uint8_t* data,
             }
         }
         if (updates) apply_atomic(record.atomic, record.atomic_type, target, data + done, end - begin);
-        else std::memcpy(target, data + done, end - begin);
+        else copy_and_prefetch(target, data + done, end - begin, base + begin + stride);
     });
 }
 
@@ -477,8 +496,9 @@ void GlobalMemory::end_launch() {
 }
 
 void load_global(Core& reader, Plane plane, uint8_t* to, uint64_t address, uint64_t bytes) {
-    if (plane == Plane::Data) return void(std::memcpy(to, reinterpret_cast<void*>(address), bytes));
     CoreState& core = state(reader);
+    if (plane == Plane::Data)
+        return copy_and_prefetch(to, reinterpret_cast<void*>(address), bytes, address + likely_stride(core, address));
     core.session().memory->load_taint(to, address, bytes);
     if (core.taint_origin.space != Space::MAX) return;
     if (const void* first = std::memchr(to, kPristine, bytes)) {
@@ -491,7 +511,7 @@ void store_global(Core& writer, uint64_t address, const uint8_t* data, const uin
     CoreState& core = state(writer);
     if (core.options.check || core.running->atomic != Atomic::None)
         core.session().memory->store(core, address, data, taint, bytes);
-    else std::memcpy(reinterpret_cast<void*>(address), data, bytes);
+    else copy_and_prefetch(reinterpret_cast<void*>(address), data, bytes, address + likely_stride(core, address));
 }
 
 }  // namespace tw

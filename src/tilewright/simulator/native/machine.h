@@ -146,6 +146,7 @@ struct CoreState : Core {
     uint8_t source_taint = 0;
     Origin taint_origin = {};
     std::pair<Call, uint32_t> numbered[256] = {};
+    uint64_t last_copied[16] = {};  // the global address of the latest copy, by its line of source
     std::vector<CacheLine> cache;
     uint64_t cleaned_line = 0;  // if cleaning it was the scalar unit's last access
     uint64_t polled_address = 0, polls = 0;
