@@ -18,8 +18,10 @@ from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
 from tilewright.passes.context import Context, PassConfig, Remark
 from tilewright.passes.order import PASSES
+from tilewright.passes.phases import join_phases
 from tilewright.passes.plan_memory import DoesNotFit
-from tilewright.passes.split_sums import join_phases, split_sums
+from tilewright.passes.repack_operands import repack_operands
+from tilewright.passes.split_sums import split_sums
 
 # From the fastest to the smallest: the thrift, the KiB of UB that one operation's temporaries may take, and the KiB
 # kept back for them.
@@ -63,14 +65,18 @@ class Program:
 
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
     context = Context(chip, config)
-    if phases := split_sums(kernel, context):
-        first = _lower(phases[0], context)
-        # Flags between cores go to all of a block's Vector cores, so their number cannot change after the first phase.
-        vector_cores = first.vector_cores if len(first.body) > 1 else kernel.vector_cores
-        context.follows_products, context.config = True, dataclasses.replace(config, advise=False)
-        lowered = join_phases(first, _lower(dataclasses.replace(phases[1], vector_cores=vector_cores), context))
-    else:
-        lowered = _lower(kernel, context)
+    main, *after = split_sums(kernel, context) or (kernel,)
+    before, main = repack_operands(main, context)
+    lowered = _lower(main, context)
+    if before or after:
+        # Flags between cores go to all of a block's Vector cores, so if there are such flags their number is settled.
+        vector_cores = lowered.vector_cores if len(lowered.body) > 1 else kernel.vector_cores
+        context.in_cube_groups, context.config = True, dataclasses.replace(config, advise=False)
+        first, last = (
+            [_lower(dataclasses.replace(phase, vector_cores=vector_cores), context) for phase in side]
+            for side in (before, after)
+        )
+        lowered = join_phases(first, lowered, last, len(kernel.params))
     for remark in dict.fromkeys(context.warnings):
         warn(remark.message, remark.span)
     return Program(kernel, emit_source(lowered, chip), _address_map(lowered), tuple(dict.fromkeys(context.decisions)))
@@ -84,7 +90,7 @@ def _lower(kernel: Kernel, outer: Context) -> Kernel:
         if overflow and overflow.space is not Space.UB and thrift == failed:
             continue  # smaller temporaries relieve only UB
         context = Context(outer.chip, outer.config, scratch_kib * 1024, thrift, reserve_kib * 1024)
-        context.follows_products = outer.follows_products
+        context.in_cube_groups = outer.in_cube_groups
         try:
             lowered = _run_passes(kernel, context)
         except DoesNotFit as error:

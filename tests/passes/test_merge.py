@@ -187,8 +187,12 @@ def test_an_operand_that_every_block_shares_stays_in_l1():
     assert "a is loaded once and stays in L1" in kernel.explain()
 
 
-def test_the_vector_cores_fetch_operands_with_misaligned_rows():
-    kernel = tilewright.compile(matmul(1301, 1111, 1777), out_idx=-1)
+@pytest.mark.parametrize(("M", "split_k", "fetched", "copied"), [(1301, 1, 0, 2), (1301, 2, 0, 2), (None, 1, 2, 0)])
+def test_the_vector_cores_realign_operands_with_misaligned_rows(M, split_k, fetched, copied):
+    kernel = tilewright.compile(
+        matmul(M or T.symbolic("M"), 1111, 1777), out_idx=-1, pass_configs={"tilewright.split_k": split_k}
+    )
     a, b = numbers(1301, 1777), numbers(1777, 1111)
     np.testing.assert_array_equal(kernel(a, b), a.astype("float32") @ b.astype("float32"))
-    assert kernel.explain().count("so the Vector cores fetch them") == 2
+    assert kernel.explain().count("so the Vector cores fetch them") == fetched
+    assert kernel.explain().count("so it is copied whole first") == copied

@@ -9,7 +9,7 @@ from tilewright.chips import Chip
 from tilewright.codegen.names import Names, comment, identifier
 from tilewright.codegen.scalars import HELPERS, Scalars, c_type
 from tilewright.codegen.statements import Line, StatementWriter
-from tilewright.ir.algebra import product
+from tilewright.ir.algebra import ceildiv, product
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
@@ -188,11 +188,11 @@ class _File:
             ["static_cast<uint8_t*>(workspace)"] if self._workspaces else []
         )
         parameters, sizes = self._parameters("uint8_t*"), [f"blocks * {self._workspace_bytes}"] * bool(self._workspaces)
-        if kernel.shared:  # it lies behind the blocks' own workspaces
-            at = kernel.params.index(kernel.shared)
-            del parameters[at]
-            arguments[at] = " + ".join(["static_cast<uint8_t*>(workspace)", *sizes])
-            sizes.append(f"size_t({scalars.text(product(kernel.shared.shape))}) * {kernel.shared.dtype.bits // 8}")
+        for tensor in kernel.shared:  # they lie behind the blocks' own workspaces
+            del parameters[len(kernel.params) - len(kernel.shared)]
+            arguments[kernel.params.index(tensor)] = " + ".join(["static_cast<uint8_t*>(workspace)", *sizes])
+            lines = ceildiv(product(tensor.shape) * (tensor.dtype.bits // 8), tensor.alignment)
+            sizes.append(f"size_t({scalars.text(lines)}) * {tensor.alignment}")
         pairs = self._cores == {Core.VECTOR} and kernel.vector_cores == 2
         launch = (
             f"{self._name}<<<uint32_t(blocks{' * 2' if pairs else ''}), nullptr, stream>>>({', '.join(arguments)});"

@@ -302,7 +302,7 @@ class Kernel:
     With `vid`, both Vector cores of a block run its vector work and the author divides it. Without, the body means
     what it says when run once, on `vector_cores` cores. `symbols` are the sizes in the parameters' shapes, in the
     order of the entry point's arguments. `buffers` are the declared on-chip tiles; `workspaces` are the parameters
-    that the caller neither fills nor reads. `shared` is a last parameter that the launcher allocates itself.
+    that the caller neither fills nor reads. `shared` are the last parameters, which the launcher allocates.
     """
 
     name: str
@@ -316,4 +316,4 @@ class Kernel:
     buffers: tuple[Buffer, ...] = ()
     workspaces: tuple[Buffer, ...] = ()
     span: Span | None = field(default=None, compare=False)
-    shared: Buffer | None = None
+    shared: tuple[Buffer, ...] = ()

@@ -78,7 +78,7 @@ class Context:
     thrift: int = 0  # 0 spends memory freely on speed; each step gives up more
     reserve_bytes: int = 8 * 1024  # UB that is kept back for temporaries when tiles are given further slots
     is_large: bool | None = None  # whether the problem, as it was written, is worth rescheduling
-    follows_products: bool = False  # a second phase, which runs on the Vector cores of the first one's blocks
+    in_cube_groups: bool = False  # a phase that runs on the Vector cores of another phase's blocks
     warnings: list[Remark] = field(default_factory=list)  # issued once an attempt succeeds
     decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
 

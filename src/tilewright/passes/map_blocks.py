@@ -29,7 +29,7 @@ def uses_cube_group(kernel: Kernel) -> bool:
 
 def resident_blocks(kernel: Kernel, context: Context) -> int:
     """How many blocks the chip runs at once."""
-    in_groups = uses_cube_group(kernel) or context.follows_products
+    in_groups = uses_cube_group(kernel) or context.in_cube_groups
     return context.chip.cube_cores if in_groups else context.chip.vector_cores // kernel.vector_cores
 
 

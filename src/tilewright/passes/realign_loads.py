@@ -3,8 +3,7 @@
     copy(a, A[...])      ->      copy(a_ub, A[...]); copy(a, a_ub)
 
 On arch 2201 the conversion to fractals is several times slower on rows at odd addresses; a plain copy into UB hardly
-is. So each tile goes through UB to aligned workspace, from where the Cube core loads it at full speed. CATLASS pads
-such operands on the Vector cores too, though whole and beforehand.
+is. So each tile goes through UB to aligned workspace, from where the Cube core loads it at full speed.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@
             gemm(acc, a, b)                    gemm(acc, a, b)                       acc += partial[part, block]
         epilogue(acc)                      copy(acc, partial[part, block])       epilogue(acc)
 
-The two kernels on the right are lowered apart, and `join_phases` makes one launch of them, with a barrier between.
+The two kernels on the right are phases of one launch.
 """
 
 from __future__ import annotations
@@ -13,13 +13,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv, const, equal, index, less, load, maximum, minimum
-from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv, const, equal, index, load, maximum, minimum
+from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Const, Var
 from tilewright.ir.stmt import (
     Assign,
-    Barrier,
     Block,
     Break,
     Continue,
@@ -27,15 +26,11 @@ from tilewright.ir.stmt import (
     Dump,
     For,
     Gemm,
-    If,
     Kernel,
     Let,
     Map,
-    Pipe,
     Print,
-    Scope,
     Stmt,
-    SyncAll,
     loop_var,
 )
 from tilewright.ir.visit import bound_in, buffers_in, fresh_copy, own_buffers, rewrite, substitute, variables_in, walk
@@ -83,38 +78,6 @@ def split_sums(kernel: Kernel, context: Context) -> tuple[Kernel, Kernel] | None
     summing = For(part, ZERO, const(parts), (Copy(term.whole(), partial, span=loop.span), add), span=loop.span)
     finish = substitute(_with_what_it_needs(before, (_clear(total, loop), summing, *after), acc), {acc: total})
     return _with_own_tiles(first), _with_own_tiles(dataclasses.replace(common, body=fresh_copy(finish)))
-
-
-def join_phases(first: Kernel, second: Kernel) -> Kernel:
-    """One lowered kernel from two. The second has only Vector work, and no more blocks than there are Cube cores."""
-    used = {buffer.root for buffer in buffers_in(first.body)}
-    params = tuple(a if a in used else b for a, b in zip(first.params, second.params, strict=True))
-    blocks = maximum(first.grid[0], second.grid[0])
-    block, vid = loop_var("block", blocks), Var("vid", lo=0, hi=1)
-    vector_cores = max(first.vector_cores, second.vector_cores)
-
-    def share(phase: Kernel, core: Core) -> Block:
-        body = tuple(
-            stmt for scope in phase.body if isinstance(scope, Scope) and scope.core is core for stmt in scope.body
-        )
-        same = {old: new for old, new in zip(phase.params, params, strict=True) if old is not new}
-        body = substitute(body, {**same, phase.block_vars[0]: block, **({phase.vid: vid} if phase.vid else {})})
-        if body and core is Core.VECTOR and phase.vector_cores < vector_cores:
-            body = (If(equal(vid, 0), body),)
-        return (If(less(block, phase.grid[0]), body),) if body else ()
-
-    meeting = (Barrier(Pipe.ALL, "the partial sums are all stored"), SyncAll())
-    assert isinstance(params[-1], Buffer)
-    return dataclasses.replace(
-        first,
-        params=params,
-        grid=(blocks,),
-        block_vars=(block,),
-        body=tuple(Scope((*share(first, core), *meeting, *share(second, core)), core=core) for core in Core),
-        vid=vid if vector_cores == 2 else None,
-        vector_cores=vector_cores,
-        shared=params[-1],
-    )
 
 
 def _summing_loop(kernel: Kernel) -> tuple[int, Buffer]:
