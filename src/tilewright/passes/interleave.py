@@ -39,10 +39,10 @@ def interleave(kernel: Kernel, scoped: bool) -> Kernel:
 
 
 def _refilled(block: Block) -> Iterator[Buffer]:
-    """Tensors that only one pipelined loop uses, at the same place in every trip: a workspace the caller passes."""
+    """Tensors that only one loop uses, at the same place in every trip: a workspace the caller passes."""
     uses = Counter(effect.buffer for effect in effects_in(block))
     for loop in walk(block):
-        if isinstance(loop, For) and loop.stages > 1:
+        if isinstance(loop, For):
             fixed = (
                 each for each in effects_in(loop.body) if not any(loop.var in at.variables for at in each.region.starts)
             )
