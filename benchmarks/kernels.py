@@ -152,6 +152,11 @@ def fusion():
         )
 
 
+def on_the_950():
+    profile = tilewright.compile(matmul_gelu.__wrapped__(8192, 8192, 8192), chip="950").estimate()
+    print(f"gelu 8192^3 on the 950: {profile.time_us:.1f} us, {profile.cube_peak_share:.1%} of peak")
+
+
 def handoff_error():
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, 2048, 128)).astype(np.float16)
     expected = numpy_attention(q, k, v)
@@ -165,7 +170,7 @@ def handoff_error():
 
 
 def main():
-    cases, others = groups(), {"blas": library_gemm, "fusion": fusion, "error": handoff_error}
+    cases, others = groups(), {"blas": library_gemm, "fusion": fusion, "error": handoff_error, "950": on_the_950}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join([*cases, *others]))
     parser.add_argument("--tune", action="store_true", help="also autotune each kernel")

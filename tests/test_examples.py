@@ -90,3 +90,9 @@ def test_the_demo_runs_as_a_tilelang_script(tmp_path, python_env):
     output = subprocess.run(command, cwd=tmp_path, env=python_env, capture_output=True, text=True, check=True).stdout
     assert "Largest error" in output and "L0C" in output
     assert "AscendC::Mmad" in (tmp_path / "build" / "matmul_gelu.asc").read_text()
+
+
+def test_a_hand_off_holds_only_its_own_pipes_where_the_chip_can(chip):
+    source = matmul_gelu(2048, 2048, 256).get_kernel_source()
+    assert ("CrossCoreWaitFlag<2, PIPE_FIX>" in source) == (chip == "950")
+    assert ("CrossCoreWaitFlag(" in source) == (chip != "950")

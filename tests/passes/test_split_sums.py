@@ -51,6 +51,7 @@ def split(function, parts):
 def test_the_parts_add_up(chip, sizes, start):
     kernel, (a, b, bias) = split(product(*sizes, start), 4), operands(*sizes)
     assert "split into 4 parts" in kernel.explain()
+    assert "__schedmode__(1)" in kernel.get_kernel_source()
     np.testing.assert_array_equal(kernel(a, b, bias), a.astype(np.float32) @ b.astype(np.float32) + bias)
 
 

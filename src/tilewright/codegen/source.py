@@ -14,7 +14,7 @@ from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
 from tilewright.ir.instr import TO_UB, Instr, Operand
-from tilewright.ir.stmt import Kernel, Scope
+from tilewright.ir.stmt import Kernel, Scope, SyncAll
 from tilewright.ir.visit import buffers_in, variables_in, walk
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
@@ -100,7 +100,10 @@ class _File:
         mixed = len(self._scopes) == 2
         kind = f"__mix__(1, {self._kernel.vector_cores})" if mixed else kinds[self._scopes[0].core or Core.VECTOR]
         parameters = self._parameters("GM_ADDR") + (["GM_ADDR workspace"] if self._workspaces else [])
-        lines = _plain([f'extern "C" __global__ {kind} void {self._name}({", ".join(parameters)})', "{"])
+        # Cores that wait for all the others could deadlock with a launch on another stream, unless they start together.
+        meets = any(isinstance(stmt, SyncAll) or getattr(stmt, "mode", 2) == 0 for stmt in walk(self._kernel.body))
+        batched = "__schedmode__(1) " if meets else ""
+        lines = _plain([f'extern "C" {batched}__global__ {kind} void {self._name}({", ".join(parameters)})', "{"])
         lines += _plain(["AscendC::TPipe pipe;"], 1)
         for scope in self._scopes:
             assert scope.core

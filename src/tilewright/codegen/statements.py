@@ -141,8 +141,8 @@ class StatementWriter:
                 return f"AscendC::PipeBarrier<PIPE_{pipe.name}>();"
             case SetCrossFlag(pipe, number, mode):
                 return f"AscendC::CrossCoreSetFlag<{mode}, PIPE_{pipe.name}>({text(number)});"
-            case WaitCrossFlag(number):
-                return f"AscendC::CrossCoreWaitFlag({text(number)});"
+            case WaitCrossFlag(number, held):
+                return f"AscendC::CrossCoreWaitFlag{f'<2, PIPE_{held.name}>' if held else ''}({text(number)});"
             case SyncAll():
                 return f"AscendC::SyncAll<{'false' if self._has_cube else 'true'}>();"
         assert isinstance(stmt, Print), f"{type(stmt).__name__} was not lowered"

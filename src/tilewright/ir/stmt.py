@@ -285,6 +285,8 @@ class SetCrossFlag(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class WaitCrossFlag(Stmt):
+    """Holds only `pipe`, or with None the whole core."""
+
     id: Expr
     pipe: Pipe | None = None
     note: str = ""

@@ -86,7 +86,9 @@ def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> None:
 
 def wait_cross_flag(flag: Any, pipe: str = "") -> None:
     """Blocks until the counter has a credit, and takes it."""
-    emit(WaitCrossFlag(_cross_id(flag), _pipe(pipe) if pipe else None))
+    if pipe:
+        _pipe(pipe)  # checked, but the wait holds the whole core, as it does on the 910
+    emit(WaitCrossFlag(_cross_id(flag)))
 
 
 def sync_all() -> None:

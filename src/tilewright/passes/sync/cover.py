@@ -34,6 +34,25 @@ class Cover:
             barriers = self._add_missing(within)
         return flags + across + barriers
 
+    def narrow_waits(self, edges: list[Edge], hazards: list[Hazard]) -> None:
+        """Let each cross-core wait hold only its own pipe, unless some hazard relies on it to hold the core.
+
+        The edges must come in pairs between the same two pipes, so that each keeps the other's counter low.
+        """
+        crossing = [edge for edge in edges if edge.crosses_cores]
+        links = {(edge.src, edge.dst) for edge in crossing}
+        if any((dst, src) not in links or dst.pipe is Pipe.S for src, dst in links):
+            return
+        for edge in crossing:
+            self._set_narrow(edge, True)
+            if not all(map(self._is_ordered, hazards)):
+                self._set_narrow(edge, False)
+
+    def _set_narrow(self, edge: Edge, narrow: bool) -> None:
+        self._ordering.remove(edge)
+        edge.holds_one_pipe = narrow
+        self._ordering.add(edge)
+
     def _span(self, link: Hazard | Edge) -> int:
         return link.target + link.distance * len(self._sequence) - link.source
 

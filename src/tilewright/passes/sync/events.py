@@ -7,6 +7,7 @@ has its set moved down to its wait: that orders more, never less, and one spare 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -212,7 +213,8 @@ class _Writer:
     def _on_the_spot(self, edge: Edge, place: Stmt) -> list[Stmt]:
         number = self.spare.get(_spare_key(edge))
         if number is not None:
-            return [*_set(edge, const(number), place), _wait(edge, const(number), edge.note, place)]
+            whole = dataclasses.replace(edge, holds_one_pipe=False)  # several pipes share a spare id
+            return [*_set(edge, const(number), place), _wait(whole, const(number), edge.note, place)]
         if edge.crosses_cores:
             raise CompileError(f"the hand-offs between cores need more than {CROSS_CORE_IDS} flag ids", place.span)
         note = f"{edge.note}; the kernel's own flags leave no event id"
@@ -239,5 +241,7 @@ def _set(edge: Edge, number: Expr, place: Stmt) -> list[Stmt]:
 
 def _wait(edge: Edge, number: Expr, note: str, place: Stmt) -> Stmt:
     if edge.crosses_cores:
-        return WaitCrossFlag(number, None, note, span=place.span, core=edge.dst.core)
+        return WaitCrossFlag(
+            number, edge.dst.pipe if edge.holds_one_pipe else None, note, span=place.span, core=edge.dst.core
+        )
     return WaitFlag(edge.src.pipe, edge.dst.pipe, number, note, span=place.span, core=edge.dst.core)

@@ -40,6 +40,7 @@ class Edge:
     distance: int = 0
     guard: Guard | None = None
     note: str = ""
+    holds_one_pipe: bool = False  # of an edge between cores, whose wait otherwise holds the whole core
 
     @property
     def is_flag(self) -> bool:
@@ -64,8 +65,8 @@ class Ordering:
         later = edge.distance * self._period
         span = (3 * edge.guard.opening + later, 3 * edge.guard.closing + later) if edge.guard else (-_FOREVER, _FOREVER)
         hop = (3 * edge.source + 1, 3 * edge.target - 1 + later, *span)
-        # A wait on the scalar pipe holds back all that is issued after it, and a cross-core wait is one.
-        everything = edge.dst.pipe in (Pipe.S, Pipe.ALL) or edge.crosses_cores
+        # A wait on the scalar pipe holds back all that is issued after it, and so do most cross-core waits.
+        everything = edge.dst.pipe in (Pipe.S, Pipe.ALL) or (edge.crosses_cores and not edge.holds_one_pipe)
         for src in LANES[edge.src.core] if edge.src.pipe is Pipe.ALL else (edge.src,):
             for dst in LANES[edge.dst.core] if everything else (edge.dst,):
                 yield self._hops.setdefault(src, {}).setdefault(dst, []), hop

@@ -14,6 +14,7 @@ from tilewright.ir.stmt import Barrier, Block, For, If, Kernel, Let, Pipe, SetFl
 from tilewright.ir.visit import bodies, own_variables, substitute
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_cross_core_sync
+from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.split_cores import active_cores
 from tilewright.passes.sync.accesses import Access, Lane, accesses_of
 from tilewright.passes.sync.cover import Cover
@@ -44,7 +45,11 @@ def plan_kernel(kernel: Kernel, context: Context) -> Plan:
     between = config.auto_cross_core_sync and not has_manual_cross_core_sync(kernel.body)
     ids = {*kernel.block_vars, *kernel.symbols, *([kernel.vid] if kernel.vid else [])}
     planner = _Planner(
-        Policy(config.auto_sync, between), active_cores(kernel), ids, {kernel.vid} if kernel.vid else set()
+        Policy(config.auto_sync, between),
+        active_cores(kernel),
+        ids,
+        {kernel.vid} if kernel.vid else set(),
+        cube_unit(context.chip).waits_by_pipe,
     )
     return planner.plan(kernel.body, None, None, divergent=False)
 
@@ -55,6 +60,7 @@ class _Planner:
     cores: list[Core]
     constant: set[Var]  # variables that keep one value for as long as a core runs
     per_core: set[Var]  # variables that differ between the two Vector cores
+    waits_by_pipe: bool
     values: dict[Var, Expr] = field(default_factory=dict)
 
     def plan(self, block: Block, loop: For | None, outermost: For | None, divergent: bool) -> Plan:
@@ -78,7 +84,10 @@ class _Planner:
         if loop and loop is outermost:
             hazards = [hazard for hazard in hazards if hazard.distance < loop.trips.hi]
         lanes = [{access.lane for access in accesses} for accesses in items]
-        plan.edges = Cover(sequence, lanes, Ordering(len(sequence), bool(loop), given)).edges(hazards)
+        cover = Cover(sequence, lanes, Ordering(len(sequence), bool(loop), given))
+        plan.edges = cover.edges(hazards)
+        if self.waits_by_pipe and loop and all(edge in plan.edges for edge in _cross_edges(plan)):
+            cover.narrow_waits(plan.edges, hazards)
         plan.edges += _holding_back(plan) if loop else []
         crossing = next((edge for edge in plan.edges if edge.crosses_cores), None)
         if crossing and divergent:
@@ -128,8 +137,10 @@ class _Planner:
         sequence, loop, end = plan.sequence, plan.loop, len(plan.sequence)
         rings = [edge for edge in plan.edges if edge.distance and has_own_tokens]
         edges = [edge for edge in given + plan.edges if not edge.distance]
-        edges += [Edge(ring.src, -1, ring.dst, ring.target) for ring in rings]  # tokens handed out before the loop
-        edges += [Edge(ring.src, ring.source, ring.dst, end) for ring in rings]  # and collected after it
+        edges += [
+            dataclasses.replace(ring, source=-1, distance=0) for ring in rings
+        ]  # tokens handed out before the loop
+        edges += [dataclasses.replace(ring, target=end, distance=0) for ring in rings]  # and collected after it
         ordering = Ordering(end, False, edges)
         lanes = list(dict.fromkeys(lane for edge in edges for lane in LANES[edge.src.core]))
         bound = {stmt.var for stmt in sequence.statements if isinstance(stmt, Let)}

@@ -41,6 +41,7 @@ class CubeUnit:
     fixpipe_params: str  # the record's name, with a place for the layout
     fixpipe_counts_elements: bool  # in the stride of a destination in fractals, rather than blocks
     fixpipe_reaches_ub: bool
+    waits_by_pipe: bool  # a wait for the other kind of core can hold one pipe alone
     scalings: Mapping[Pair, str]  # Fixpipe's modes that multiply by a scale as they convert
 
 
@@ -70,6 +71,7 @@ _UNITS = {
         fixpipe_params="FixpipeParamsV220",
         fixpipe_counts_elements=False,
         fixpipe_reaches_ub=False,
+        waits_by_pipe=False,
         scalings=_SCALINGS,
     ),
     3510: CubeUnit(
@@ -86,6 +88,7 @@ _UNITS = {
         fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::{}>",
         fixpipe_counts_elements=True,
         fixpipe_reaches_ub=True,
+        waits_by_pipe=True,
         scalings={
             **_SCALINGS,
             (INT32, BFLOAT16): "QS322BF16_PRE",
