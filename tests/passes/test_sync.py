@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from kernels import assert_gives, calls, integers
+from kernels import assert_gives, integers
 from matmul_gelu import matmul_gelu
 from mutation import finding, without_each_flag
 
@@ -161,7 +161,9 @@ def test_a_core_that_only_signals_is_kept_from_overflowing_the_counter():
 
 def test_no_loop_holds_a_barrier_over_all_pipes():
     source = matmul_gelu(4099, 4099, 4099).get_kernel_source()
-    assert len(calls(source, "PipeBarrier<PIPE_ALL>")) == 1
+    loops = [loop[0] for loop in re.finditer(r"^( *)for \(.*?^\1}", source, re.MULTILINE | re.DOTALL)]
+    assert any("Mmad" in loop for loop in loops)
+    assert not any("PipeBarrier<PIPE_ALL>" in loop for loop in loops)
     assert "    AscendC::PipeBarrier<PIPE_ALL>();\n}" in source
 
 

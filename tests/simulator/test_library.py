@@ -49,9 +49,11 @@ def test_a_call_after_fork():
 def test_ctrl_c_stops_a_launch():
     endless = "for (; which;) { Duplicate(ub(0), 1.f, 8); ALL; }"
     run(endless)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         run(endless, which=1, blocks=4)
+    signal.signal(signal.SIGINT, inherited)
     assert doubles()
 
 
