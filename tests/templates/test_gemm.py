@@ -1,5 +1,9 @@
 """Every policy gives the product's values, and a combination that cannot work is refused with the numbers."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -136,3 +140,17 @@ def test_bad_arguments_are_named():
         gemm(A, B, integers(N))
     with pytest.raises(ValueError, match=r"b must have shape \(200, 333\)"):
         gemm(*halves(A, B[1:]), integers(N))
+
+
+@pytest.mark.parametrize("size", [100, 1000, 8192])
+def test_default_tilings_leave_room_for_a_bias(chip, size):
+    kernel = GemmKernel(hardware=HardwarePolicy(chip), epilogue=Bias()).kernel(size, size, 16384)
+    assert "BT" in {tile.memory for tile in kernel.address_map.values()}
+
+
+def test_the_example_runs(python_env):
+    example = Path(__file__).parents[2] / "examples" / "gemm_policies.py"
+    output = subprocess.run(
+        [sys.executable, example], env=python_env, capture_output=True, text=True, check=True
+    ).stdout
+    assert "950" in output

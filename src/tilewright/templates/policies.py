@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from tilewright.tune.spaces import SPLITS, fitting_tiles, rough_us
 _SPARSE_DEPTH = 64
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
 _LARGE = 8192
+_BIAS_BYTES = 8 * 1024  # of L1, which a default tiling leaves for an epilogue's bias
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ class HardwarePolicy:
 
         With `may_split`, a long sum is cut across cores where that makes up for adding the parts.
         """
-        chip, item = self.target, to_dtype(datatype.input).bits / 8
+        chip = dataclasses.replace(self.target, l1_bytes=self.target.l1_bytes - _BIAS_BYTES)
+        item = to_dtype(datatype.input).bits / 8
         M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
         choices = itertools.product(fitting_tiles(M, N, K, item, chip), SPLITS if may_split else (1,))
         (m, n, k), parts = min(choices, key=lambda choice: rough_us(M, N, K, choice[0], item, chip, choice[1]))
