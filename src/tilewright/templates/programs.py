@@ -101,7 +101,8 @@ def _finish(shapes: _Shapes, acc: Any, out: GlobalView, rows: Any, extras: Any, 
     if left in ((), (Activation("relu"),)):
         T.copy(acc[:rows, :], out.box(rows, n), enable_relu=bool(left))
     else:
-        result = working_tile(m, n, shapes.working_type())
+        in_place = shapes.working_type() == shapes.design.datatype.accumulator
+        result = acc if in_place else working_tile(m, n, shapes.working_type())
         for i, j in T.Parallel(m, n):
             result[i, j] = shapes.value(acc[i, j], out.origin[0] + i, out.origin[1] + j, extras, stack, skip)
         T.copy(result[:rows, :], out.box(rows, n))

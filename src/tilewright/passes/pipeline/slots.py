@@ -91,7 +91,7 @@ class Planner:
         if rotating:
             slots = ", ".join(f"`{tile.name}` x{self.slots[tile]}" for tile in rotating)
             self._context.explain(f"the loop is pipelined, with {slots}", loop.span)
-            if 1 < loop.trips.hi < loop.stages:
+            if self._context.config.advise and 1 < loop.trips.hi < loop.stages:
                 trips = int(loop.trips.hi)
                 message = f"this loop makes {trips} trips, so {loop.stages} stages only add waits; {trips} would do"
                 self._context.warn(message, loop.span)
