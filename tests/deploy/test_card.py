@@ -3,10 +3,12 @@
 import contextlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from vector_add import vector_add
 
 import tilewright
 from tilewright.chips import get_chip
@@ -88,6 +90,18 @@ def test_the_selftest_reports_a_card_that_gives_wrong_values(card):
     assert main(["doctor", "--selftest", "--report", str(card / "report.json")]) == 1
     results = json.loads((card / "report.json").read_text())["results"]
     assert [(each["passed"], each["card_us"], each["modelled_us"] > 0) for each in results] == [(False, 100, True)] * 4
+
+
+def test_the_tuner_ranks_by_the_cards_clock(card, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(card / "cache"))
+    milliseconds = iter([2.0, 1.0])
+    torch.npu.Event(True).elapsed_time = lambda end: next(milliseconds)
+    with ThreadPoolExecutor(1) as in_order:
+        tuner = tilewright.autotune({"block": [4096, 8]}, executor=in_order, skip_check=True, quiet=True, rep=2)
+        kernel = tuner(vector_add)(20_000)
+    assert [(trial.config["block"], trial.card_us) for trial in kernel.trials] == [(8, 500), (4096, 1000)]
+    assert kernel.trials[0].time_us > kernel.trials[1].time_us
+    assert tuner(vector_add)(20_000).trials == kernel.trials  # from the record: the clock has no readings left
 
 
 def test_missing_cann_is_explained(monkeypatch):

@@ -15,7 +15,7 @@ import numpy as np
 
 import tilewright
 import tilewright.language as T
-from tilewright.deploy.card import detected_chip
+from tilewright.deploy.card import clock_us, detected_chip
 
 REPORT_VERSION = 1
 _SIDE, _TILE = 512, 128
@@ -92,11 +92,5 @@ def _compare(torch: Any, kernel: tilewright.Kernel) -> dict[str, Any]:
     on_card = [torch.from_numpy(array).npu() for array in inputs]
     got, wanted = kernel(*on_card).cpu().numpy().astype(np.float32), simulated.result.astype(np.float32)
     error = float(np.nan_to_num(np.abs(got - wanted).max() / np.abs(wanted).max(), nan=1.0))
-    start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
-    start.record()
-    for _ in range(_TIMED_LAUNCHES):
-        kernel(*on_card)
-    end.record()
-    end.synchronize()
-    measured = start.elapsed_time(end) * 1000 / _TIMED_LAUNCHES
+    measured = clock_us(lambda: kernel(*on_card), _TIMED_LAUNCHES)
     return {"passed": error <= _TOLERANCE, "difference": error, "card_us": measured, "modelled_us": simulated.time_us}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.chips import Chip, get_chip
@@ -17,6 +17,19 @@ def detected_chip(device: Any = None) -> Chip | None:
         return None
     npu = sys.modules["torch"].npu
     return get_chip(npu.get_device_name(device)) if npu.is_available() else None
+
+
+def clock_us(launch: Callable[[], Any], repeats: int) -> float:
+    """The card's mean time for a launch, after a first one that builds the kernel."""
+    npu = sys.modules["torch"].npu
+    start, end = npu.Event(enable_timing=True), npu.Event(enable_timing=True)
+    launch()
+    start.record()
+    for _ in range(repeats):
+        launch()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1000 / repeats
 
 
 class CardLibrary:

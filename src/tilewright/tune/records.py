@@ -2,7 +2,7 @@
 
 A record is the JSON file `tuning/KEY.json` in the cache folder, in format 1:
 
-    {"format": 1, "kernel": NAME, "chip": NAME, "trials": {CONFIG: {"time_us", "problem", "source"}},
+    {"format": 1, "kernel": NAME, "chip": NAME, "trials": {CONFIG: {"time_us", "problem", "source", "card_us"}},
      "winners": {SWEEP: CONFIG}}
 
 CONFIG is a configuration as text, `source` a digest of the Ascend C that was timed, and SWEEP a digest of the
@@ -16,7 +16,7 @@ import inspect
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -34,6 +34,7 @@ class Trial:
     time_us: float | None = None
     problem: str | None = None
     source: str = field(default="", repr=False)
+    card_us: float | None = None  # by the clock, where there is a card
 
 
 def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
@@ -95,7 +96,7 @@ class Record:
 
     def get(self, config: Mapping[str, Any]) -> Trial | None:
         found = self._trials.get(describe(config))
-        return found and Trial(config, found.time_us, found.problem, found.source)
+        return found and replace(found, config=config)
 
     def add(self, trial: Trial) -> None:
         self._trials[describe(trial.config)] = trial
@@ -108,7 +109,8 @@ class Record:
         if self._path is None:
             return
         trials = {
-            text: {"time_us": t.time_us, "problem": t.problem, "source": t.source} for text, t in self._trials.items()
+            text: {"time_us": t.time_us, "problem": t.problem, "source": t.source, "card_us": t.card_us}
+            for text, t in self._trials.items()
         }
         try:
             self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

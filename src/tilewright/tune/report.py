@@ -33,10 +33,17 @@ def show_ranking(title: str, trials: Sequence[Trial]) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table("", "modelled us", "configuration", title=Text(title), box=None, title_justify="left")
+    table = Table(
+        "",
+        "card us" if trials[0].card_us else "modelled us",
+        "configuration",
+        title=Text(title),
+        box=None,
+        title_justify="left",
+    )
     timed = [trial for trial in trials if trial.problem is None]
     for rank, trial in enumerate(timed[:_ROWS], 1):
-        table.add_row(str(rank), f"{trial.time_us:11,.1f}", Text(config_text(trial.config)))
+        table.add_row(str(rank), f"{trial.card_us or trial.time_us:11,.1f}", Text(config_text(trial.config)))
     for trial in [trial for trial in trials if trial.problem is not None][:_ROWS]:
         table.add_row("", "    dropped", Text(f"{config_text(trial.config)}: {trial.problem}"))
     if hidden := len(trials) - table.row_count:

@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tilewright import cache
-from tilewright.errors import CompileError, KernelError
+from tilewright.deploy.card import clock_us, detected_chip
+from tilewright.errors import CompileError, KernelError, ToolchainError
 from tilewright.runtime.jit import Factory
 from tilewright.tune import candidates, report
 from tilewright.tune.candidates import Job
@@ -53,7 +54,8 @@ def autotune(
     that gives either; by default the factory's tile sizes are varied. Each is timed in its own process, for at most
     `timeout` seconds, started from `executor` if there is one. `sizes` gives symbolic sizes. The winner's values are
     checked against `ref_prog`, or the reference interpreter, on inputs from `supply_prog(params)` or on random ones.
-    The last four keywords are TileLang's, and have no effect: a modelled time needs no repeats.
+    On a card of the kernel's chip, the mean of `rep` launches ranks them instead. The other last keywords are
+    TileLang's, and have no effect.
     """
     from tilewright.tune.verify import Check
 
@@ -65,7 +67,7 @@ def autotune(
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     check = None if skip_check else Check(ref_prog, manual_check_prog, rtol, atol, max_mismatched_ratio)
     listed = configs if configs is None or callable(configs) or isinstance(configs, Mapping) else list(configs)
-    return functools.partial(Tuned, _Settings(listed, executor, timeout, sizes or {}, supply_prog, check, quiet))
+    return functools.partial(Tuned, _Settings(listed, executor, timeout, sizes or {}, supply_prog, check, quiet, rep))
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class _Settings:
     supply_prog: Callable[..., Any] | None
     check: Check | None
     quiet: bool
+    repeats: int
 
 
 class Tuned:
@@ -98,11 +101,13 @@ class Tuned:
             return factory(*args, **keywords)
         options, chip = factory.options, factory.options.get_chip().name
         call = (factory.function, given, settings.sizes, settings.supply_prog, options.pass_configs)
-        key = cache.key(describe((*call, options.out_idx, options.workspace_idx)), chip)
+        on_card = detected_chip() == options.get_chip()
+        key = cache.key(describe((*call, options.out_idx, options.workspace_idx)), chip, *["card"] * on_card)
         if key not in self._kernels:
             job = Job(factory, args, keywords, settings.sizes, settings.supply_prog)
             name = factory.function.__name__
-            self._kernels[key] = _Sweep(f"{name} for {chip}", job, configs, settings, Record(key, name, chip)).winner()
+            sweep = _Sweep(f"{name} for {chip}", job, configs, settings, Record(key, name, chip), on_card)
+            self._kernels[key] = sweep.winner()
         return self._kernels[key]
 
     def _configs(self, args: tuple[Any, ...], keywords: Mapping[str, Any], given: Mapping[str, Any]) -> list[Config]:
@@ -127,6 +132,7 @@ class _Sweep:
     configs: list[Config]
     settings: _Settings
     record: Record
+    on_card: bool
 
     def winner(self) -> Kernel:
         check = self.settings.check
@@ -168,6 +174,17 @@ class _Sweep:
             return None
         return kernel if candidates.source_digest(kernel) == trial.source else None
 
+    def _clocked(self, trial: Trial) -> Trial:
+        """Only what the model has run to its end goes to the card, and one at a time."""
+        from tilewright.tune.verify import inputs_on_card
+
+        kernel = self.job.kernel(trial.config)
+        launch = functools.partial(kernel, *inputs_on_card(kernel, self.job))
+        try:
+            return replace(trial, card_us=clock_us(launch, max(self.settings.repeats, 1)))
+        except ToolchainError as error:
+            return replace(trial, problem=str(error).partition("\n")[0])
+
     def _time_all(self) -> list[Trial]:
         trials = {at: trial for at, config in enumerate(self.configs) if (trial := self.record.get(config))}
         name, settings = uuid.uuid4().hex, self.settings
@@ -187,7 +204,11 @@ class _Sweep:
                 except Exception as error:
                     fields = {"problem": f"its worker failed: {error!r}", "lasting": False}
                 lasting = fields.pop("lasting")
-                trials[futures[future]] = trial = Trial(self.configs[futures[future]], **fields)
+                trial = Trial(self.configs[futures[future]], **fields)
+                if self.on_card and trial.problem is None:
+                    trial = self._clocked(trial)
+                    lasting = trial.problem is None
+                trials[futures[future]] = trial
                 if lasting:
                     self.record.add(trial)
                 advance()
@@ -199,7 +220,7 @@ def _usable_cpus() -> int:
 
 
 def _rank(trial: Trial) -> tuple[bool, float]:
-    return trial.problem is not None, trial.time_us or 0
+    return trial.problem is not None, trial.card_us or trial.time_us or 0
 
 
 def _crowned(kernel: Kernel, winner: Trial, trials: list[Trial]) -> Kernel:

@@ -47,6 +47,11 @@ class Check:
                 raise ValueError(f"{wrong.mean():.1%} of its values differ from {against}")
 
 
+def inputs_on_card(kernel: Kernel, job: Job) -> list[Any]:
+    inputs = map(_as_torch, job.supplied(kernel) or _random_inputs(kernel, job.sizes))
+    return [value.npu() if hasattr(value, "npu") else value for value in inputs]
+
+
 def _results(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> list[Any]:
     """What a call returns or, if that is nothing, the arguments that the kernel writes."""
     written = [param in kernel.signature.written for param in kernel.signature.inputs]
