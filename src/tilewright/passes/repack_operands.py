@@ -11,12 +11,12 @@ import math
 
 from tilewright.ir.algebra import ZERO, as_int, const, product
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
-from tilewright.ir.expr import Const
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Stmt, loop_var
 from tilewright.ir.visit import own_buffers, own_loads, substitute, walk
 from tilewright.passes import cores, place
 from tilewright.passes.context import Context
 from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.workload import tasks_of
 
@@ -68,7 +68,7 @@ def _times_loaded(tensor: Buffer, kernel: Kernel, context: Context) -> float:
     def is_load(stmt: Stmt) -> bool:
         if not (isinstance(stmt, Copy) and stmt.src.buffer is tensor and stmt.dst.buffer.space is Space.L1):
             return False
-        pads_with_zero = stmt.pad is None or (isinstance(stmt.pad, Const) and stmt.pad.value == 0)
+        pads_with_zero = stmt.pad is None or is_zero(stmt.pad)
         return pads_with_zero and not any(element.buffer.root is tensor for element in own_loads(stmt))
 
     if not all(is_load(stmt) for stmt in walk(kernel.body) if uses(stmt)):

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv, const, equal, index, load, maximum, minimum
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.effects import written_in
-from tilewright.ir.expr import Const, Var
+from tilewright.ir.expr import Var
 from tilewright.ir.stmt import (
     Assign,
     Block,
@@ -39,6 +39,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.lanes import Unmergeable, find_slides, inline_lets
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.merge_blocks import is_scheduled_by_hand
+from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.vectorise import vectorise
 
 
@@ -173,7 +174,7 @@ def _clear(tile: Buffer, where: Stmt) -> Map:
 
 def _is_clear(stmt: Stmt, tile: Buffer) -> bool:
     fills = isinstance(stmt, Map) and (stmt.buffer, stmt.extents, stmt.indices) == (tile, tile.shape, stmt.vars)
-    return fills and isinstance(stmt, Map) and isinstance(stmt.value, Const) and stmt.value.value == 0
+    return fills and isinstance(stmt, Map) and is_zero(stmt.value)
 
 
 def _products_in(block: Block) -> list[Gemm]:

@@ -451,26 +451,10 @@ struct LoadData3DParamsV2 {
                                  uint8_t strideW, uint8_t strideH, uint8_t filterW, uint8_t filterH,
                                  uint8_t dilationFilterW, uint8_t dilationFilterH, bool enTranspose, bool enSmallK,
                                  T padValue, bool filterSizeW, bool filterSizeH, bool fMatrixCtrl)
-        : l1H(l1H),
-          l1W(l1W),
-          channelSize(channelSize),
-          kExtension(kExtension),
-          mExtension(mExtension),
-          kStartPt(kStartPt),
-          mStartPt(mStartPt),
-          strideW(strideW),
-          strideH(strideH),
-          filterW(filterW),
-          filterH(filterH),
-          dilationFilterW(dilationFilterW),
-          dilationFilterH(dilationFilterH),
-          enTranspose(enTranspose),
-          enSmallK(enSmallK),
-          padValue(padValue),
-          filterSizeW(filterSizeW),
-          filterSizeH(filterSizeH),
-          fMatrixCtrl(fMatrixCtrl),
-          padList{pads[0], pads[1], pads[2], pads[3]} {}
+        : LoadData3DParamsV2(pads, l1H, l1W, channelSize, kExtension, mExtension, kStartPt, mStartPt, strideW, strideH,
+                             filterW, filterH, dilationFilterW, dilationFilterH, enTranspose, enSmallK, padValue) {
+        this->filterSizeW = filterSizeW, this->filterSizeH = filterSizeH, this->fMatrixCtrl = fMatrixCtrl;
+    }
 };
 
 struct LoadData3DParamsV2Pro {
