@@ -47,7 +47,7 @@ def infer_spaces(kernel: Kernel) -> Kernel:
             spaces.setdefault(copy.scale.buffer.root, Space.L1)
         if space_of(copy.dst.buffer.root) in (Space.L0A, Space.L0B):
             spaces.setdefault(copy.src.buffer.root, Space.L1)
-    roots = {buffer.root for buffer in (*kernel.buffers, *buffers_in(kernel.body))}
+    roots = dict.fromkeys(buffer.root for buffer in (*kernel.buffers, *buffers_in(kernel.body)))
     return substitute(
         kernel, {root: dataclasses.replace(root, space=space_of(root)) for root in roots if root.space in _UNDECIDED}
     )
