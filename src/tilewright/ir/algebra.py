@@ -30,6 +30,10 @@ def _intern(key: tuple[Any, ...], make: Callable[[], Expr]) -> Any:
 
 def const(value: float, dtype: DType = INDEX) -> Const:
     """A literal of that type, converted as C would."""
+    return _literal(value, dtype) if dtype.is_float else _integer(value, dtype)
+
+
+def _literal(value: float, dtype: DType) -> Const:
     if dtype.is_narrow_float:
         from tilewright.ir import formats  # which needs NumPy
 
@@ -45,6 +49,8 @@ def const(value: float, dtype: DType = INDEX) -> Const:
         value = (int(value) - least) % 2**dtype.bits + least
     return _intern((dtype, repr(value)), lambda: Const(value, dtype))
 
+
+_integer = functools.lru_cache(maxsize=1 << 12, typed=True)(_literal)
 
 ZERO: Expr = const(0)
 ONE: Expr = const(1)
@@ -101,6 +107,11 @@ def op(name: str, *operands: Expr | float) -> Expr:
     if name == "select":
         assert isinstance(operands[0], Expr)
         return select(operands[0], operands[1], operands[2])
+    return _simplified(name, *(_typed(operands) if 0 in operands else operands))  # as keys, 0.0 and -0.0 are equal
+
+
+@functools.lru_cache(maxsize=1 << 13, typed=True)
+def _simplified(name: str, *operands: Expr | float) -> Expr:
     args = _typed(operands)
     dtype = args[0].dtype
     if not dtype.is_float and name in _FOLD and all(isinstance(arg, Const) for arg in args):
@@ -230,7 +241,7 @@ def _typed(operands: Sequence[Expr | float]) -> tuple[Expr, ...]:
     dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)} or {INDEX}
     assert len(dtypes) == 1, f"operands of mixed types: {operands}"
     (dtype,) = dtypes
-    return tuple(operand if isinstance(operand, Expr) else const(operand, dtype) for operand in operands)
+    return tuple([operand if isinstance(operand, Expr) else const(operand, dtype) for operand in operands])
 
 
 def _node(

@@ -9,21 +9,25 @@ from enum import Enum
 from typing import Literal
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ZERO, as_int, index
+from tilewright.ir.algebra import ZERO, index
 from tilewright.ir.dtypes import FLOAT8_E8M0, DType
-from tilewright.ir.expr import Expr, serial_numbers
+from tilewright.ir.expr import Const, Expr, serial_numbers
 
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
 
 
 class Core(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow, and these are keys in the passes' inner loops
+
     CUBE = "Cube"
     VECTOR = "Vector"
 
 
 class Space(Enum):
     """Where a buffer lies. SHARED and FRAGMENT stand until the level is inferred from use."""
+
+    __hash__ = object.__hash__
 
     GM = "GM"
     UB = "UB"
@@ -87,8 +91,9 @@ class Buffer:
     @property
     def dims(self) -> tuple[int, ...]:
         """The shape, which must be constant."""
-        assert all(as_int(size) is not None for size in self.shape), f"{self.name} has a symbolic shape"
-        return tuple(int(size.hi) for size in self.shape)
+        dims = tuple([size.value for size in self.shape if isinstance(size, Const)])
+        assert len(dims) == len(self.shape), f"{self.name} has a symbolic shape"
+        return dims
 
     @property
     def stored_dims(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from tilewright.ir.algebra import TRUE, ZERO, as_int, flatten, product, stride_o
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Copy, Dump, Gemm, Map, Reduce, Stmt, Store, TileCall
-from tilewright.ir.visit import own_loads, substitute, walk
+from tilewright.ir.visit import once_per_statement, own_loads, substitute, walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,11 @@ class Effect:
 
 def own_effects(stmt: Stmt) -> list[Effect]:
     """The reads, then the writes, of a statement itself. A write that takes in the old contents is a read as well."""
+    return list(_effects(stmt))
+
+
+@once_per_statement
+def _effects(stmt: Stmt) -> list[Effect]:
     box = dict(zip(stmt.vars, stmt.extents, strict=True)) if isinstance(stmt, Map) else {}
     reads = [_swept(element.buffer, element.indices, box)[0] for element in own_loads(stmt)]
     writes: list[tuple[Region, bool]] = []
@@ -62,7 +67,7 @@ def own_effects(stmt: Stmt) -> list[Effect]:
 def effects_in(block: Iterable[Stmt]) -> Iterator[Effect]:
     """The effects of all statements in a block, in terms of the variables in scope where each stands."""
     for stmt in walk(block):
-        yield from own_effects(stmt)
+        yield from _effects(stmt)
 
 
 def written_in(block: Iterable[Stmt]) -> set[Buffer]:

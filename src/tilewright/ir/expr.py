@@ -6,8 +6,10 @@ Make `Var`s directly and everything else through `algebra`, or with `+ - * // %`
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tilewright.ir.dtypes import INDEX, DType
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from tilewright.ir.buffer import Buffer
 
 serial_numbers = itertools.count()
+_NOTHING: frozenset[Any] = frozenset()
 
 
 class Expr:
@@ -45,8 +48,12 @@ class Expr:
 
     def _describe(self, dtype: DType, order: tuple[Any, ...], lo: float, hi: float, divisor: int = 1) -> None:
         self.dtype, self.order, self.lo, self.hi, self.divisor = dtype, order, lo, hi, divisor
-        self.variables = frozenset().union(*(operand.variables for operand in self.operands))
-        self.loads = frozenset().union(*(operand.loads for operand in self.operands))
+        self.variables = self.loads = _NOTHING
+        for operand in self.operands:  # an operand's own set serves wherever it is enough
+            if not operand.variables <= self.variables:
+                self.variables = self.variables | operand.variables if self.variables else operand.variables
+            if not operand.loads <= self.loads:
+                self.loads = self.loads | operand.loads if self.loads else operand.loads
 
     def __add__(self, other: Expr | float) -> Expr:
         return _build("add", self, other)
@@ -88,9 +95,14 @@ class Expr:
 
 
 def _build(name: str, *operands: Expr | float) -> Expr:
-    from tilewright.ir import algebra  # it is built on this module
+    return _op()(name, *operands)
 
-    return algebra.op(name, *operands)
+
+@functools.cache
+def _op() -> Callable[..., Expr]:
+    from tilewright.ir.algebra import op  # it is built on this module
+
+    return op
 
 
 class Const(Expr):
@@ -179,4 +191,4 @@ class Sum(Expr):
 
     @property
     def operands(self) -> tuple[Expr, ...]:
-        return tuple(term for term, _ in self.terms)
+        return tuple([term for term, _ in self.terms])

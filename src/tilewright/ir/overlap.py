@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Collection
@@ -16,7 +17,11 @@ _MAX_CASES = 24
 
 def may_overlap(a: Expr, a_size: Expr, b: Expr, b_size: Expr) -> bool:
     """Whether `[a, a + a_size)` and `[b, b + b_size)` can share a point. Slots such as `k % 2` are tried by cases."""
-    gap = b - a
+    return _may_meet(b - a, a_size, b_size)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _may_meet(gap: Expr, a_size: Expr, b_size: Expr) -> bool:
     if _apart(gap, a_size, b_size):
         return False
     periods = _periods(gap)
@@ -60,7 +65,9 @@ def least(value: Expr) -> float:
 
 def reach(axis: Axis) -> Expr:
     """Positions from an axis's first to just past its last."""
-    return ONE if axis.extent is None else (axis.extent - 1) * axis.step + 1
+    if axis.extent is None:
+        return ONE
+    return axis.extent if axis.step == 1 else (axis.extent - 1) * axis.step + 1
 
 
 def regions_may_overlap(a: Region, b: Region) -> bool:

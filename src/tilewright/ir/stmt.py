@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.errors import Span
 from tilewright.ir.algebra import FALSE, ZERO, index, maximum
@@ -16,6 +16,8 @@ from tilewright.ir.expr import Expr, Var
 
 
 class Pipe(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow, and these are keys in the passes' inner loops
+
     S = "S"
     V = "V"
     M = "M"
@@ -26,8 +28,15 @@ class Pipe(Enum):
     ALL = "ALL"
 
 
+class _Noted:
+    """Room for what `visit.once_per_statement` has worked out. It is no field, so copies start without it."""
+
+    __slots__ = ("notes",)
+    notes: dict[object, Any]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Stmt:
+class Stmt(_Noted):
     """`core` is None until cores are assigned, and stays None on scalar work that runs wherever it is needed."""
 
     span: Span | None = field(default=None, compare=False)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tilewright.ir.algebra import load, rebuild
 from tilewright.ir.buffer import Buffer
@@ -12,6 +14,7 @@ from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Block, For, If, InSlots, Let, Map, Parallel, Scope, Stmt, While
 
 Node = TypeVar("Node")
+Fact = TypeVar("Fact")
 
 _BODIES = {If: ("then", "otherwise"), **dict.fromkeys((For, While, Scope, InSlots, Parallel), ("body",))}
 
@@ -55,6 +58,21 @@ def rewrite(block: Iterable[Stmt], rule: Callable[[Stmt], Stmt | Iterable[Stmt] 
     return tuple(result)
 
 
+def once_per_statement(analysis: Callable[[Stmt], Fact]) -> Callable[[Stmt], Fact]:
+    """Keep an analysis's result with the statement, which most passes hand on as it is. Nobody may change it."""
+
+    @functools.wraps(analysis)
+    def noted(stmt: Stmt) -> Fact:
+        notes = getattr(stmt, "notes", None)
+        if notes is None:
+            object.__setattr__(stmt, "notes", notes := {})
+        if analysis not in notes:
+            notes[analysis] = analysis(stmt)
+        return notes[analysis]
+
+    return noted
+
+
 _FIELDS: dict[type, tuple[str, ...]] = {}
 
 
@@ -65,39 +83,62 @@ def _fields(kind: type) -> tuple[str, ...]:
     return _FIELDS[kind]
 
 
+class _Named(NamedTuple):
+    parts: tuple[Expr | Buffer, ...]
+    variables: frozenset[Var]
+    loads: tuple[Load, ...]
+    buffers: tuple[Buffer, ...]
+
+
+@once_per_statement
+def _named(stmt: Stmt) -> _Named:
+    inside = _BODIES.get(type(stmt), ())
+    found = _collect([getattr(stmt, name) for name in _fields(type(stmt)) if name not in inside], [])
+    values = [part for part in found if isinstance(part, Expr)]
+    loads = sorted({element for value in values for element in value.loads}, key=lambda element: element.order)
+    buffers = [part for part in found if isinstance(part, Buffer)] + [element.buffer for element in loads]
+    variables: frozenset[Var] = frozenset().union(*[value.variables for value in values])
+    return _Named(tuple(found), variables, tuple(loads), tuple(dict.fromkeys(buffers)))
+
+
+def _collect(nodes: Iterable[Any], found: list[Expr | Buffer]) -> list[Expr | Buffer]:
+    for node in nodes:
+        if isinstance(node, (Expr, Buffer)):
+            found.append(node)
+        elif isinstance(node, tuple):
+            _collect(node, found)
+        elif (names := _fields(type(node))) and not isinstance(node, Stmt):
+            _collect([getattr(node, name) for name in names], found)
+    return found
+
+
 def parts(node: Any) -> Iterator[Expr | Buffer]:
     """The outermost expressions and the buffers that a node names itself, leaving out statements inside it."""
-    for child in node if isinstance(node, tuple) else (getattr(node, name) for name in _fields(type(node))):
-        if isinstance(child, (Expr, Buffer)):
-            yield child
-        elif not isinstance(child, Stmt):
-            yield from parts(child)
+    return iter(_named(node).parts if isinstance(node, Stmt) else _collect((node,), []))
 
 
 def own_variables(stmt: Stmt) -> set[Var]:
     """The variables that a statement itself names, bound by it or not."""
-    return {var for part in parts(stmt) if isinstance(part, Expr) for var in part.variables}
+    return set(_named(stmt).variables)
 
 
 def own_loads(stmt: Stmt) -> list[Load]:
     """The elements that a statement's own expressions read, in a stable order."""
-    found = {element for part in parts(stmt) if isinstance(part, Expr) for element in part.loads}
-    return sorted(found, key=lambda element: element.order)
+    return list(_named(stmt).loads)
 
 
 def own_buffers(stmt: Stmt) -> list[Buffer]:
     """The buffers that a statement itself names, each once."""
-    named = [part for part in parts(stmt) if isinstance(part, Buffer)]
-    return list(dict.fromkeys(named + [element.buffer for element in own_loads(stmt)]))
+    return list(_named(stmt).buffers)
 
 
 def buffers_in(block: Iterable[Stmt]) -> list[Buffer]:
     """Every buffer named in a block, in order of first mention."""
-    return list(dict.fromkeys(buffer for stmt in walk(block) for buffer in own_buffers(stmt)))
+    return list(dict.fromkeys(buffer for stmt in walk(block) for buffer in _named(stmt).buffers))
 
 
 def variables_in(block: Iterable[Stmt]) -> set[Var]:
-    return {var for stmt in walk(block) for var in own_variables(stmt)}
+    return {var for stmt in walk(block) for var in _named(stmt).variables}
 
 
 def bound_in(block: Iterable[Stmt]) -> list[Var]:
@@ -132,34 +173,7 @@ def transform(node: Node, rule: Callable[[Any], Any], given: Mapping[Any, Any] |
 
     What `given` maps is replaced as it stands, and the replacement is not looked at again.
     """
-    memo: dict[Expr | Buffer, Any] = {}
-
-    def visit(old: Any) -> Any:
-        if isinstance(old, tuple):
-            items = tuple(map(visit, old))
-            return old if all(a is b for a, b in zip(old, items, strict=True)) else items
-        if isinstance(old, (Expr, Buffer)):
-            if given and old in given:
-                return given[old]
-            if old not in memo:
-                new = old if isinstance(old, Buffer) else rebuilt(old)
-                settled = isinstance(new, Var) and new is not old  # simplified to a part that the rule has made
-                memo[old] = new if settled else rule(new) or new
-            return memo[old]
-        names = _fields(type(old))
-        if not names:
-            return old
-        changed = {name: new for name in names if (new := visit(getattr(old, name))) is not getattr(old, name)}
-        new = dataclasses.replace(old, **changed) if changed else old
-        return rule(new) or new
-
-    def rebuilt(old: Expr) -> Expr:
-        operands = visit(before := old.operands)
-        if isinstance(old, Load) and (buffer := visit(old.buffer)) is not old.buffer:
-            return load(buffer, operands)
-        return old if operands is before else rebuild(old, operands)
-
-    return visit(node)
+    return _Rebuilder(rule, given or {}, only_variables=False).visit(node)
 
 
 def substitute(node: Node, mapping: Mapping[Any, Any]) -> Node:
@@ -172,7 +186,48 @@ def substitute(node: Node, mapping: Mapping[Any, Any]) -> Node:
             return dataclasses.replace(part, base=base, space=base.space)
         return None
 
-    return transform(node, rebased, mapping)
+    # A long mapping is not looked through, as callers apply such a one to each statement in turn.
+    only_variables = len(mapping) <= 8 and all(isinstance(key, Var) for key in mapping)
+    return _Rebuilder(rebased, mapping, only_variables).visit(node)
+
+
+class _Rebuilder:
+    """With `only_variables`, whatever names none of the given variables is kept without a look inside."""
+
+    def __init__(self, rule: Callable[[Any], Any], given: Mapping[Any, Any], only_variables: bool) -> None:
+        self._rule, self._given, self._only_variables = rule, given, only_variables
+        self._done: dict[Expr | Buffer, Any] = {}
+
+    def visit(self, old: Any) -> Any:
+        if isinstance(old, (Expr, Buffer)):
+            if old in self._given:
+                return self._given[old]
+            if self._only_variables and (isinstance(old, Buffer) or old.variables.isdisjoint(self._given)):
+                return old
+            if old not in self._done:
+                new = old if isinstance(old, Buffer) else self._rebuilt(old)
+                settled = isinstance(new, Var) and new is not old  # simplified to a part that the rule has made
+                self._done[old] = new if settled else self._rule(new) or new
+            return self._done[old]
+        if isinstance(old, tuple):
+            items = tuple([self.visit(item) for item in old])
+            return old if all(map(operator.is_, old, items)) else items
+        names = _fields(type(old))
+        if not names:
+            return old
+        changed = {}
+        for name in names:
+            if (new := self.visit(child := getattr(old, name))) is not child:
+                changed[name] = new
+        new = dataclasses.replace(old, **changed) if changed else old
+        return self._rule(new) or new
+
+    def _rebuilt(self, old: Expr) -> Expr:
+        before = old.operands
+        operands = before and self.visit(before)
+        if isinstance(old, Load) and (buffer := self.visit(old.buffer)) is not old.buffer:
+            return load(buffer, operands)
+        return old if operands is before else rebuild(old, operands)
 
 
 def fresh_copy(block: Block) -> Block:

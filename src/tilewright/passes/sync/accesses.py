@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -73,9 +74,10 @@ class Access:
         return dataclasses.replace(self, start=start, size=size, box=box, pitch=self.pitch if rows_only else 0)
 
     def substituted(self, mapping: Mapping[Any, Expr]) -> Access:
-        if not any(var in mapping for var in self.variables):
+        used = {var: mapping[var] for var in self.variables if var in mapping}
+        if not used:
             return self
-        start, size, box = substitute((self.start, self.size, self.box), mapping)
+        start, size, box = substitute((self.start, self.size, self.box), used)
         return dataclasses.replace(self, start=start, size=size, box=box)
 
 
@@ -84,7 +86,12 @@ def may_share_bytes(a: Access, b: Access) -> bool:
     x, y = a.buffer, b.buffer
     if x is y or x.address is None or y.address is None:
         return x is y
-    return x.address < y.address + y.size_bytes and y.address < x.address + x.size_bytes
+    return x.address < y.address + _size(y) and y.address < x.address + _size(x)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _size(tile: Buffer) -> int:
+    return tile.size_bytes
 
 
 def overlap(a: Access, b: Access) -> bool:
