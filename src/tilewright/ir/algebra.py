@@ -77,6 +77,11 @@ def as_int(value: Expr | int) -> int | None:
     return value
 
 
+def is_zero(value: Expr | None) -> bool:
+    """Whether it is the constant that has no bit set, which -0.0 is not."""
+    return isinstance(value, Const) and value.value == 0 and math.copysign(1, value.value) > 0
+
+
 def load(buffer: Buffer, indices: Iterable[Expr | int]) -> Load:
     where = tuple(map(index, indices))
     return _intern((buffer, *where), lambda: Load(buffer, where))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from tilewright.ir.algebra import ONE, ZERO
+from tilewright.ir.algebra import ONE, ZERO, is_zero
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Region, Space
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt
@@ -18,7 +18,6 @@ from tilewright.ir.visit import buffers_in, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.merge_blocks import is_scheduled_by_hand
 from tilewright.passes.route_copies import filled_from_ub
-from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.fractals import Window, divides
 
 

@@ -14,7 +14,19 @@ import dataclasses
 import functools
 from collections import Counter
 
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, as_int, at_most, equal, maximum, minimum, stride_of
+from tilewright.ir.algebra import (
+    FALSE,
+    TRUE,
+    ZERO,
+    all_of,
+    as_int,
+    at_most,
+    equal,
+    is_zero,
+    maximum,
+    minimum,
+    stride_of,
+)
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Op
@@ -24,7 +36,6 @@ from tilewright.ir.visit import bound_in, buffers_in, map_bodies, own_buffers, s
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.prepare_products import zero_product
-from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.transfers import Transfer
 
 _MAX_ROWS = 512  # up to here one step of a product takes all rows, which an accumulator packed to fit them needs

@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ONE, TRUE, ZERO, const, load
+from tilewright.ir.algebra import ONE, TRUE, ZERO, const, is_zero, load
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Const
@@ -53,14 +53,14 @@ def mirror_tiles(kernel: Kernel, context: Context) -> Kernel:
 
 def is_clear(stmt: Stmt) -> bool:
     """Whether a statement zeroes whole matrices of an accumulator, which the Cube can do itself."""
-    if not (isinstance(stmt, Map) and isinstance(stmt.value, Const) and stmt.buffer.space is Space.L0C):
+    if not (isinstance(stmt, Map) and is_zero(stmt.value) and stmt.buffer.space is Space.L0C):
         return False
     effect = own_effects(stmt)[-1]
     matrices = all(
         a.start is ZERO and (a.extent or ONE) is size
         for a, size in zip(effect.region.axes[-2:], stmt.buffer.shape[-2:], strict=True)
     )
-    return stmt.value.value == 0 and effect.exact and matrices
+    return effect.exact and matrices
 
 
 def _on_vector(stmt: Stmt, buffer: Buffer) -> bool:

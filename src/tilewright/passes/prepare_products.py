@@ -11,7 +11,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, index
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, index, is_zero
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, INT4, INT8
 from tilewright.ir.effects import own_effects
@@ -19,7 +19,6 @@ from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import buffers_in, rewrite, substitute, walk
 from tilewright.passes.context import Context
-from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.mmad import check_operands
 from tilewright.passes.select.cube.transfers import repeat
 from tilewright.passes.select.cube.unit import cube_unit

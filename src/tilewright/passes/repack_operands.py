@@ -9,14 +9,13 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from tilewright.ir.algebra import ZERO, as_int, const, product
+from tilewright.ir.algebra import ZERO, as_int, const, is_zero, product
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Stmt, loop_var
 from tilewright.ir.visit import own_buffers, own_loads, substitute, walk
 from tilewright.passes import cores, place
 from tilewright.passes.context import Context
 from tilewright.passes.merge_blocks import may_reschedule
-from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.workload import tasks_of
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv, const, equal, index, load, maximum, minimum
+from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv, const, equal, index, is_zero, load, maximum, minimum
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
@@ -39,7 +39,6 @@ from tilewright.passes.context import Context
 from tilewright.passes.lanes import Unmergeable, find_slides, inline_lets
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.merge_blocks import is_scheduled_by_hand
-from tilewright.passes.select.cube.fills import is_zero
 from tilewright.passes.vectorise import vectorise
 
 

@@ -23,6 +23,7 @@ from tilewright.ir.algebra import (
     ceildiv,
     const,
     flatten,
+    is_zero,
     less,
     load,
     minimum,
@@ -177,7 +178,7 @@ class _Transfer:
         tile, dtype, pad = self.tile.buffer, self.tile.dtype, self.stmt.pad
         if is_aligned(length, dtype):
             return True
-        if pad is not None and dtype.bits in (4, 64) and not (isinstance(pad, Const) and pad.value == 0):
+        if pad is not None and dtype.bits in (4, 64) and not is_zero(pad):
             return False
         room = self.room.get(run[0], self.box[run[0]]) * _stride(self.tile, run[0]) if run else ONE
         if is_aligned(room, dtype) or round_up(int(length.hi), dtype.per_block) <= room.lo:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, index
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, index, is_zero
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import INT16
-from tilewright.ir.expr import Const, Expr
+from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Use
 from tilewright.ir.stmt import Pipe, Stmt
 from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fractals import Window, divides
 from tilewright.passes.select.cube.transfers import positive, record, repeat
-
-
-def is_zero(value: Expr | None) -> bool:
-    return isinstance(value, Const) and value.value == 0
 
 
 def can_fill(value: Expr) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 
-from tilewright.ir.algebra import ONE, TRUE, ZERO, at_most, ceildiv, flatten, index
+from tilewright.ir.algebra import ONE, TRUE, ZERO, at_most, ceildiv, flatten, index, is_zero
 from tilewright.ir.buffer import FRACTAL_ROWS
 from tilewright.ir.dtypes import FLOAT8_E8M0, INT8, UINT32, DType
 from tilewright.ir.expr import Expr
@@ -13,7 +13,7 @@ from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
 from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.block_scales import load_scales
-from tilewright.passes.select.cube.fills import can_fill, fill, is_zero
+from tilewright.passes.select.cube.fills import can_fill, fill
 from tilewright.passes.select.cube.fractals import divides, recount, strided
 from tilewright.passes.select.cube.transfers import Obstacle, Transfer, fills_destination, record, repeat
 from tilewright.passes.select.cube.unit import CubeUnit
