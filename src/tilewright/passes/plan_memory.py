@@ -6,6 +6,7 @@ kinds of sharing from the cheapest to the dearest and stops at the first that fi
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -16,13 +17,13 @@ from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Space, round_up
 from tilewright.ir.instr import Instr, Use
 from tilewright.ir.stmt import Kernel, Pipe
 from tilewright.ir.visit import substitute, walk
+from tilewright.passes.bookings import Bookings, Interval
 from tilewright.passes.capacity import LiveRange, busiest, capacity, live_ranges
 from tilewright.passes.context import Context
 
 _SELECT_RESERVE = {2201: 8 * 1024}  # the top of UB, which the vendor's Select uses as its own scratch
 _ALWAYS = (0, 1 << 60)
 
-Interval = tuple[int, int]
 Phases = Mapping[Buffer, tuple[int, int]]
 
 
@@ -103,23 +104,28 @@ def _pack(
 ) -> dict[Buffer, int] | None:
     """Put each tile at the lowest address that is free for as long as it lives; pinned tiles stay where they are."""
     addresses: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int, int]] = []
+    taken: dict[tuple[int, int], Bookings] = {}  # by first byte and end; a long kernel uses the same ones again
+    places: list[tuple[int, int]] = []
     for tile in sorted(order, key=lambda tile: tile.address is None):
-        (first, last), size, address = interval(tile), tile.size_bytes, tile.address
+        life, size, address = interval(tile), tile.size_bytes, tile.address
         if address is None:
             period, phase = phases.get(tile, (tile.alignment, 0))
             address = phase
-            for start, end in sorted((start, end) for start, end, a, b in taken if a <= last and first <= b):
+            for start, end in places:
                 if address + size <= start:
                     break
-                address = max(address, round_up(end - phase, period) + phase)
+                if address < end and not taken[start, end].is_free(life):
+                    address = round_up(end - phase, period) + phase
         elif address < 0 or address % tile.alignment:
             message = f"`{tile.name}` is pinned at byte {address}, but tiles in {tile.space.value} start at multiples"
             raise CompileError(f"{message} of {tile.alignment}", tile.span)
         if address + size > limit:
             return None
         addresses[tile] = address
-        taken.append((address, address + size, first, last))
+        if (place := (address, address + size)) not in taken:
+            taken[place] = Bookings()
+            bisect.insort(places, place)
+        taken[place].take(life)
     return addresses
 
 

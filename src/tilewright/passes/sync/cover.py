@@ -114,12 +114,12 @@ class Cover:
         source, target = hazard.source, hazard.target
         common = 0 if hazard.distance else len(sequence.shared(source, target))
         for guard in reversed(sequence.guards[source][common:]):
-            if any(src in lanes for lanes in self._lanes[source + 1 : guard.closing]):
+            if any(src in self._lanes[at] for at in range(source + 1, guard.closing)):
                 break
             source = guard.closing
         holds_core = dst.pipe is Pipe.S or src.core is not dst.core
         for guard in reversed(sequence.guards[target][common:]):
-            passed = (lane for lanes in self._lanes[guard.opening : target] for lane in lanes)
+            passed = (lane for at in reversed(range(guard.opening, target)) for lane in self._lanes[at])
             if any(lane == dst or (holds_core and lane.core is dst.core) for lane in passed):
                 break
             target = guard.opening

@@ -19,6 +19,7 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
 from tilewright.ir.stmt import Barrier, Block, For, Kernel, Pipe, SetCrossFlag, SetFlag, Stmt, WaitCrossFlag, WaitFlag
 from tilewright.ir.visit import walk, with_bodies
+from tilewright.passes.bookings import Bookings, Interval
 from tilewright.passes.sync.ordering import Edge
 from tilewright.passes.sync.plan import Plan
 from tilewright.passes.sync.sequence import End, Guard
@@ -26,7 +27,6 @@ from tilewright.passes.sync.sequence import End, Guard
 EVENT_IDS = 6  # of eight; the vendor's compiler and libraries keep the last two
 CROSS_CORE_IDS = 11
 
-Interval = tuple[int, int]
 _ALWAYS = (-1, 1 << 60)
 
 
@@ -60,7 +60,7 @@ class _Event:
 def written_out(plan: Plan, kernel: Kernel) -> Block:
     events = list(_events(plan, itertools.count(), []))
     spare = _assign_ids(events, kernel)
-    return _Writer({id(event.edge): event for event in events}, spare).block(plan)
+    return _Writer(events, spare).block(plan)
 
 
 def _events(plan: Plan, clock: Iterator[int], loops: list[tuple[For, list[int]]]) -> list[_Event]:
@@ -118,21 +118,18 @@ def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
 
 def _share_out(events: list[_Event], ids: list[int]) -> bool:
     """Whether every event got ids of its own."""
-    claims: dict[int, dict[_Event, Interval]] = {number: {} for number in ids}
+    bookings = {number: Bookings() for number in ids}
+
+    def own(event: _Event, first: int) -> list[Bookings]:
+        return [bookings[number] for number in range(first, first + event.width) if number in bookings]
 
     def claim(event: _Event, interval: Interval) -> bool:
         # Sets of different pipes can arrive in any order, so a cross-core id is never used for two things.
-        low, high = _ALWAYS if event.edge.crosses_cores else interval
+        interval = _ALWAYS if event.edge.crosses_cores else interval
         for first in ids:
-            wanted = range(first, first + event.width)
-            if all(
-                number in claims and all(e is event or b < low or high < a for e, (a, b) in claims[number].items())
-                for number in wanted
-            ):
-                for number in ids:
-                    claims[number].pop(event, None)
-                for number in wanted:
-                    claims[number][event] = (low, high)
+            if len(wanted := own(event, first)) == event.width and all(each.is_free(interval) for each in wanted):
+                for each in wanted:
+                    each.take(interval)
                 event.first = first
                 return True
         return False
@@ -141,8 +138,15 @@ def _share_out(events: list[_Event], ids: list[int]) -> bool:
         event.first = None
         event.around = event.loop if claim(event, event.interval) else None
     for event in events:
-        if event.around and event.outermost and claim(event, event.outermost[1]):
-            event.around = event.outermost[0]
+        if event.around and event.outermost and event.first is not None:
+            held = own(event, event.first)
+            for each in held:
+                each.give_back(event.interval)
+            if claim(event, event.outermost[1]):
+                event.around = event.outermost[0]
+            else:
+                for each in held:
+                    each.take(event.interval)
     return all(event.first is not None for event in events)
 
 
@@ -150,10 +154,12 @@ def _share_out(events: list[_Event], ids: list[int]) -> bool:
 Placed = tuple[Stmt, Guard | None]
 
 
-@dataclass
 class _Writer:
-    events: dict[int, _Event]
-    spare: dict[object, int]
+    def __init__(self, events: list[_Event], spare: dict[object, int]) -> None:
+        self.events, self.spare = {id(event.edge): event for event in events}, spare
+        self._around: dict[int, list[_Event]] = {}
+        for event in events:
+            self._around.setdefault(id(event.around), []).append(event)
 
     def block(self, plan: Plan) -> Block:
         sequence = plan.sequence
@@ -201,7 +207,7 @@ class _Writer:
         written = with_bodies(stmt, map(self.block, inner))
         if not isinstance(stmt, For):
             return [written]
-        tokens = [(e.edge, number) for e in self.events.values() if e.around is stmt for number in _token_ids(e)]
+        tokens = [(e.edge, number) for e in self._around.get(id(stmt), ()) for number in _token_ids(e)]
         own = (self.events[id(edge)] for edge in inner[0].edges if edge.distance)
         return [
             *(flag for edge, number in tokens for flag in _set(edge, number, stmt)),

@@ -6,23 +6,22 @@ Time runs in thirds of a statement: the waits before statement `i` are at `3i - 
 from __future__ import annotations
 
 import bisect
-import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tilewright.ir.buffer import Core
 from tilewright.ir.stmt import Pipe
 from tilewright.passes.sync.accesses import Lane
-from tilewright.passes.sync.sequence import Guard
+from tilewright.passes.sync.sequence import Guard, Sequence
 
 _PIPES = {
     Core.CUBE: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX),
     Core.VECTOR: (Pipe.S, Pipe.MTE2, Pipe.V, Pipe.MTE3),
 }
 LANES = {core: tuple(Lane(core, pipe) for pipe in pipes) for core, pipes in _PIPES.items()}
-_FOREVER = 1 << 60
 
-Hop = tuple[int, int, int, int]  # when it is set and awaited, and the span of the branch that it depends on
+Hop = tuple[int, int]  # when it is set, and when it is awaited
+Hops = dict[tuple[Guard, int] | None, list[Hop]]  # by the branch that they depend on, and how many trips on that is
 
 
 @dataclass(eq=False, slots=True)
@@ -52,24 +51,23 @@ class Edge:
 
 
 class Ordering:
-    """The edges of a block of `length` statements, which repeat in every trip if it is a loop's body."""
+    """The edges of a block, which repeat in every trip if it is a loop's body."""
 
-    def __init__(self, length: int, repeats: bool, edges: Iterable[Edge] = ()) -> None:
-        self._period = 3 * length
+    def __init__(self, sequence: Sequence, repeats: bool, edges: Iterable[Edge] = ()) -> None:
+        self._guards, self._period = sequence.guards, 3 * len(sequence)
         self._repeats = repeats
-        self._hops: dict[Lane, dict[Lane, list[Hop]]] = {}
+        self._hops: dict[Lane, dict[Lane, Hops]] = {}
         for edge in edges:
             self.add(edge)
 
     def _places(self, edge: Edge) -> Iterable[tuple[list[Hop], Hop]]:
-        later = edge.distance * self._period
-        span = (3 * edge.guard.opening + later, 3 * edge.guard.closing + later) if edge.guard else (-_FOREVER, _FOREVER)
-        hop = (3 * edge.source + 1, 3 * edge.target - 1 + later, *span)
+        hop = (3 * edge.source + 1, 3 * edge.target - 1 + edge.distance * self._period)
+        branch = (edge.guard, edge.distance) if edge.guard else None
         # A wait on the scalar pipe holds back all that is issued after it, and so do most cross-core waits.
         everything = edge.dst.pipe in (Pipe.S, Pipe.ALL) or (edge.crosses_cores and not edge.holds_one_pipe)
         for src in LANES[edge.src.core] if edge.src.pipe is Pipe.ALL else (edge.src,):
             for dst in LANES[edge.dst.core] if everything else (edge.dst,):
-                yield self._hops.setdefault(src, {}).setdefault(dst, []), hop
+                yield self._hops.setdefault(src, {}).setdefault(dst, {}).setdefault(branch, []), hop
 
     def add(self, edge: Edge) -> None:
         for hops, hop in self._places(edge):
@@ -77,35 +75,39 @@ class Ordering:
 
     def remove(self, edge: Edge) -> None:
         for hops, hop in self._places(edge):
-            hops.remove(hop)
+            del hops[bisect.bisect_left(hops, hop)]
 
-    def reached(self, lane: Lane, also: Collection[Lane], source: int, target: int) -> dict[Lane, float]:
+    def reached(self, lane: Lane, also: Collection[Lane], source: int, target: int) -> dict[Lane, int]:
         """When, up to statement `target`, each lane comes to follow `lane`'s work up to statement `source`.
 
         The lanes in `also` do already. Both statements are taken to run, and so are the branches around them.
         """
-        ends = (3 * source, 3 * target)
-        reached: dict[Lane, float] = dict.fromkeys(also, ends[0])
-        pending = [(lane, ends[0]), *((other, ends[0]) for other in also)]
+        taken = {*self._branches(source), *self._branches(target)}
+        reached = dict.fromkeys(also, 3 * source)
+        pending = [(other, 3 * source) for other in (lane, *also)]
         while pending:
             src, since = pending.pop()
             for dst, hops in self._hops.get(src, {}).items():
-                arrival = self._arrival(hops, since, ends)
-                if arrival <= ends[1] and arrival < reached.get(dst, math.inf):
+                best = reached.get(dst, 3 * target + 1)
+                if (arrival := self._arrival(hops, since, best, taken)) < best:
                     reached[dst] = arrival
                     pending.append((dst, arrival))
         return reached
 
-    def _arrival(self, hops: list[Hop], since: int, ends: tuple[int, int]) -> int:
-        """The earliest wait whose set comes at `since` or later."""
-        best = ends[1] + 1
-        offset = since // self._period * self._period if self._repeats else 0
-        while offset < best:
-            for at in range(bisect.bisect_left(hops, (since - offset,)), len(hops)):
-                fired, awaited, opening, closing = hops[at]
-                if fired + offset >= best:
-                    break
-                if opening < ends[0] - offset < closing or opening < ends[1] - offset < closing:
+    def _branches(self, at: int) -> list[tuple[Guard, int]]:
+        """The branches around a statement, each with the trip that it is in."""
+        trip, at = divmod(at, len(self._guards)) if self._repeats else (0, at)
+        return [(guard, trip) for guard in self._guards[at]] if 0 <= at < len(self._guards) else []
+
+    def _arrival(self, hops: Hops, since: int, best: int, taken: Collection[tuple[Guard, int]]) -> int:
+        """The earliest wait whose set comes at `since` or later, or `best` if none is before that."""
+        for trip in range(since // self._period, (best - 1) // self._period + 1) if self._repeats else (0,):
+            offset = trip * self._period
+            for branch in (None, *((guard, when - trip) for guard, when in taken)):
+                usable = hops.get(branch, ())
+                for at in range(bisect.bisect_left(usable, (since - offset,)), len(usable)):
+                    fired, awaited = usable[at]
+                    if fired + offset >= best:
+                        break
                     best = min(best, awaited + offset)
-            offset += self._period if self._repeats else _FOREVER
         return best

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ def plan_kernel(kernel: Kernel, context: Context) -> Plan:
     between = config.auto_cross_core_sync and not has_manual_cross_core_sync(kernel.body)
     ids = {*kernel.block_vars, *kernel.symbols, *([kernel.vid] if kernel.vid else [])}
     planner = _Planner(
+        kernel.body,
         Policy(config.auto_sync, between),
         active_cores(kernel),
         ids,
@@ -56,6 +58,7 @@ def plan_kernel(kernel: Kernel, context: Context) -> Plan:
 
 @dataclass
 class _Planner:
+    whole: Block
     policy: Policy
     cores: list[Core]
     constant: set[Var]  # variables that keep one value for as long as a core runs
@@ -84,9 +87,9 @@ class _Planner:
         if loop and loop is outermost:
             hazards = [hazard for hazard in hazards if hazard.distance < loop.trips.hi]
         lanes = [{access.lane for access in accesses} for accesses in items]
-        cover = Cover(sequence, lanes, Ordering(len(sequence), bool(loop), given))
+        cover = Cover(sequence, lanes, Ordering(sequence, bool(loop), given))
         plan.edges = cover.edges(hazards)
-        if self.waits_by_pipe and loop and all(edge in plan.edges for edge in _cross_edges(plan)):
+        if self.waits_by_pipe and loop and set(plan.edges).issuperset(_cross_edges(plan)):
             cover.narrow_waits(plan.edges, hazards)
         plan.edges += _holding_back(plan) if loop else []
         crossing = next((edge for edge in plan.edges if edge.crosses_cores), None)
@@ -96,7 +99,8 @@ class _Planner:
                 sequence.statements[crossing.target].span,
                 "The Cube hears from its two Vector cores only together: give both the same path to the hand-off.",
             )
-        self._sum_up(plan, items, given, has_own_tokens=loop is outermost)
+        if block is not self.whole:
+            self._sum_up(plan, items, given, has_own_tokens=loop is outermost)
         return plan
 
     def _note_value(self, stmt: Stmt) -> None:
@@ -111,7 +115,7 @@ class _Planner:
 
     def _authors_edges(self, sequence: Sequence, loop: For | None) -> Iterator[Edge]:
         """What the author's own flags and barriers are sure to order. A wait follows every earlier set of its id."""
-        sets: dict[tuple[Lane, Lane, Expr], list[int]] = {}
+        sets: dict[tuple[Lane, Lane, Expr, Guard | None], list[int]] = {}
         waits: list[tuple[Lane, Lane, Expr, int]] = []
         for at, stmt in enumerate(sequence.statements):
             for core in [stmt.core] if stmt.core else self.cores:
@@ -121,16 +125,17 @@ class _Planner:
                 elif isinstance(stmt, (SetFlag, WaitFlag)) and stmt.id.is_pure:
                     event = (Lane(core, stmt.src), Lane(core, stmt.dst), self._resolved(stmt.id))
                     if isinstance(stmt, SetFlag):
-                        sets.setdefault(event, []).append(at)
+                        sets.setdefault((*event, sequence.innermost(at)), []).append(at)
                     else:
                         waits.append((*event, at))
         for src, dst, number, at in waits:
             for distance in range(MAX_DISTANCE if loop else 1):
                 then = substitute(number, {loop.var: loop.var + distance}) if loop and distance else number
                 around = () if distance else sequence.guards[at]
-                sure = (where for where in sets.get((src, dst, then), ()) if set(sequence.guards[where]) <= set(around))
-                if found := [where for where in sure if distance or where < at]:
-                    yield Edge(src, found[-1], dst, at, distance, sequence.innermost(at))
+                sure = (sets.get((src, dst, then, guard), []) for guard in (None, *around))
+                end = len(sequence) if distance else at
+                if found := [places[count - 1] for places in sure if (count := bisect.bisect(places, end))]:
+                    yield Edge(src, max(found), dst, at, distance, sequence.innermost(at))
                     break
 
     def _sum_up(self, plan: Plan, items: list[list[Access]], given: list[Edge], has_own_tokens: bool) -> None:
@@ -141,13 +146,13 @@ class _Planner:
             dataclasses.replace(ring, source=-1, distance=0) for ring in rings
         ]  # tokens handed out before the loop
         edges += [dataclasses.replace(ring, target=end, distance=0) for ring in rings]  # and collected after it
-        ordering = Ordering(end, False, edges)
+        ordering = Ordering(sequence, False, edges)
         lanes = list(dict.fromkeys(lane for edge in edges for lane in LANES[edge.src.core]))
         bound = {stmt.var for stmt in sequence.statements if isinstance(stmt, Let)}
         # A name for a function of the loop variable knows its range under its guard, which the function does not.
         own_range = {loop.var} if loop else set()
         spelt_out = {v: self.values[v] for v in bound if v in self.values and not self.values[v].variables <= own_range}
-        follows: dict[Guard | None, dict[Lane, dict[Lane, float]]] = {}
+        follows: dict[Guard | None, dict[Lane, dict[Lane, int]]] = {}
         seen: dict[Access, Access] = {}
         for at, accesses in enumerate(items):
             guard = sequence.innermost(at)
