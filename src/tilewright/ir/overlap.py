@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
@@ -13,6 +14,7 @@ from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.visit import subexpressions, substitute
 
 _MAX_CASES = 24
+_UNKNOWN = Var("unknown")
 
 
 def may_overlap(a: Expr, a_size: Expr, b: Expr, b_size: Expr) -> bool:
@@ -79,6 +81,48 @@ def regions_may_overlap(a: Region, b: Region) -> bool:
         not (x.start.is_pure and y.start.is_pure) or may_overlap(x.start, reach(x), y.start, reach(y))
         for x, y in zip(a.axes, b.axes, strict=True)
     )
+
+
+def any_may_overlap(first: Collection[Region], second: Collection[Region], moving: Collection[Var]) -> bool:
+    """Whether a region of `first` may overlap one of `second`. All lie in one buffer or its views.
+
+    Pairs are compared only if they come near on the axis that parts most, whatever the `moving` variables are.
+    """
+    buffers = {region.buffer for region in (*first, *second)}
+    if not first or not second or len(buffers) > 1:
+        return bool(first and second)
+    by_axis = (_neighbours(first, second, at, moving) for at in range(len(buffers.pop().shape)))
+    fewest = min(by_axis, key=lambda found: sum(len(near) for _, _, near in found), default=None)
+    return fewest is None or any(regions_may_overlap(a, others[at]) for a, others, near in fewest for at in near)
+
+
+def _neighbours(
+    first: Collection[Region], second: Collection[Region], at: int, moving: Collection[Var]
+) -> list[tuple[Region, list[Region], range]]:
+    """For each of `first`, the places in some of `second` of those that it may meet along one axis."""
+    found = []
+    mine = _by_origin(first, at, moving)
+    for origin, spans in _by_origin(second, at, moving).items():
+        starts, others = [start for start, _, _ in spans], [region for _, _, region in spans]
+        longest = max(size for _, size, _ in spans)
+        for own_origin, own_spans in mine.items():
+            gap = origin - own_origin
+            for start, size, region in own_spans:
+                nearest = bisect.bisect_right(starts, start - gap.hi - longest)
+                found.append((region, others, range(nearest, bisect.bisect_left(starts, start + size - gap.lo))))
+    return found
+
+
+def _by_origin(
+    regions: Collection[Region], at: int, moving: Collection[Var]
+) -> dict[Expr, list[tuple[int, float, Region]]]:
+    """Each region's start and greatest size along an axis, in order, under the index that the start counts from."""
+    groups: dict[Expr, list[tuple[int, float, Region]]] = {}
+    for region in regions:
+        start, size = widen(region.axes[at].start, reach(region.axes[at]), moving) or (_UNKNOWN, _UNKNOWN)
+        constant = terms_of(start)[1]
+        groups.setdefault(start - constant, []).append((constant, size.hi, region))
+    return {origin: sorted(spans, key=lambda span: span[0]) for origin, spans in groups.items()}
 
 
 def contains(outer: Region, inner: Region) -> bool:

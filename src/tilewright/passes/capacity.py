@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
@@ -66,17 +67,45 @@ def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> d
 
 def busiest(ranges: Iterable[tuple[int, int, int]]) -> tuple[int, int]:
     """The most bytes that are live at once, and when, given each tile's first use, last use and size."""
-    changes = sorted(change for first, last, size in ranges for change in ((first, 0, size), (last, 1, -size)))
-    totals = itertools.accumulate(size for _, _, size in changes)
-    return max(((total, when) for total, (when, _, _) in zip(totals, changes, strict=True)), default=(0, 0))
+    return max(((total, when) for when, _, total in _stretches(ranges)), default=(0, 0))
 
 
-def peak_bytes(
-    block: Block, space: Space, slots: Mapping[Buffer, int], carried: Callable[[For], Collection[Buffer]]
-) -> int:
-    """What a memory must hold if tiles get these slots. Rotation is of use only to a tile that keeps its own bytes."""
-    return busiest(
-        (*(live.loop if tile in slots else (live.first, live.last)), tile.slot_bytes * slots.get(tile, 1))
-        for tile, live in live_ranges(block, carried).items()
-        if tile.space is space
-    )[0]
+class Occupancy:
+    """What one memory holds at each time, as tiles get slots. Rotation is of use only to a tile with its own bytes."""
+
+    def __init__(self, ranges: Mapping[Buffer, LiveRange], space: Space) -> None:
+        self._ranges = {tile: live for tile, live in ranges.items() if tile.space is space}
+        self._slots: dict[Buffer, int] = {}
+        self._bytes = [0] * (max((max(live.last, live.loop[1]) for live in self._ranges.values()), default=0) + 1)
+        self._peak = 0
+        self._add((live.first, live.last, tile.slot_bytes) for tile, live in self._ranges.items())
+
+    def peak(self, slots: Mapping[Buffer, int]) -> int:
+        """The most that it would hold if some tiles got these slots."""
+        stretches = _stretches(self._growth(slots))
+        return max([self._peak, *(max(self._bytes[start:end]) + more for start, end, more in stretches)])
+
+    def grant(self, slots: Mapping[Buffer, int]) -> None:
+        self._add(self._growth(slots))
+        self._slots.update((tile, max(count, self._slots.get(tile, 1))) for tile, count in slots.items())
+
+    def _growth(self, slots: Mapping[Buffer, int]) -> Iterator[tuple[int, int, int]]:
+        for tile, count in slots.items():
+            if (live := self._ranges.get(tile)) and count > (held := self._slots.get(tile, 1)):
+                yield *live.loop, tile.slot_bytes * count
+                yield *(live.loop if held > 1 else (live.first, live.last)), -tile.slot_bytes * held
+
+    def _add(self, ranges: Iterable[tuple[int, int, int]]) -> None:
+        for start, end, more in _stretches(ranges):
+            self._bytes[start:end] = grown = [held + more for held in self._bytes[start:end]]
+            self._peak = max(self._peak, *grown)
+
+
+def _stretches(ranges: Iterable[tuple[int, int, int]]) -> Iterator[tuple[int, int, int]]:
+    """The sum of some ranges, as its start, its end and its bytes for each stretch of time over which it is level."""
+    steps: Counter[int] = Counter()
+    for first, last, size in ranges:
+        steps[first] += size
+        steps[last + 1] -= size
+    times = sorted(steps)
+    return zip(times, times[1:], itertools.accumulate(steps[time] for time in times), strict=False)

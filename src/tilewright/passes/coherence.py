@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import own_effects
-from tilewright.ir.stmt import Block, Copy, Stmt
-from tilewright.ir.visit import bodies, head_of, map_bodies, walk, with_bodies
+from tilewright.ir.stmt import Block, Copy, Kernel, Stmt
+from tilewright.ir.visit import bodies, buffers_in, head_of, map_bodies, walk, with_bodies
 from tilewright.passes.liveness import Liveness
+
+
+def for_each_tile(kernel: Kernel, tiles: Collection[Buffer], change: Callable[[Kernel, Buffer], Block]) -> Kernel:
+    """Apply `change` for each tile, to a stretch of the body that holds all its uses and not to the whole each time."""
+    order = {tile: place for place, tile in enumerate(tiles)}
+    used = [{buffer.root for buffer in buffers_in((stmt,))} & order.keys() for stmt in kernel.body]
+    last = {tile: at for at, named in enumerate(used) for tile in named}
+    body: list[Stmt] = []
+    start = end = 0
+    for at, named in enumerate(used):
+        end = max([end, *(last[tile] for tile in named)])
+        if end <= at:
+            stretch = kernel.body[start : at + 1]
+            for tile in sorted(set().union(*used[start : at + 1]), key=order.__getitem__):
+                stretch = change(dataclasses.replace(kernel, body=stretch), tile)
+            body += stretch
+            start = at + 1
+    return dataclasses.replace(kernel, body=tuple(body))
 
 
 @dataclass(frozen=True)

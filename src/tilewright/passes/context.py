@@ -11,6 +11,9 @@ from typing import Any
 from tilewright.chips import Chip
 from tilewright.errors import Span
 
+# How often a pass may try something out on the whole kernel. Without a limit, its time would grow quadratically.
+MAX_TRIALS = 16
+
 _SPLIT_K = "tilewright.split_k"
 _SWITCHES = {
     "tl.ascend_auto_sync": "auto_sync",

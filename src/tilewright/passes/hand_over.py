@@ -59,12 +59,16 @@ def _uses(block: Block) -> Counter[Buffer]:
 
 def _chained(block: Block, uses: Counter[Buffer], context: Context) -> Block:
     result = [map_bodies(stmt, lambda body: _chained(body, uses, context)) for stmt in block]
-    for drain in [stmt for stmt in result if isinstance(stmt, Copy) and stmt.src.buffer.space is Space.L0C]:
-        at = next(at for at, stmt in enumerate(result) if stmt is drain)
-        before = tuple(result[:at])
-        if _uses(before)[drain.src.buffer] + 1 == uses[drain.src.buffer] and (marked := _marked(before, drain)):
-            result[: at + 1] = (*marked, dataclasses.replace(drain, chained=True))
-            context.explain(f"{drain.src.buffer.name} is drained under the unit flag, as it is finished.", drain.span)
+    so_far: Counter[Buffer] = Counter()
+    first: dict[Buffer, int] = {}
+    for at, stmt in enumerate(result):
+        if isinstance(stmt, Copy) and (tile := stmt.src.buffer).space is Space.L0C and so_far[tile] + 1 == uses[tile]:
+            if marked := _marked(tuple(result[first.get(tile, at) : at]), stmt):
+                result[first[tile] : at + 1] = (*marked, dataclasses.replace(stmt, chained=True))
+                context.explain(f"{tile.name} is drained under the unit flag, as it is finished.", stmt.span)
+        for tile, count in _uses((stmt,)).items():
+            so_far[tile] += count
+            first.setdefault(tile, at)
     return tuple(result)
 
 
@@ -81,17 +85,18 @@ def _marked(before: Block, drain: Copy) -> Block | None:
         return None
     final = before[users[-1]]
     empty = at_most(final.stop, final.start) if isinstance(final, For) else FALSE
-    result: list[Stmt] = []
-    for at, stmt in enumerate(before):
-        new: Stmt | None = stmt
-        if at in users and isinstance(stmt, If) and stmt.condition is empty and _is_clear(stmt, tile):
+    result = list(before)
+    for at in users:
+        stmt = before[at]
+        new: Stmt | None
+        if isinstance(stmt, If) and stmt.condition is empty and _is_clear(stmt, tile):
             zeros = zero_product(tile.whole(), None, stmt.then[0], Handover(move.rows, move.columns, TRUE))
             new, empty = dataclasses.replace(stmt, then=tuple(zeros)), FALSE
-        elif at in users:
+        else:
             new = _mark(stmt, tile, Handover(move.rows, move.columns, TRUE if at == users[-1] else FALSE))
         if new is None:
             return None
-        result.append(new)
+        result[at] = new
     return tuple(result) if empty is FALSE else None
 
 
@@ -127,12 +132,15 @@ def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
         map_bodies(stmt, functools.partial(_unpadded, uses=uses, loop=stmt if isinstance(stmt, For) else loop))
         for stmt in block
     ]
+    loads: dict[Buffer, tuple[int, Copy]] = {}
     for at, gemm in enumerate(result):
+        if isinstance(gemm, Copy):
+            loads[gemm.dst.buffer] = at, gemm
         if not isinstance(gemm, Gemm) or gemm.sparse_index is not None or gemm.scales:
             continue
         wanted = (gemm.handover.rows, gemm.handover.columns) if gemm.handover else gemm.c.shape
-        a = _operand_load(result[:at], gemm.a, int(gemm.transpose_a), wanted[0], uses)
-        b = _operand_load(result[:at], gemm.b, int(not gemm.transpose_b), wanted[1], uses)
+        a = _operand_load(loads, gemm.a, int(gemm.transpose_a), wanted[0], uses)
+        b = _operand_load(loads, gemm.b, int(not gemm.transpose_b), wanted[1], uses)
         full = gemm.a.shape[0 if gemm.transpose_a else 1]
         trims = a and b and a.depth is b.depth and _is_positive(a.depth, loop)
         if a and trims:
@@ -155,18 +163,18 @@ class _Load:
 
 
 def _operand_load(
-    before: list[Stmt], operand: Region, across: int, wanted: Expr, uses: Counter[Buffer]
+    loads: dict[Buffer, tuple[int, Copy]], operand: Region, across: int, wanted: Expr, uses: Counter[Buffer]
 ) -> _Load | None:
     """The load that fills an operand's tile for this product alone, if there is one."""
     whole = operand.buffer.whole()
     if uses[operand.buffer.root] != 2 or len(whole.axes) != 2 or operand.starts != whole.starts:
         return None
-    for place, copy in enumerate(before):
-        if isinstance(copy, Copy) and copy.dst == whole and copy.src.buffer.space is Space.GM and is_zero(copy.pad):
-            move = Transfer.of(copy)
-            sizes = (move.rows, move.columns)
-            if all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
-                return _Load(copy, place, sizes[1 - across])
+    place, copy = loads.get(operand.buffer, (0, None))
+    if copy and copy.dst == whole and copy.src.buffer.space is Space.GM and is_zero(copy.pad):
+        move = Transfer.of(copy)
+        sizes = (move.rows, move.columns)
+        if all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
+            return _Load(copy, place, sizes[1 - across])
     return None
 
 

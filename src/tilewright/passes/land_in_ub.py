@@ -17,8 +17,8 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Block, Copy, Kernel, Stmt
 from tilewright.ir.tiles import elementwise
 from tilewright.ir.visit import bodies, own_buffers, rewrite, walk
-from tilewright.passes.capacity import capacity, peak_bytes
-from tilewright.passes.context import Context
+from tilewright.passes.capacity import Occupancy, capacity, live_ranges
+from tilewright.passes.context import MAX_TRIALS, Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.select.cube.unit import cube_unit
@@ -28,11 +28,11 @@ def land_in_ub(kernel: Kernel, context: Context) -> Kernel:
     automatic = context.config.auto_sync and context.config.auto_cross_core_sync and not has_manual_sync(kernel.body)
     if not (cube_unit(context.chip).fixpipe_reaches_ub and automatic) or context.thrift > 0:
         return kernel
-    for store in [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and _is_hand_off(stmt)]:
+    for store in [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and _is_hand_off(stmt)][:MAX_TRIALS]:
         body = _landed(kernel, store)
         if body is not None:
-            taken = peak_bytes(body, Space.UB, {}, Liveness(dataclasses.replace(kernel, body=body)).carried)
-            if taken + context.scratch_bytes // 2 <= capacity(context.chip, Space.UB):
+            ranges = live_ranges(body, Liveness(dataclasses.replace(kernel, body=body)).carried)
+            if Occupancy(ranges, Space.UB).peak({}) + context.scratch_bytes // 2 <= capacity(context.chip, Space.UB):
                 context.explain(f"{store.src.buffer.name} goes from L0C straight to UB.", store.span)
                 kernel = dataclasses.replace(kernel, body=body)
     return kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, negate, stride_of
@@ -55,12 +55,24 @@ class Flow:
             self.write(region, all_of(when, condition))
 
 
+@dataclass(frozen=True, slots=True)
+class _Buffers:
+    """A set as the bits of a number, since each statement has one and they may be large."""
+
+    bits: int
+    places: dict[Buffer, int]
+
+    def __contains__(self, buffer: object) -> bool:
+        return isinstance(buffer, Buffer) and buffer in self.places and bool(self.bits >> self.places[buffer] & 1)
+
+
 class Liveness:
     """The flows of one kernel's statements, each worked out once."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._vid, self._body = kernel.vid, kernel.body
-        self._live_after: dict[int, frozenset[Buffer]] = {}
+        self._places: dict[Buffer, int] = {}
+        self._live_after: dict[int, int] = {}
         self._carried: dict[int, frozenset[Buffer]] = {}
         self._flows: dict[int, tuple[Stmt, Flow]] = {}
         writers: dict[Buffer, list[Stmt]] = {}
@@ -88,29 +100,37 @@ class Liveness:
             self._flows[id(stmt)] = (stmt, self._work_out(stmt))
         return self._flows[id(stmt)][1]
 
-    def live_after(self, stmt: Stmt) -> frozenset[Buffer]:
+    def live_after(self, stmt: Stmt) -> Container[Buffer]:
         """The buffers whose contents may be read once the statement is done."""
-        if not self._live_after:
-            self._note_live(self._body, frozenset())
-        return self._live_after[id(stmt)]
+        return _Buffers(self._bits_after(stmt), self._places)
 
-    def live_at_end_of(self, stmt: Stmt) -> frozenset[Buffer]:
+    def live_at_end_of(self, stmt: Stmt) -> Container[Buffer]:
         """The buffers that are live at the end of a block directly inside `stmt`."""
-        return self.live_after(stmt) | self.carried(stmt) if isinstance(stmt, For) else self.live_after(stmt)
+        return _Buffers(self._bits_at_end_of(stmt), self._places)
 
     def is_private(self, buffer: Buffer, loop: For) -> bool:
         """Whether what each trip puts in a buffer matters to that trip alone."""
         return buffer not in self.live_after(loop) and buffer not in self.carried(loop)
 
-    def _note_live(self, block: Block, live: frozenset[Buffer]) -> None:
+    def _bits(self, buffers: Iterable[Buffer]) -> int:
+        return sum(1 << self._places.setdefault(buffer, len(self._places)) for buffer in buffers)
+
+    def _bits_after(self, stmt: Stmt) -> int:
+        if not self._live_after:
+            self._note_live(self._body, 0)
+        return self._live_after[id(stmt)]
+
+    def _bits_at_end_of(self, stmt: Stmt) -> int:
+        return self._bits_after(stmt) | self._bits(self.carried(stmt) if isinstance(stmt, For) else ())
+
+    def _note_live(self, block: Block, live: int) -> None:
         for stmt in reversed(block):
-            self._live_after[id(stmt)] = self._live_after.get(id(stmt), live) | live
+            self._live_after[id(stmt)] = self._live_after.get(id(stmt), 0) | live
             for body in bodies(stmt):
-                self._note_live(body, self.live_at_end_of(stmt))
+                self._note_live(body, self._bits_at_end_of(stmt))
             flow = self.of(stmt)
-            dead = {buffer for buffer in flow.defined if flow.covers(buffer.whole())}
-            if dead & live or not live.issuperset(flow.exposed):
-                live = (live - dead).union(flow.exposed)
+            dead = self._bits(buffer for buffer in flow.defined if flow.covers(buffer.whole()))
+            live = live & ~dead | self._bits(flow.exposed)
 
     def carried(self, loop: For) -> frozenset[Buffer]:
         """The buffers in which a trip may read what was there before it."""

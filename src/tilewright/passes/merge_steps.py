@@ -11,14 +11,16 @@ up in the same order.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 
 from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv
 from tilewright.ir.buffer import Space
-from tilewright.ir.effects import Effect, effects_in
+from tilewright.ir.effects import effects_in
+from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Block, For, Gemm, Kernel, loop_var
 from tilewright.ir.visit import own_buffers, rewrite, variables_in, walk
-from tilewright.passes.context import Context
+from tilewright.passes.context import MAX_TRIALS, Context
 from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.merge_blocks import may_reschedule
@@ -33,12 +35,17 @@ _LEAST_TRIPS = 2  # so that loading still overlaps the work
 def merge_steps(kernel: Kernel, context: Context) -> Kernel:
     if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
-    for var in [stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_innermost(stmt)]:
-        loop = next(stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is var)
+    trials = 0
+    for loop in [stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_innermost(stmt)]:
         try:
-            kernel = _merge(kernel, loop, context)
+            body = inline_lets(loop.body)
+            slides = find_slides(body, loop.var)
+            if slides and likely(loop.trips) >= 2 * _LEAST_TRIPS:
+                if (trials := trials + 1) > MAX_TRIALS:
+                    raise Unmergeable(f"only a kernel's first {MAX_TRIALS} such loops are tried", loop)
+                kernel = _merge(kernel, loop.var, body, slides, context)
         except Unmergeable as refusal:
-            context.explain(f"The steps of {var.name} were not merged: {refusal}.", refusal.span or loop.span)
+            context.explain(f"The steps of {loop.var.name} were not merged: {refusal}.", refusal.span or loop.span)
     return kernel
 
 
@@ -46,11 +53,8 @@ def _is_innermost(loop: For) -> bool:
     return not any(isinstance(stmt, For) for stmt in walk(loop.body))
 
 
-def _merge(kernel: Kernel, loop: For, context: Context) -> Kernel:
-    body = inline_lets(loop.body)
-    slides = find_slides(body, loop.var)
-    if not slides or likely(loop.trips) < 2 * _LEAST_TRIPS:
-        return kernel
+def _merge(kernel: Kernel, step: Var, body: Block, slides: Slides, context: Context) -> Kernel:
+    loop = next(stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is step)
     _check_independent(kernel, loop, body, slides)
     factor, stages = _choose(kernel, loop, slides, context)
     if factor == 1:
@@ -82,18 +86,20 @@ def _check_independent(kernel: Kernel, loop: For, body: Block, slides: Slides) -
         if tile not in slides and mentions[tile.root] > 1:
             raise Unmergeable(f"{tile.name} would be added up in another order, or is read on the way", loop)
     effects = [effect for effect in effects_in(body) if effect.buffer.space is Space.GM]
-    for write in (effect for effect in effects if effect.writes):
-        if any(_differ(write, other) for other in effects):
+    regions = Counter(region.buffer.root for region in {effect.region for effect in effects})
+    for write in effects:
+        if write.writes and regions[write.buffer] > 1:
             raise Unmergeable(f"a step may use what another wrote to {write.buffer.name}", loop)
-
-
-def _differ(a: Effect, b: Effect) -> bool:
-    return a.buffer is b.buffer and a.region != b.region
 
 
 def _choose(kernel: Kernel, loop: For, slides: Slides, context: Context) -> tuple[int, int]:
     """The largest factor that is useful and fits, and the stages to go with it: two long ones beat more short ones."""
-    if Footprint(kernel.body, context).overflow(dict.fromkeys(slides, 1)):
+
+    @functools.cache
+    def footprint(stages: int) -> Footprint:
+        return Footprint(_replace_loop(kernel, loop, dataclasses.replace(loop, stages=stages)), context)
+
+    if footprint(loop.stages).overflow(dict.fromkeys(slides, 1)):
         return 1, loop.stages  # what does not fit as it was declared is the user's to hear about
     trips = as_int(loop.trips)
     limits = _ENOUGH_BYTES[uses_cube(kernel.body)]
@@ -104,8 +110,7 @@ def _choose(kernel: Kernel, loop: For, slides: Slides, context: Context) -> tupl
         if likely(loop.trips) < factor * _LEAST_TRIPS or (factor == 3 and (trips is None or trips % 3)):
             continue
         for stages in dict.fromkeys((loop.stages, min(loop.stages, 2))):
-            staged = _replace_loop(kernel, loop, dataclasses.replace(loop, stages=stages))
-            if Footprint(staged, context).overflow(dict.fromkeys(slides, factor)) is None:
+            if footprint(stages).overflow(dict.fromkeys(slides, factor)) is None:
                 return factor, stages
     return 1, loop.stages
 

@@ -22,7 +22,7 @@ from tilewright.ir.overlap import contains
 from tilewright.ir.stmt import Block, Copy, Dump, For, Gemm, If, Kernel, Map, Stmt
 from tilewright.ir.tiles import branch, elementwise, scratch_like
 from tilewright.ir.visit import bodies, buffers_in, rewrite, substitute, walk
-from tilewright.passes.coherence import Mirror
+from tilewright.passes.coherence import Mirror, for_each_tile
 from tilewright.passes.context import Context
 from tilewright.passes.liveness import Liveness
 
@@ -35,19 +35,22 @@ def mirror_tiles(kernel: Kernel, context: Context) -> Kernel:
         for effect in own_effects(stmt)
         if effect.buffer.space.core and effect.buffer.space is not Space.UB and _on_vector(stmt, effect.buffer)
     }
-    for buffer, use in shared.items():
+
+    def mirrored(kernel: Kernel, buffer: Buffer) -> Block:
         if buffer.space not in (Space.L0C, Space.L1) or any(
             b.base for b in buffers_in(kernel.body) if b.root is buffer
         ):
             where = f"is in {buffer.space.value}" if buffer.space in (Space.L0A, Space.L0B) else "has a view"
             raise CompileError(
                 f"`{buffer.name}` {where}, so only the Cube can use it",
-                use.span,
+                shared[buffer].span,
                 "Do element-wise work on a `T.alloc_shared` tile, and pass that to the matmul.",
             )
         twin = Buffer.scratch(f"{buffer.name}_ub", buffer.dims, buffer.dtype, Space.UB, buffer.span)
         mirror = _mirror_accumulator if buffer.space is Space.L0C else _mirror_operand
-        kernel = dataclasses.replace(kernel, body=mirror(kernel, buffer, twin, context))
+        return mirror(kernel, buffer, twin, context)
+
+    kernel = for_each_tile(kernel, shared, mirrored)
     return dataclasses.replace(kernel, body=rewrite(kernel.body, _accumulate_in_ub))
 
 

@@ -23,7 +23,7 @@ from tilewright.ir.overlap import widen_region
 from tilewright.ir.stmt import Block, Copy, Kernel, Stmt
 from tilewright.ir.tiles import elementwise, scratch_like
 from tilewright.ir.visit import map_bodies, parts, substitute, walk
-from tilewright.passes.coherence import Mirror
+from tilewright.passes.coherence import Mirror, for_each_tile
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.liveness import Liveness
@@ -38,8 +38,7 @@ def route_copies(kernel: Kernel, context: Context) -> Kernel:
         context.chip, kernel.vid, context.thrift == 0 and not has_manual_sync(kernel.body), context.config.half_handoffs
     )
     kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
-    for buffer in filled_from_ub(kernel.body):
-        kernel = dataclasses.replace(kernel, body=_through_workspace(kernel, buffer))
+    kernel = for_each_tile(kernel, filled_from_ub(kernel.body), _through_workspace)
     router.keep_ub_to_l1 = False
     return dataclasses.replace(kernel, body=router.routed(kernel.body))
 

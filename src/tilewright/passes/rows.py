@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,15 +15,15 @@ from tilewright.ir.algebra import FALSE, ONE, ZERO, as_int, const, load, maximum
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.overlap import regions_may_overlap
+from tilewright.ir.overlap import any_may_overlap
 from tilewright.ir.stmt import Assign, Block, Copy, For, Gemm, If, Let, Map, Reduce, Stmt, Store, TileCall, loop_var
 from tilewright.ir.visit import (
     bodies,
     bound_in,
     buffers_in,
-    fresh_copy,
     map_bodies,
     own_loads,
+    parts,
     substitute,
     transform,
     walk,
@@ -245,18 +245,34 @@ def _candidates(block: Block) -> dict[Buffer, int]:
 
 def halves_meet(block: Block, which: Var, apart_from: Core | None) -> bool:
     """Whether one half may write GM that the other touches; nothing would order the two. One core may be left out."""
-    first, second = (_gm_accesses(substitute(fresh_copy(block), {which: half}), apart_from) for half in (ZERO, ONE))
+    local = set(bound_in(block))
+    stand_ins: dict[object, Var] = {}
+
+    def as_seen_by(half: Expr, region: Region) -> Region:
+        """Each half has variables of its own. Like ones get one stand-in, so that like loops give one region."""
+        named = {var for part in parts(region) if isinstance(part, Expr) for var in part.variables if var in local}
+        mapping = {}
+        for place, var in enumerate(sorted(named, key=lambda var: var.order)):
+            stand_in = Var(var.name, var.dtype, var.lo, var.hi, var.divisor, mutable=var.mutable)
+            key = (half, place, var.dtype, var.lo, var.hi, var.divisor, var.mutable)
+            mapping[var] = stand_ins.setdefault(key, stand_in)
+        return substitute(region, mapping)
+
+    first: dict[tuple[Buffer, str], set[Region]] = {}
+    second: dict[tuple[Buffer, str], set[Region]] = {}
+    for half, found in ((ZERO, first), (ONE, second)):
+        for region, kind in _gm_accesses(substitute(block, {which: half}), apart_from):
+            found.setdefault((region.buffer.root, kind), set()).add(as_seen_by(half, region))
+    moving = set(stand_ins.values())
     return any(
-        "write" in (a_kind, b_kind) or a_kind != b_kind
-        for buffer in first.keys() & second.keys()
-        if any(kind != "read" for _, kind in first[buffer] + second[buffer])
-        for (a, a_kind), (b, b_kind) in itertools.product(first[buffer], second[buffer])
-        if regions_may_overlap(a, b)
+        any_may_overlap(regions, second.get((buffer, other), ()), moving)
+        for (buffer, kind), regions in first.items()
+        for other in ("read", "write", "add")
+        if kind == "write" or kind != other
     )
 
 
-def _gm_accesses(block: Block, apart_from: Core | None) -> dict[object, list[tuple[Region, str]]]:
-    found: dict[object, list[tuple[Region, str]]] = {}
+def _gm_accesses(block: Block, apart_from: Core | None) -> Iterator[tuple[Region, str]]:
     pending = list(block)
     while pending:
         stmt = pending.pop()
@@ -265,7 +281,4 @@ def _gm_accesses(block: Block, apart_from: Core | None) -> dict[object, list[tup
         for effect in own_effects(stmt) if not (apart_from and stmt.core is apart_from) else ():
             if effect.buffer.space is Space.GM:
                 adds = isinstance(stmt, Copy) and stmt.atomic
-                found.setdefault(effect.buffer, []).append(
-                    (effect.region, "add" if adds else "write" if effect.writes else "read")
-                )
-    return found
+                yield effect.region, "add" if adds else "write" if effect.writes else "read"

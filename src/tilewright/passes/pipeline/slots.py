@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tilewright.ir.algebra import FALSE
 from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.effects import effects_in, own_effects, written_in
+from tilewright.ir.effects import effects_in, written_in
+from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Copy, For, Kernel, Let
 from tilewright.ir.visit import buffers_in, walk
-from tilewright.passes.capacity import capacity, peak_bytes
+from tilewright.passes.capacity import Occupancy, capacity, live_ranges
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
 from tilewright.passes.liveness import Liveness
-from tilewright.passes.pipeline.stages import Body, Unit
+from tilewright.passes.pipeline.stages import Body, Unit, users_of
 
 MAX_SLOTS = 8  # a cross-core flag counts to 15, and there are six event ids for each pair of pipes
 _MAX_CORES_APART = 3
@@ -42,7 +45,16 @@ class Planner:
         self._rotating: dict[int, list[Buffer]] = {}
         self._manual = has_manual_sync(kernel.body) or not context.config.auto_sync
         self._pinned = any(buffer.root.address is not None for buffer in buffers_in(kernel.body))
+        self._uses = Counter(effect.buffer for effect in effects_in(kernel.body))
+        loops = [stmt for stmt in walk(kernel.body) if isinstance(stmt, For)]
+        self._outer = {id(inner): loop for loop in loops for inner in loop.body}
+        self._replayed: dict[int, set[Var] | None] = {}
         self.slots: dict[Buffer, int] = {}
+
+    @functools.cached_property
+    def _memories(self) -> dict[Space, Occupancy]:
+        ranges = live_ranges(self._kernel.body, self._liveness.carried)
+        return {space: Occupancy(ranges, space) for space in {tile.space for tile in ranges if tile.space.core}}
 
     def plan(self, loop: For) -> Plan | None:
         context = self._context
@@ -96,7 +108,7 @@ class Planner:
                 message = f"this loop makes {trips} trips, so {loop.stages} stages only add waits; {trips} would do"
                 self._context.warn(message, loop.span)
         elif not inside and loop.trips.hi > 1:
-            carried = [tile.name for tile in self._liveness.carried(loop) if tile in written_in(loop.body)]
+            carried = [tile.name for tile in self._liveness.carried(loop) & written_in(loop.body)]
             if self._context.thrift:
                 reason = "there is no room for a second copy of its tiles"
             elif carried:
@@ -112,11 +124,12 @@ class Planner:
     def _crossing(self, units: list[Unit], private: dict[Buffer, None]) -> dict[Buffer, int]:
         """The tiles that a later stage takes over from an earlier one, and how many trips' worth are then in flight."""
         needed: dict[Buffer, int] = {}
+        users = users_of(units)
         for lag in sorted({unit.lag for unit in units})[1:]:
             for tile in self._liveness.flow(unit.stmt for unit in units if unit.lag == lag).exposed:
-                first = min((unit.lag for unit in units if tile in unit.writes), default=lag)
+                first = min((unit.lag for unit in users.get(tile, ()) if tile in unit.writes), default=lag)
                 if tile in private and first < lag:
-                    lags = [unit.lag for unit in units if tile in unit.reads or tile in unit.writes]
+                    lags = [unit.lag for unit in users[tile]]
                     needed[tile] = max(lags) - min(lags) + 1
         return needed
 
@@ -142,6 +155,8 @@ class Planner:
 
     def _grant(self, slots: dict[Buffer, int]) -> None:
         self.slots.update({tile: max(count, self.slots.get(tile, 1)) for tile, count in slots.items()})
+        for memory in self._memories.values() if slots else ():
+            memory.grant(slots)
 
     def _fits(self, slots: dict[Buffer, int]) -> bool:
         more = {tile: count for tile, count in slots.items() if count > self.slots.get(tile, 1) and tile.space.core}
@@ -149,30 +164,31 @@ class Planner:
             return False
         for space in {tile.space for tile in more}:
             spare = self._context.reserve_bytes if space is Space.UB else 0
-            taken = peak_bytes(self._kernel.body, space, self.slots | more, self._liveness.carried)
-            if taken + spare > capacity(self._context.chip, space):
+            if self._memories[space].peak(more) + spare > capacity(self._context.chip, space):
                 return False
         return True
 
     def _can_run_on(self, loop: For, body: Body, loads: list[Unit]) -> bool:
         """Whether the early loads can be made for the next trip of the loop around this one."""
-        outer = next(
-            (s for s in walk(self._kernel.body) if isinstance(s, For) and any(i is loop for i in s.body)), None
-        )
+        outer = self._outer.get(id(loop))
         early = [unit for unit in body.units if unit.lag == 0]
         if outer is None or outer.stages > 1 or outer.done is not FALSE or not outer.trips.is_pure or self._manual:
             return False
-        if len({unit.lag for unit in body.units}) != 2 or any(unit not in loads for unit in early):
+        if len({unit.lag for unit in body.units}) != 2 or not set(loads).issuperset(early):
             return False
-        around = Body(outer, self._written)
-        fixed = {unit.stmt.var for unit in around.units if isinstance(unit.stmt, Let)}
-        named = {stmt.var for stmt in outer.body if isinstance(stmt, Let)} | {outer.var}
-        tiles = {tile for unit in early for tile in _tiles(unit)}
-        own = {id(stmt) for stmt in walk((loop,))}
-        elsewhere = {e.buffer for stmt in walk(self._kernel.body) if id(stmt) not in own for e in own_effects(stmt)}
+        named, own = self._replayed_in(outer), Counter(effect.buffer for effect in effects_in((loop,)))
+        only_here = all(own[tile] == self._uses[tile] for unit in early for tile in _tiles(unit))
         inputs_only = all(r not in self._written and isinstance(r, Buffer) for unit in early for r in unit.reads)
-        steady = named.isdisjoint(loop.start.variables | loop.stop.variables)
-        return not fixed and steady and inputs_only and tiles.isdisjoint(elsewhere)
+        steady = named is not None and named.isdisjoint(loop.start.variables | loop.stop.variables)
+        return steady and inputs_only and only_here
+
+    def _replayed_in(self, loop: For) -> set[Var] | None:
+        """The variables that each trip binds; None unless they can all be worked out for any trip."""
+        if id(loop) not in self._replayed:
+            fixed = any(isinstance(unit.stmt, Let) for unit in Body(loop, self._written).units)
+            named = {loop.var, *(stmt.var for stmt in loop.body if isinstance(stmt, Let))}
+            self._replayed[id(loop)] = None if fixed else named
+        return self._replayed[id(loop)]
 
 
 def _tiles(unit: Unit) -> list[Buffer]:

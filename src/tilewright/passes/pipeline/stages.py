@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -64,29 +65,26 @@ class Body:
 
     def loads(self, private: Collection[Buffer]) -> list[Unit]:
         """The units that only bring the kernel's inputs into tiles of the trip's own, and wait for nothing else."""
-        first_use: dict[Resource, Unit] = {}
-        for unit in self.units:
-            for resource in unit.reads | unit.writes:
-                first_use.setdefault(resource, unit)
-        found: list[Unit] = []
+        users = users_of(self.units)
+        writers = Counter(resource for unit in self.units for resource in unit.writes)  # other than those found
+        found: dict[Unit, None] = {}
         for unit in self.units:
             leaves = [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
             fetches = all(map(_fetches, leaves))
-            own = all(tile in private and first_use[tile] in (unit, *found) for tile in unit.writes)
-            waits = any(other.writes & unit.reads for other in self.units if other not in found)
+            own = all(tile in private and (users[tile][0] is unit or users[tile][0] in found) for tile in unit.writes)
+            waits = any(writers[resource] for resource in unit.reads)
             if leaves and fetches and own and not waits:
-                found.append(unit)
-        return found
+                found[unit] = None
+                writers.subtract(unit.writes)
+        return list(found)
 
     def assign_lags(self, private: Collection[Buffer], cores_apart: int, early: Collection[Unit], lead: int) -> None:
         """A core that gets work back from the other lags `cores_apart` trips; the `early` loads go `lead` ahead."""
         self._measure_depths()
+        ahead = set(early)
         for unit in self.units:
-            unit.lag = unit.depth // 2 * cores_apart + (0 if unit in early else lead)
-        users: dict[Resource, list[Unit]] = {}
-        for unit in self.units:
-            for resource in unit.reads | unit.writes:
-                users.setdefault(resource, []).append(unit)
+            unit.lag = unit.depth // 2 * cores_apart + (0 if unit in ahead else lead)
+        users = users_of(self.units)
         changing = {r: units for r, units in users.items() if any(r in unit.writes for unit in units)}
         while sum(_raise_lags(resource, units, resource in private) for resource, units in changing.items()):
             pass
@@ -111,6 +109,14 @@ class Body:
         for unit in reversed(self.units):  # what depends on no hand-off is done just before it is needed
             if unit.depth == 0 and unit not in handed and consumers[unit]:
                 unit.depth = min(consumer.depth for consumer in consumers[unit])
+
+
+def users_of(units: list[Unit]) -> dict[Resource, list[Unit]]:
+    users: dict[Resource, list[Unit]] = {}
+    for unit in units:
+        for resource in unit.reads | unit.writes:
+            users.setdefault(resource, []).append(unit)
+    return users
 
 
 def _fetches(stmt: Stmt) -> bool:
