@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import flatten
+from tilewright.ir.algebra import const, flatten
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, DType
+from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, INT64, UINT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
 from tilewright.ir.operations import OPERATIONS
 
@@ -24,6 +25,8 @@ HELPERS = {
     "    if (b == 0 || (b < 1 && b + 1 == 0)) return 0;\n"
     "    return a % b + (a % b != 0 && (a < 1) != (b < 1) ? b : 0);\n}",
     "BitCast": "T BitCast(U value) { union { U from; T to; } bits{value}; return bits.to; }",
+    "Truncate": "T Truncate(float x, T least, T greatest)\n{\n"
+    "    return x != x ? 0 : x <= float(least) ? least : x >= float(greatest) ? greatest : T(x);\n}",
 }
 _ATOM, _UNARY, _PRODUCT, _SUM, _OTHER = range(5)  # how tightly a piece of text binds
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
@@ -77,6 +80,8 @@ class Scalars:
             return self._call(
                 "BitCast", f"{c_type(value.dtype)}, {c_type(value.args[0].dtype)}", self.text(value.args[0])
             )
+        if value.name == "cast" and value.args[0].dtype.is_float and value.dtype.is_integer:
+            return self._truncated(value.args[0], value.dtype)
         if value.name == "cast" or (
             value.name == "cast_rint" and value.dtype.is_float and value.dtype is not value.args[0].dtype
         ):
@@ -95,14 +100,30 @@ class Scalars:
         return text + "".join(f" {'-' if n < 0 else '+'} {piece}" for piece, n in rest), _SUM if rest else _PRODUCT
 
     def _call(self, helper: str, types: str, *args: str) -> Text:
-        if self._on_host and helper in ("Min", "Max"):
+        if self._on_host and helper in ("Min", "Max") and types != "float":
             return "(({0}) {2} ({1}) ? ({0}) : ({1}))".format(*args, "<" if helper == "Min" else ">"), _ATOM
         if self._on_host:
-            a, b = args
-            quotient = f"(({b}) == 0 ? 0 : ({a}) / ({b}) - (({a}) % ({b}) != 0 && (({a}) < 0) != (({b}) < 0)))"
-            return quotient if helper == "FloorDiv" else f"(({a}) - {quotient} * ({b}))", _ATOM
+            given = dict(zip("TU", types.split(", "), strict=False))
+            definition = re.sub(r"\b[TU]\b", lambda name: given[name[0]], HELPERS[helper].partition(helper)[2])
+            return f"{given['T']}([]{' '.join(definition.split())}({', '.join(args)}))", _ATOM
         self.helpers.add(helper)
         return f"{helper}<{types}>({', '.join(args)})", _ATOM
+
+    def _truncated(self, value: Expr, dtype: DType) -> Text:
+        """C leaves a float outside the integer's range undefined; here it saturates, and NaN gives 0."""
+        carrier = UINT64 if dtype is UINT64 else INT64
+        limits = (self.text(const(limit, carrier)) for limit in (INT64 if dtype is INDEX else dtype).limits)
+        text, _ = self._call("Truncate", carrier.c_name, _converted(self.text(value), value.dtype, FLOAT32), *limits)
+        return text if dtype.bits == 64 else f"{dtype.c_name}({text})", _ATOM
+
+    def _shifted(self, name: str, value: Expr, count: Expr) -> Text:
+        """By a count that may be negative, or the width or more, which C leaves undefined: every bit goes."""
+        dtype, x, by = value.dtype, self._within(value, _ATOM), self._within(count, _ATOM)
+        inside = f"uint64_t({by}) < {dtype.bits}"
+        if name == "shr" and dtype.kind == "int":
+            return f"{dtype.c_name}({dtype.c_name}({x}) >> ({inside} ? {by} : {dtype.bits - 1}))", _ATOM
+        shifted = f"uint{max(dtype.bits, 32)}_t({x}) {OPERATIONS[name].symbol} {by}"
+        return f"{dtype.c_name}({inside} ? {shifted} : 0)", _ATOM
 
     def _float(self, value: Op) -> Text:
         """The scalar unit computes in float alone, so narrower types are widened and each result is rounded."""
@@ -130,6 +151,8 @@ class Scalars:
         elif name in ("min", "max", "floordiv", "floormod"):
             helper = {"floordiv": "FloorDiv", "floormod": "FloorMod"}.get(name, name.title())
             return self._call(helper, kind, *map(self.text, value.args))
+        elif name in ("shl", "shr") and not 0 <= value.args[1].lo <= value.args[1].hi < dtype.bits:
+            return self._shifted(name, *value.args)
         elif name == "abs" and dtype.kind == "uint":
             return self._text(value.args[0])
         elif name == "abs":
@@ -182,6 +205,9 @@ def _literal(value: Const) -> Text:
         if number in (-(2**31), -(2**63)):  # without its sign, the literal would be of a wider type
             return f"({number + 1} - 1)", _ATOM
         return f"{number}{'u' if dtype.kind == 'uint' and dtype.bits >= 32 else ''}", _UNARY if number < 0 else _ATOM
+    if dtype is BFLOAT16 and abs(number) < 2.0**128:  # or it would be rounded twice
+        step = 2.0 ** max(math.frexp(number)[1] - 8, -133)
+        number = math.copysign(round(number / step) * step, number)
     code = "e" if dtype is FLOAT16 else "f"
     try:
         (number,) = struct.unpack(f"<{code}", struct.pack(f"<{code}", number))

@@ -43,10 +43,12 @@ def compute(name: str, args: list[Any], given: DType, result: DType) -> Any:
         return convert(args[0], given, result, name)
     function = getattr(np, operation.numpy) if operation.numpy else _WITHOUT_NUMPY_NAME[name]
     if given.is_float and name not in _EXACT_IN_ANY_TYPE:
+        function = np.float_power if name == "pow" else function  # `power` has shortcuts that differ at infinity
         args = [np.asarray(arg, np.float64) for arg in args]
     elif name == "pow":  # a negative power of an integer truncates to 0, unless the base is 1 or -1
         base, power = args
-        return np.where((power < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(power))).astype(numpy_type(result))
+        value = np.power(base, np.where(power < 0, power & 1, power))
+        return np.where((power < 0) & (np.abs(base) != 1), 0, value).astype(numpy_type(result))[()]
     value = np.asarray(function(*args)).astype(numpy_type(result), copy=False)
     return (value << 4 >> 4 if result is INT4 else value)[()]
 
@@ -79,6 +81,8 @@ def convert(value: Any, given: DType, result: DType, name: str) -> Any:
         return (x != 0)[()]
     if given is result and given.is_float and name != "cast":
         return _TO_WHOLE[name](x.astype(np.float64)).astype(target)[()]
+    if result is BFLOAT16 and given.is_integer:  # or it might be rounded twice
+        x = _directed(x, np.dtype(np.float32), "cast_odd")
     if result.is_float:
         return (x.astype(target) if name in ("cast", "cast_rint") else _directed(x, target, name))[()]
     least, greatest = (-(2**63), 2**63 - 1) if result is INDEX else map(int, result.limits)

@@ -23,6 +23,7 @@ from tilewright.ir.dtypes import (
     DType,
 )
 from tilewright.ir.expr import Const, Expr, Op
+from tilewright.passes.select.vector.series import clamp
 
 SIGNED = {16: INT16, 32: INT32}
 UNSIGNED = {16: UINT16, 32: UINT32}
@@ -109,9 +110,9 @@ def _from_float(name: str, x: Expr, target: DType) -> Expr | None:
     if target in (UINT32, UINT64):
         whole = op("max", cast(x, FLOAT32, name), 0)
         if target is UINT64:
-            return select(op("lt", whole, 2.0**64), cast(whole, UINT64), 2**64 - 1)
+            return cast(whole, UINT64)
         upper = op("min", nearest(whole - 2.0**32, INT32), -1)
-        return bits_as(select(op("lt", whole, 2.0**31), nearest(whole, INT32), upper), UINT32)
+        return bits_as(select(op("le", 2.0**31, whole), upper, nearest(whole, INT32)), UINT32)
     return cast(cast(x, INT64, name), INDEX) if target is INDEX else cast(x, target, name)
 
 
@@ -125,8 +126,24 @@ def _to_odd(x: Expr, target: DType) -> Expr | None:
     return select(op("eq", nearest(cut, FLOAT32), x), cut, bits_as(op("bitor", bits_as(cut, INT16), 1), target))
 
 
+def rounds_twice(x: Expr, target: DType) -> bool:
+    """Whether going through float32 could land on a tie that the number itself is not on."""
+    return target is BFLOAT16 and x.dtype.is_integer and max(-x.lo, x.hi) > 2**24
+
+
+def _odd_float(x: Expr) -> Expr:
+    """An integer as a float32 that is odd unless it is exact, and so is no tie in a shorter type."""
+    x = cast(x, INT64) if x.dtype is INDEX else x
+    near = cast(x, FLOAT32)
+    error = cast(cast(x - cast(near, x.dtype), INT64 if x.dtype.bits == 64 else INT32), FLOAT32)
+    bits, outward = bits_as(near, INT32), cast(clamp(error * near, -1, 1), INT32)
+    return bits_as(bits + outward * (1 - op("bitand", bits, 1)), FLOAT32)
+
+
 def _to_float(name: str, x: Expr, target: DType) -> Expr | None:
     source = x.dtype
+    if name in _TO_NEAREST and rounds_twice(x, target):
+        return cast(_odd_float(x), target, "cast" if name == "cast_rint" else name)
     if source is UINT32 and name == "cast_rint":  # two exact halves, so only their sum rounds
         high, low = (nearest(bits_as(half, INT32), FLOAT32) for half in (op("shr", x, 16), op("bitand", x, 0xFFFF)))
         return nearest(high * 65536 + low, target)

@@ -9,8 +9,9 @@ from tilewright.ir.algebra import all_of, any_of, cast, const, negate, op, rebui
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, INT4, INT16, INT32, INT64, UINT8, UINT32, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.operations import OPERATIONS
-from tilewright.passes.select.vector.casts import SIGNED, UNSIGNED, bits_as, nearest, simpler_cast
-from tilewright.passes.select.vector.functions import FUNCTIONS, clamp, gated, whole_power
+from tilewright.passes.select.vector.casts import SIGNED, UNSIGNED, bits_as, nearest, rounds_twice, simpler_cast
+from tilewright.passes.select.vector.functions import FUNCTIONS, gated, whole_power
+from tilewright.passes.select.vector.series import clamp
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
 COMPARISONS = ("eq", "ne", "lt", "le")
@@ -25,8 +26,10 @@ SMALL = 2**21
 
 def on_scalar_unit(value: Expr) -> bool:
     """Whether the scalar unit has the outermost operation."""
-    if not isinstance(value, Op) or value.name in _SCALAR_OPERATIONS:
+    if not isinstance(value, Op):
         return True
+    if value.name in _SCALAR_OPERATIONS:
+        return not (value.name == "cast" and rounds_twice(value.args[0], value.dtype))
     return value.name in ("floordiv", "floormod") and not value.dtype.is_float
 
 
@@ -130,6 +133,9 @@ class Expander:
         if value.name in ("add", "mul", "min", "max") and self.is_scalar(a) and not self.is_scalar(b):
             return op(value.name, b, a)
         match value.name, b:
+            case "shl" | "shr", _ if self.is_scalar(b) and not 0 <= b.lo <= b.hi <= b.dtype.bits:
+                count = cast(cast(b, UNSIGNED[b.dtype.bits]), INDEX)  # the instruction takes no more than the width
+                return op(value.name, a, cast(op("min", count, b.dtype.bits), b.dtype))
             case "sub", _ if self.is_scalar(b):
                 return a + _negated(b)
             case ("sub", Op("mul", (x, Const() as factor))) | ("sub", Op("mul", (Const() as factor, x))):
@@ -144,7 +150,7 @@ def plain_cast(value: Op) -> Expr | None:
     (x,) = value.args
     exact = x.dtype.bits < 16 or (x.dtype.bits == 16 and value.dtype is FLOAT32)
     if value.dtype.is_float and x.dtype is not value.dtype and (exact or value.name == "cast_rint"):
-        return cast(x, value.dtype)
+        return None if rounds_twice(x, value.dtype) else cast(x, value.dtype)
     return None
 
 
@@ -202,7 +208,7 @@ def _integer(value: Op, scalar_last: bool) -> Expr | None:
         return _comparison(value)
     if name in ("floordiv", "floormod"):
         quotient = _quotient(a, b)
-        return quotient if quotient is None or name == "floordiv" else a - quotient * b
+        return quotient and unless_by_zero(quotient if name == "floordiv" else a - quotient * b, b, b)
     if dtype.bits < 16:
         return _in_type(value, INT16)
     if name == "bitxor":
@@ -210,7 +216,7 @@ def _integer(value: Op, scalar_last: bool) -> Expr | None:
     if name in ("shl", "shr") and not scalar_last:
         for bit in range(dtype.bits.bit_length() - 1):
             a = select(op("eq", op("bitand", b, 1 << bit), 0), a, op(name, a, 1 << bit))
-        return a
+        return select(op("eq", op("shr", b, dtype.bits.bit_length() - 1), 0), a, op(name, a, dtype.bits))
     if name == "shl":
         return bits_as(op(name, *(bits_as(arg, UNSIGNED[dtype.bits]) for arg in args)), dtype)
     if name == "abs":
@@ -243,6 +249,11 @@ def small_quotient(a: Expr, b: Expr) -> Expr:
     return op("floor", (a + clamp(b, -0.5, 0.5)) / b)
 
 
+def unless_by_zero(result: Expr, divisor: Expr, bounded: Expr) -> Expr:
+    """An integer divided by zero gives 0, and so does its remainder. `bounded` has the divisor's range."""
+    return select(op("eq", divisor, 0), 0, result) if bounded.lo <= 0 <= bounded.hi else result
+
+
 def _quotient(a: Expr, b: Expr) -> Expr | None:
     if isinstance(b, Const) and b.value > 0 and b.value & (b.value - 1) == 0:
         return op("shr", a, b.value.bit_length() - 1)
@@ -262,7 +273,7 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
         return whole_power(base, exponent.value)
     result: Expr = const(1, base.dtype)
     square = base
-    for bit in range(int(min(max(exponent.hi, 1), 2**63 - 1)).bit_length()):
+    for bit in range(int(min(max(exponent.hi, 1), 2**64 - 1)).bit_length()):
         chosen = op("bitand", op("shr", exponent, bit), 1)
         result, square = result * (chosen * (square - 1) + 1), square * square
     if exponent.lo >= 0:

@@ -9,15 +9,15 @@ import contextlib
 import math
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from tilewright.ir.algebra import all_of, any_of, const, op, select
+from tilewright.ir.algebra import all_of, any_of, const, negate, op, select
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Const, Expr, Op
 from tilewright.ir.visit import transform
-
-Fit = Sequence[float]
+from tilewright.passes.select.vector.periodic import cosine, quotient, remainder, sine
+from tilewright.passes.select.vector.series import clamp, odd_ratio, polynomial
 
 # f(x) / x as a ratio of polynomials: erf on [0, 3.92] and tanh on [0, 9] within 3e-8 of its value, atan on [0, 1] too.
 _ERF = (
@@ -29,34 +29,15 @@ _TANH = (
     (1.0, 0.467143326, 0.0258769433, 0.000328561791, 7.77646005e-07),
 )
 _ATAN = ((0.999999972, 0.822992117, 0.0892020982, -0.00288359031), (1.0, 1.1563227, 0.274687127))
-# sin(x) / x on [0, 1.75], within 2e-8.
-_SIN = (0.999999984, -0.166666423, 0.008332736, -0.000197888722, 2.56490954e-06)
 # 1 + erf(x) is 2 / (1 + exp(-x * p(x * x))) within 6e-8. This p only grows past the fitted range, so needs no clamp.
 _ERF_LOGIT = (2.25675927, 0.205531762, -0.000370128545, -0.00125047802, 0.000179114044, -1.19261659e-05, 3.15561182e-07)
-# Pi in parts, the first three of 11 bits each, whose products with numbers of 12 bits are exact.
-_PI_PARTS = (3.140625, 0.0009675025939941406, 1.5099067240953445e-07, 5.126565838509123e-12)
 # From here on, asinh(x) and acosh(x) are log(2 * x) to the last bit.
 _LOGARITHMIC = 4096.0
-
-
-def clamp(x: Expr, least: float, greatest: float) -> Expr:
-    return op("min", op("max", x, least), greatest)
-
-
-def _polynomial(x: Expr, coefficients: Fit) -> Expr:
-    result = x * coefficients[-1] + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
-        result = result * x + coefficient
-    return result
-
-
-def _odd_ratio(x: Expr, fit: tuple[Fit, Fit]) -> Expr:
-    square = x * x
-    return _polynomial(square, fit[0]) * x / _polynomial(square, fit[1])
+_GREATEST = (2 - 2**-23) * 2.0**127
 
 
 def _tanh(x: Expr) -> Expr:
-    return clamp(_odd_ratio(clamp(x, -9, 9), _TANH), -1, 1)
+    return clamp(odd_ratio(clamp(x, -9, 9), _TANH), -1, 1)
 
 
 def _cosh(x: Expr) -> Expr:
@@ -71,38 +52,23 @@ def _log1p(x: Expr) -> Expr:
     return op("log", x + 1) - (finite + 1 - 1 - finite) / op("max", finite + 1, 2.0**-24)
 
 
-def _cosine(x: Expr) -> Expr:
-    """Near zero, where the result is 1 less a little, its own series rounds that little correctly."""
-    square = x * x
-    series = _polynomial(square, (-1 / 2, 1 / 24, -1 / 720, 1 / 40320)) * square + 1
-    return op("select", op("lt", square, 0.25), series, _sine(x, 0.5))
-
-
-def _sine(x: Expr, phase: float) -> Expr:
-    """sin(x + phase * pi), within 3e-7 while |x| is below a million; past that the reduction loses digits."""
-    turns = op("round", x * (1 / math.pi) + phase if phase else x * (1 / math.pi))
-    steps = turns - phase if phase else turns
-    coarse = op("round", steps * 2.0**-11) * 2.0**11
-    fine = steps - coarse
-    for part in _PI_PARTS[:-1]:
-        x = x + coarse * -part + fine * -part
-    x = clamp(x + steps * -_PI_PARTS[-1], -2, 2)
-    sign = op("floor", turns * 0.5) * 2 - turns
-    return _polynomial(x * x, _SIN) * x * (sign * 2 + 1)
-
-
 def _atan(x: Expr) -> Expr:
     size = op("abs", x)
-    angle = _odd_ratio(op("min", size, 1 / size), _ATAN)
+    angle = odd_ratio(op("min", size, 1 / size), _ATAN)
     angle = select(op("le", size, 1), angle, math.pi / 2 - angle)
     return select(op("lt", x, 0), -angle, angle)
+
+
+def _has_minus(x: Expr) -> Expr:
+    """Whether x is negative, or the zero with that sign."""
+    return op("lt", x + 1 / x, 0)
 
 
 def _atan2(y: Expr, x: Expr) -> Expr:
     rise, run = op("abs", y), op("abs", x)
     slope = select(op("eq", rise, run), select(op("eq", rise, 0), rise, 1), rise / run)
-    angle = select(op("lt", x, 0), math.pi - _atan(slope), _atan(slope))
-    return select(op("lt", y, 0), -angle, angle)
+    angle = select(_has_minus(x), math.pi - _atan(slope), _atan(slope))
+    return select(_has_minus(y), -angle, angle)
 
 
 def _log_beyond(x: Expr) -> Expr:
@@ -129,22 +95,20 @@ def whole_power(x: Expr, exponent: int) -> Expr:
 
 
 def _power(x: Expr, y: Expr) -> Expr:
-    if isinstance(y, Const) and abs(y.value) <= 16 and (y.value == int(y.value) or abs(y.value) == 0.5):
-        result = op("sqrt", x) if abs(y.value) == 0.5 else whole_power(x, abs(int(y.value)))
-        return 1 / result if y.value < 0 else result
-    if isinstance(x, Const) and x.value > 0 and x.value != 1:
+    base = op("max", x, x * -0.5 - _GREATEST)  # minus infinity, alone among the negative numbers, has every power
+    if isinstance(y, Const) and abs(y.value) <= 16 and y.value == int(y.value):
+        return whole_power(x if y.value >= 0 else 1 / x, abs(int(y.value)))
+    if isinstance(y, Const) and abs(y.value) == 0.5:
+        return op("sqrt", base) if y.value > 0 else 1 / op("sqrt", base + 0)
+    if isinstance(x, Const) and 0 < x.value < math.inf and x.value != 1:
         return op("exp", y * math.log(x.value))
     if isinstance(y, Const) and math.isfinite(y.value) and y.value != int(y.value):
-        return op("exp", op("log", x) * y)
-    logarithm = op("log", op("abs", x))
-    size = select(any_of(op("eq", y, 0), op("eq", logarithm, 0)), 1, op("exp", logarithm * y))
-    negative, half = op("lt", x, 0), y * 0.5
-    signed = select(all_of(negative, op("ne", op("floor", half), half)), -size, size)
-    return select(all_of(negative, op("ne", op("floor", y), y)), math.nan, signed)
-
-
-def _remainder(x: Expr, y: Expr) -> Expr:
-    return x - op("floor", x / y) * y
+        return op("exp", op("log", base) * y)
+    logarithm, half = op("log", op("abs", x)), y * 0.5
+    is_one = any_of(op("eq", y, 0), op("eq", x, 1), all_of(op("eq", x, -1), op("eq", y, y)))
+    size, is_whole = select(is_one, 1, op("exp", logarithm * y)), op("eq", op("floor", y), y)
+    signed = select(all_of(_has_minus(x), is_whole, op("ne", op("floor", half), half)), -size, size)
+    return select(all_of(op("lt", base, 0), negate(is_whole)), math.nan, signed)
 
 
 def _scaled(value: Expr) -> tuple[float, Expr]:
@@ -183,7 +147,7 @@ def _gate(value: Expr) -> tuple[float, Expr] | None:
                 return 2 * factor, x * (-2 * scale)
             if curve.name == "erf" and 2**-4 < abs(scale) < 2**4:
                 fit = [-coefficient * scale ** (2 * power + 1) for power, coefficient in enumerate(_ERF_LOGIT)]
-                return 2 * factor, _polynomial(x * x, fit) * x
+                return 2 * factor, polynomial(x * x, fit) * x
     return None
 
 
@@ -239,9 +203,9 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: 1 / op("sqrt", x),
     "reciprocal": lambda x: 1 / x,
     "pow": _power,
-    "sin": lambda x: _sine(x, 0),
-    "cos": _cosine,
-    "tan": lambda x: _sine(x, 0) / _sine(x, 0.5),
+    "sin": sine,
+    "cos": cosine,
+    "tan": lambda x: sine(x) / sine(x, 0.5),
     "atan": _atan,
     "asin": lambda x: _atan(x / op("sqrt", (1 - x) * (x + 1))),
     "acos": lambda x: _atan(op("sqrt", (1 - x) / (x + 1))) * 2,
@@ -252,8 +216,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sinh": lambda x: _tanh(x) * _cosh(x),
     "cosh": _cosh,
     "tanh": _tanh,
-    "erf": lambda x: clamp(_odd_ratio(clamp(x, -3.92, 3.92), _ERF), -1, 1),
+    "erf": lambda x: clamp(odd_ratio(clamp(x, -3.92, 3.92), _ERF), -1, 1),
     "sigmoid": lambda x: 1 / (op("exp", -x) + 1),
-    "floordiv": lambda x, y: op("floor", x / y),
-    "floormod": _remainder,
+    "floordiv": quotient,
+    "floormod": remainder,
 }

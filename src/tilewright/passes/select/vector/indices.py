@@ -26,7 +26,14 @@ from tilewright.ir.stmt import Map
 from tilewright.passes.boxes import flat_view, split_index
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.casts import nearest
-from tilewright.passes.select.vector.expand import COMPARISONS, SMALL, gather, gather_positions, small_quotient
+from tilewright.passes.select.vector.expand import (
+    COMPARISONS,
+    SMALL,
+    gather,
+    gather_positions,
+    small_quotient,
+    unless_by_zero,
+)
 from tilewright.passes.select.vector.unit import Unsupported
 
 
@@ -128,7 +135,8 @@ class IndexLowering:
         if term.name in ("floordiv", "floormod") and all(_within(arg, SMALL) for arg in term.args):
             a, b = (self._number(arg, FLOAT32) for arg in term.args)
             quotient = small_quotient(a, b)
-            return nearest(quotient if term.name == "floordiv" else a - quotient * b, dtype)
+            result = quotient if term.name == "floordiv" else a - quotient * b
+            return nearest(unless_by_zero(result, b, term.args[1]), dtype)
         return cast(self._wrapping_term(term), dtype)
 
     def _wrapping_term(self, term: Op) -> Expr:

@@ -13,7 +13,8 @@ from tilewright.ir.visit import subexpressions
 from tilewright.passes.boxes import map_over, new_box, scratch_for
 from tilewright.passes.conditions import guards_of
 from tilewright.passes.select.vector.expand import Expander, expansion, on_scalar_unit, plain_cast
-from tilewright.passes.select.vector.functions import clamp, folded
+from tilewright.passes.select.vector.functions import folded
+from tilewright.passes.select.vector.series import clamp
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
 

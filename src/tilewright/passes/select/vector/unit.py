@@ -105,6 +105,11 @@ _UNITS = {
 }
 _UNITS[3510] = dataclasses.replace(
     _UNITS[2201],
+    # These four take subnormals for zero, and in float16 that is everything below 6e-5.
+    calls={
+        name: dataclasses.replace(call, dtypes=(FLOAT32,)) if name in ("div", "exp", "log", "sqrt") else call
+        for name, call in _UNITS[2201].calls.items()
+    },
     casts={
         **_UNITS[2201].casts,
         **dict.fromkeys(((FLOAT8_E4M3, FLOAT32), (FLOAT8_E5M2, FLOAT32), (HIFLOAT8, FLOAT32), (FLOAT4, BFLOAT16)), ()),
