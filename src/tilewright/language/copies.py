@@ -125,8 +125,10 @@ def _from_corner(corner: Region, other: Region, transpose: bool) -> Region:
     rank = len(corner.axes)
     shape = extents(other) if _in_gm(corner) or transpose else _matrix_shape(other)
     shape = _swapped(shape) if transpose else shape
-    if any(extent is not ONE for extent in shape[: max(len(shape) - rank, 0)]):
+    if any(extent is not ONE for extent in shape[:-rank]):
         shape = tuple(extent for extent in shape if extent is not ONE)
+    else:
+        shape = shape[-rank:]
     if len(shape) > rank and not _in_gm(corner):
         return regions.reshaped(corner, shape)
     if len(shape) > rank and not current().is_npu:

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, index, load, minimum, stride_of, terms_of
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, index, load, minimum, product, stride_of, terms_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Load, Var
@@ -50,11 +50,11 @@ def is_aligned(position: Expr | int, dtype: DType) -> bool:
 
 
 def flat_view(buffer: Buffer, dtype: DType) -> Buffer:
-    """A tile's bytes as one row of `dtype`."""
+    """A buffer's bytes as one row of `dtype`."""
     if len(buffer.shape) == 1 and buffer.dtype is dtype:
         return buffer
-    count = -(-math.prod(buffer.dims) * buffer.dtype.bits // dtype.bits)
-    return Buffer(buffer.name, (index(count),), dtype, buffer.space, buffer.span, base=buffer.root)
+    count = ceildiv(product(buffer.shape) * buffer.dtype.bits, dtype.bits)
+    return Buffer(buffer.name, (count,), dtype, buffer.space, buffer.span, base=buffer.root)
 
 
 def scratch_for(box: Box, dtype: DType, name: str = "tmp") -> Load:

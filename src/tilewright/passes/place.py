@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilewright.ir.buffer import Buffer, Region, Space
+from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Region, Space
 from tilewright.ir.dtypes import UINT64
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Copy, Gemm, Kernel
@@ -27,14 +27,14 @@ def infer_spaces(kernel: Kernel) -> Kernel:
         effect.buffer
         for stmt in statements
         for effect in own_effects(stmt)
-        if not isinstance(stmt, Gemm)
-        and not (isinstance(stmt, Copy) and effect.writes and stmt.src.buffer.space in (Space.SHARED, Space.L1))
+        if not isinstance(stmt, Gemm) and not (isinstance(stmt, Copy) and effect.writes and _is_plain_load(stmt))
     }
     for gemm in gemms:
-        for operand, level in ((gemm.a.buffer.root, Space.L0A), (gemm.b.buffer.root, Space.L0B)):
+        for part, level, turned in ((gemm.a, Space.L0A, gemm.transpose_a), (gemm.b, Space.L0B, gemm.transpose_b)):
+            operand = part.buffer.root
             loaded = operand.space is Space.FRAGMENT and operand not in computed
-            earlier = spaces.setdefault(operand, level if loaded else Space.L1)
-            if earlier in (Space.L0A, Space.L0B) and earlier is not level:
+            level = level if loaded and not turned and _starts_on_a_fractal(part) else Space.L1
+            if spaces.setdefault(operand, level) not in (level, Space.L0C):
                 spaces[operand] = Space.L1
         for side_input in filter(None, (gemm.bias, gemm.sparse_index, *gemm.scales)):
             spaces.setdefault(side_input.buffer.root, Space.L1)
@@ -51,3 +51,14 @@ def infer_spaces(kernel: Kernel) -> Kernel:
     return substitute(
         kernel, {root: dataclasses.replace(root, space=space_of(root)) for root in roots if root.space in _UNDECIDED}
     )
+
+
+def _is_plain_load(copy: Copy) -> bool:
+    """Whether the copy is one that could go from L1 into L0A or L0B."""
+    unchanged = copy.src.buffer.dtype is copy.dst.buffer.dtype and not copy.relu and copy.scale is None
+    return unchanged and copy.src.buffer.space in (Space.SHARED, Space.L1) and _starts_on_a_fractal(copy.dst)
+
+
+def _starts_on_a_fractal(region: Region) -> bool:
+    side = min(FRACTAL_ROWS, region.buffer.dtype.per_block)
+    return all(axis.step == 1 and axis.start.divisor % side == 0 for axis in region.axes[-2:])

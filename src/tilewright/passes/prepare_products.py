@@ -11,7 +11,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, at_most, const, index, is_zero
+from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, at_most, const, index, is_zero
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.dtypes import FLOAT16, INT4, INT8
 from tilewright.ir.effects import own_effects
@@ -19,6 +19,7 @@ from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import buffers_in, rewrite, substitute, walk
 from tilewright.passes.context import Context
+from tilewright.passes.select.cube.fractals import aligned, divides, square_side
 from tilewright.passes.select.cube.mmad import check_operands
 from tilewright.passes.select.cube.transfers import repeat
 from tilewright.passes.select.cube.unit import cube_unit
@@ -32,7 +33,7 @@ def prepare_products(kernel: Kernel, context: Context) -> Kernel:
         if tile.space is Space.L0A and tile.layout != left:
             base = tile.base and changed.setdefault(tile.base, dataclasses.replace(tile.base, layout=left))
             changed.setdefault(tile, dataclasses.replace(tile, layout=left, base=base))
-    kernel = substitute(kernel, changed)
+    kernel = substitute(kernel, _with_rows_to_spare(kernel, context) | changed)
 
     def rule(stmt: Stmt) -> list[Stmt] | None:
         match stmt:
@@ -46,6 +47,26 @@ def prepare_products(kernel: Kernel, context: Context) -> Kernel:
         return None
 
     return dataclasses.replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def _with_rows_to_spare(kernel: Kernel, context: Context) -> dict[Buffer, Buffer]:
+    """A load into L0 reads whole fractals' worth of rows. From a row inside a fractal, that may pass the tile's end."""
+    stmts = list(walk(kernel.body))
+    parts = [part for stmt in stmts if isinstance(stmt, Gemm) for part in (stmt.a, stmt.b)]
+    parts += [stmt.src for stmt in stmts if isinstance(stmt, Copy)]
+    viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
+    taller = {}
+    for part in parts:
+        tile, side = part.buffer, square_side(part.buffer.dtype)
+        if tile.space is Space.L1 and len(tile.shape) > 1 and tile.address is None and tile.root not in viewed:
+            rows = part.axes[-2]
+            end = rows.start + aligned(rows.extent or ONE, side)
+            certain = end.lo > tile.stored_dims[-2]
+            if not divides(side, rows.start) and end.hi > tile.stored_dims[-2] and (certain or context.thrift < 3):
+                taller[tile] = dataclasses.replace(
+                    tile, shape=(*tile.shape[:-2], tile.shape[-2] + side, tile.shape[-1])
+                )
+    return taller
 
 
 def _plain_rows(stmt: Stmt) -> Iterator[Region]:

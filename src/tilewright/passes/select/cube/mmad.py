@@ -101,9 +101,15 @@ def _cut(name: str, total: Expr, step: int, loops: list[tuple[Var, Expr]]) -> tu
 
 def _window(gemm: Gemm, region: Region, space: Space) -> Window:
     window, buffer = Window.of(region), region.buffer
-    if buffer.space is not space or gemm.transpose_a or gemm.transpose_b:
+    if buffer.space is not space:
         raise CompileError(
-            f"Mmad takes {buffer.name} from {space.value}, untransposed, and it is in {buffer.space.value}",
+            f"the Cube takes `{buffer.name}` from {space.value} here, but it is in {buffer.space.value}",
+            gemm.span,
+            f"Allocate it with T.alloc_{space.value}.",
+        )
+    if {Space.L0A: gemm.transpose_a, Space.L0B: gemm.transpose_b}.get(space):
+        raise CompileError(
+            f"`{buffer.name}` is in {space.value} already, where a product cannot transpose it",
             gemm.span,
             "Transpose in the copy that fills the tile: T.copy(source, tile, transpose=True).",
         )
