@@ -4,15 +4,22 @@ python -m fuzz.differential FIRST COUNT, with `src` and `tests` on the path
 """
 
 import argparse
+import collections
 import copy
+import functools
 import linecache
+import multiprocessing
+import os
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 from fuzz.generator import generate
 
 import tilewright
+from tilewright.reference import state
+from tilewright.simulator import library
 
 
 def build(source, **options):
@@ -26,36 +33,45 @@ def build(source, **options):
         return tilewright.compile(namespace["main"], **options)
 
 
-def check(program):
-    """Raise if the simulator finds a fault or disagrees. A kernel that is too large for the chip counts as False."""
+def _after(run, program):
+    arguments = program.arguments()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tilewright.KernelWarning)
+        run(*arguments.values())
+    return {name: array.astype(np.float32) if array.dtype.kind == "V" else array for name, array in arguments.items()}
+
+
+def check(program, shrunk=False):
+    """Raise if the simulator finds a fault or disagrees. False for a kernel that is too large for the chip."""
     try:
-        kernel = build(program.source(), pass_configs=program.pass_configs)
+        kernel = build(program.source(), **program.options())
     except tilewright.CompileError as error:
         if "buffer size exceeded" in str(error):
             return False
         raise
-    rng = np.random.default_rng(0)
-    ranges = {"Control": (0, 5), "A": (-2, 3), "B": (-2, 3)}
-    args = [
-        rng.integers(*ranges.get(name, (-9, 10)), shape).astype(dtype)
-        for name, (shape, dtype) in program.shapes.items()
-    ]
-    expected = [arg.copy() for arg in args]
-    kernel.reference(*expected)
-    if np.isnan(expected[-1]).any():
-        return False  # shrinking has removed a write that something reads
-    kernel(*args)
-    np.testing.assert_array_equal(args[-1], expected[-1])
+    expected = _after(kernel.reference, program)
+    if shrunk:  # which may have removed a write that something reads
+        with mock.patch.object(state, "_POISON", 1):
+            if not all(map(np.array_equal, expected.values(), _after(kernel.reference, program).values())):
+                return False
+    for name, got in _after(kernel, program).items():
+        if not np.array_equal(got, expected[name]):
+            np.testing.assert_array_equal(got, expected[name], err_msg=f"{name} differs")
     return True
 
 
-def failure(program):
-    """The kind of fault that a program shows, and the error; None if it has none."""
+def outcome(program, shrunk=False):
+    """ "passed", "too large", or the error."""
     try:
-        check(program)
+        return "passed" if check(program, shrunk) else "too large"
     except Exception as error:
-        return (type(error), getattr(error, "kind", None)), error
-    return None
+        return error
+
+
+def _kind(found):
+    """What a smaller kernel must still show."""
+    words = "".join(filter(str.isalpha, str(found)[:400].partition("\n")[0]))
+    return type(found), getattr(found, "kind", None), isinstance(found, tilewright.CompileError) and words
 
 
 def _paths(nodes, prefix=()):
@@ -64,46 +80,65 @@ def _paths(nodes, prefix=()):
         yield from _paths(nodes[at].children, (*prefix, at))
 
 
-def _without(program, path):
+def _edited(program, path, keep_children):
     smaller = copy.deepcopy(program)
     nodes = smaller.body
     for at in path[:-1]:
         nodes = nodes[at].children
-    del nodes[path[-1]]
+    nodes[path[-1] : path[-1] + 1] = nodes[path[-1]].children if keep_children else []
     return smaller
 
 
-def shrink(program):
-    """The program less every statement that its fault can do without."""
-    kind, _ = failure(program)
+def shrink(program, fault):
+    """The program less every statement, loop and branch that its fault can do without."""
     removed = []
     for path in list(_paths(program.body)):
         if not any(path[: len(gone)] == gone for gone in removed):
-            smaller = _without(program, path)
-            if (found := failure(smaller)) and found[0] == kind:
+            smaller = _edited(program, path, keep_children=False)
+            if _kind(outcome(smaller, shrunk=True)) == _kind(fault):
                 program = smaller
                 removed.append(path)
+    for path in sorted(_paths(program.body), reverse=True):
+        smaller = _edited(program, path, keep_children=True)
+        if smaller != _edited(program, path, keep_children=False):
+            program = smaller if _kind(outcome(smaller, shrunk=True)) == _kind(fault) else program
     return program
+
+
+def unoptimised():
+    """Kernels are built at -O0 meanwhile, which halves the time of one that runs only once."""
+    flags = library.kernel_flags
+    return mock.patch.object(library, "kernel_flags", lambda chip: [*flags(chip), "-O0"])
+
+
+def _trial(seed, shrinks):
+    program = generate(seed)
+    with unoptimised():
+        found = outcome(program)
+        if isinstance(found, str):
+            return found, ""
+        if shrinks:
+            program = shrink(program, found)
+            found = outcome(program)
+    shown = f"{program.source()}# {program.chip} {program.sizes} {program.pass_configs}\n" if shrinks else ""
+    return "failed", f"{shown}seed {seed}: {type(found).__name__}: {found}\n\n"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--no-shrink", action="store_true")
     options = parser.parse_args()
-    failed = 0
-    for seed in range(options.first, options.first + options.count):
-        program = generate(seed)
-        if found := failure(program):
-            failed += 1
-            if not options.no_shrink:
-                program = shrink(program)
-                found = failure(program)
-                print(program.source(), program.pass_configs)
-            print(f"seed {seed}: {type(found[1]).__name__}: {found[1]}\n", flush=True)
-    print(f"{options.count - failed} passed, {failed} failed")
-    return 1 if failed else 0
+    seeds, counts = range(options.first, options.first + options.count), collections.Counter()
+    with multiprocessing.Pool(options.jobs, maxtasksperchild=200) as pool:
+        for result, report in pool.imap(functools.partial(_trial, shrinks=not options.no_shrink), seeds):
+            counts[result] += 1
+            print(report, end="", flush=True)
+            if counts.total() % 500 == 0 or counts.total() == len(seeds):
+                print(", ".join(f"{counts[name]} {name}" for name in ("passed", "too large", "failed")), flush=True)
+    return 1 if counts["failed"] else 0
 
 
 if __name__ == "__main__":
