@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -81,22 +80,19 @@ class Access:
         return dataclasses.replace(self, start=start, size=size, box=box)
 
 
-def may_share_bytes(a: Access, b: Access) -> bool:
-    """A cheap test that holds for any values of the variables: tiles stay within their own bytes."""
-    x, y = a.buffer, b.buffer
-    if x is y or x.address is None or y.address is None:
-        return x is y
-    return x.address < y.address + _size(y) and y.address < x.address + _size(x)
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _size(tile: Buffer) -> int:
-    return tile.size_bytes
+def extent_of(access: Access) -> tuple[float, float]:
+    """Its first byte in its memory and its end, for any values of the variables. Tiles stay within their own bytes."""
+    first, end, address = access.start.lo, access.start.hi + access.size.hi, access.buffer.address
+    if address is None:
+        return first, end
+    return address + max(first, 0), address + min(end, access.buffer.size_bytes)
 
 
 def overlap(a: Access, b: Access) -> bool:
     if a.box and b.box and not regions_may_overlap(a.box, b.box):
         return False
+    if a.buffer is b.buffer and a.start is b.start:
+        return a.size.hi > 0 and b.size.hi > 0
     other = b.start + ((b.buffer.address or 0) - (a.buffer.address or 0))
     if a.pitch and a.pitch == b.pitch:
         column = (other - a.start) % a.pitch

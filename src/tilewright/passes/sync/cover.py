@@ -56,15 +56,23 @@ class Cover:
     def _span(self, link: Hazard | Edge) -> int:
         return link.target + link.distance * len(self._sequence) - link.source
 
-    def _is_ordered(self, hazard: Hazard) -> bool:
+    def _is_ordered(self, hazard: Hazard, skipping: bool = False) -> bool:
         a, b = hazard.earlier, hazard.later
-        reached = self._ordering.reached(a.lane, a.after, hazard.source, hazard.source + self._span(hazard))
+        target = hazard.source + self._span(hazard)
+        reached = self._ordering.reached(a.lane, a.after, hazard.source, target, skipping=skipping)
         return a.lane in b.before or not reached.keys().isdisjoint((b.lane, *b.before))
 
     def _add_missing(self, hazards: list[Hazard]) -> list[Edge]:
         added = []
+        settled: dict[object, int] = {}  # up to where a lane's work is ordered, whichever of its branches are taken
         for hazard in hazards:
-            if not self._is_ordered(hazard):
+            a, b = hazard.earlier, hazard.later
+            kind = (a.lane, a.after, b.lane, b.before, hazard.target, hazard.distance)
+            if hazard.source <= settled.get(kind, -1):
+                continue
+            if self._is_ordered(hazard, skipping=True):
+                settled[kind] = hazard.source
+            elif not (self._sequence.guards[hazard.source] and self._is_ordered(hazard)):
                 added.append(self._edge(hazard))
                 self._ordering.add(added[-1])
         return added

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
 from tilewright.ir.stmt import For, Let, Pipe
-from tilewright.passes.sync.accesses import Access, Lane, may_share_bytes, overlap
+from tilewright.passes.sync.accesses import Access, Lane, extent_of, overlap
 from tilewright.passes.sync.sequence import Guard, Sequence
 
 MAX_DISTANCE = 8  # in trips; anything further back is waited for as if it were this far
@@ -59,22 +60,28 @@ class Policy:
         return by_bisheng or ours or reused or (a.origin == b.origin != 0 and a is not b and a.lane == b.lane)
 
 
+class _Entry(NamedTuple):
+    access: Access
+    at: int
+    first: float
+    end: float
+
+
 class _History:
     """The latest statement to make each access under each branch, by memory and lane."""
 
     def __init__(self, sequence: Sequence) -> None:
         self._sequence = sequence
-        self._latest: dict[Space | Buffer, dict[Lane, dict[tuple[Access, Guard | None], int]]] = {}
+        self._latest: dict[Space | Buffer, dict[Lane, dict[tuple[Access, Guard | None], _Entry]]] = {}
         self._forgotten: dict[Space | Buffer, dict[tuple[Lane, bool], tuple[Access, int]]] = {}
 
     def add(self, access: Access, at: int) -> None:
         guard = self._sequence.innermost(at)
         known = self._latest.setdefault(access.memory, {}).setdefault(access.lane, {})
         known.pop((access, guard), None)
-        known[access, guard] = at
+        known[access, guard] = _Entry(access, at, *extent_of(access))
         if len(known) > _REMEMBERED:
-            oldest, around = next(iter(known))
-            when = known.pop((oldest, around))
+            oldest, when, _, _ = known.pop(next(iter(known)))
             # It stands for older ones too, so it is moved to the end of any branch that is over.
             when = next((guard.closing for guard in self._sequence.guards[when] if guard.closing < at), when)
             blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="")
@@ -82,9 +89,10 @@ class _History:
 
     def candidates(self, access: Access) -> Iterator[tuple[Access, int, bool]]:
         """Each access that may meet this one, latest first in its lane, and whether its address is remembered."""
+        own_first, own_end = extent_of(access)
         for known in self._latest.get(access.memory, {}).values():
-            for (earlier, _), at in reversed(known.items()):
-                if (earlier.writes or access.writes) and may_share_bytes(earlier, access):
+            for earlier, at, first, end in reversed(known.values()):
+                if first < own_end and own_first < end and (earlier.writes or access.writes):
                     yield earlier, at, True
         for earlier, at in self._forgotten.get(access.memory, {}).values():
             yield earlier, at, False

@@ -77,12 +77,15 @@ class Ordering:
         for hops, hop in self._places(edge):
             del hops[bisect.bisect_left(hops, hop)]
 
-    def reached(self, lane: Lane, also: Collection[Lane], source: int, target: int) -> dict[Lane, int]:
+    def reached(
+        self, lane: Lane, also: Collection[Lane], source: int, target: int, *, skipping: bool = False
+    ) -> dict[Lane, int]:
         """When, up to statement `target`, each lane comes to follow `lane`'s work up to statement `source`.
 
-        The lanes in `also` do already. Both statements are taken to run, and so are the branches around them.
+        The lanes in `also` do already. Both statements are taken to run, and so are the branches around them;
+        but with `skipping`, nothing is known of those around `source` alone.
         """
-        taken = {*self._branches(source), *self._branches(target)}
+        taken = {*(() if skipping else self._branches(source)), *self._branches(target)}
         reached = dict.fromkeys(also, 3 * source)
         pending = [(other, 3 * source) for other in (lane, *also)]
         while pending:

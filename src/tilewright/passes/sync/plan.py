@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE
 from tilewright.ir.buffer import Core
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import MAX_INLINED_DEPTH, Expr, Var
 from tilewright.ir.stmt import Barrier, Block, For, If, Kernel, Let, Pipe, SetFlag, Stmt, SyncAll, WaitFlag
 from tilewright.ir.visit import bodies, own_variables, substitute
 from tilewright.passes.context import Context
@@ -108,7 +108,8 @@ class _Planner:
             if not self.per_core.isdisjoint(stmt.value.variables):
                 self.per_core.add(stmt.var)
             if stmt.value.is_pure and not stmt.var.mutable:
-                self.values[stmt.var] = self._resolved(stmt.value)
+                if (value := self._resolved(stmt.value)).depth <= MAX_INLINED_DEPTH:
+                    self.values[stmt.var] = value
 
     def _resolved(self, value: Expr) -> Expr:
         return substitute(value, {var: self.values[var] for var in value.variables if var in self.values})
