@@ -17,6 +17,9 @@ from tilewright.ir.dtypes import INDEX, DType
 if TYPE_CHECKING:
     from tilewright.ir.buffer import Buffer
 
+# A named value that is deeper than this is not written out where it is used, or a chain of names would have no end.
+MAX_INLINED_DEPTH = 64
+
 serial_numbers = itertools.count()
 _NOTHING: frozenset[Any] = frozenset()
 
@@ -25,14 +28,16 @@ class Expr:
     """A value that knows its own range.
 
     `lo` and `hi` bound it, both inclusive; `divisor` divides it (0 for the constant 0); `variables` and `loads` are
-    what it depends on; `order` sorts expressions the same way in every process.
+    what it depends on; `depth` counts the operations on its longest path; `order` sorts expressions the same way in
+    every process.
     """
 
-    __slots__ = ("__weakref__", "divisor", "dtype", "hi", "lo", "loads", "order", "variables")
+    __slots__ = ("__weakref__", "depth", "divisor", "dtype", "hi", "lo", "loads", "order", "variables")
     dtype: DType
     lo: float
     hi: float
     divisor: int
+    depth: int
     variables: frozenset[Var]
     loads: frozenset[Load]
     order: tuple[Any, ...]
@@ -49,7 +54,9 @@ class Expr:
     def _describe(self, dtype: DType, order: tuple[Any, ...], lo: float, hi: float, divisor: int = 1) -> None:
         self.dtype, self.order, self.lo, self.hi, self.divisor = dtype, order, lo, hi, divisor
         self.variables = self.loads = _NOTHING
+        self.depth = 0
         for operand in self.operands:  # an operand's own set serves wherever it is enough
+            self.depth = max(self.depth, operand.depth + 1)
             if not operand.variables <= self.variables:
                 self.variables = self.variables | operand.variables if self.variables else operand.variables
             if not operand.loads <= self.loads:

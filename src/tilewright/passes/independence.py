@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 from tilewright.ir.algebra import load
+from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Map, Stmt, Store
 from tilewright.ir.visit import own_loads, walk
@@ -22,11 +23,13 @@ def accesses(block: Iterable[Stmt]) -> tuple[list[Load], list[Load]]:
 def trips_are_independent(var: Var, body: Sequence[Stmt], others: Collection[Var]) -> bool:
     """Whether each value of `var` keeps to its own part of all that is written, however `others` vary."""
     reads, writes = accesses(body)
-    for target in writes:
-        sharing = [element for element in reads + writes if share_memory(element.buffer, target.buffer)]
-        if any(element.buffer is not target.buffer for element in sharing):
+    by_buffer: dict[Buffer, dict[Load, None]] = {}
+    for element in reads + writes:
+        by_buffer.setdefault(element.buffer, {})[element] = None
+    for target in dict.fromkeys(element.buffer for element in writes):
+        if any(other is not target and share_memory(other, target) for other in by_buffer):
             return False
-        by_axis = zip(*(element.indices for element in sharing), strict=True)
+        by_axis = zip(*(element.indices for element in by_buffer[target]), strict=True)
         if not any(_tells_apart(indices, var, others) for indices in by_axis):
             return False
     return True

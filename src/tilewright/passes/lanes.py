@@ -28,7 +28,7 @@ from tilewright.ir.algebra import (
 )
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.effects import own_effects, written_in
-from tilewright.ir.expr import Expr, Load, Op, Var
+from tilewright.ir.expr import MAX_INLINED_DEPTH, Expr, Load, Op, Var
 from tilewright.ir.overlap import least
 from tilewright.ir.stmt import (
     Assign,
@@ -56,6 +56,7 @@ from tilewright.ir.visit import (
     subexpressions,
     substitute,
     transform,
+    variables_in,
     walk,
 )
 
@@ -73,14 +74,16 @@ class Unmergeable(Exception):
 
 def inline_lets(block: Block) -> Block:
     """The block with named values written out where they are used, if they cannot change in between."""
+    last_write = {buffer: at for at, stmt in enumerate(block) for buffer in written_in((stmt,))}
     result: list[Stmt] = []
-    rest = list(block)
-    while rest:
-        stmt = rest.pop(0)
-        if isinstance(stmt, Let) and not stmt.var.mutable and not any(var.mutable for var in stmt.value.variables):
+    values: dict[Var, Expr] = {}
+    for at, stmt in enumerate(block):
+        stmt = substitute(stmt, {var: values[var] for var in variables_in((stmt,)) if var in values})
+        if isinstance(stmt, Let) and not any(var.mutable for var in (stmt.var, *stmt.value.variables)):
             read = {element.buffer.root for element in stmt.value.loads}
-            if not read or not (any(buffer.space is Space.GM for buffer in read) or read & written_in(rest)):
-                rest = list(substitute(tuple(rest), {stmt.var: stmt.value}))
+            steady = all(buffer.space is not Space.GM and last_write.get(buffer, -1) < at for buffer in read)
+            if steady and stmt.value.depth <= MAX_INLINED_DEPTH:
+                values[stmt.var] = stmt.value
                 continue
         result.append(map_bodies(stmt, inline_lets))
     return tuple(result)

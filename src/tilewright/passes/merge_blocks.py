@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from tilewright.ir.algebra import ZERO, as_int, ceildiv
+from tilewright.ir.algebra import ZERO, as_int, ceildiv, product
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Kernel, Stmt, loop_var
@@ -73,6 +73,8 @@ def _waves(kernel: Kernel, context: Context, factors: list[int]) -> float:
 def merge_blocks(kernel: Kernel, context: Context) -> Kernel:
     if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
+    if as_int(product(kernel.grid)) and _waves(kernel, context, [1] * len(kernel.grid)) == 1:
+        return kernel  # each block has a core to itself
     plain = _unfold_grid(dataclasses.replace(kernel, body=inline_lets(kernel.body)))
     slides = [_slides(plain, at, context) for at in range(len(plain.grid))]
     factors = _choose(plain, slides, context)

@@ -18,13 +18,14 @@ from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, les
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.dtypes import BOOL, INDEX, INT32, INT64
 from tilewright.ir.effects import written_in
-from tilewright.ir.expr import Expr, Load, Op, Var
+from tilewright.ir.expr import MAX_INLINED_DEPTH, Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Map, Parallel, Stmt, Store, loop_var
 from tilewright.ir.visit import (
     bodies,
     bound_in,
     buffers_in,
     map_bodies,
+    own_variables,
     rewrite,
     substitute,
     transform,
@@ -142,7 +143,7 @@ def _with_plain_indices(variables: Sequence[Var], body: Block) -> tuple[list[Stm
     for stmt in walk(body):
         if isinstance(stmt, Let) and not stmt.var.mutable and not stmt.var.dtype.is_float:
             value = substitute(stmt.value, named)
-            if value.is_pure:
+            if value.is_pure and value.depth <= MAX_INLINED_DEPTH:
                 named[stmt.var] = value
     body = substitute(rewrite(body, lambda stmt: () if isinstance(stmt, Let) and stmt.var in named else None), named)
     return [Let(var, element) for element, var in shared.items()], transform(body, lambda part: _widened(part, inner))
@@ -207,13 +208,16 @@ class _Walker:
     def block(self, box: Box, guards: Conditions, body: Sequence[Stmt]) -> list[Stmt]:
         result: list[Stmt] = []
         rest = list(body)
-        while rest:
-            stmt = rest.pop(0)
+        places: dict[Var, list[int]] = {}
+        for at, stmt in enumerate(rest):
+            for var in variables_in((stmt,)):
+                places.setdefault(var, []).append(at)
+        for stmt in rest:
             match stmt:
                 case Store(buffer, indices, value):
                     new = self.stores.lower(box, guards, load(buffer, indices), value, stmt.span)
                 case Let():
-                    new, rest = self._let(box, guards, stmt, rest)
+                    new = self._let(box, guards, stmt, rest, places[stmt.var])
                 case If():
                     new = self._branch(box, guards, stmt)
                 case For() if stmt.done is FALSE:
@@ -227,15 +231,17 @@ class _Walker:
             result += _placed_like(stmt, new)
         return result
 
-    def _let(self, box: Box, guards: Conditions, let: Let, rest: list[Stmt]) -> tuple[list[Stmt], list[Stmt]]:
-        """A local is written out at its uses, unless it changes or several statements would compute it again."""
+    def _let(self, box: Box, guards: Conditions, let: Let, body: list[Stmt], places: list[int]) -> list[Stmt]:
+        """A local is written out at its uses, unless it changes, is very long, or several statements would compute it.
+
+        `places` are those in `body` of the binding and of its users, which are changed where they stand.
+        """
         var, value = let.var, let.value
-        users = [at for at, stmt in enumerate(rest) if var in variables_in([stmt])]
-        uses = sum(var in variables_in([map_bodies(stmt, lambda _: ())]) for stmt in walk(_merged(rest)))
-        moves = not value.variables.isdisjoint(box)
-        if var.mutable or (
-            uses > 1 and moves and value.loads and not isinstance(value, Load) and var.dtype not in (INDEX, BOOL)
-        ):
+        users = [body[at] for at in places[1:]]
+        uses = sum(var in own_variables(stmt) for stmt in walk(_merged(users)))
+        costly = value.loads and not isinstance(value, Load) and var.dtype not in (INDEX, BOOL)
+        repeats = uses > 1 and costly and not value.variables.isdisjoint(box)
+        if var.mutable or repeats or value.depth > MAX_INLINED_DEPTH:
             own = box if var.mutable else self._named(box, value)
             local = scratch_for(own, INT64 if var.dtype is INDEX else var.dtype, var.name)
 
@@ -245,9 +251,13 @@ class _Walker:
                 return None
 
             first = self._local(own, box, guards, local, cast(value, local.dtype), let.span)
-            return first, list(substitute(rewrite(rest, stored), {var: cast(local, var.dtype)}))
-        first, value = self._kept(box, guards, value, _merged(rest[: users[-1] + 1] if users else []), let.span)
-        return first, list(substitute(tuple(rest), {var: value}))
+            users, value = list(rewrite(users, stored)), cast(local, var.dtype)
+        else:
+            scope = _merged(body[places[0] + 1 : places[-1] + 1]) if value.loads else []
+            first, value = self._kept(box, guards, value, scope, let.span)
+        for at, user in zip(places[1:], users, strict=True):
+            body[at] = substitute(user, {var: value})
+        return first
 
     @staticmethod
     def _named(box: Box, value: Expr) -> Box:
@@ -329,6 +339,8 @@ def _as_stores(stmt: If) -> list[Store] | None:
         for inner in _merged(body):
             if isinstance(inner, Let) and not inner.var.mutable:
                 named[inner.var] = substitute(inner.value, named)
+                if named[inner.var].depth > MAX_INLINED_DEPTH:
+                    return None
             elif isinstance(inner, Store):
                 sides[-1].append(substitute(inner, named))
             else:
