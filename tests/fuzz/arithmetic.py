@@ -20,13 +20,15 @@ import tilewright
 
 CHIPS = ("A2", "950")
 _PER_KERNEL = 24
-_OPERAND = re.compile(r"\b([abcs])_([a-z]+\d*)\b")
+_OPERAND = re.compile(r"\b([abcds])_([a-z]+\d*)\b")
 
 
 def _statement(case, out, rows):
     def spelt(**forms):
         return _OPERAND.sub(lambda name: name[0] + forms.get(name[1], ""), case.text)
 
+    if case.route == "region":
+        return [f"T.fill({out}, 1)", case.text.replace("out", out)]
     if case.route == "tile":
         return [spelt(**dict.fromkeys("abc", f"[0:{rows}, :]")).replace("out", f"{out}[0:{rows}, :]")]
     both, by_row = dict.fromkeys("abc", "[i, j]"), {"a": "[i, j]", "b": "[i, 0]", "c": "[i, j]"}
@@ -41,7 +43,7 @@ def _statement(case, out, rows):
 
 def _rows(case):
     """`b` differs from row to row, so it needs them all. The scalar route takes the interpreter long."""
-    return ROWS if "b_" in case.text or case.route != "scalar" else 4
+    return 4 if case.route == "scalar" and "b_" not in case.text else ROWS
 
 
 def source(cases):

@@ -2,6 +2,7 @@
 
 The operands are the tiles `a_float32`, `b_float32`, `c_float32`, the scalar parameter `s_float32`, and so on for each
 type. `a` and `b` together hold every pair of special values, and `c` holds random bits and values near ties.
+`d` has sums that are the same in any order: as a float it holds small whole numbers, with a few NaNs and infinities.
 """
 
 import functools
@@ -36,7 +37,7 @@ _ACCEPTED = {"number": FLOATS + INTEGERS, "float": FLOATS, "integer": (*INTEGERS
 
 @dataclass(frozen=True)
 class Case:
-    """An expression stored as `dtype`, or on the "tile" route a call that writes `out`.
+    """An expression stored as `dtype`, or on the "tile" and "region" routes a call that writes `out`.
 
     `inexact` names the outermost operation if that need not round correctly.
     """
@@ -83,7 +84,9 @@ def operands(dtype):
             c[1::2] >>= rng.integers(0, 8 * kind.itemsize, c[1::2].shape).astype(kind)
     c[0] = special
     a, b = (np.ascontiguousarray(each) for each in np.meshgrid(special, special[:ROWS]))
-    return {"a": a, "b": b, "c": c, "s": special[DTYPES.index(dtype) + 1].item()}
+    whole = [*range(-4, 5)] * 10 + [nan, inf, -inf]
+    d = rng.choice(whole, c.shape).astype(kind) if dtype in FLOATS else c
+    return {"a": a, "b": b, "c": c, "d": d, "s": special[DTYPES.index(dtype) + 1].item()}
 
 
 def _applied(name, *args):
@@ -121,12 +124,25 @@ def table_cases():
                     yield Case("parallel", dtype, _applied(each.name, c, constant), inexact)
         for route in ("parallel", "scalar"):
             yield Case(route, dtype, f"T.if_then_else({a} != {b}, {c}, {b})")
+        yield from _reductions(dtype)
         for target in DTYPES:
             yield from (Case(route, target, f"T.cast({c}, '{target}')") for route in ("parallel", "scalar"))
             for mode in _modes(dtype, target):
                 yield Case(
                     "tile", target, f"T.tile.cast(out, {c}, 'CAST_{mode}')", "round" if target == dtype else None
                 )
+
+
+def _reductions(dtype):
+    """Whole, and in a window beside which lie values that must not count."""
+    for name in ("sum", "max", "min", "absmax") if dtype != "bool" else ():
+        source, inexact = f"{'d' if name == 'sum' else 'c'}_{dtype}", "max" if dtype in FLOATS else None
+        for text in (
+            f"({source}, out[0, 0:{ROWS}], dim=1)",
+            f"({source}[1:20, 0:13], out[0, 0:19], dim=1, clear=False)",
+            f"({source}[1:6, 3:30], out[1, 0:27], dim=0)",
+        ):
+            yield Case("region", dtype, f"T.reduce_{name}{text}", inexact)
 
 
 def _modes(source, target):
@@ -146,11 +162,22 @@ class _Trees:
     def case(self):
         rng, dtype = self.rng, self.rng.choice(self.dtypes)
         route = rng.choices(("parallel", "by row", "number", "scalar"), (4, 2, 2, 1))[0]
+        if rng.random() < 0.1 and dtype != "bool":
+            return self._reduction(dtype)
         inexact = [each for each in _operations(dtype) if _inexact(each.name, dtype)]
         if inexact and rng.random() < 0.3:
             each = rng.choice(inexact)
             return Case(route, dtype, self._operation(each, dtype, 1), each.name)
         return Case(route, rng.choice((dtype, rng.choice(self.dtypes))), self._tree(dtype, rng.randint(1, 3), False))
+
+    def _reduction(self, dtype):
+        rng, name = self.rng, self.rng.choice(("sum", "max", "min", "abssum", "absmax"))
+        (top, bottom), (left, right) = (sorted(rng.sample(range(size + 1), 2)) for size in (ROWS, COLUMNS))
+        dim, target = rng.randrange(2), rng.choice((dtype, "float32" if dtype in FLOATS else "int64"))
+        source = f"{'d' if 'sum' in name else rng.choice('cd')}_{dtype}[{top}:{bottom}, {left}:{right}]"
+        out = f"out[0, 0:{bottom - top if dim else right - left}]"
+        text = f"T.reduce_{name}({source}, {out}, dim={dim}, clear={rng.random() < 0.7})"
+        return Case("region", target, text, "max" if dtype in FLOATS else None)
 
     def _literal(self, dtype, nonzero):
         values = special_values(dtype)

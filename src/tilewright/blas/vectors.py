@@ -78,13 +78,13 @@ def asum(x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> float:
 
 
 def nrm2(x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> float:
-    """The Euclidean norm. Elements are divided by the largest first, so their squares neither overflow nor vanish."""
+    """The Euclidean norm. Elements are scaled to suit the largest, so their squares neither overflow nor vanish."""
     xs = np.ascontiguousarray(elements(view(x, "x", ranks=[1]), "x", n, offx, incx))
     return float(_reduced("squares", xs, _reduced("amax", xs))[0])
 
 
 def iamax(x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> int:
-    """The place, from 0 as in SciPy, of the first element of the largest magnitude; -1 if there are none."""
+    """The place, from 0 as in SciPy, of the first element of the largest magnitude or NaN; -1 if empty."""
     xs = elements(view(x, "x", ranks=[1]), "x", n, offx, incx)
     if len(xs) > _MOST_PLACES - kernels.CHUNK:
         raise ValueError(f"x has {len(xs)} elements, and iamax counts places in 32 bits")

@@ -13,9 +13,13 @@ PARTS = 48  # of a reduction; no chip of the 910 family has more Vector cores
 _NO_PLACE = 2**31 - 1
 
 
-def _scaled_square(x: Any, peak: Any, at: Any) -> Any:
-    ratio = x / T.if_then_else(T.And(peak > 0, peak < T.infinity("float32")), peak, 1.0)
-    return ratio * ratio
+def _scale(peak: Any, power: int) -> Any:
+    """A power of two that keeps the squares of numbers up to `peak` in range; or with a `power` of -1, its inverse."""
+    return T.if_then_else(peak > 2.0**40, 2.0 ** (-80 * power), T.if_then_else(peak < 2.0**-40, 2.0 ** (88 * power), 1))
+
+
+def _place(x: Any, peak: Any, at: Any) -> Any:
+    return T.if_then_else(T.Or(T.abs(x) == peak, T.isnan(x)), T.int32(at), _NO_PLACE)
 
 
 # For each reduction: how terms combine, their type, and the term from an element, a second value, and its place.
@@ -23,8 +27,8 @@ REDUCTIONS: dict[str, tuple[str, str, Callable[[Any, Any, Any], Any]]] = {
     "dot": ("sum", "float32", lambda x, y, at: x * y),
     "asum": ("sum", "float32", lambda x, _, at: T.abs(x)),
     "amax": ("max", "float32", lambda x, _, at: T.abs(x)),
-    "squares": ("sum", "float32", _scaled_square),
-    "place": ("min", "int32", lambda x, peak, at: T.if_then_else(T.abs(x) < peak, _NO_PLACE, T.int32(at))),
+    "squares": ("sum", "float32", lambda x, peak, at: (x * _scale(peak, 1)) ** 2),
+    "place": ("min", "int32", _place),
 }
 _COMBINE: dict[str, Callable[[Any, Any], Any]] = {"sum": lambda a, b: a + b, "max": T.max, "min": T.min}
 _REDUCE = {"sum": T.reduce_sum, "max": T.reduce_max, "min": T.reduce_min}
@@ -76,7 +80,7 @@ def partial_results(name: str, dtype: str) -> PrimFunc:
 
 @jit(out_idx=0)
 def final_result(name: str) -> PrimFunc:
-    """The shares' results as one. For "squares" that is the norm, given the `Peak` that they were scaled by."""
+    """The shares' results as one. For "squares" that is the norm, given the `Peak` that chose their scale."""
     op, kind, _ = REDUCTIONS[name]
 
     @T.prim_func
@@ -89,7 +93,7 @@ def final_result(name: str) -> PrimFunc:
             _REDUCE[op](parts, result, dim=0)
             if name == "squares":
                 for i in T.Parallel(1):
-                    result[i] = T.sqrt(result[i]) * Peak[0]
+                    result[i] = T.sqrt(result[i]) * _scale(Peak[0], -1)
             T.copy(result, Out)
 
     return reduce_parts
