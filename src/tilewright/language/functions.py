@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -64,7 +63,8 @@ def ceildiv(a: Any, b: Any) -> Any:
 
 def truncdiv(a: Any, b: Any) -> Scalar:
     """The quotient of integers, rounded toward zero."""
-    return choose(apply("ne", a < 0, b < 0), -(builtins.abs(a) // builtins.abs(b)), builtins.abs(a) // builtins.abs(b))
+    quotient = apply("floordiv", a, b)
+    return choose(apply("and", apply("ne", a < 0, b < 0), apply("ne", a % b, 0)), quotient + 1, quotient)
 
 
 def truncmod(a: Any, b: Any) -> Scalar:
