@@ -18,6 +18,7 @@ from tilewright.ir.expr import Const, Expr, Op
 from tilewright.ir.visit import transform
 from tilewright.passes.select.vector.periodic import cosine, quotient, remainder, sine
 from tilewright.passes.select.vector.series import clamp, odd_ratio, polynomial
+from tilewright.passes.select.vector.unit import VectorUnit
 
 # f(x) / x as a ratio of polynomials: erf on [0, 3.92] and tanh on [0, 9] within 3e-8 of its value, atan on [0, 1] too.
 _ERF = (
@@ -190,6 +191,13 @@ def folded(value: Expr) -> Expr:
         return None
 
     return transform(value, fold)
+
+
+def by_reciprocal(top: Expr, bottom: Expr, unit: VectorUnit) -> Expr:
+    """`top / bottom` as a product. The reciprocal of a huge number is subnormal, so `Div` may not be asked for it."""
+    if isinstance(bottom, Const):
+        return top * folded(1 / bottom) if 2**-126 <= abs(bottom.value) <= 2**126 else top / bottom
+    return top * (4 / bottom * 0.25 if unit.flushes_subnormals else 1 / bottom)
 
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {

@@ -52,13 +52,13 @@ from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.emit import LARGE, Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
-from tilewright.passes.select.vector.functions import folded
+from tilewright.passes.select.vector.functions import by_reciprocal, folded
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
 from tilewright.passes.select.vector.rearrange import thinned, transposed
 from tilewright.passes.select.vector.scalar import scalar_form
-from tilewright.passes.select.vector.unit import Unsupported, vector_unit
+from tilewright.passes.select.vector.unit import Unsupported, VectorUnit, vector_unit
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
 _DECIDING = ("floor", "ceil", "trunc", "round", "floordiv", "floormod")
@@ -300,7 +300,7 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
     return [first, map_over(box, target_of(original), substitute(original.value, {element: narrowed}))]
 
 
-def _by_reciprocals(value: Expr, column: Var) -> Expr:
+def _by_reciprocals(value: Expr, column: Var, unit: VectorUnit) -> Expr:
     """Divides float32 rows by multiplying, which takes a third of the time and may differ in the last bit.
 
     Not where the expression rounds or compares, since there the last bit can decide the result.
@@ -312,7 +312,7 @@ def _by_reciprocals(value: Expr, column: Var) -> Expr:
     def rule(part: Any) -> Expr | None:
         if isinstance(part, Op) and part.name == "div" and part.dtype is FLOAT32:
             top, bottom = part.args
-            return top * folded(1 / bottom) if column in top.variables - bottom.variables else None
+            return by_reciprocal(top, bottom, unit) if column in top.variables - bottom.variables else None
         return None
 
     return transform(value, rule)
@@ -326,7 +326,7 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
     expander = Expander(vector_unit(context.chip), stmt.vars)
     value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
     if context.config.reschedule and _count(stmt) >= LARGE:
-        value = _by_reciprocals(value, stmt.vars[-1])
+        value = _by_reciprocals(value, stmt.vars[-1], expander.unit)
     value = expander.stored(value)
     box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()
     if len(box) == 2:

@@ -52,6 +52,7 @@ class VectorUnit:
     max_repeat_stride: int  # in blocks
     max_copy_rows: int
     narrow_floats: tuple[DType, ...] = ()
+    flushes_subnormals: bool = False  # in Div, Exp, Ln and Sqrt
 
 
 def per_repeat(*dtypes: DType) -> int:
@@ -105,7 +106,8 @@ _UNITS = {
 }
 _UNITS[3510] = dataclasses.replace(
     _UNITS[2201],
-    # These four take subnormals for zero, and in float16 that is everything below 6e-5.
+    flushes_subnormals=True,
+    # In float16 that would be everything below 6e-5.
     calls={
         name: dataclasses.replace(call, dtypes=(FLOAT32,)) if name in ("div", "exp", "log", "sqrt") else call
         for name, call in _UNITS[2201].calls.items()
