@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import tilewright.language as T
+from tilewright.frontend.reporting import usage
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language.refusals import REFUSED
 
@@ -22,27 +23,20 @@ SECTIONS = {
 }
 
 
-def parameters(value):
-    if not inspect.isfunction(value):
-        return ""
-    signature = inspect.signature(value)
-    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    return str(signature.replace(parameters=plain, return_annotation=signature.empty))
-
-
 def render():
     spellings = {}
     for prefix, module in (("T.", T), ("T.tile.", T.tile)):
         for name, value in vars(module).items():
             if callable(value) and not name.startswith("_") and not isinstance(value, ScalarType):
-                spellings.setdefault(value, []).append(prefix + name)
+                spellings.setdefault(inspect.unwrap(value), []).append(prefix + name)
     lines = ["", "## Names"]
     for section, title in SECTIONS.items():
         lines += ["", f"### {title}", "", "| Name | Meaning |", "|---|---|"]
         for value, (first, *others) in spellings.items():
             if value.__module__.rpartition(".")[2] == section and value is not ScalarType:
                 also = "".join(f", `{name}`" for name in others)
-                lines.append(f"| `{first}{parameters(value)}`{also} | {' '.join(value.__doc__.split())} |")
+                called = usage(first, value) if inspect.isfunction(value) else first
+                lines.append(f"| `{called}`{also} | {' '.join(value.__doc__.split())} |")
     lines += ["", "### Refused", "", "| Names that start with | Reason |", "|---|---|"]
     for prefixes, reason in REFUSED.items():
         lines.append(f"| {', '.join(f'`T.{prefix}`' for prefix in prefixes)} | {reason[0].upper()}{reason[1:]} |")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import unicodedata
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 
@@ -17,37 +20,67 @@ class Span:
     start: int = 0
     end: int = 0
 
+    @classmethod
+    def of_bytes(cls, file: str, line: int, text: str, start: int, end: int) -> Span:
+        """From columns as Python counts them, in bytes of UTF-8."""
+        if not text.isascii():
+            start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
+        return cls(file, line, text, start, end)
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
-    def underlined(self) -> str:
+    def underlined(self, role: str = "at") -> str:
         """The position, then the line with carets under the part meant."""
-        code = self.text.strip()
+        code = self.text.strip().replace("\t", " ")
         if not code:
-            return f"  at {self}"
+            return f"  {role} {self}"
         indent = len(self.text) - len(self.text.lstrip())
         start = max(self.start - indent, 0)
         end = self.end - indent if self.end > self.start else len(code)
-        return f"  at {self}\n    {code}\n    {' ' * _width(code[:start])}{'^' * max(_width(code[start:end]), 1)}"
+        carets = " " * _width(code[:start]) + "^" * max(_width(code[start:end]), 1)
+        return f"  {role} {self}\n    {code}\n    {carets}"
 
 
 def _width(text: str) -> int:
-    """Terminal columns, of which a Chinese character takes two."""
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+    """Terminal columns, of which a Chinese character takes two and a combining accent none."""
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+
+
+def did_you_mean(word: str, known: Iterable[str], quote: str = "`", likeness: float = 0.6) -> str:
+    """A question, and a space after it, if one of the known words is close to this one."""
+    spellings = {each.lower(): each for each in sorted(known) if each != word}
+    near = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=likeness)
+    return f"Did you mean {quote}{spellings[near[0]]}{quote}? " if near else ""
 
 
 class CompileError(ValueError):
-    """Something is wrong with a kernel: the cause, the user's line, and a way out where there is one."""
+    """Something is wrong with a kernel: the cause, the user's line, and a way out where there is one.
+
+    If that line is in a macro, `callers` has the calls that led to it, innermost first.
+    """
 
     def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.span = span
         self.hint = hint
+        self.callers: list[Span] = []
 
     def __str__(self) -> str:
-        parts = [self.message, self.span.underlined() if self.span else None, self.hint]
+        callers = (span.underlined("called from") for span in self.callers)
+        parts = [self.message, self.span.underlined() if self.span else None, *callers, self.hint]
         return "\n".join(part for part in parts if part)
+
+
+@contextlib.contextmanager
+def hinting(hint: str) -> Iterator[None]:
+    """The way out for a refusal that has none of its own."""
+    try:
+        yield
+    except CompileError as error:
+        error.hint = error.hint or hint
+        raise
 
 
 class KernelError(RuntimeError):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
+from tilewright.ir.expr import Var
+
 _RESERVED = frozenset(
     """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
@@ -26,6 +28,7 @@ class Names:
     def __init__(self, outer: Names | None = None) -> None:
         self._given: dict[Hashable, str] = dict(outer._given) if outer else {}
         self._taken = set(self._given.values())
+        self._released: set[str] = set()
         self._counts: dict[str, int] = {}
 
     def __contains__(self, thing: Hashable) -> bool:
@@ -34,7 +37,8 @@ class Names:
     def of(self, thing: Hashable, wish: str) -> str:
         if thing not in self._given:
             name = stem = identifier(wish)
-            while name in self._taken:
+            # Buffers are declared ahead of the whole body, so only a variable can have a name that was released in it.
+            while name in self._taken or (name in self._released and not isinstance(thing, Var)):
                 self._counts[stem] = self._counts.get(stem, 0) + 1
                 name = f"{stem.rstrip('_')}_{self._counts[stem]}"
             self._given[thing] = name
@@ -42,8 +46,9 @@ class Names:
         return self._given[thing]
 
     def release(self, thing: Hashable) -> None:
-        """Let a later thing have the name of one that has gone out of scope."""
-        self._taken.discard(self._given.pop(thing, ""))
+        """Let a later variable have the name of one that has gone out of scope."""
+        self._released.add(name := self._given.pop(thing, ""))
+        self._taken.discard(name)
 
 
 def identifier(wish: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Dump, Let, Print, Stmt
 
@@ -42,6 +42,7 @@ class Builder:
     stores_add: bool = False
     loops: list[str] = field(default_factory=list)  # the kinds of the loops that are open, outermost first
     stops: dict[Var, Expr] = field(default_factory=dict)  # what each loop or block variable stays below
+    scope: Core | None = None  # of the innermost T.Scope
     deq_scale: Var | None = None
     paddings: dict[Buffer, Any] = field(default_factory=dict)
     spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin
@@ -54,7 +55,7 @@ class Builder:
 
     def emit(self, stmt: Stmt) -> None:
         if not self.inside_launch and not isinstance(stmt, (Let, Print, Dump)):
-            raise CompileError("This must stand inside `with T.Kernel(...)`.")
+            raise outside_launch()
         self._statements += 1
         if self._statements > MAX_STATEMENTS:
             raise CompileError(f"The kernel has more than {MAX_STATEMENTS} statements.", hint="Use a T.serial loop.")
@@ -85,6 +86,11 @@ class Builder:
         return var
 
 
+def outside_launch() -> CompileError:
+    hint = "Move it into that block; only sizes and other constants are worked out before it."
+    return CompileError("This must stand inside `with T.Kernel(...)`.", hint=hint)
+
+
 def amend(buffer: Buffer, **fields: Any) -> None:
     """Complete a declaration. A tile gets its name, address and layout from lines after the one that allocates it."""
     for name, value in fields.items():
@@ -97,8 +103,17 @@ _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
 def current() -> Builder:
     builder = _current.get()
     if builder is None:
-        raise CompileError("Tile operations and macros work only inside a function marked @T.prim_func.")
+        raise outside_kernel()
     return builder
+
+
+def is_building() -> bool:
+    return _current.get() is not None
+
+
+def outside_kernel() -> CompileError:
+    hint = "Mark the kernel @T.prim_func, and a helper that holds its loops or `with` blocks @T.macro."
+    return CompileError("Python is running this itself, but it has a meaning only in a kernel.", hint=hint)
 
 
 def emit(stmt: Stmt) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.errors import CompileError
-from tilewright.frontend.builder import current
+from tilewright.errors import CompileError, hinting
+from tilewright.frontend.builder import current, outside_kernel
+from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar, to_index
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, less, maximum, select
 from tilewright.ir.expr import Expr, Var
@@ -16,19 +17,34 @@ from tilewright.ir.stmt import Block, Break, For, If, Stmt, While, loop_var
 from tilewright.ir.visit import bodies
 
 Body = Callable[[Any], None]  # builds the user's block, given the value for its target
+_AS_RANGE = "A loop takes its stop, or its start and stop; T.serial and `range` may add a step."
 
 
 @dataclass(frozen=True, slots=True)
 class Loop:
     build: Callable[[Body], None]
 
+    def __repr__(self) -> str:
+        return "<a loop>"
+
+    @user_facing
     def __iter__(self) -> Any:
-        raise CompileError("This loop must stand directly in a `for` statement of a kernel or a T.macro.")
+        hint = "Mark a helper that holds it @T.macro. A comprehension, `zip` or `enumerate` takes a plain `range`."
+        raise CompileError("This loop must stand directly in a `for` statement of a kernel or a T.macro.", hint=hint)
 
 
 @dataclass(frozen=True, slots=True)
 class Construct:
     build: Callable[[Body], None]
+
+    def __repr__(self) -> str:
+        return "<a `with` construct>"
+
+    @user_facing
+    def __enter__(self, *ignored: Any) -> Any:
+        raise outside_kernel()
+
+    __exit__ = __enter__
 
 
 @contextlib.contextmanager
@@ -43,7 +59,7 @@ def inside_loop(kind: str) -> Iterator[None]:
 def leave_loop(stmt: Stmt) -> None:
     builder, keyword = current(), type(stmt).__name__.lower()
     if not builder.loops:
-        raise CompileError(f"`{keyword}` is outside any loop.")
+        raise CompileError(f"`{keyword}` is outside any loop.", hint="Put the work that follows under an `if`.")
     if builder.loops[-1] != "serial":
         raise CompileError(f"`{keyword}` cannot be used in {builder.loops[-1]}.", hint="Put the work under an `if`.")
     builder.emit(stmt)
@@ -66,9 +82,10 @@ def serial_loop(start: Any, stop: Any = None, step: Any = None, *, stages: int =
     """A loop with the arguments of `range`."""
     if stop is None:
         start, stop = 0, start
-    bounds = [to_index(bound, "A loop's bound") for bound in (start, stop, 1 if step is None else step)]
+    with hinting(_AS_RANGE):
+        bounds = [to_index(bound, "A loop's bound") for bound in (start, stop, 1 if step is None else step)]
     if bounds[2] is ZERO:
-        raise CompileError("A loop's step cannot be 0.")
+        raise CompileError("A loop's step cannot be 0.", hint=_AS_RANGE)
 
     def build(body: Body) -> None:
         builder = current()

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError, Span
-from tilewright.frontend.builder import building
+from tilewright.errors import CompileError, Span, warn
+from tilewright.frontend.bounds import check_bounds
+from tilewright.frontend.builder import building, is_building
 from tilewright.frontend.parser import Parser, surroundings
-from tilewright.frontend.scalars import Scalar, ScalarType, to_dtype
+from tilewright.frontend.scalars import Scalar, ScalarType, describe, to_dtype
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import find_source
 from tilewright.frontend.tails import zero_unwritten_tails
@@ -37,7 +39,12 @@ class PrimFunc:
 
     __str__ = script
 
+    def __repr__(self) -> str:
+        return f"<a T.prim_func, `{self.kernel.name}`>"
+
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if is_building():
+            raise CompileError(f"`{self.kernel.name}` is a kernel, which no kernel can call.", hint="Mark it @T.macro.")
         raise TypeError(f"`{self.kernel.name}` is not compiled yet; call tilewright.compile({self.kernel.name}) first")
 
 
@@ -47,11 +54,13 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
         parser = Parser(source, Scopes(surroundings(function, defining_locals)), builder)
         signature = source.tree.args
         if signature.kwarg or signature.kwonlyargs:
-            raise CompileError("A kernel takes only plain positional parameters.", source.span(source.tree))
+            span, hint = source.span(signature.kwarg or signature.kwonlyargs[0]), "List it before any `*`, with a type."
+            raise CompileError("A kernel takes only plain positional parameters.", span, hint)
         args = (*signature.posonlyargs, *signature.args)
         params = tuple(declare(parser, a.arg, annotation_of(parser, function, a), source.span(a)) for a in args)
         params += _further_parameters(parser, function, signature.vararg) if signature.vararg else ()
-        parse_body(parser)
+        if isinstance(parse_body(parser), (Tile, Scalar)):
+            warn("A T.prim_func returns nothing. To get a tensor back, name it in `out_idx`.", builder.span)
     return finish(parser, params, body)
 
 
@@ -67,7 +76,7 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
     builder, name, span = parser.builder, parser.source.tree.name, parser.source.span(parser.source.tree)
     launch = builder.launch
     if launch is None:
-        raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span)
+        raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span, "Put its work in one.")
     kernel = Kernel(
         name,
         params,
@@ -82,6 +91,7 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
     )
     _check_variables(kernel)
     _check_packed_tensors(kernel)
+    check_bounds(kernel)
     return PrimFunc(kernel, builder.arch)
 
 
@@ -90,7 +100,8 @@ def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
     if type(kind) is str and arg.annotation:  # postponed by `from __future__ import annotations`, or quoted
         kind = parser.evaluate(arg.annotation)
         if type(kind) is str:
-            kind = parser.evaluate(_relocated(kind, arg.annotation))
+            with contextlib.suppress(SyntaxError):  # then it is no type, which the caller reports
+                kind = parser.evaluate(_relocated(kind, arg.annotation))
     return kind
 
 
@@ -105,7 +116,8 @@ def _further_parameters(parser: Parser, function: FunctionType, arg: ast.arg) ->
     """`*rest: {name: type, ...}` declares one parameter for each entry, and `rest` is the tuple of them."""
     span, kinds = parser.source.span(arg), annotation_of(parser, function, arg)
     if not isinstance(kinds, Mapping):
-        raise CompileError(f"`*{arg.arg}` needs a dict from each parameter's name to its type.", span)
+        hint = f'Write `*{arg.arg}: {{"X": T.Tensor(shape, dtype), ...}}`, or list the parameters one by one.'
+        raise CompileError(f"`*{arg.arg}` needs a dict from each parameter's name to its type.", span, hint)
     params = tuple(_parameter(name, kind, span) for name, kind in kinds.items())
     parser.scopes.bind(arg.arg, tuple(map(_value_of, params)), span)
     return params
@@ -114,10 +126,16 @@ def _further_parameters(parser: Parser, function: FunctionType, arg: ast.arg) ->
 def _parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
     if isinstance(kind, TensorType):
         return Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
-    if isinstance(kind, ScalarType) or kind in (int, float, bool):
-        return Var(name, to_dtype(kind))
+    if isinstance(kind, ScalarType) or any(kind is plain for plain in (int, float, bool)):
+        if (dtype := to_dtype(kind)).bits < 8 or dtype.is_narrow_float:
+            hint = "Pass it as T.float32 or T.int32, and convert it in the kernel."
+            raise CompileError(f"The number `{name}` cannot be passed as {dtype}.", span, hint)
+        return Var(name, dtype)
     hint = f"Write `{name}: T.Tensor(shape, dtype)` for a tensor, or `{name}: T.int32` for a number."
-    raise CompileError(f"The parameter `{name}` needs a type.", span, hint)
+    if name in ("self", "cls") and kind is None:
+        hint = f"Define the kernel inside the method, where it can still read `{name}`, or make it a @staticmethod."
+    found = "" if kind is None else f", not {describe(kind)}"
+    raise CompileError(f"The parameter `{name}` needs a type{found}.", span, hint)
 
 
 def _value_of(param: Buffer | Var) -> Tile | Scalar:
@@ -144,7 +162,8 @@ def _check_packed_tensors(kernel: Kernel) -> None:
     for stmt in walk(kernel.body) if packed else ():
         for buffer in packed.intersection(each.root for each in own_buffers(stmt)):
             if not (isinstance(stmt, Copy) and stmt.dst.buffer.space in (Space.L1, Space.SHARED)):
-                raise CompileError(f"`{buffer}` is packed in fractals, so it can only be copied into L1.", stmt.span)
+                message = f"`{buffer}` is packed in fractals, so it can only be copied into L1."
+                raise CompileError(message, stmt.span, 'For any other use, pass it unpacked, without layout="NZ".')
 
 
 def _check_variables(kernel: Kernel) -> None:
@@ -155,5 +174,7 @@ def _check_variables(kernel: Kernel) -> None:
     uses += [(frozenset(own_variables(stmt) - known), stmt.span) for stmt in walk(kernel.body)]
     for unknown, span in uses:
         for var in unknown:
+            if var.name.startswith("T."):
+                raise CompileError(f"{var.name} stands outside any T.If.", span, "Put it in `with T.If(condition):`.")
             hint = "A symbolic size must appear in the shape of a parameter; the grid may use only those and scalars."
             raise CompileError(f"Nothing gives `{var.name}` its value at launch.", span, hint)

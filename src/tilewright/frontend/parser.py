@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import Builder, amend, current
+from tilewright.frontend.calls import misfit
 from tilewright.frontend.control import Construct, Loop, branch, inside_loop, leave_loop, may_break, serial_loop
-from tilewright.frontend.evaluator import OPERATORS, Evaluator, is_run_time
+from tilewright.frontend.evaluator import Evaluator, is_run_time, operate
+from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar, ScalarType, Variable, describe, to_condition
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import Source, find_source
@@ -34,6 +37,9 @@ class Verbatim:
     """What `T.meta_var` gives: a value to be bound as it is, and so read afresh at each use."""
 
     value: Any
+
+    def __repr__(self) -> str:
+        return "<a T.meta_var that no name holds>"
 
 
 def surroundings(function: FunctionType, defining_locals: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -54,21 +60,29 @@ class Macro:
         self._source = find_source(function)
         self._signature = inspect.signature(function)
 
-    def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Any]:
-        return self if owner is None else lambda *args, **keywords: self(owner, *args, **keywords)
+    def __repr__(self) -> str:
+        return f"<a macro, `{self.__name__}`>"
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Any]:
+        return self if owner is None else functools.partial(self, owner)
+
+    @user_facing
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         builder = current()
         try:
             arguments = self._signature.bind(*args, **keywords)
         except TypeError as error:
-            raise CompileError(f"Macro `{self.__name__}`: {error}.") from None
+            raise misfit(self.__name__, self.__wrapped__, args, keywords) or error from None
         arguments.apply_defaults()
         parser = Parser(self._source, Scopes(surroundings(self.__wrapped__, {})), builder)
         for name, value in arguments.arguments.items():
             parser.scopes.bind(name, value, builder.span)
         span = builder.span
-        result = parser.function_body()
+        try:
+            result = parser.function_body()
+        except CompileError as error:
+            error.callers += [span] if span and span not in error.callers else []
+            raise
         builder.span = span
         return result
 
@@ -96,7 +110,7 @@ class Parser(Evaluator):
             self.builder.span = self.source.span(node)
             try:
                 self._statement(node)
-            except RecursionError:
+            except (RecursionError, Warning):
                 raise
             except Exception as error:
                 raise self.located(error, node) from None
@@ -104,9 +118,7 @@ class Parser(Evaluator):
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Expr(value):
-                if isinstance(result := self.evaluate(value), (Loop, Construct)):
-                    keyword = "for" if isinstance(result, Loop) else "with"
-                    raise CompileError(f"This does nothing by itself; it belongs in a `{keyword}` statement.")
+                self._expression(value)
             case ast.Assign(targets, value):
                 result = self.evaluate(value)
                 if len(targets) > 1 or isinstance(targets[0], (ast.Tuple, ast.List)):
@@ -118,7 +130,7 @@ class Parser(Evaluator):
                 converts = isinstance(kind, ScalarType) and not isinstance(result, Variable)
                 self._assign(target, kind(result) if converts else result, node)
             case ast.AugAssign(target, op, value):
-                self._assign(target, OPERATORS[type(op)](self.evaluate(target), self.evaluate(value)), node)
+                self._assign(target, operate(op, self.evaluate(target), self.evaluate(value)), node)
             case ast.If(test, then, otherwise):
                 self._if(self.evaluate(test), then, otherwise)
             case ast.For(orelse=[]):
@@ -132,8 +144,7 @@ class Parser(Evaluator):
             case ast.Continue():
                 leave_loop(Continue())
             case ast.Assert(test, message):
-                if not self.evaluate(test):
-                    raise CompileError(f"Assertion failed{f': {self.evaluate(message)}' if message else '.'}")
+                self._assert(test, message)
             case ast.Raise(exc) if exc:
                 raise self.evaluate(exc)
             case ast.Return(value):
@@ -144,11 +155,41 @@ class Parser(Evaluator):
             case ast.Pass():
                 pass
             case ast.For() | ast.While():
-                raise CompileError("A loop in a kernel cannot have an `else`.")
-            case ast.FunctionDef():
+                raise CompileError("A loop in a kernel cannot have an `else`.", hint="Keep a flag in a T.alloc_var.")
+            case ast.AnnAssign(target):
+                hint = "Allocate a tile with T.alloc_shared, or a number with T.alloc_var."
+                raise CompileError(f"`{ast.unparse(target)}` is given a type, but no value.", hint=hint)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
                 raise CompileError("A function cannot be defined in a kernel.", hint="Define it outside, as a T.macro.")
             case _:
-                raise CompileError(f"`{ast.unparse(node).split()[0].rstrip(':')}` cannot be used this way in a kernel.")
+                keyword = ast.unparse(node).split()[0].rstrip(":")
+                hint = "Use `if` and `elif`." if keyword == "match" else "Do it outside, before the kernel is defined."
+                raise CompileError(f"`{keyword}` cannot be used this way in a kernel.", hint=hint)
+
+    def _expression(self, node: ast.expr) -> None:
+        written = len(self.builder.statements)
+        result = self.evaluate(node)
+        if isinstance(result, (Loop, Construct)):
+            keyword, form = ("for", "for i in {}:") if isinstance(result, Loop) else ("with", "with {}:")
+            hint = f"Write `{form.format(ast.unparse(node))}`."
+            raise CompileError(f"This does nothing by itself; it belongs in a `{keyword}` statement.", hint=hint)
+        if inspect.isroutine(result) or isinstance(result, Macro):
+            warn("This does nothing, since the function is not called. Add `()`.", self.source.span(node))
+        elif isinstance(result, Scalar) and written == len(self.builder.statements):
+            warn("This does nothing, since its value is not used. Assign it with `=`.", self.source.span(node))
+
+    def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
+        if is_run_time(holds := self.evaluate(test)):
+            hint = "Guard the work with `if`, or check the arguments before the call."
+            raise CompileError(
+                f"`assert` is checked at build time, but `{holds}` is known only at run time.", hint=hint
+            )
+        if not holds:
+            names = dict.fromkeys(node.id for node in ast.walk(test) if isinstance(node, ast.Name))
+            visible = self.scopes.visible()
+            values = [f"`{name}` is {visible[name]}" for name in names if isinstance(visible.get(name), (int, float))]
+            hint = f"Here {', '.join(values)}." if values else "It was checked when the kernel was built."
+            raise CompileError(f"Assertion failed{f': {self.evaluate(message)}' if message else '.'}", hint=hint)
 
     def _captured(self, value: Any) -> Any:
         """The value with all its reads done, so that `a, b = b, a` works on variables and elements."""
@@ -170,16 +211,16 @@ class Parser(Evaluator):
             case ast.Subscript(owner, subscript):
                 container, at = self.evaluate(owner), self.evaluate(subscript)
                 if not isinstance(container, (Tile, Variable)):
-                    raise CompileError(
-                        f"Only a buffer's elements can be assigned to, not those of {describe(container)}."
-                    )
+                    message = f"Only a buffer's elements can be assigned to, not those of {describe(container)}."
+                    raise CompileError(message, hint="Allocate a tile to hold values that change.")
                 self.builder.span = span
                 container[at] = value
             case ast.Tuple(targets) | ast.List(targets):
                 for part, item in zip(targets, _unpacked(value, len(targets)), strict=True):
                     self._assign(part, item, node)
             case _:
-                raise CompileError("Only names and elements can be assigned to in a kernel.")
+                hint = "Write `name = value` or `tile[i] = value`, with one target for each value."
+                raise CompileError("Only names and elements can be assigned to in a kernel.", hint=hint)
 
     def _bound(self, value: Any, name: str) -> Any:
         """What a name stands for once it is bound to `value`."""
@@ -220,12 +261,10 @@ class Parser(Evaluator):
                 var.name = var.name or target.id
             self.scopes.bind(target.id, value, self.source.span(target))
         else:
-            raise CompileError("Only names can stand here.", self.source.span(target))
+            raise CompileError("Only names can stand here.", self.source.span(target), "Give each value a plain name.")
 
     def _if(self, test: Any, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> None:
-        if isinstance(test, Tile):
-            raise CompileError(f"`{test}` is a tile, not a condition.", hint="Test one of its elements.")
-        if is_run_time(test):
+        if is_run_time(test) or isinstance(test, Tile):
             branch(to_condition(test), lambda: self._body("branch", then), lambda: self._body("branch", otherwise))
         else:
             self._body("inline", then if test else otherwise)
@@ -243,7 +282,7 @@ class Parser(Evaluator):
         if isinstance(loop, Loop):
             loop.build(lambda value: self._body("loop", node.body, node.target, value))
             return
-        if not hasattr(loop, "__iter__"):
+        if not isinstance(loop, Iterable):
             raise CompileError(f"A loop cannot run over {describe(loop)}.", hint="Use T.serial or T.Parallel.")
         items = list(itertools.islice(loop, MAX_UNROLLED + 1))
         if len(items) > MAX_UNROLLED:
@@ -264,14 +303,15 @@ class Parser(Evaluator):
         with self.builder.block() as body, inside_loop("serial"):
             self._body("loop", nodes)
         if condition.is_pure and not may_break(tuple(body)):
-            hint = "Keep the counter in a T.alloc_var, since a plain assignment makes a new name."
+            hint = "Add a `break`, or keep the counter in a T.alloc_var, since a plain assignment makes a new name."
             raise CompileError(f"This loop would never end: nothing can change `{condition}`.", hint=hint)
         self.builder.emit(While(condition, tuple(body)))
 
     def _with(self, items: Sequence[ast.withitem], nodes: Sequence[ast.stmt]) -> None:
         construct = self.evaluate(items[0].context_expr)
         if not isinstance(construct, Construct):
-            raise CompileError(f"`with` takes T.Kernel, T.Scope or T.If in a kernel, not {describe(construct)}.")
+            hint = "A loop goes in a `for` statement, and any other operation stands by itself."
+            raise CompileError(f"`with` takes T.Kernel, T.Scope or T.If, not {describe(construct)}.", hint=hint)
 
         def body(value: Any) -> None:
             with self.scopes.block("branch"):
@@ -286,9 +326,11 @@ class Parser(Evaluator):
 
 
 def _unpacked(value: Any, count: int) -> list[Any]:
-    items = [value] if isinstance(value, (Scalar, Tile, int, float)) else list(value)
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, Tile) else [value]
     if len(items) != count:
-        raise CompileError(f"There are {count} names on the left, for {len(items)} value{'s' * (len(items) != 1)}.")
+        names, values = f"{count} name{'s' * (count != 1)}", f"{len(items)} value{'s' * (len(items) != 1)}"
+        hint = "Give each value one name. T.Kernel, T.Parallel and T.grid give one value for each of their sizes."
+        raise CompileError(f"This has {names} for {values}.", hint=hint)
     return items
 
 

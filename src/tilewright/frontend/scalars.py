@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
+import contextlib
 import functools
 import importlib
+import inspect
 import math
 import numbers
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, did_you_mean, hinting
 from tilewright.frontend.builder import emit
+from tilewright.frontend.reporting import user_facing
 from tilewright.ir import algebra
 from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT32, INT64, DType
 from tilewright.ir.expr import Const, Expr, Var
@@ -24,6 +27,8 @@ _SPELLINGS |= {
     **dict.fromkeys(("float8_e8m0", "e8m0_float8"), "float8_e8m0fnu"),
     "e5m2_float8": "float8_e5m2",
 }
+_SHORTHANDS = {"fp16": "float16", "f16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32"}
+_SHORTHANDS |= {"float64": "float32", "double": "float32"}
 
 
 def to_dtype(dtype: Any) -> DType:
@@ -33,11 +38,12 @@ def to_dtype(dtype: Any) -> DType:
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     found = DTYPES.get(_SPELLINGS.get(name, name))
     if found is None:
-        near = difflib.get_close_matches(name, DTYPES, n=1)
         hint = f"The types are {', '.join(DTYPES)}."
-        raise CompileError(
-            f"The dtype {name!r} is unknown.", hint=f"Did you mean {near[0]!r}? {hint}" if near else hint
-        )
+        if isinstance(dtype, (str, type)):
+            near = _SHORTHANDS.get(name.lower(), name.lower())
+            hint = (f"Did you mean {near!r}? " if near in DTYPES else did_you_mean(name, DTYPES, "'")) + hint
+            raise CompileError(f"The dtype {name!r} is unknown.", hint=hint)
+        raise CompileError(f"A dtype is needed here, not {describe(dtype)}.", hint=hint)
     return found
 
 
@@ -46,8 +52,12 @@ class ScalarType(str):
 
     __slots__ = ()
 
+    @user_facing
     def __call__(self, value: Any) -> Scalar:
-        return Scalar(convert(float(value) if isinstance(value, str) else value, to_dtype(self)))
+        with contextlib.suppress(ValueError):  # "inf" and its like
+            value = float(value) if isinstance(value, str) else value
+        with hinting(f"T.{self}(x) converts one number. A tensor's annotation is T.Tensor(shape, T.{self})."):
+            return Scalar(convert(value, to_dtype(self)))
 
     @property
     def bits(self) -> int:
@@ -67,11 +77,11 @@ def dtype_named(name: Any) -> ScalarType:
 
 
 def _forward(name: str) -> Callable[..., Scalar]:
-    return lambda *operands: apply(name, *operands)
+    return user_facing(lambda *operands: apply(name, *operands))
 
 
 def _backward(name: str) -> Callable[..., Scalar]:
-    return lambda a, b: apply(name, b, a)
+    return user_facing(lambda a, b: apply(name, b, a))
 
 
 class Scalar:
@@ -110,12 +120,15 @@ class Scalar:
     def __hash__(self) -> int:
         return hash(self.expr)
 
+    @user_facing
     def __bool__(self) -> bool:
         return bool(self._known("a Python condition", "Use `if` in the kernel or in a T.macro, or T.if_then_else."))
 
+    @user_facing
     def __index__(self) -> int:
         return int(self._known("a Python integer", "Only constants can index a list or give a tile's shape."))
 
+    @user_facing
     def __float__(self) -> float:
         return float(self._known("a Python float", "Use T.cast, and T.sqrt and its like in place of `math`."))
 
@@ -128,12 +141,12 @@ class Scalar:
 
     @property
     def value(self) -> Any:
-        return self._known("a constant", None)
+        return self._known("a constant", "Use it as it is, without `.value`.")
 
     def astype(self, dtype: Any) -> Scalar:
         return Scalar(convert(self, to_dtype(dtype)))
 
-    def _known(self, wanted: str, hint: str | None) -> Any:
+    def _known(self, wanted: str, hint: str) -> Any:
         if not isinstance(self.expr, Const):
             raise CompileError(f"`{self}` is known only at run time, so it cannot be {wanted}.", hint=hint)
         return self.expr.value
@@ -150,11 +163,12 @@ class Variable(Scalar):
         self.named = False
 
     def assign(self, value: Any) -> None:
-        emit(Assign(self.expr, convert(value, self.expr.dtype)))
+        with hinting(f"`{self}` is a T.alloc_var, so assigning to it stores one number. Use another name."):
+            emit(Assign(self.expr, convert(value, self.expr.dtype)))
 
     def __getitem__(self, at: Any) -> Scalar:
-        if algebra.as_int(to_index(at)) != 0:
-            raise CompileError(f"`{self}` is one number, so its only index is 0.")
+        if not is_number(at) or algebra.as_int(to_index(at)) != 0:
+            raise CompileError(f"`{self}` is one number, so its only index is 0.", hint="For more, allocate a tile.")
         return Scalar(self.expr)
 
     def __setitem__(self, at: Any, value: Any) -> None:
@@ -168,19 +182,44 @@ def is_number(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     """A value as an error message names it."""
+    if inspect.ismodule(value):
+        return f"the module `{value.__name__}`"
+    if inspect.isclass(value):
+        return f"the class `{value.__name__}`"
+    if inspect.isroutine(value):
+        name = getattr(value, "public_name", value.__name__)
+        return "a function" if name == "<lambda>" else f"the function `{name}`"
     text = repr(value)
-    return f"`{text}`" if len(text) <= 60 and not text.startswith("<") else f"a {type(value).__name__}"
+    if text.startswith("<a "):  # things of the language that have no spelling
+        return text[1:-1]
+    if hasattr(value, "noun"):
+        return f"the {value.noun} `{text}`"
+    if isinstance(value, (Scalar, str)):
+        return f"`{text}`" if len(text) <= 60 else "a long string" if isinstance(value, str) else "a run-time number"
+    is_plain = len(text) <= 60 and not re.search(r"<\w|\n", text)
+    return f"`{text}`" if is_plain else f"a value of type {type(value).__name__}"
 
 
-def _literal(value: Any) -> int | float:
-    if isinstance(value, numbers.Integral) or type(value).__name__ in ("bool", "bool_"):
+def _is_bool(value: Any) -> bool:
+    return type(value).__name__ in ("bool", "bool_")
+
+
+def _literal(value: Any, needed: str = "A number is needed here") -> int | float:
+    if isinstance(value, numbers.Integral) or _is_bool(value):
         if not -(2**63) <= int(value) < 2**64:
-            raise CompileError(f"The integer {value} does not fit in 64 bits.")
+            shown = value if int(value).bit_length() <= 128 else f"of {int(value).bit_length()} bits"
+            raise CompileError(
+                f"The integer {shown} does not fit in 64 bits.", hint="Unless it is a size, write a float."
+            )
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value)
-    hint = "Index it down to one element, or use a T.tile operation." if hasattr(value, "shape") else None
-    raise CompileError(f"A number is needed here, not {describe(value)}.", hint=hint)
+    hint = None
+    if hasattr(value, "noun"):
+        hint = "Index it down to one element, or use a T.tile operation."
+    elif hasattr(value, "shape"):
+        hint = "An array reaches a kernel only as a T.Tensor parameter."
+    raise CompileError(f"{needed}, not {describe(value)}.", hint=hint)
 
 
 def convert(value: Any, dtype: DType) -> Expr:
@@ -206,20 +245,58 @@ def to_expr(value: Any) -> Expr:
 
 
 def to_index(value: Any, what: str = "An index") -> Expr:
+    if not isinstance(value, Scalar):
+        _literal(value, f"{what} must be an integer")
     expr = to_expr(value)
     if expr.dtype.is_float:
         raise CompileError(f"{what} must be an integer, but `{expr}` is a float.", hint="Use `//` or T.cast.")
-    return algebra.index(expr)
+    expr = algebra.index(expr)
+    scales, constant = algebra.terms_of(expr)
+    if (largest := max(map(abs, (constant, *scales.values())))) >= 2**63:
+        raise CompileError(f"{what} has 64 bits with a sign, too few for {largest}.", hint="Check the sizes behind it.")
+    return expr
 
 
 def to_int(value: Any, what: str) -> int:
     number = algebra.as_int(expr := to_index(value, what))
     if number is None:
-        raise CompileError(f"{what} must be a constant, but `{expr}` is known only at run time.")
+        raise CompileError(f"{what} must be a constant, but `{expr}` is known only at run time.", hint=_AS_CONSTANT)
     return number
 
 
+_AS_CONSTANT = "Make it an argument of the function that defines the kernel, or loop over a Python list of its values."
+
+
+def to_flag(value: Any, what: str) -> bool:
+    """A switch that is set when the kernel is built."""
+    if isinstance(value, Scalar):
+        return bool(to_int(value, what))
+    if not (value is None or isinstance(value, numbers.Integral) or _is_bool(value)):
+        raise CompileError(f"{what} must be True or False, not {describe(value)}.")
+    return bool(value)
+
+
+def to_choice(value: Any, options: Collection[str], what: str) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    near = did_you_mean(value, options) if isinstance(value, str) else ""
+    raise CompileError(f"The {what} cannot be {describe(value)}.", hint=f"{near}Choose from {', '.join(options)}.")
+
+
+def to_items(value: Any, what: str, *names: str) -> Sequence[Any]:
+    """The entries of a list; with `names`, one for each."""
+    is_list = isinstance(value, (list, tuple, range, set, Iterator)) or getattr(value, "ndim", 0) == 1
+    items = list(value) if is_list else []
+    if not is_list or (names and len(items) != len(names)):
+        wanted = f"the list [{', '.join(names)}]" if names else "a list"
+        raise CompileError(f"{what} must be {wanted}, not {describe(value)}.")
+    return items
+
+
 def to_condition(value: Any) -> Expr:
+    if not (value is None or is_number(value) or _is_bool(value)):
+        hint = "Test one of its elements." if hasattr(value, "noun") else "Write a comparison, True or False."
+        raise CompileError(f"A condition is needed here, not {describe(value)}.", hint=hint)
     return convert(value, BOOL) if isinstance(value, Scalar) else algebra.const(bool(value), BOOL)
 
 
@@ -281,13 +358,20 @@ def apply(name: str, *operands: Any) -> Scalar:
     elif name in ("bitand", "bitor", "bitxor") and (mask := _as_mask(operands)):
         dtype = mask
     args = [convert(operand, dtype) for operand in operands]
-    if name in ("floordiv", "floormod") and algebra.as_int(args[1]) == 0:
-        raise CompileError("Division by zero.")
+    if name in ("floordiv", "floormod"):
+        check_divisor(*args)
+    if name in ("shl", "shr") and args[1].hi < 0:
+        raise CompileError(f"A shift count cannot be negative, but is {args[1]}.", hint="Shift the other way.")
     if name == "neg" and isinstance(args[0], Const):
         return Scalar(algebra.const(-args[0].value, dtype))
     if name == "pow" and isinstance(args[1], Const) and args[1].value in range(1, _MAX_POWER_BY_PRODUCTS + 1):
         return Scalar(functools.reduce(lambda a, b: a * b, [args[0]] * int(args[1].value)))
     return Scalar(algebra.op(name, *args))
+
+
+def check_divisor(dividend: Expr, divisor: Expr) -> None:
+    if algebra.as_int(divisor) == 0:
+        raise CompileError(f"Division by zero, of `{dividend}`.", hint="Check the size or constant behind the divisor.")
 
 
 def _as_mask(operands: tuple[Any, ...]) -> DType | None:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import difflib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.errors import CompileError, Span, warn
+from tilewright.errors import CompileError, Span, did_you_mean, warn
 
 
 @dataclass(slots=True)
@@ -34,7 +33,7 @@ class Scopes:
     def __init__(self, outside: Mapping[str, Any]) -> None:
         self._outside = ChainMap(outside, vars(builtins))  # type: ignore[arg-type]
         self._blocks = [_Block("function")]
-        self._ended: dict[str, Span | None] = {}
+        self._ended: dict[str, _Binding] = {}
 
     @contextlib.contextmanager
     def block(self, kind: str) -> Iterator[None]:
@@ -53,7 +52,7 @@ class Scopes:
             if kind == "inline" and not self._find(name) and name not in self._outside:
                 self._blocks[-1].bindings[name] = binding
             else:
-                self._ended[name] = binding.span
+                self._ended[name] = binding
 
     def bind(self, name: str, value: Any, span: Span | None, *, assigned: bool = False) -> None:
         self._blocks[-1].bindings[name] = _Binding(value, span)
@@ -74,13 +73,16 @@ class Scopes:
             block.read_from_outside.add(name)
         if name in self._outside:
             return self._outside[name]
-        if span := self._ended.get(name):
+        if (ended := self._ended.get(name)) and ended.span:
+            hint = f"Set it before the block; to change it there, declare it with `{name} = T.alloc_var(dtype)`."
             raise CompileError(
-                f"`{name}` was set at line {span.line}, in a block that has ended.",
-                hint=f"Set it before the block; to change it there, declare it with `{name} = T.alloc_var(dtype)`.",
+                f"`{name}` was set at line {ended.span.line}, in a block that has ended.",
+                hint="Allocate it before the block." if hasattr(ended.value, "noun") else hint,
             )
-        near = difflib.get_close_matches(name, self.visible(), n=1)
-        raise CompileError(f"`{name}` is not defined.", hint=f"Did you mean `{near[0]}`?" if near else None)
+        known = [each for each in self.visible() if not each.startswith("_")]
+        own = [each for each in known if each not in vars(builtins)]
+        hint = (did_you_mean(name, own) or did_you_mean(name, known, likeness=0.8)).strip()
+        raise CompileError(f"`{name}` is not defined.", hint=hint or "Set it before this line, or make it a parameter.")
 
     def visible(self) -> dict[str, Any]:
         own = {name: binding.value for block in self._blocks for name, binding in block.bindings.items()}

@@ -1,17 +1,31 @@
 """Finding a function's syntax tree, wherever it was typed."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import collections
+import contextlib
+import dis
 import functools
+import importlib.util
+import inspect
+import itertools
 import linecache
+import os
+import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
+from typing import Any
 
 from tilewright.errors import CompileError, Span
+
+_MAX_ITEMS_SEARCHED = 64  # of one list or dict
+_kept: collections.deque[str] = collections.deque(maxlen=64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,70 +33,126 @@ class Source:
     file: str
     lines: tuple[str, ...]
     tree: ast.FunctionDef
+    class_name: str  # of the innermost class around the function, if there is one
 
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
-        """The node's first line. The parser counts columns in bytes, and a span in characters."""
-        text = self.lines[node.lineno - 1]
-        start, end = node.col_offset, (node.end_col_offset or 0) if node.end_lineno == node.lineno else 0
-        if not text.isascii():
-            start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
-        return Span(self.file, node.lineno, text, start, end)
+        """The node's first line."""
+        end = (node.end_col_offset or 0) if node.end_lineno == node.lineno else 0
+        return Span.of_bytes(self.file, node.lineno, self.lines[node.lineno - 1], node.col_offset, end)
+
+    def mangled(self, attribute: str) -> str:
+        """The name under which Python stores an attribute, which within a class differs for `self.__private`."""
+        is_private = attribute.startswith("__") and not attribute.endswith("__") and self.class_name.strip("_")
+        return f"_{self.class_name.lstrip('_')}{attribute}" if is_private else attribute
 
 
 def find_source(function: FunctionType) -> Source:
     code = function.__code__
-    for text in _texts(function):
-        lines, functions = _parse(text)
-        if tree := functions.get((code.co_name, code.co_firstlineno)):
-            return Source(code.co_filename, lines, tree)
+    key, text = (code.co_name, code.co_firstlineno), _text_of(function)
+    lines, functions = _parse(text or "")
+    if key in functions:
+        return Source(code.co_filename, lines, *functions[key])
+    span = Span(code.co_filename, code.co_firstlineno, linecache.getline(code.co_filename, code.co_firstlineno))
+    if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise CompileError("A kernel or a macro cannot be a lambda, or `async`.", span, "Define it with a plain `def`.")
+    if os.path.isfile(code.co_filename):
+        message = f"{code.co_filename} no longer holds the source of `{code.co_name}` that Python loaded."
+        raise CompileError(message, span, "Reload the module, or start Python again.")
     raise CompileError(
         f"Python has kept no source for `{code.co_name}`, and a kernel is built from its source.",
-        Span(code.co_filename, code.co_firstlineno),
-        "Define it with `def` in a file or a notebook cell.",
+        span,
+        "Define it in a file or a notebook cell. For `exec`, keep the text in a variable while it runs.",
     )
 
 
-def _texts(function: FunctionType) -> Iterator[str]:
-    """The file's text or, for `python -c` and `exec`, the strings within reach that compile to this very function."""
+def keep_source(function: Any) -> None:
+    """Hold on to the text of a function that has no file, since the kernels in it may be built once it is gone."""
+    if isinstance(function, FunctionType) and not linecache.getlines(function.__code__.co_filename):
+        if (text := _text_of(function)) and text not in _kept:
+            _kept.append(text)
+
+
+def _text_of(function: FunctionType) -> str | None:
+    """The file's text or, for `python -c` and `exec`, a string within reach that compiles to this very function."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
-    if lines := linecache.getlines(code.co_filename, function.__globals__):
-        yield "".join(lines)
-    candidates = [*sys.orig_argv, *function.__globals__.values()]
+    filed = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    candidates = (text for text in _strings(function) if code.co_name in text and "def" in text)
+    variants = (variant for text in candidates for variant in (text, textwrap.dedent(text), text.strip()))
+    for text in itertools.chain([filed], variants):
+        if (compiled := _compiled(text, code)) and compiled.replace(co_flags=code.co_flags) == code:
+            return text
+    return filed if (compiled := _compiled(filed, code)) and _resembles(compiled, code) else None
+
+
+def _strings(function: FunctionType) -> Iterator[str]:
+    """What the callers hold, directly or in a small container, and the Python files that they name."""
+    values: list[Any] = [*reversed(_kept), *sys.orig_argv, *function.__globals__.values()]
     frame: FrameType | None = sys._getframe()
     while frame:
-        candidates += [*frame.f_locals.values(), *frame.f_globals.values(), *frame.f_code.co_consts]
+        values += [*frame.f_locals.values(), *frame.f_globals.values(), *frame.f_code.co_consts]
         frame = frame.f_back
-    for text in candidates:
-        if isinstance(text, str) and f"def {code.co_name}" in text and _compiles_to(text, code):
-            yield text
+    values += [
+        item
+        for value in values
+        if type(value) in (list, tuple, dict) and len(value) <= _MAX_ITEMS_SEARCHED
+        for item in list(value.values() if type(value) is dict else value)
+    ]
+    yield from dict.fromkeys(value for value in values if type(value) is str)
+    has_no_file = function.__code__.co_filename.startswith("<")
+    for value in {id(value): value for value in values}.values():
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            if type(value) is bytes and b"def" in value:
+                yield importlib.util.decode_source(value)
+            elif has_no_file and issubclass(type(value), (str, os.PathLike)) and str(value).endswith(".py"):
+                yield "".join(linecache.updatecache(str(value)))
 
 
-def _compiles_to(text: str, wanted: CodeType) -> bool:
-    try:
-        pending = [compile(text, wanted.co_filename, "exec", dont_inherit=True)]
-    except (SyntaxError, ValueError):
-        return False
-    for code in pending:
-        if code.replace(co_flags=wanted.co_flags) == wanted:
-            return True
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return False
+def _compiled(text: str, like: CodeType) -> CodeType | None:
+    """The function of that name and line in a text."""
+    return _functions(text, like.co_flags & __future__.annotations.compiler_flag).get(
+        (like.co_name, like.co_firstlineno)
+    )
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> tuple[tuple[str, ...], dict[tuple[str, int], ast.FunctionDef]]:
-    """The lines, and each function by its name and first line, decorators included."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+def _functions(text: str, flags: int) -> dict[tuple[str, int], CodeType]:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it read the file
-            pending: list[ast.AST] = [ast.parse(text)]
-    except SyntaxError:
-        return (), {}
+            warnings.simplefilter("ignore")  # Python gave them when it read the text
+            flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            pending = [compile(text.removeprefix("\ufeff"), "<kernel>", "exec", flags, dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return {}
+    for code in pending:
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return {(code.co_name, code.co_firstlineno): code for code in pending}
+
+
+def _resembles(compiled: CodeType, loaded: CodeType) -> bool:
+    """Notebooks and import hooks compile a text in their own way, but keep its names, constants and operators."""
+    if any(name.startswith("@") for name in loaded.co_varnames):  # pytest has taken its assertions apart
+        return True
+    return _marks(compiled) <= _marks(loaded)
+
+
+def _marks(code: CodeType) -> set[Any]:
+    kinds = ("LOAD_CONST", "LOAD_SMALL_INT", "BINARY_", "UNARY_", "COMPARE_")
+    steps = [step for step in dis.get_instructions(code) if not isinstance(step.argval, CodeType)]
+    return {*code.co_names, *((step.opname, step.argrepr) for step in steps if step.opname.startswith(kinds))}
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str) -> tuple[tuple[str, ...], dict[tuple[str, int], tuple[ast.FunctionDef, str]]]:
+    """The lines, and each function with its class, by its name and first line, decorators included."""
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
     functions = {}
-    for node in pending:
+    for node, owner in pending:
         if isinstance(node, ast.FunctionDef):
-            functions[node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])] = node
-        pending += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+            functions[node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])] = node, owner
+        owner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending += [(child, owner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
     return tuple(text.split("\n")), functions

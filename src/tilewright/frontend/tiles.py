@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.errors import CompileError
-from tilewright.frontend.builder import emit
+from tilewright.errors import CompileError, hinting, warn
+from tilewright.frontend.builder import current, emit
 from tilewright.frontend.scalars import Scalar, ScalarType, convert, describe, from_index, to_dtype, to_index, to_int
 from tilewright.ir.algebra import ZERO, ceildiv, load, maximum
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
@@ -51,6 +52,10 @@ class Tile:
     def dtype(self) -> ScalarType:
         return ScalarType(self.buffer.dtype.name)
 
+    @property
+    def noun(self) -> str:
+        return "tensor" if self.buffer.space is Space.GM else "tile"
+
     def __repr__(self) -> str:
         return self.name if self.is_whole else f"{self.name}[...]"
 
@@ -60,8 +65,9 @@ class Tile:
     def __getitem__(self, subscript: Any) -> Tile | Element:
         entries = self._entries(subscript)
         axes = list(self.region.axes)
-        for at, entry in zip(self.region.kept, entries, strict=True):
-            axes[at] = self._cut(at, entry)
+        with hinting("Each subscript is an integer or a slice of integers. To add an axis, use T.reshape."):
+            for at, entry in zip(self.region.kept, entries, strict=True):
+                axes[at] = self._cut(at, entry)
         region = Region(self.buffer, tuple(axes))
         return Tile(region) if region.kept else Element(load(self.buffer, region.starts))
 
@@ -69,7 +75,8 @@ class Tile:
         target = self[subscript]
         if isinstance(target, Tile):
             raise CompileError("A slice cannot be assigned to.", hint="Use T.copy, T.fill or a T.Parallel loop.")
-        emit(Store(self.buffer, target.expr.indices, convert(value, self.buffer.dtype)))
+        with hinting(f"An element of `{self}` holds one {self.dtype}."):
+            emit(Store(self.buffer, target.expr.indices, convert(value, self.buffer.dtype)))
 
     def _entries(self, subscript: Any) -> tuple[Any, ...]:
         entries = tuple(subscript) if isinstance(subscript, (tuple, list)) else (subscript,)
@@ -79,9 +86,10 @@ class Tile:
                 entries = (*entries[:at], *[slice(None)] * (rank - len(entries) + 1), *entries[at + 1 :])
                 break
         if len(entries) != rank:
+            needs = f"{rank} subscript{'s' * (rank != 1)}"
             raise CompileError(
-                f"`{self}` has shape {shape_text(self.region.shape)}, so needs {rank} subscripts, not {len(entries)}.",
-                hint="Write `:` for an axis that is taken whole.",
+                f"`{self}` has shape {shape_text(self.region.shape)}, so needs {needs}, not {len(entries)}.",
+                hint="Give one for each axis, and write `:` for an axis that is taken whole.",
             )
         return entries
 
@@ -96,7 +104,7 @@ class Tile:
         stop = old.extent if entry.stop is None else to_index(entry.stop)
         step = 1 if entry.step is None else to_int(entry.step, "A slice's step")
         if step < 1:
-            raise CompileError(f"A slice's step must be positive, not {step}.")
+            raise CompileError(f"A slice's step must be positive, not {step}.", hint="Reverse in a T.Parallel loop.")
         if (stop - start).hi < 0:
             raise CompileError(f"The slice {start}:{stop} of `{self}` ends before it starts.", hint=_NO_NEGATIVES)
         extent = maximum(ceildiv(stop - start, step), 0)
@@ -104,14 +112,21 @@ class Tile:
         return Axis(old.start + start * old.step, extent, old.step * step)
 
     def _check(self, at: int, start: Expr, stop: Expr, size: Expr) -> None:
-        """Refuse what is outside on every run. Copies stop at the end of a tensor in GM, so that end is not checked."""
+        """Refuse what is outside on every run. Accesses stop at the end of a tensor, so there it only warns."""
         if start.hi < 0 and not start.variables:
             raise CompileError(f"The index {start} of `{self}` is negative.", hint=_NO_NEGATIVES)
         if self.buffer.space is not Space.GM and (stop - size).lo > 0:
-            raise CompileError(f"Axis {at} of `{self}` has {size} elements, but this reaches element {stop - 1}.")
+            raise CompileError(
+                f"Axis {at} of `{self}` has {size} elements, but this reaches element {stop - 1}.",
+                hint=f"Its indices run from 0 to {size - 1}. Stay within them, or allocate a larger tile.",
+            )
+        if self.buffer.space is Space.GM and not start.variables and start.lo >= size.hi > 0 and stop is not start:
+            message = f"Axis {at} of `{self}` has {size} elements, so at {start} it reads as 0 and is not written."
+            warn(message, current().span)
 
 
 _NO_NEGATIVES = "Indices do not count from the end."
+_MAX_ELEMENTS = 1 << 56  # so that an offset in bits still fits in an index
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +137,9 @@ class TensorType:
     dtype: DType
     layout: Any = None
 
+    def __repr__(self) -> str:
+        return "<a T.Tensor annotation>"
+
     @classmethod
     def of(cls, shape: Any, dtype: Any, layout: Any = None) -> TensorType:
         return cls(to_shape(shape), to_dtype(dtype), layout)
@@ -130,7 +148,13 @@ class TensorType:
 def to_shape(shape: Any) -> tuple[Expr, ...]:
     sizes = tuple(to_index(size, "A size") for size in (shape if isinstance(shape, (tuple, list)) else (shape,)))
     if any(size.hi < 0 for size in sizes):
-        raise CompileError(f"The shape {shape_text(sizes)} has a negative size.")
+        raise CompileError(f"The shape {shape_text(sizes)} has a negative size.", hint="Check how it is worked out.")
+    if (count := math.prod(max(size.lo, 1) for size in sizes)) > _MAX_ELEMENTS:
+        hint = "Check how it is worked out."
+        raise CompileError(f"The shape {shape_text(sizes)} has {count} elements, which no memory holds.", hint=hint)
+    if not all(size.is_pure for size in sizes):
+        hint = "Use constants or T.symbolic sizes, and slice the part that is in use."
+        raise CompileError(f"The shape {shape_text(sizes)} cannot depend on memory or on a T.alloc_var.", hint=hint)
     return sizes
 
 

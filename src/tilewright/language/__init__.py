@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 
-from tilewright.frontend import scalars
+from tilewright.frontend import calls, scalars
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language import atomics, copies, functions, matrix, memory, refusals, structure, sync, tile
 
@@ -159,4 +159,5 @@ float32 = ScalarType("float32")
 dtype = scalars.dtype_named
 half, float = float16, float32
 
-__getattr__ = refusals.missing_name
+calls.publish(globals(), "T.")
+__getattr__ = refusals.missing_names(globals(), "T.", refusals.REFUSED)

@@ -6,18 +6,22 @@ Names that are not defined here mean what they do in `tilewright.language`.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tilewright.language as T
 from tilewright.errors import CompileError
-from tilewright.frontend.builder import current
+from tilewright.frontend.builder import current, outside_launch
+from tilewright.frontend.calls import publish
 from tilewright.frontend.control import Body, Construct, Loop, counter
-from tilewright.frontend.scalars import Scalar
+from tilewright.frontend.reporting import user_facing
+from tilewright.frontend.scalars import Scalar, to_choice
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.buffer import Region, Space
 from tilewright.ir.expr import Var
+from tilewright.language import refusals
 from tilewright.language.regions import differ, matrix
 from tilewright.language.structure import ignored
 
@@ -30,16 +34,16 @@ REFUSED = {
 }
 
 
+@user_facing
 def __getattr__(name: str) -> Any:
-    T.refusals.refuse(name, REFUSED)
-    return getattr(T, name)
+    return vars(T)[name] if name in vars(T) else _missing(name)
 
 
 def _vid() -> Var:
     """Which Vector core this is. Once a kernel asks, both run its vector work and it divides that itself."""
     builder = current()
     if builder.launch is None:
-        raise CompileError("This must stand inside `with T.Kernel(...)`.")
+        raise outside_launch()
     if builder.launch.vid is None:
         builder.launch = dataclasses.replace(builder.launch, vid=counter(algebra.const(2)))
     assert builder.launch.vid is not None
@@ -86,13 +90,18 @@ def unroll(start: Any, stop: Any = None, step: Any = None, **hints: Any) -> Loop
 
 
 def _without_hints(function: Callable[..., Any], *hints: str) -> Callable[..., Any]:
+    @functools.wraps(function, assigned=("__doc__",), updated=())
     def call(*args: Any, **keywords: Any) -> Any:
         return function(*args, **{name: value for name, value in keywords.items() if name not in hints})
 
     return call
 
 
-alloc_shared = _without_hints(lambda shape, dtype, *scope: T.alloc_ub(shape, dtype), "scope")
+def alloc_shared(shape: Any, dtype: Any, scope: Any = None) -> Tile:
+    """A tile in UB."""
+    return T.alloc_ub(shape, dtype)
+
+
 alloc_l1 = _without_hints(T.alloc_L1, "scope")
 alloc_l0a = _without_hints(T.alloc_L0A, "scope")
 alloc_l0b = _without_hints(T.alloc_L0B, "scope")
@@ -108,8 +117,7 @@ assume_conflict = assume_no_conflict = set_mmad_direction = set_hf32_mode = anno
 
 def set_atomic(op: str = "add", dtype: Any = "float32") -> None:
     """Makes the stores written from here to `set_atomic_none` add to global memory."""
-    if op != "add":
-        raise CompileError(f"Atomic stores can only add, not {op!r}.")
+    to_choice(op, ("add",), "atomic operation")
     current().stores_add = True
 
 
@@ -133,7 +141,9 @@ def dual_copy(src: Any, dst: Any, **hints: Any) -> None:
     """Copies between a whole tile and the two Vector cores' halves of it, split by rows or by columns."""
     source, target = matrix(to_region(src, "The source")), matrix(to_region(dst, "The destination"))
     if (source.buffer.space is Space.UB) == (target.buffer.space is Space.UB):
-        raise CompileError("One side of T.dual_copy must be in UB, and the other in L0C, L1 or global memory.")
+        places = " and ".join(f"`{side.buffer}` is in {side.buffer.space.value}" for side in (source, target))
+        hint = "The other is in L0C, L1 or global memory. For any other copy, use T.copy."
+        raise CompileError(f"Exactly one side of T.dual_copy must be in UB, but {places}.", hint=hint)
     if source.buffer.space is Space.UB:
         copy(src, Tile(_half(target, source)), **hints)
     else:
@@ -147,3 +157,7 @@ def _half(whole: Region, half: Region) -> Region:
         raise CompileError(f"{shape_text(half.shape)} is not half of {shape_text(whole.shape)} along one dimension.")
     size = sizes[split[0]][1]
     return whole.part(len(whole.shape) - 1 - split[0], _vid() * size, size)
+
+
+publish(globals(), "T.", __name__)
+_missing = refusals.missing_names({**vars(T), **globals()}, "T.", REFUSED | refusals.REFUSED)

@@ -38,7 +38,9 @@ def atomic_add(dst: Any, src: Any) -> None:
         return
     source = to_region(src, "The source")
     if source.buffer.space is Space.GM:
-        raise CompileError(f"An atomic add takes a tile, but `{source.buffer}` is in global memory.")
+        raise CompileError(
+            f"An atomic add takes a tile, but `{source.buffer}` is in global memory.", hint="T.copy it first."
+        )
     source, target = fit(source, target, False)
     builder.emit(Copy(target, source, atomic=True))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current
-from tilewright.frontend.scalars import convert, is_number
+from tilewright.frontend.scalars import convert, is_number, to_flag
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, as_int, cast, less, minimum, op, select, stride_of
 from tilewright.ir.buffer import Axis, Core, Region, Space
@@ -41,6 +41,7 @@ def copy(
     """
     builder = current()
     source, target = to_region(src, "The source of a copy"), to_region(dst, "The destination of a copy")
+    enable_relu, transpose = to_flag(enable_relu, "`enable_relu`"), to_flag(transpose, "`transpose`")
     if isinstance(src, Tile) and isinstance(dst, Tile) and src.is_whole and dst.is_whole:
         _check_whole(source, target, transpose)
     if layout is not None:
@@ -51,13 +52,15 @@ def copy(
             dst, [src], lambda x: x if x.dtype is target.buffer.dtype else cast(x, target.buffer.dtype, "cast_rint")
         )
         return
-    source, target = fit(source, target, bool(transpose))
+    source, target = fit(source, target, transpose)
     if isinstance(factor, Region) and differ(count(factor), target.shape[-1]):
-        raise CompileError(f"`scale` has {count(factor)} values, for {target.shape[-1]} columns.")
+        raise CompileError(
+            f"`scale` has {count(factor)} values, for {target.shape[-1]} columns.", hint="Give it one each."
+        )
     pad = None
     if _in_gm(source) and not _in_gm(target):
         pad = convert(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
-    builder.emit(Copy(target, source, pad, bool(transpose), bool(enable_relu), scale=factor))
+    builder.emit(Copy(target, source, pad, transpose, enable_relu, scale=factor))
 
 
 def set_deq_scale(scale: Any) -> None:
@@ -132,7 +135,8 @@ def _from_corner(corner: Region, other: Region, transpose: bool) -> Region:
     if len(shape) > rank and not _in_gm(corner):
         return regions.reshaped(corner, shape)
     if len(shape) > rank and not current().is_npu:
-        raise CompileError(f"`{corner.buffer}` has {rank} dimensions, too few for a tile of {shape_text(shape)}.")
+        message = f"`{corner.buffer}` has shape {shape_text(corner.buffer.shape)}, of too few axes for a tile of "
+        raise CompileError(f"{message}{shape_text(shape)}.", hint="Slice it, or see it through T.reshape.")
     shape = ((ONE,) * rank + shape)[len(shape) :]
     region = Region(corner.buffer, tuple(map(Axis, corner.starts, shape)))
     return keeping(region, [*long_axes(region), rank - 1])
@@ -238,5 +242,6 @@ def _holding(tile: Region, tensor: Region, transpose: bool) -> Region:
 def _too_large(tile: Region, shape: tuple[Expr, ...]) -> CompileError:
     return CompileError(
         f"A tile of shape {shape_text(shape)} does not fit in `{tile.buffer}`, of shape "
-        f"{shape_text(tile.buffer.shape)}, from {shape_text(tile.starts)} on."
+        f"{shape_text(tile.buffer.shape)}, from {shape_text(tile.starts)} on.",
+        hint="Slice the other side down to what fits, or allocate a larger tile.",
     )

@@ -92,7 +92,8 @@ def _element(region: Region, at: tuple[Var, ...], shape: tuple[Expr, ...], by_co
     if (needed - available).lo > 0:
         raise CompileError(
             f"The operation covers {needed} elements, of shape {shape_text(shape)}, but `{region.buffer}` has "
-            f"only {available} here."
+            f"only {available} here.",
+            hint="Give the operands the same number of elements, or cover fewer with a slice or a count.",
         )
     if runs_on and (needed - regions.count(region)).hi > 0:
         return unflatten(regions.offset(region) + flatten(at, shape), region.buffer.shape)

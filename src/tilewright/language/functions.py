@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.frontend.scalars import Scalar, apply, choose, convert, to_dtype, to_expr
+from tilewright.frontend.scalars import (
+    Scalar,
+    apply,
+    check_divisor,
+    choose,
+    convert,
+    is_number,
+    to_condition,
+    to_dtype,
+    to_expr,
+)
 from tilewright.ir import algebra
-from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INDEX, INT32, INT64
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INDEX, INT32, INT64, DType
 from tilewright.ir.operations import OPERATIONS
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
@@ -46,8 +57,11 @@ def folding(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     """An operation on two or more values, which is Python's own on Python numbers."""
 
     def function(a: Any, b: Any, *more: Any) -> Any:
-        combine = plain if _is_plain(a, b, *more) else functools.partial(apply, name)
-        return _folded(functools.reduce(combine, (a, b, *more)))
+        values = (a, b, *more)
+        if _is_plain(*values) and (name in ("and", "or") or all(map(is_number, values))):
+            with contextlib.suppress(ArithmeticError, TypeError, ValueError):  # `apply` says what is wrong
+                return _folded(functools.reduce(plain, values))
+        return functools.reduce(functools.partial(apply, name), values)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = OPERATIONS[name].meaning
@@ -57,7 +71,8 @@ def folding(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
 def ceildiv(a: Any, b: Any) -> Any:
     """The quotient, rounded up."""
     if any(to_expr(value).dtype.is_float for value in (a, b)):
-        raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.")
+        raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.", hint="Work them out with `//`, not `/`.")
+    check_divisor(to_expr(a), to_expr(b))
     return _folded((a + b - 1) // b)
 
 
@@ -79,7 +94,9 @@ def clamp(x: Any, min_val: Any, max_val: Any) -> Scalar:
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t` where `cond` holds, and otherwise `f`. Only the chosen one is read."""
-    return (t if cond else f) if _is_plain(cond, t, f) and type(t) is type(f) else choose(cond, t, f)
+    if _is_plain(cond, t, f) and type(t) is type(f):
+        return t if to_condition(cond) is algebra.TRUE else f
+    return choose(cond, t, f)
 
 
 def isnan(x: Any) -> Scalar:
@@ -127,10 +144,17 @@ def infinity(dtype: Any) -> Scalar:
 def max_value(dtype: Any) -> Scalar:
     """The greatest finite value of a type."""
     kind = to_dtype(dtype)
-    return cast(_LARGEST[kind] if kind.is_float else kind.limits[1], kind)
+    return cast(_largest(kind) if kind.is_float else kind.limits[1], kind)
 
 
 def min_value(dtype: Any) -> Scalar:
     """The least finite value of a type."""
     kind = to_dtype(dtype)
-    return cast(-_LARGEST[kind] if kind.is_float else kind.limits[0], kind)
+    return cast(-_largest(kind) if kind.is_float else kind.limits[0], kind)
+
+
+def _largest(dtype: DType) -> float:
+    if dtype not in _LARGEST:
+        hint = "Work in float32, and write the limit as a number."
+        raise CompileError(f"{dtype} is only stored and multiplied, and has no named limits.", hint=hint)
+    return _LARGEST[dtype]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import describe, to_condition, to_index, to_int
+from tilewright.frontend.scalars import describe, to_condition, to_flag, to_index, to_int, to_items
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ZERO, cast, load, op, product
 from tilewright.ir.buffer import Buffer, Region, Space
@@ -17,6 +17,8 @@ from tilewright.ir.stmt import Gemm, Reduce
 from tilewright.language import regions
 from tilewright.language.elementwise import map_region, on_chip
 from tilewright.language.regions import differ, keeping, long_axes, resized, squeezed
+
+_SHAPES = "They must be M x K, K x N and M x N. For an operand stored the other way round, use `transpose_B=True`."
 
 
 def _matrix(value: Any, what: str) -> Region:
@@ -31,7 +33,8 @@ def _matrix(value: Any, what: str) -> Region:
         return resized(keeping(region, [rank - 2, rank - 1]), [size - axis.start for axis, size in ends])
     if rank < 2 or any(at < rank - 2 for at in long_axes(region)):
         raise CompileError(
-            f"{what} must be a matrix on its buffer's last two axes, but has shape {shape_text(region.shape)}."
+            f"{what} must be a matrix on its buffer's last two axes, but has shape {shape_text(region.shape)}.",
+            hint="Allocate it with two axes, or pick one matrix of a stack, as in `tile[k, :, :]`.",
         )
     return keeping(region, [rank - 2, rank - 1])
 
@@ -48,6 +51,7 @@ def _multiply(
     scales: tuple[Any, ...] = (),
 ) -> None:
     a, b, c = _matrix(A, "The left operand"), _matrix(B, "The right operand"), _matrix(C, "The accumulator")
+    transpose_a, transpose_b = to_flag(transpose_a, "`transpose_A`"), to_flag(transpose_b, "`transpose_B`")
     _check_types(a.buffer, b.buffer, c.buffer)
     (rows, depth), (b_depth, columns) = a.shape[:: -1 if transpose_a else 1], b.shape[:: -1 if transpose_b else 1]
     m, n = c.shape
@@ -60,14 +64,14 @@ def _multiply(
         raise CompileError(
             f"The shapes do not multiply: `{a.buffer}` is {rows} x {depth}, `{b.buffer}` is {b_depth} x {columns} and "
             f"`{c.buffer}` is {m} x {n}{', after transposing' if transpose_a or transpose_b else ''}.",
-            hint=None if index is None else "A sparse operand holds half of K.",
+            hint=_SHAPES if index is None else "They are M x K, N x K/2 and M x N, since a sparse operand holds half.",
         )
     a, b = a.part(1 if transpose_a else 0, 0, m), b.part(0 if transpose_b else 1, 0, n)
     first = to_condition(bias is not None if init is None else init)
     sparse = None if index is None else _sparse_index(index, b)
     row = None if bias is None else _bias(bias, c)
     factors = tuple(_block_scales(given, size, depth) for given, size in zip(scales, (m, n), strict=False))
-    emit(Gemm(c, a, b, bool(transpose_a), bool(transpose_b), first, row, sparse, factors))
+    emit(Gemm(c, a, b, transpose_a, transpose_b, first, row, sparse, factors))
 
 
 def _block_scales(scales: Any, rows: Expr, depth: Expr) -> Region:
@@ -82,9 +86,11 @@ def _block_scales(scales: Any, rows: Expr, depth: Expr) -> Region:
 
 def _check_types(a: Buffer, b: Buffer, c: Buffer) -> None:
     if a.dtype is not b.dtype and {a.dtype, b.dtype} != {FLOAT8_E4M3, FLOAT8_E5M2}:
-        raise CompileError(f"The operands must have one type, but `{a}` is {a.dtype} and `{b}` is {b.dtype}.")
+        message = f"The operands must have one type, but `{a}` is {a.dtype} and `{b}` is {b.dtype}."
+        raise CompileError(message, hint="Allocate both alike; T.copy converts on the way in.")
     if not (a.dtype.is_float or a.dtype in (INT8, INT4)):
-        raise CompileError(f"The Cube multiplies float16, bfloat16, float32, int8 and int4, not {a.dtype}.")
+        message = f"The Cube multiplies float16, bfloat16, float32, int8 and int4, not {a.dtype}."
+        raise CompileError(message, hint="Allocate the operands as one of those; T.copy converts on the way in.")
     wanted = FLOAT32 if a.dtype.is_float else INT32
     if c.dtype is not wanted:
         hint = f'Allocate it as "{wanted}"; T.copy converts on the way out.'
@@ -100,7 +106,8 @@ def _bias(bias: Any, c: Region) -> Region:
     if row.buffer.dtype.is_float != c.buffer.dtype.is_float or (
         c.buffer.dtype is INT32 and row.buffer.dtype is not INT32
     ):
-        raise CompileError(f"A bias of {row.buffer.dtype} cannot start an accumulator of {c.buffer.dtype}.")
+        message = f"A bias of {row.buffer.dtype} cannot start an accumulator of {c.buffer.dtype}."
+        raise CompileError(message, hint=f'Allocate the bias as "{c.buffer.dtype}".')
     return row
 
 
@@ -209,8 +216,10 @@ def _reduced_axis(source: Region, dim: int) -> tuple[Region, int]:
 
 
 def _corner(source: Region, real_shape: Any) -> Region:
-    sizes = [to_index(size, "A size") for size in real_shape][-len(source.shape) :]
-    if len(sizes) != len(source.shape) or any((a - b).lo > 0 for a, b in zip(sizes, source.shape, strict=False)):
+    sizes = [to_index(size, "A size") for size in to_items(real_shape, "`real_shape`")][-len(source.shape) :]
+    if len(sizes) != len(source.shape) or any(
+        (a - b).lo > 0 or a.hi < 0 for a, b in zip(sizes, source.shape, strict=False)
+    ):
         raise CompileError(f"real_shape {shape_text(sizes)} is not a corner of {shape_text(source.shape)}.")
     return resized(source, [full if size is ZERO else size for size, full in zip(sizes, source.shape, strict=True)])
 
@@ -221,7 +230,8 @@ def _results(out: Region, shape: tuple[Expr, ...], exact: bool) -> Region:
     has = regions.count(out) if out.kept else regions.room(out)
     if (needed - has).lo > 0 or (exact and out.kept and not current().is_npu and differ(needed, has)):
         raise CompileError(
-            f"The reduction gives shape {shape_text(shape)}, but `{out.buffer}` has {shape_text(out.shape)}."
+            f"The reduction gives shape {shape_text(shape)}, but `{out.buffer}` has {shape_text(out.shape)}.",
+            hint="Give the result that shape, or reduce along another `dim`.",
         )
     if not shape:
         return keeping(out, [])

@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from tilewright.errors import CompileError
-from tilewright.frontend.builder import amend, current
-from tilewright.frontend.scalars import Variable, convert, describe, to_dtype, to_int
+from tilewright.frontend.builder import amend, current, outside_launch
+from tilewright.frontend.scalars import Scalar, Variable, convert, describe, to_dtype, to_int
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.dtypes import DTYPES
-from tilewright.ir.expr import Var
+from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Let
 
 Layout = Literal["ND", "zN", "nZ"]
 _LAYOUTS: dict[str, Layout] = {"ND": "ND", "NZ": "zN", "zN": "zN", "ZN": "nZ", "nZ": "nZ"}
 
 
+def _check_tile_shape(sizes: tuple[Expr, ...]) -> None:
+    if any(as_int(size) is None for size in sizes):
+        hint = "Use the largest shape that can occur, and take a slice of it."
+        raise CompileError(f"A tile's shape must be constant, not {shape_text(sizes)}.", hint=hint)
+    if any(as_int(size) == 0 for size in sizes):
+        raise CompileError(f"A tile cannot be empty, but its shape is {shape_text(sizes)}.", hint="Check its sizes.")
+
+
 def _allocate(shape: Any, dtype: Any, space: Space) -> Tile:
     builder = current()
     if not builder.inside_launch:
-        raise CompileError("Tiles are allocated inside `with T.Kernel(...)`.")
+        raise outside_launch()
     sizes = to_shape(shape) or (const(1),)
-    if any(as_int(size) is None for size in sizes):
-        hint = "Allocate the largest tile that can occur, and use a slice of it."
-        raise CompileError(f"A tile's shape must be constant, not {shape_text(sizes)}.", hint=hint)
-    if any(as_int(size) == 0 for size in sizes):
-        raise CompileError(f"A tile cannot be empty, but its shape is {shape_text(sizes)}.")
+    _check_tile_shape(sizes)
     buffer = Buffer(f"tile_{len(builder.buffers)}", sizes, to_dtype(dtype), space, builder.span, declared=True)
     builder.buffers.append(buffer)
     return Tile.of(buffer, named=False)
@@ -72,7 +75,7 @@ def alloc_L0C(shape: Any, dtype: Any) -> Tile:
 
 def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None) -> Variable:
     """A mutable scalar, which starts at `init` or 0. Assigning to its name stores to it, from any depth."""
-    initial = [value for value in (*args, init) if value is not None and not isinstance(value, str)]
+    initial = [value for value in (*args, init) if value is not None and (value is init or not isinstance(value, str))]
     if len(initial) > 1:
         raise CompileError("T.alloc_var takes one initial value.")
     var = Var("variable", to_dtype(dtype), mutable=True)
@@ -82,8 +85,11 @@ def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None
 
 def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
     if buffer.space.core is Core.CUBE or buffer.layout in ("zN", "nZ"):
-        raise CompileError(f"`{buffer.name}` is stored in fractals, so it cannot be seen with another shape or type.")
+        message = f"`{buffer.name}` is stored in fractals, so it cannot be seen with another shape or type."
+        raise CompileError(message, hint="Allocate it in the shape that is needed, or T.copy it to a tile that has it.")
     view = Buffer(name, to_shape(shape), to_dtype(dtype), buffer.space, current().span, base=buffer.root, declared=True)
+    if buffer.space is not Space.GM:
+        _check_tile_shape(view.shape)
     needs, has = (product(each.shape) * each.dtype.bits for each in (view, buffer.root))
     if (needs - has).lo > 0:
         raise CompileError(f"The view needs {needs // 8} bytes, but `{buffer.name}` has {has // 8}.")
@@ -95,10 +101,11 @@ def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
     buffer = to_buffer(src, "The source of a view")
     new = buffer.dtype if dtype is None else to_dtype(dtype)
     if shape is None:
-        shape = (*src.shape[:-1], src.shape[-1] * buffer.dtype.bits // new.bits)
+        *leading, last = src.shape or (1,)
+        shape = (*leading, last * buffer.dtype.bits // new.bits)
     elif isinstance(shape, (tuple, list)) and (unknown := [type(n) is int and n == -1 for n in shape]).count(True) == 1:
-        known = math.prod(size for size, free in zip(shape, unknown, strict=True) if not free)
-        rest = math.prod(src.shape) * buffer.dtype.bits // new.bits // known
+        known = product(to_shape([size for size, free in zip(shape, unknown, strict=True) if not free]))
+        rest = Scalar(product(buffer.shape) * buffer.dtype.bits // new.bits) // Scalar(known)
         shape = [rest if free else size for size, free in zip(shape, unknown, strict=True)]
     return Tile.of(_view(buffer, buffer.name, shape, new), named=False)
 
@@ -113,7 +120,9 @@ def reinterpretcast(dst: Any, src: Any, casttype: str) -> None:
     old = to_buffer(dst, "The destination")
     named = [dtype for dtype in DTYPES.values() if casttype in (dtype.c_name, dtype.name)]
     if not any(dtype.bits == old.dtype.bits for dtype in named):
-        raise CompileError(f"`{old.name}` holds {old.dtype}, whose C name is {old.dtype.c_name!r}, not {casttype!r}.")
+        raise CompileError(
+            f"`{old.name}` holds {old.dtype}, whose C name is {old.dtype.c_name!r}, not {describe(casttype)}."
+        )
     dst.region = _view(to_buffer(src, "The source"), old.name, dst.shape, old.dtype).whole()
 
 
@@ -157,4 +166,5 @@ def annotate_layout(layout_map: Any) -> None:
 
 def annotate_padding(padding_map: Any) -> None:
     """Sets the default `pad_value` of later copies into these tiles: `{tile: value}`."""
-    current().paddings.update(_entries(padding_map, "annotate_padding"))
+    for buffer, value in _entries(padding_map, "annotate_padding"):
+        current().paddings[buffer] = Scalar(convert(value, buffer.dtype))

@@ -1,8 +1,12 @@
-"""Names from other TileLang back ends that mean nothing on an Ascend core, each with what to write instead."""
+"""Names that the language lacks, such as those of other TileLang back ends, each with what to write instead."""
 
 from __future__ import annotations
 
-from typing import NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from tilewright.errors import CompileError, did_you_mean
+from tilewright.frontend.reporting import user_facing
 
 REFUSED = {
     ("get_thread", "thread_binding", "get_lane", "get_warp"): (
@@ -22,15 +26,35 @@ REFUSED = {
     ): "parameters are typed. Annotate each with T.Tensor(shape, dtype).",
     ("dp4a",): "it is a GPU instruction. Use T.gemm on int8 tiles.",
     ("atomic_addx",): "it is a GPU instruction. Use T.atomic_add on a tile.",
+    ("atomic_max", "atomic_min"): (
+        "atomic stores only add. Store each block's result in a row of its own, and reduce those in a second kernel."
+    ),
+    ("cumsum",): "there is no scan. Keep a running sum in a T.serial loop, or T.gemm with a triangle of ones.",
+    ("fmod",): "write `T.if_then_else(x < 0, -(-x % T.abs(y)), x % T.abs(y))`, since `%` takes the divisor's sign.",
+    ("copysign",): 'write `T.if_then_else(T.reinterpret("int32", y) < 0, -T.abs(x), T.abs(x))` for a float32 `y`.',
 }
 
 
-def refuse(name: str, table: dict[tuple[str, ...], str]) -> None:
-    for prefixes, reason in table.items():
-        if name.startswith(prefixes):
-            raise AttributeError(f"T.{name} is not available: {reason}", name="")
+class MissingName(CompileError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` works."""
 
 
-def missing_name(name: str) -> NoReturn:
-    refuse(name, REFUSED)
-    raise AttributeError(f"T.{name} does not exist.")
+def missing_names(
+    names: Mapping[str, Any], prefix: str, refused: Mapping[tuple[str, ...], str]
+) -> Callable[[str], NoReturn]:
+    """The `__getattr__` of a module that has these names."""
+
+    def missing(name: str) -> NoReturn:
+        if name.startswith("_"):  # the import system and debuggers ask for these
+            raise AttributeError(f"{prefix}{name} does not exist.", name=name)
+        for prefixes, reason in refused.items():
+            if name.startswith(prefixes):
+                raise MissingName(f"{prefix}{name} is not available: {reason}")
+        known = [each for each, value in names.items() if callable(value) and not each.startswith("_")]
+        if "tile" in names and name in vars(names["tile"]):
+            hint = f"Did you mean `tile.{name}`?"
+        else:
+            hint = did_you_mean(name, known + ["tile"] * ("tile" in names)).strip()
+        raise MissingName(f"{prefix}{name} does not exist.", hint=hint or "docs/language.md lists every name.")
+
+    return user_facing(missing)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import re
-import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, did_you_mean, warn
 from tilewright.frontend.builder import Launch, current
+from tilewright.frontend.calls import published
 from tilewright.frontend.control import Body, Construct, Loop, counter, inside_loop, leave_loop, serial_loop
 from tilewright.frontend.function import PrimFunc, build_function
 from tilewright.frontend.parser import Macro, Verbatim
-from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_index, to_int
-from tilewright.frontend.tiles import TensorType, Tile
+from tilewright.frontend.reporting import calling_frame, user_facing
+from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_flag, to_index, to_int, to_items
+from tilewright.frontend.tiles import TensorType, Tile, shape_text
 from tilewright.ir import algebra, stmt
 from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatten
 from tilewright.ir.buffer import Buffer, Core, Space
@@ -26,19 +28,30 @@ from tilewright.language.atomics import gather_adds
 from tilewright.language.memory import to_layout
 
 
+class NotAFunction(CompileError, TypeError):
+    pass
+
+
 def prim_func(function: Any) -> PrimFunc:
     """Marks a function as a kernel, and builds it from its source."""
+    return build_function(_plain_function(function, "T.prim_func"), calling_frame().f_locals)
+
+
+def _plain_function(function: Any, decorator: str) -> FunctionType:
+    function = function.__func__ if isinstance(function, staticmethod) else function
     if not isinstance(function, FunctionType):
-        raise TypeError(f"T.prim_func decorates a function, not {describe(function)}")
-    try:
-        return build_function(function, sys._getframe(1).f_locals)
-    except CompileError as error:
-        raise error.with_traceback(None) from None
+        raise NotAFunction(
+            f"{decorator} decorates a function, not {describe(function)}.", hint="Put it just above a `def`."
+        )
+    return function
 
 
 def macro(function: Any = None, *, hygienic: bool = True) -> Any:
     """Marks a function whose body is built in place at each call. It may return a value."""
-    return macro if function is None else Macro(function)
+    if function is None:
+        return macro
+    built = Macro(_plain_function(function, "T.macro"))
+    return staticmethod(built) if isinstance(function, staticmethod) else built
 
 
 def meta_var(value: Any) -> Verbatim:
@@ -46,17 +59,25 @@ def meta_var(value: Any) -> Verbatim:
     return Verbatim(value)
 
 
+def _tensor(shape: Any, dtype: Any = "float32", *, layout: Any = None) -> TensorType:
+    tensor = TensorType.of(shape, dtype, to_layout(layout))
+    if tensor.layout == "nZ" or (tensor.layout == "zN" and len(tensor.shape) < 2):
+        message = f"A tensor of shape {shape_text(tensor.shape)} cannot have the layout {layout!r}."
+        raise CompileError(message, hint='It is "ND", or "NZ" if it has at least two dimensions.')
+    return dataclasses.replace(tensor, layout=None) if tensor.layout == "ND" else tensor
+
+
 class _TensorAnnotation:
     """A dense row-major tensor in global memory. With `layout="NZ"` it is a matrix packed by `tilewright.pack_nz`."""
 
-    def __call__(self, shape: Any, dtype: Any = "float32", *, layout: Any = None) -> TensorType:
-        tensor = TensorType.of(shape, dtype, to_layout(layout))
-        if tensor.layout == "nZ" or (tensor.layout == "zN" and len(tensor.shape) < 2):
-            raise CompileError('A tensor is either "ND", or "NZ" with at least two dimensions.')
-        return dataclasses.replace(tensor, layout=None) if tensor.layout == "ND" else tensor
+    __call__ = staticmethod(published("T.Tensor", _tensor))
 
-    def __getitem__(self, arguments: tuple[Any, ...]) -> TensorType:
-        return self(*arguments)
+    @user_facing
+    def __getitem__(self, arguments: Any) -> TensorType:
+        return self(*arguments) if isinstance(arguments, (tuple, list)) else self(arguments)
+
+    def __repr__(self) -> str:
+        return "<a T.Tensor with no shape>"
 
 
 Tensor = _TensorAnnotation()
@@ -76,11 +97,14 @@ def const(name: str, dtype: Any = "int32") -> Any:
     if sizes is None:
         raise CompileError("T.const belongs in a function in eager form.", hint="In a T.prim_func, use T.symbolic.")
     if unknown := [each for each in names if each not in sizes]:
-        raise CompileError(f"`{unknown[0]}` is not a whole dimension of any tensor that was passed.")
+        hint = did_you_mean(unknown[0], sizes) + "Declare a tensor with it, as in `A: T.Tensor((n,), dtype)`."
+        raise CompileError(f"`{unknown[0]}` is not a whole dimension of any tensor that was passed.", hint=hint)
     return sizes[names[0]] if len(names) == 1 else tuple(sizes[each] for each in names)
 
 
-def _names(text: str) -> list[str]:
+def _names(text: Any) -> list[str]:
+    if not (isinstance(text, str) and text.strip()):
+        raise CompileError(f"The name of a size must be a string, not {describe(text)}.", hint='Write one such as "n".')
     return re.split(r"[,\s]+", text.strip())
 
 
@@ -96,17 +120,26 @@ def empty(*shape: Any, dtype: Any = "float32") -> Tile:
     return Tile.of(builder.outputs[-1], named=False)
 
 
+_named_size = functools.cache(symbolic)
+
+
+def _dyn(name: Any, dtype: Any = "int32") -> Scalar:
+    return _named_size(",".join(_names(name)))
+
+
 class _Dyn:
     """`T.dyn["N"]` is a symbolic size for use in annotations. The same name is the same size."""
 
+    __call__ = staticmethod(published("T.dyn", _dyn))
+
+    @user_facing
     def __getitem__(self, name: str | tuple[str, Any]) -> Scalar:
-        return _named_size(name if isinstance(name, str) else name[0])
+        return self(name[0] if isinstance(name, (tuple, list)) and name else name)
 
-    def __call__(self, name: str, dtype: Any = "int32") -> Scalar:
-        return self[name]
+    def __repr__(self) -> str:
+        return "<a T.dyn with no name>"
 
 
-_named_size = functools.cache(symbolic)
 dyn = _Dyn()
 
 
@@ -117,11 +150,17 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
     1 or 2 that many Vector cores share the work. Without `is_npu`, `threads` is only a hint.
     """
     grid = tuple(to_index(size, "The grid's size") for size in blocks)
+    is_npu = to_flag(is_npu, "`is_npu`")
+    for count in [] if threads is None else threads if isinstance(threads, (list, tuple)) else [threads]:
+        to_int(count, "`threads`")
     if not 1 <= len(grid) <= (1 if is_npu else 3):
         wanted = "one dimension with is_npu=True" if is_npu else "one to three dimensions"
         raise CompileError(f"The grid has {wanted}, not {len(grid)}.")
-    if any(size.hi < 0 or not size.is_pure for size in grid):
-        raise CompileError("The grid's size must not be negative or read from memory.")
+    if wrong := [size for size in grid if size.hi < 0 or not size.is_pure]:
+        hint = "Work it out from constants, the sizes of tensors and scalar parameters."
+        raise CompileError(f"The grid's size must not be negative or read from memory, but is {wrong[0]}.", hint=hint)
+    if (count := math.prod(max(size.lo, 1) for size in grid)) >= 2**62:
+        raise CompileError(f"The grid has {count} blocks, too many to count.", hint="Check how it is worked out.")
     if is_npu and threads not in (None, 1, 2):
         raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
 
@@ -151,9 +190,14 @@ def Scope(name: str) -> Construct:
         raise CompileError(f'A scope is "C" or "V", not {describe(name)}.')
 
     def build(body: Body) -> None:
-        with current().block() as block:
+        builder, core = current(), Core.VECTOR if name[0] in "Vv" else Core.CUBE
+        outer, builder.scope = builder.scope, core
+        if outer not in (None, core):
+            warn("This block never runs, since it stands in a scope for the other kind of core.", builder.span)
+        with builder.block() as block:
             body(None)
-        current().emit(stmt.Scope(tuple(block), core=Core.VECTOR if name[0] in "Vv" else Core.CUBE))
+        builder.scope = outer
+        builder.emit(stmt.Scope(tuple(block), core=core))
 
     return Construct(build)
 
@@ -168,7 +212,8 @@ def If(condition: Any) -> Construct:
         marked = {arm.condition: arm.then for arm in arms if isinstance(arm, stmt.If)}
         if _THEN not in marked or len(arms) != len(marked.keys() & {_THEN, _ELSE}):
             raise CompileError(
-                "`with T.If` holds one `with T.Then():`, at most one `with T.Else():`, and nothing else."
+                "`with T.If` holds one `with T.Then():`, at most one `with T.Else():`, and nothing else.",
+                hint="Move the other statements into an arm, or write a plain `if`.",
             )
         current().emit(stmt.If(test, marked[_THEN], marked.get(_ELSE, ())))
 
@@ -202,12 +247,13 @@ def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any =
 
 def grid(*extents: Any) -> Loop:
     """Nested serial loops, the last innermost."""
+    loops = [serial_loop(extent) for extent in extents]
 
     def nest(body: Body, outer: list[Expr]) -> None:
         if len(outer) == len(extents):
             body(_indices(outer))
         else:
-            serial_loop(extents[len(outer)]).build(lambda at: nest(body, [*outer, at.expr]))
+            loops[len(outer)].build(lambda at: nest(body, [*outer, at.expr]))
 
     return Loop(lambda body: nest(body, []))
 
@@ -223,10 +269,14 @@ def Pipelined(
     cross_interval: int = 1,
 ) -> Loop:
     """A serial loop in which `num_stages` trips may be in flight at once. The compiler plans the stages itself."""
-    stages = to_int(num_stages, "num_stages")
+    return serial_loop(start, stop, stages=_stages(num_stages))
+
+
+def _stages(value: Any) -> int:
+    stages = to_int(value, "num_stages")
     if stages < 0:
-        raise CompileError(f"num_stages cannot be negative, but is {stages}.")
-    return serial_loop(start, stop, stages=stages)
+        raise CompileError(f"num_stages cannot be negative, but is {stages}.", hint="Use 2 to overlap loads with work.")
+    return stages
 
 
 _SCALAR_STATEMENTS = (stmt.Let, stmt.Assign, stmt.Store, stmt.If, stmt.For, stmt.While, stmt.Parallel)
@@ -270,7 +320,8 @@ def _is_box(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0) -> Loop:
     """Visits tasks `index`, `index + wave_size`, ... of the box `domain`, in bands of `group_size` columns."""
-    sizes = [to_index(size, "A size") for size in domain]
+    sizes = [to_index(size, "A size") for size in to_items(domain, "The domain")]
+    stages = _stages(num_stages)
     if not sizes:
         raise CompileError("T.Persistent needs a domain of at least one dimension.")
     arguments = [
@@ -278,7 +329,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
         for value in (wave_size, index, 8 if group_size is None else group_size)
     ]
     if arguments[0].hi < 1 or arguments[2].hi < 1:
-        raise CompileError("`wave_size` and `group_size` must be positive.")
+        raise CompileError(f"`wave_size` and `group_size` must be positive, not {arguments[0]} and {arguments[2]}.")
 
     def build(body: Body) -> None:
         builder = current()
@@ -291,7 +342,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
             body(_indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column]))
         inside = less(task, product(box))
         guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
-        builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), to_int(num_stages, "num_stages"), kind="persistent"))
+        builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), stages, kind="persistent"))
 
     return Loop(build)
 
@@ -311,13 +362,16 @@ def use_swizzle(*args: Any, **keywords: Any) -> Scalar | None:
     `use_swizzle(panel_size)`, is accepted as a hint; the compiler orders blocks itself.
     """
     is_hint = len(args) <= 3 and keywords.keys() <= {"panel_size", "order", "enable"}
-    return None if is_hint else _swizzled(*args, **keywords)
+    return None if is_hint else published("T.use_swizzle", _swizzled)(*args, **keywords)
 
 
 def _swizzled(
     cid: Any, m: Any, n: Any, k: Any, block_m: Any, block_n: Any, off: Any = 1, dir: int = 0, in_loop: bool = False
 ) -> Scalar:
-    rows, columns = ceildiv(to_index(m), to_index(block_m)), ceildiv(to_index(n), to_index(block_n))
+    height, width, tile_height, tile_width = sizes = [to_index(size, "A size") for size in (m, n, block_m, block_n)]
+    if any(size.hi < 1 for size in sizes):
+        raise CompileError(f"M, N, block_M and block_N must be positive, not {shape_text(sizes)}.")
+    rows, columns = ceildiv(height, tile_height), ceildiv(width, tile_width)
     length, breadth = (rows, columns) if to_int(dir, "dir") else (columns, rows)
     band, along, across = _banded(to_index(cid) % (rows * columns), length, breadth, to_index(off))
     along = algebra.select(algebra.equal(band % 2, 1), length - 1 - along, along)

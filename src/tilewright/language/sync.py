@@ -4,30 +4,39 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import convert, describe, to_expr, to_index, to_int
+from tilewright.frontend.scalars import convert, describe, to_choice, to_expr, to_index, to_int, to_items
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Barrier, Dump, Pipe, Print, SetCrossFlag, SetFlag, SyncAll, WaitCrossFlag, WaitFlag
 
+# The pairs that `AscendC::HardEvent` names.
+_EVENTS = {
+    Pipe.S: "V MTE2 MTE3",
+    Pipe.V: "S V M MTE1 MTE2 MTE3",
+    Pipe.M: "S V MTE1 MTE2 FIX",
+    Pipe.MTE1: "V M MTE2 MTE3 FIX",
+    Pipe.MTE2: "S V M MTE1 MTE3 FIX",
+    Pipe.MTE3: "S V MTE1 MTE2",
+    Pipe.FIX: "S M MTE1 MTE2 MTE3 FIX",
+}
+
 
 def _pipe(name: Any, *, or_all: bool = False) -> Pipe:
     options = {pipe.name: pipe for pipe in Pipe if or_all or pipe is not Pipe.ALL}
-    pipe = options.get(name.upper().removeprefix("PIPE_")) if isinstance(name, str) else None
-    if pipe is None:
-        raise CompileError(f"The pipe {describe(name)} is unknown.", hint=f"The pipes are {', '.join(options)}.")
-    return pipe
+    return options[to_choice(name.upper().removeprefix("PIPE_") if isinstance(name, str) else name, options, "pipe")]
 
 
 def _flag_id(value: Any, kind: str, *, usable: int, present: int) -> Expr:
     number = to_index(value, "An id")
     if number.lo >= present or number.hi < 0:
-        raise CompileError(f"There is no {kind} id {number}; the ids are 0 to {present - 1}.")
+        hint = f"Keep to 0 to {usable - 1}, and use an id again once it has been waited for."
+        raise CompileError(f"There is no {kind} id {number}; the ids are 0 to {present - 1}.", hint=hint)
     if usable <= number.hi < present:
         warn(f"The {kind} ids from {usable} up are reserved by the vendor's software.", current().span)
     return number
@@ -38,7 +47,11 @@ def _cross_id(value: Any) -> Expr:
 
 
 def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
-    return _pipe(src), _pipe(dst), _flag_id(event, "event", usable=6, present=8)
+    first, second = _pipe(src), _pipe(dst)
+    if second.name not in (targets := _EVENTS[first].split()):
+        hint = f"{first.name} can signal {', '.join(targets)}. Within one pipe, use T.pipe_barrier."
+        raise CompileError(f"There is no event from pipe {first.name} to {second.name}.", hint=hint)
+    return first, second, _flag_id(event, "event", usable=6, present=8)
 
 
 def set_flag(src: str, dst: str, eventId: Any) -> None:
@@ -52,7 +65,11 @@ def wait_flag(src: str, dst: str, eventId: Any) -> None:
 
 
 def _events(flags: Any) -> Iterator[tuple[Pipe, Pipe, Expr]]:
-    return (_event(src, dst, each) for src, targets in flags.items() for dst, ids in targets.items() for each in ids)
+    if not isinstance(flags, Mapping) or not all(isinstance(targets, Mapping) for targets in flags.values()):
+        raise CompileError(f"The events must be a dict of dicts, not {describe(flags)}.")
+    for src, targets in flags.items():
+        for dst, ids in targets.items():
+            yield from (_event(src, dst, each) for each in to_items(ids, "The ids"))
 
 
 def init_flag(fmap: Any) -> None:
@@ -103,9 +120,14 @@ def printf(format_str: str, *args: Any) -> None:
     """Prints from the device, with %d, %u, %x, %f and %s as in C."""
     if not isinstance(format_str, str):
         raise CompileError(f"The format must be a string, not {describe(format_str)}.")
+    if odd := re.search("[\0\ud800-\udfff]", "".join(text for text in (format_str, *args) if isinstance(text, str))):
+        raise CompileError(f"The device cannot print the character {odd[0]!a}.", hint="Leave it out.")
     wanted = sum(match[1] != "%" for match in _CONVERSION.finditer(format_str))
     if wanted != len(args):
-        raise CompileError(f"The format takes {wanted} values, but {len(args)} are given.")
+        message = (
+            f"The format takes {wanted} value{'s' * (wanted != 1)}, but {len(args)} follow{'s' * (len(args) == 1)}."
+        )
+        raise CompileError(message, hint="Give one for each conversion, and write `%%` for a percent sign.")
     pending, values = iter(args), []
 
     def conversion(match: re.Match[str]) -> str:
@@ -136,5 +158,7 @@ def print_value(obj: Any = None, msg: str = "") -> None:
 
 def dump_tensor(tensor: Any, desc: Any, dump_size: Any, shape_info: Any = ()) -> None:
     """Prints the first `dump_size` elements of a buffer under the number `desc`."""
-    shape = tuple(to_int(size, "A size") for size in shape_info)
+    shape = tuple(to_int(size, "A size") for size in to_items(shape_info, "`shape_info`"))
+    if not all(0 <= size < 2**32 for size in shape) or len(shape) > 8:
+        raise CompileError(f"`shape_info` holds up to 8 sizes of 32 bits with no sign, not {shape}.")
     emit(Dump(to_region(tensor, "What is dumped"), to_index(desc, "The tag"), to_index(dump_size, "The count"), shape))

@@ -118,7 +118,7 @@ def _pack(
                     address = round_up(end - phase, period) + phase
         elif address < 0 or address % tile.alignment:
             message = f"`{tile.name}` is pinned at byte {address}, but tiles in {tile.space.value} start at multiples"
-            raise CompileError(f"{message} of {tile.alignment}", tile.span)
+            raise CompileError(f"{message} of {tile.alignment}", tile.span, "Pin it to such an address.")
         if address + size > limit:
             return None
         addresses[tile] = address

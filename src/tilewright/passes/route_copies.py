@@ -108,7 +108,9 @@ class _Router:
         """Simpler statements that do the copy, or None if it is one step already."""
         src, dst = copy.src.buffer.space, copy.dst.buffer.space
         if src in _L0:
-            raise CompileError(f"`{copy.src.buffer.name}` is in {src.value}, which only a matmul can read", copy.span)
+            message = f"`{copy.src.buffer.name}` is in {src.value}, which only a matmul can read"
+            hint = "L0A holds a left operand and L0B a right one. For any other use, allocate it with T.alloc_shared."
+            raise CompileError(message, copy.span, hint)
         if src is Space.L0C:
             if dst is Space.UB:
                 return self._from_accumulator(copy)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from tilewright.errors import CompileError
 from tilewright.frontend.eager import EagerFunction
+from tilewright.frontend.reporting import user_facing
 from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
@@ -23,27 +24,39 @@ class EagerKernel:
         functools.update_wrapper(self, function)
         self._eager, self._options, self._signature = eager, options, inspect.signature(function)
         self._built: Memo[tuple[Kernel, bool]] = Memo()
+        self._owner: tuple[Any, ...] = ()  # of a method
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        given = self._signature.bind(*args, **keywords).arguments
+    def __get__(self, owner: Any, kind: Any = None) -> EagerKernel:
+        if owner is None:
+            return self
+        bound = copy.copy(self)
+        bound._owner = (owner,)
+        return bound
+
+    @user_facing
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        given = self._signature.bind(*self._owner, *args, **keywords).arguments
         kernel, returns_tuple = self._specialised(given, {})
         results = kernel(**{name: given[name] for name in self._eager.run_time if name in given})
         outputs = results if isinstance(results, list) else [] if results is None else [results]
         return tuple(outputs) if returns_tuple else outputs[0] if outputs else None
 
-    def compile(self, *args: Any, **keywords: Any) -> Kernel:
+    @user_facing
+    def compile(self, /, *args: Any, **keywords: Any) -> Kernel:
         """The `Kernel` for these arguments. Sizes may be given by name in place of the tensors."""
         sizes = {name: keywords.pop(name) for name in list(keywords) if name not in self._signature.parameters}
-        return self._specialised(self._signature.bind_partial(*args, **keywords).arguments, sizes)[0]
+        return self._specialised(self._signature.bind_partial(*self._owner, *args, **keywords).arguments, sizes)[0]
 
-    def get_kernel_source(self, *args: Any, **keywords: Any) -> str:
+    @user_facing
+    def get_kernel_source(self, /, *args: Any, **keywords: Any) -> str:
         return self.compile(*args, **keywords).get_kernel_source()
 
     def _specialised(self, given: dict[str, Any], sizes: dict[str, int]) -> tuple[Kernel, bool]:
         parameters = [each for name, each in self._signature.parameters.items() if name not in self._eager.run_time]
         constants = {each.name: given.get(each.name, each.default) for each in parameters}
         if missing := [name for name, value in constants.items() if value is inspect.Parameter.empty]:
-            raise TypeError(f"{missing[0]} is missing")
+            hint = f"If it is a tensor, declare it at the top of the body, as `{missing[0]}: T.Tensor(shape, dtype)`."
+            raise TypeError(f"{missing[0]} is missing. {hint}")
         sizes = {**self._eager.sizes({name: getattr(value, "shape", ()) for name, value in given.items()}), **sizes}
 
         def build() -> tuple[Kernel, bool]:
@@ -51,7 +64,4 @@ class EagerKernel:
             options = dataclasses.replace(self._options, out_idx=built.returned, workspace_idx=built.workspaces)
             return options.compile(built.func), built.returns_tuple
 
-        try:
-            return self._built.get((constants, sizes, self._options.get_chip().name), build)
-        except CompileError as error:
-            raise error.with_traceback(None) from None
+        return self._built.get((constants, sizes, self._options.get_chip().name), build)

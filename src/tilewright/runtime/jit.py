@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.chips import Chip, get_chip
 from tilewright.deploy.card import detected_chip
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.function import PrimFunc
+from tilewright.frontend.reporting import own_fault, user_facing
+from tilewright.frontend.scalars import describe
+from tilewright.frontend.source import keep_source
 from tilewright.ir import stmt
 from tilewright.passes.context import PassConfig
 from tilewright.runtime.eager import EagerKernel
@@ -45,9 +48,17 @@ class Options:
     debug_root_path: Any = None
     compile_flags: Any = None
 
+    @classmethod
+    def of(cls, *args: Any, **keywords: Any) -> Options:
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in keywords if name not in known]:
+            hint = did_you_mean(unknown[0], known) + f"The main ones are {', '.join(known[:5])}."
+            raise TypeError(f"jit, compile and lower have no option `{unknown[0]}`. {hint}")
+        return cls(*args, **keywords)
+
     def __post_init__(self) -> None:
         if self.target not in _TARGETS:
-            raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {self.target!r}")
+            raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {describe(self.target)}")
         if self.chip and self.platform not in (None, "auto") and get_chip(self.chip) != get_chip(self.platform):
             raise ValueError(f"chip is {self.chip!r} but platform, which means the same, is {self.platform!r}")
 
@@ -64,17 +75,18 @@ class Options:
 
     def lower(self, kernel: stmt.Kernel) -> Program:
         from tilewright.compiler import lower_kernel
-        from tilewright.runtime.faults import own_fault
+        from tilewright.runtime.faults import evidence
 
         chip, config = self.get_chip(), PassConfig.parse(self.pass_configs)
         try:
             return lower_kernel(kernel, chip, config)
         except CompileError as error:
-            raise error.with_traceback(None) from None
+            error.span = error.span or kernel.span
+            raise
         except (Warning, OSError, MemoryError):  # a warning made an error, or the machine's trouble
             raise
         except Exception as error:
-            raise own_fault(error, kernel, chip, config) from None
+            raise own_fault(error, kernel.span, evidence(kernel, chip, config)) from None
 
     def compile(self, func: PrimFunc) -> Kernel:
         from tilewright.runtime.arguments import Signature
@@ -89,19 +101,21 @@ class Options:
 
 def _kernel_of(func: Any) -> stmt.Kernel:
     if not isinstance(func, PrimFunc):
-        raise TypeError(f"func must be a function marked @T.prim_func, not {type(func).__name__}")
+        raise TypeError(f"func must be a function marked @T.prim_func, not {describe(func)}")
     return func.kernel
 
 
+@user_facing
 def lower(func: PrimFunc, chip: str | Chip | None = None, pass_configs: Any = None, **options: Any) -> Program:
     """The Ascend C for a kernel, as `.kernel_source`. It needs no C++ compiler, card or CANN."""
     kernel = _kernel_of(func)
-    return Options(chip=chip, pass_configs=pass_configs, **options).suited_to(func).lower(kernel)
+    return Options.of(chip=chip, pass_configs=pass_configs, **options).suited_to(func).lower(kernel)
 
 
+@user_facing
 def compile(func: PrimFunc, out_idx: Indices = None, workspace_idx: Indices = None, **options: Any) -> Kernel:
     """Compile a `T.prim_func`. The keywords are those of `jit`."""
-    return Options(out_idx, workspace_idx, **options).compile(func)
+    return Options.of(out_idx, workspace_idx, **options).compile(func)
 
 
 class Factory:
@@ -116,20 +130,19 @@ class Factory:
     def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Kernel]:
         return self if owner is None else functools.partial(self, owner)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Kernel:
+    @user_facing
+    def __call__(self, /, *args: Any, **keywords: Any) -> Kernel:
         def build() -> Kernel:
             func = self.function(*args, **keywords)
             if not isinstance(func, PrimFunc):
                 name = getattr(self.function, "__name__", "the factory")
-                raise TypeError(f"{name} must return a function marked @T.prim_func, not {type(func).__name__}")
+                raise TypeError(f"{name} must return a function marked @T.prim_func, not {describe(func)}")
             return self.options.compile(func)
 
-        try:
-            return self._kernels.get((args, keywords, self.options.get_chip().name), build)
-        except CompileError as error:
-            raise error.with_traceback(None) from None
+        return self._kernels.get((args, keywords, self.options.get_chip().name), build)
 
 
+@user_facing
 def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> Any:
     """Decorates a function that returns a `T.prim_func`, so that calling it gives a `Kernel`.
 
@@ -140,11 +153,15 @@ def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> A
     """
     if callable(out_idx):
         return jit(None, workspace_idx, **options)(out_idx)
-    chosen = Options(out_idx, workspace_idx, **options)
+    chosen = Options.of(out_idx, workspace_idx, **options)
 
+    @user_facing
     def decorate(function: Any) -> Any:
+        if isinstance(function, (staticmethod, classmethod)):
+            return type(function)(decorate(function.__func__))
         if isinstance(function, PrimFunc):
             return chosen.compile(function)
+        keep_source(function)
         eager = EagerFunction.of(function)
         return EagerKernel(function, eager, chosen) if eager else Factory(function, chosen)
 

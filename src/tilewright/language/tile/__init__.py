@@ -1,6 +1,7 @@
 """`T.tile`: operations on whole tiles, destination first."""
 
-from tilewright.language import atomics
+from tilewright.frontend import calls
+from tilewright.language import atomics, refusals
 from tilewright.language.tile import arithmetic, packed
 
 abs = arithmetic.unary("abs", "abs")
@@ -103,3 +104,6 @@ block_reduce_min = packed.block_reduce("min")
 wholereducesum = packed.whole_reduce("sum")
 wholereducemax = packed.whole_reduce("max")
 wholereducemin = packed.whole_reduce("min")
+
+calls.publish(globals(), "T.tile.")
+__getattr__ = refusals.missing_names(globals(), "T.tile.", refusals.REFUSED)

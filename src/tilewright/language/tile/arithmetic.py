@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import convert, describe, is_number, to_int
+from tilewright.frontend.scalars import convert, is_number, to_choice, to_int
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
@@ -173,8 +173,7 @@ def cast(dst: Any, src: Any, mode: str = "CAST_NONE", count: Any = None) -> None
     `mode` is CAST_NONE or CAST_RINT (nearest, ties to even), CAST_ROUND (ties away from zero), CAST_FLOOR, CAST_CEIL,
     CAST_TRUNC or CAST_ODD.
     """
-    if not isinstance(mode, str) or mode not in _CAST_MODES:
-        raise CompileError(f"The mode {describe(mode)} is unknown.", hint=f"The modes are {', '.join(_CAST_MODES)}.")
+    to_choice(mode, _CAST_MODES, "mode")
     if count is None:
         check_counts(dst, src)
     map_tiles(dst, [src], lambda x: _converted(x, dtype_of(dst), *_CAST_MODES[mode]), count)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import Scalar, convert, describe, to_index, to_int
+from tilewright.frontend.scalars import Scalar, convert, to_choice, to_flag, to_index, to_int, to_items
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, index, load, minimum, unflatten
 from tilewright.ir.buffer import Buffer, Region, Space
@@ -27,7 +27,8 @@ def _run(value: Any, what: str = "An operand") -> Region:
     """An operand as a region; an element stands for all of its buffer from there on."""
     region = on_chip(value, what)
     if region.buffer.space not in (Space.UB, Space.SHARED, Space.FRAGMENT):
-        raise CompileError(f"{what} must be in UB, but `{region.buffer}` is in {region.buffer.space.value}.")
+        message = f"{what} must be in UB, but `{region.buffer}` is in {region.buffer.space.value}."
+        raise CompileError(message, hint="Allocate it with T.alloc_ub, or T.copy it to such a tile.")
     return region if region.kept else reshaped(region, (regions.room(region),))
 
 
@@ -66,15 +67,10 @@ def _call(name: str, dst: Any, inputs: Sequence[Any], *params: Expr | str) -> No
         _copy(squeezed(target), staged)
 
 
-def _choice(value: Any, options: Sequence[str], what: str) -> str:
-    if not isinstance(value, str) or value not in options:
-        raise CompileError(f"The {what} {describe(value)} is unknown.", hint=f"Choose from {', '.join(options)}.")
-    return value
-
-
 def _need_type(name: str, value: Any, accepts: Callable[[DType], bool], wanted: str) -> None:
     if not accepts(dtype_of(value, "An operand")):
-        raise CompileError(f"T.tile.{name} needs `{_run(value).buffer}` to be {wanted}, not {dtype_of(value)}.")
+        message = f"T.tile.{name} needs `{_run(value).buffer}` to be {wanted}, not {dtype_of(value)}."
+        raise CompileError(message, hint="Allocate it so, or convert it with T.tile.cast.")
 
 
 def _need_float(name: str, value: Any) -> None:
@@ -93,7 +89,8 @@ def _need_bytes(name: str, value: Any, needed: Expr) -> None:
     region = _run(value)
     has = (regions.room(region) if regions.is_contiguous(region) else count(region)) * region.buffer.dtype.bits // 8
     if (needed - has).lo > 0:
-        raise CompileError(f"T.tile.{name} needs {needed} bytes of `{region.buffer}`, which has {has} here.")
+        message = f"T.tile.{name} needs {needed} bytes of `{region.buffer}`, which has {has} here."
+        raise CompileError(message, hint="Allocate it larger, or work on fewer elements.")
 
 
 def _bytes(value: Any, elements: Expr) -> Expr:
@@ -101,12 +98,26 @@ def _bytes(value: Any, elements: Expr) -> Expr:
 
 
 def _integers(*values: Any) -> list[Expr]:
-    return [to_index(value, "A count or a stride") for value in values]
+    numbers = [to_index(value, "A count or a stride") for value in values]
+    if wrong := [number for number in numbers if number.hi < 0 or number.lo >= 2**31]:
+        raise CompileError(f"A count or a stride must be from 0 to {2**31 - 1}, not {wrong[0]}.")
+    return numbers
+
+
+def _mask(value: Any, tile: Any) -> Expr:
+    """How many elements of each repeat take part."""
+    mask, most = to_index(value, "The mask"), dtype_of(tile).per_block * _BLOCKS_PER_REPEAT
+    if mask.hi < 0 or mask.lo > most:
+        hint = "It counts the elements of one repeat, which is 256 bytes. For more, raise the number of repeats."
+        raise CompileError(
+            f"A mask for {dtype_of(tile)} is at most {most} and not negative, but this is {mask}.", hint=hint
+        )
+    return mask
 
 
 def compare(dst: Any, src0: Any, src1: Any, mode: str) -> None:
     """Compares with a tile or a number (EQ, NE, LT, LE, GT, GE). Element k gives bit k % 8 of byte k // 8 of `dst`."""
-    mode = _choice(mode, ("EQ", "NE", "LT", "LE", "GT", "GE"), "mode")
+    mode = to_choice(mode, ("EQ", "NE", "LT", "LE", "GT", "GE"), "mode")
     _need_wide("compare", src0)
     _need_bytes("compare", dst, ceildiv(count(_run(src0)), 8))
     if isinstance(src1, Tile):
@@ -122,7 +133,7 @@ def select(dst: Any, selMask: Any, src0: Any, src1: Any, selMode: str = "VSEL_TE
 
     With `VSEL_CMPMASK_SPR`, every 256 bytes use the same leading bits.
     """
-    _choice(selMode, ("VSEL_TENSOR_TENSOR_MODE", "VSEL_TENSOR_SCALAR_MODE", "VSEL_CMPMASK_SPR"), "mode")
+    to_choice(selMode, ("VSEL_TENSOR_TENSOR_MODE", "VSEL_TENSOR_SCALAR_MODE", "VSEL_CMPMASK_SPR"), "mode")
     _need_wide("select", dst)
     dtype = check_types("select", dst, src0, *([src1] if isinstance(src1, Tile) else []))
     check_counts(dst, src0)
@@ -169,7 +180,7 @@ def gather_mask(dst: Any, src: Any, src1Pattern: Any) -> None:
             Scalar(size),
         )
         return
-    pattern = _choice(src1Pattern, ("P0101", "P1010", "P0001", "P0010", "P0100", "P1000", "P1111"), "pattern")
+    pattern = to_choice(src1Pattern, ("P0101", "P1010", "P0001", "P0010", "P0100", "P1000", "P1111"), "pattern")
     _need_wide("gather_mask", dst)
     _need_bytes("gather_mask", dst, _bytes(dst, count(_run(src)) // 4 * pattern.count("1")))
     _call("gather_pattern", dst, [src], pattern)
@@ -181,8 +192,9 @@ def gathermask_experiment(
     """Packs the elements whose bit is set. The parameters are [block stride, repeats, repeat stride, bits' stride]."""
     dtype = check_types("gathermask_experiment", dst, src0)
     _need_wide("gathermask_experiment", dst)
-    block_stride, repeats, repeat_stride, bits_stride = _integers(*GatherMaskParams)
-    size = to_index(mask) if reduceMode else const(dtype.per_block * _BLOCKS_PER_REPEAT)
+    given = to_items(GatherMaskParams, "`GatherMaskParams`", "block stride", "repeats", "repeat stride", "bits' stride")
+    block_stride, repeats, repeat_stride, bits_stride = _integers(*given)
+    size = _integers(mask)[0] if to_flag(reduceMode, "`reduceMode`") else const(dtype.per_block * _BLOCKS_PER_REPEAT)
     _call("gather_bits", dst, [src0, src1Pattern], size, repeats, block_stride, repeat_stride, bits_stride)
 
 
@@ -229,7 +241,9 @@ def merge_sort(dst: Any, src0: Any, src1: Any, src2: Any = None, src3: Any = Non
 def init_sort_buf(buffer: Any, num: Any, rsv: Any = 0) -> None:
     """Fills the first `num` float32 elements with records that sort last: minus infinity, and the index -1."""
     _need_type("init_sort_buf", buffer, lambda dtype: dtype is FLOAT32, "float32")
-    pairs = reshaped(_run(buffer), (to_index(num, "The count") // 2, const(2)))
+    (size,) = _integers(num)
+    _need_bytes("init_sort_buf", buffer, size // 2 * 8)
+    pairs = reshaped(_run(buffer), (size // 2, const(2)))
     words = Buffer(pairs.buffer.name, pairs.buffer.shape, INT32, pairs.buffer.space, base=pairs.buffer.root)
     map_region(Region(words, pairs.axes), lambda at: const(-1, INT32))
     map_region(pairs.part(1, 0, None), lambda at: const(-math.inf, FLOAT32))
@@ -248,7 +262,8 @@ def block_reduce(kind: str) -> Callable[..., None]:
     ) -> None:
         check_types(f"block_reduce_{kind}", dst, src)
         _need_float(f"block_reduce_{kind}", src)
-        _call("block_reduce", dst, [src], kind, *_integers(repeat, mask, dstPepStride, srcBlkStride, srcRepStride))
+        strides = _integers(dstPepStride, srcBlkStride, srcRepStride)
+        _call("block_reduce", dst, [src], kind, *_integers(repeat), _mask(mask, src), *strides)
 
     function.__doc__ = f"The {kind} of each 32-byte block, over the first `mask` elements of each repeat."
     return function
@@ -268,8 +283,8 @@ def whole_reduce(kind: str) -> Callable[..., None]:
         check_types(f"wholereduce{kind}", dst, src)
         _need_float(f"wholereduce{kind}", src)
         orders = ("ORDER_VALUE_INDEX", "ORDER_INDEX_VALUE", "ORDER_ONLY_VALUE", "ORDER_ONLY_INDEX")
-        order = "ORDER_ONLY_VALUE" if kind == "sum" else _choice(ReduceOrder, orders, "order")
-        numbers = _integers(repeattimes, mask, dstrepstride, srcblkstride, srcrepstride)
+        order = "ORDER_ONLY_VALUE" if kind == "sum" else to_choice(ReduceOrder, orders, "order")
+        numbers = *_integers(repeattimes), _mask(mask, src), *_integers(dstrepstride, srcblkstride, srcrepstride)
         _call("whole_reduce", dst, [src], kind, *numbers, order)
 
     position = "" if kind == "sum" else ", and its position as raw bits"
@@ -293,8 +308,12 @@ def bilinear_interpolation(
     check_types("bilinear_interpolation", dst, src0, src1)
     _need_type("bilinear_interpolation", dst, lambda dtype: dtype is FLOAT16, "float16")
     _need_offsets("bilinear_interpolation", src0_offset)
-    numbers = (mask, h_repeat, repeat_mode, dst_blk_stride, v_r_offset, v_repeat)
-    _call("bilinear", dst, [src0, src0_offset, src1], *(const(to_int(each, "A count or a stride")) for each in numbers))
+    given = (mask, h_repeat, repeat_mode, dst_blk_stride, v_r_offset, v_repeat)
+    numbers = _integers(*(to_int(each, "A count or a stride") for each in given))
+    _mask(mask, dst)
+    if not 1 <= numbers[1].lo <= 255:
+        raise CompileError(f"`h_repeat` must be from 1 to 255, not {numbers[1]}.")
+    _call("bilinear", dst, [src0, src0_offset, src1], *numbers)
 
 
 def fill_experiment(
@@ -302,13 +321,15 @@ def fill_experiment(
 ) -> None:
     """Sets the elements of each repeat whose bit is set in `mask`, a list of one or two 64-bit words."""
     _need_wide("fill_experiment", dst)
-    words = [convert(word, UINT64) for word in (*mask, 0)[:2]]
+    words = [convert(word, UINT64) for word in (*to_items(mask, "The mask"), 0, 0)[:2]]
     strides = _integers(repeatTimes, dstBlockStride, dstRepeatStride)
     _call("masked_fill", dst, [], convert(value, dtype_of(dst)), *words, *strides)
 
 
-def _rows(src: Any, rows: Any, pitch: Expr, length: Any) -> Region:
-    return reshaped(_run(src), (to_index(rows), pitch)).part(1, 0, to_index(length))
+def _rows(name: str, src: Any, rows: Any, pitch: Expr, length: Any) -> Region:
+    height, width = _integers(rows, length)
+    _need_bytes(name, src, _bytes(src, (height - 1) * pitch + width))
+    return reshaped(_run(src), (height, pitch)).part(1, 0, width)
 
 
 def _first_element(dst: Any) -> Region:
@@ -318,13 +339,15 @@ def _first_element(dst: Any) -> Region:
 def reduce_sum_experiment(dst: Any, src: Any, count: Any) -> None:
     """The sum of the first `count` elements, into the first element of `dst`."""
     check_types("reduce_sum_experiment", dst, src)
-    emit(Reduce("sum", _first_element(dst), reshaped(_run(src), (to_index(count),)), 0))
+    (size,) = _integers(count)
+    _need_bytes("reduce_sum_experiment", src, _bytes(src, size))
+    emit(Reduce("sum", _first_element(dst), reshaped(_run(src), (size,)), 0))
 
 
 def reduce_sum_mask_experiment(dst: Any, src: Any, mask: Any, repeatTime: Any, srcRepStride: Any) -> None:
     """The sum of the first `mask` elements of every repeat, into the first element of `dst`."""
     dtype = check_types("reduce_sum_mask_experiment", dst, src)
-    rows = _rows(src, repeatTime, to_index(srcRepStride) * dtype.per_block, mask)
+    rows = _rows("reduce_sum_mask_experiment", src, repeatTime, _integers(srcRepStride)[0] * dtype.per_block, mask)
     totals = Buffer.scratch("row_sums", rows.buffer.dims[:1], dtype, Space.UB, current().span).whole()
     emit(Reduce("sum", totals := regions.resized(totals, rows.shape[:1]), rows, 1))
     emit(Reduce("sum", _first_element(dst), totals, 0))
@@ -333,10 +356,11 @@ def reduce_sum_mask_experiment(dst: Any, src: Any, mask: Any, repeatTime: Any, s
 def sum_experiment(dst: Any, src: Any, sumParams: Any) -> None:
     """With parameters [rows, pitch, n], the sum of the first n elements of each row."""
     check_types("sum_experiment", dst, src)
-    rows, pitch, length = sumParams
-    source = (
-        _rows(src, 1, count(_run(src)), length) if to_index(rows) is ONE else _rows(src, rows, to_index(pitch), length)
+    rows, pitch, length = to_items(sumParams, "`sumParams`", "rows", "pitch", "n")
+    source = _rows(
+        "sum_experiment", src, rows, count(_run(src)) if to_index(rows) is ONE else _integers(pitch)[0], length
     )
+    _need_bytes("sum_experiment", dst, _bytes(dst, source.shape[0]))
     emit(Reduce("sum", reshaped(_run(dst), source.shape[:1]), source, 1))
 
 
@@ -345,6 +369,6 @@ def datacachecleanandinvalid_experiment(dst: Any, CacheLine: str, DcciDst: str) 
     region = to_region(dst, "The tensor")
     if region.buffer.space is not Space.GM:
         raise CompileError(f"Only global memory is cached, and `{region.buffer}` is on chip.")
-    lines = _choice(CacheLine, ("SINGLE_CACHE_LINE", "ENTIRE_DATA_CACHE"), "cache line")
-    target = _choice(DcciDst, ("CACHELINE_ALL", "CACHELINE_UB", "CACHELINE_OUT", "CACHELINE_ATOMIC"), "target")
+    lines = to_choice(CacheLine, ("SINGLE_CACHE_LINE", "ENTIRE_DATA_CACHE"), "cache line")
+    target = to_choice(DcciDst, ("CACHELINE_ALL", "CACHELINE_UB", "CACHELINE_OUT", "CACHELINE_ATOMIC"), "target")
     emit(TileCall("flush", (regions.keeping(region, []),), (), (lines, target)))

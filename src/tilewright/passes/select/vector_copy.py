@@ -231,7 +231,11 @@ class _Transfer:
             return body
         if self.tensor.dtype not in unit.atomic_dtypes:
             names = ", ".join(dtype.name for dtype in unit.atomic_dtypes)
-            raise CompileError(f"{context.chip.name} adds {names} atomically, not {self.tensor.dtype}", self.stmt.span)
+            raise CompileError(
+                f"{context.chip.name} adds {names} atomically, not {self.tensor.dtype}",
+                self.stmt.span,
+                "Keep the sums in one of those.",
+            )
         return [
             Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)),
             *body,
@@ -245,7 +249,11 @@ class _Transfer:
         dtype, pad = self.tensor.dtype, self.stmt.pad
         if dtype.bits == 4:
             if any(size.divisor % 2 for size in sizes):
-                raise CompileError(f"a copy of {dtype} must start and end on whole bytes", self.stmt.span)
+                raise CompileError(
+                    f"a copy of {dtype} must start and end on whole bytes",
+                    self.stmt.span,
+                    "Make its offsets and row lengths even.",
+                )
             sizes = [size // 2 for size in sizes]
         if isinstance(pad, Const) and dtype.is_narrow_float:
             pad = const(int(formats.encode(pad.value, dtype)) * (0x11 if dtype.bits == 4 else 1), UINT8)

@@ -244,7 +244,11 @@ def load_sparse(dst: Region, values: Region, positions: Region, span: Span | Non
     """Load the kept half of a 2:4 sparse operand, given as N by K/2, and with it the positions of those values."""
     to, src, where = Window.of(dst), Window.of(values), Window.of(positions)
     if to is None or src is None or where is None:
-        raise CompileError("the values and the index of a sparse operand must be matrices with no step", span)
+        raise CompileError(
+            "the values and the index of a sparse operand must be matrices with no step",
+            span,
+            "Give each a tile of its own.",
+        )
     _check_start(src, (1, src.line), span)
     _check_start(where, (1, where.line), span)
     lines = aligned(src.rows, FRACTAL_ROWS)
