@@ -7,6 +7,7 @@ import argparse
 import collections
 import copy
 import functools
+import itertools
 import linecache
 import multiprocessing
 import os
@@ -15,7 +16,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
-from fuzz.generator import generate
+from fuzz.generator import FAMILIES, family_of, generate
 
 import tilewright
 from tilewright.reference import state
@@ -129,15 +130,22 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--family", choices=sorted({family.__name__ for family in FAMILIES}), help="skip other seeds")
     parser.add_argument("--no-shrink", action="store_true")
+    parser.add_argument("--stop", action="store_true", help="at the first failure")
     options = parser.parse_args()
-    seeds, counts = range(options.first, options.first + options.count), collections.Counter()
+    wanted = (seed for seed in itertools.count(options.first) if options.family in (None, family_of(seed).__name__))
+    seeds, counts = list(itertools.islice(wanted, options.count)), collections.Counter()
     with multiprocessing.Pool(options.jobs, maxtasksperchild=200) as pool:
         for result, report in pool.imap(functools.partial(_trial, shrinks=not options.no_shrink), seeds):
             counts[result] += 1
             print(report, end="", flush=True)
-            if counts.total() % 500 == 0 or counts.total() == len(seeds):
-                print(", ".join(f"{counts[name]} {name}" for name in ("passed", "too large", "failed")), flush=True)
+            stops = options.stop and counts["failed"]
+            if stops or counts.total() % 500 == 0 or counts.total() == len(seeds):
+                tally = ", ".join(f"{counts[name]} {name}" for name in ("passed", "too large", "failed"))
+                print(f"{counts.total()} kernels: {tally}", flush=True)
+            if stops:
+                break
     return 1 if counts["failed"] else 0
 
 

@@ -8,5 +8,9 @@ from fuzz.sweeps import Sweep
 FAMILIES = (Mixture, Matmul, Sweep, Mixture, Matmul, Sweep, Expert)
 
 
+def family_of(seed):
+    return FAMILIES[seed % len(FAMILIES)]
+
+
 def generate(seed):
-    return FAMILIES[seed % len(FAMILIES)](seed).program()
+    return family_of(seed)(seed).program()

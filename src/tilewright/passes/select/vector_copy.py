@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
@@ -33,10 +34,10 @@ from tilewright.ir.algebra import (
 )
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Region, Space, round_up
 from tilewright.ir.dtypes import BOOL, FLOAT32, INT4, UINT8
-from tilewright.ir.expr import Const, Expr, Load, Var
+from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.instr import Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Copy, If, Let, Pipe, Stmt, loop_var
-from tilewright.ir.visit import own_loads, substitute
+from tilewright.ir.visit import own_loads, parts, substitute
 from tilewright.passes.boxes import (
     Box,
     even_share,
@@ -54,8 +55,8 @@ from tilewright.passes.select.vector.unit import vector_unit
 
 def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
     """Instructions, or simpler statements, for a copy to or from UB."""
-    if elements := [element for element in own_loads(stmt) if element.loads == {element}]:
-        named = {element: Var(element.buffer.name, element.dtype) for element in elements}
+    if own_loads(stmt):
+        named = {read: Var.like(read, _name(read)) for read in _reads(parts(stmt))}
         return [*(Let(var, element) for element, var in named.items()), substitute(stmt, named)]
     dst = stmt.dst
     order = list(range(len(dst.shape)))
@@ -72,6 +73,19 @@ def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
     fill = fresh_map(box, load(dst.buffer, dst.element(tuple(box))), cast(stmt.pad, dst.buffer.dtype))
     tail = [fill, *_moved(stmt, counts, order, context)]
     return [If(full, tuple(whole), tuple(tail))] if whole else tail
+
+
+def _reads(values: Iterable[Expr | Buffer]) -> Iterator[Expr]:
+    """The outermost elements that these read, each with any condition that keeps it in range."""
+    for value in values:
+        if isinstance(value, Load) or (isinstance(value, Op) and value.name in ("select", "and", "or") and value.loads):
+            yield value
+        elif isinstance(value, Expr) and value.loads:
+            yield from _reads(value.operands)
+
+
+def _name(read: Expr) -> str:
+    return max(read.loads, key=lambda element: element.order).buffer.name
 
 
 def _available(region: Region) -> list[Expr]:
