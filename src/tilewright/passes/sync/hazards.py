@@ -82,12 +82,10 @@ class _History:
         known[access, guard] = _Entry(access, at, *extent_of(access))
         if len(known) > _REMEMBERED:
             oldest, when, _, _ = known.pop(next(iter(known)))
-            # It stands for older ones too, so it is moved to the end of any branch that is over.
-            when = next((guard.closing for guard in self._sequence.guards[when] if guard.closing < at), when)
-            blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="")
+            blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="", hidden=True)
             self._forgotten.setdefault(access.memory, {})[oldest.lane, oldest.writes] = blurred, when
 
-    def candidates(self, access: Access) -> Iterator[tuple[Access, int, bool]]:
+    def candidates(self, access: Access, now: int) -> Iterator[tuple[Access, int, bool]]:
         """Each access that may meet this one, latest first in its lane, and whether its address is remembered."""
         own_first, own_end = extent_of(access)
         for known in self._latest.get(access.memory, {}).values():
@@ -95,7 +93,9 @@ class _History:
                 if first < own_end and own_first < end and (earlier.writes or access.writes):
                     yield earlier, at, True
         for earlier, at in self._forgotten.get(access.memory, {}).values():
-            yield earlier, at, False
+            # It stands for older ones too, so it is moved to the end of any branch that is over.
+            over = (guard.closing for guard in self._sequence.guards[at] if guard.closing < now)
+            yield earlier, next(over, at), False
 
 
 def find_hazards(sequence: Sequence, items: list[list[Access]], loop: For | None, policy: Policy) -> list[Hazard]:
@@ -105,7 +105,7 @@ def find_hazards(sequence: Sequence, items: list[list[Access]], loop: For | None
     for target, accesses in enumerate(items):
         seen: dict[object, int] = {}
         for later in accesses:
-            for earlier, source, exact in history.candidates(later):
+            for earlier, source, exact in history.candidates(later, target):
                 kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
                 if seen.get(kind, -1) < source and policy.covers(earlier, later):
                     if not exact or overlap(earlier, later):
@@ -131,7 +131,7 @@ def _carried(
             if (later, sequence.innermost(target)) in met or apart:
                 continue
             met.add((later, sequence.innermost(target)))
-            for earlier, source, exact in history.candidates(later):
+            for earlier, source, exact in history.candidates(later, len(sequence)):
                 kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
                 if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
                     continue
