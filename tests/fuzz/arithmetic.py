@@ -83,6 +83,8 @@ def _agree(case, got, meant):
         relative, absolute = 0, 3e-7
     elif case.inexact in ("pow", "exp2", "exp10"):
         relative = 2e-6 * np.maximum(1, np.abs(np.log(np.abs(y) + absolute)) / 8)
+    elif case.inexact == "silu":
+        absolute *= 128  # the sigmoid's own error, times the x at which it vanishes
     elif case.inexact == "tan":
         relative = 1e-6 + 5e-9 * (np.abs(y) + 1 / (np.abs(y) + absolute))
     if case.dtype != "float32":
@@ -140,7 +142,7 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression that the table's cases must match")
     options = parser.parse_args()
     if options.table:
-        cases = [case for case in table_cases() if re.search(options.only, str(case))]
+        cases = [case for case in table_cases(options.chip) if re.search(options.only, str(case))]
         kernels = [cases[at : at + _PER_KERNEL] for at in range(0, len(cases), _PER_KERNEL)]
         results = (differences(each, options.chip) for each in kernels[options.first :][: options.count])
     else:

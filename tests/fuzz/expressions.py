@@ -6,7 +6,6 @@ type. `a` and `b` together hold every pair of special values, and `c` holds rand
 """
 
 import functools
-import itertools
 import random
 from dataclasses import dataclass
 from math import inf, nan
@@ -21,6 +20,7 @@ ROWS, COLUMNS = 24, 32
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 DTYPES = (*FLOATS, *INTEGERS, "bool")
+NARROW = ("float8_e4m3fn", "float8_e5m2", "hifloat8", "float8_e8m0fnu", "float4_e2m1fn")
 MODES = ("RINT", "ROUND", "FLOOR", "CEIL", "TRUNC", "ODD")
 
 _FORMS = {
@@ -105,7 +105,7 @@ def _operations(dtype):
     ]
 
 
-def table_cases():
+def table_cases(chip):
     for dtype in DTYPES:
         a, b, c = (f"{letter}_{dtype}" for letter in "abc")
         for each in _operations(dtype):
@@ -125,12 +125,35 @@ def table_cases():
         for route in ("parallel", "scalar"):
             yield Case(route, dtype, f"T.if_then_else({a} != {b}, {c}, {b})")
         yield from _reductions(dtype)
+        yield from _compounds(dtype, chip)
         for target in DTYPES:
             yield from (Case(route, target, f"T.cast({c}, '{target}')") for route in ("parallel", "scalar"))
             for mode in _modes(dtype, target):
                 yield Case(
                     "tile", target, f"T.tile.cast(out, {c}, 'CAST_{mode}')", "round" if target == dtype else None
                 )
+
+
+def _compounds(dtype, chip):
+    """What the language builds of several operations, and the ways through the types that have no arithmetic."""
+    a, b, c, s = (f"{letter}_{dtype}" for letter in "abcs")
+    for narrow in ("int4", *(NARROW if chip == "950" and dtype not in ("uint64", "bool") else ())):
+        yield Case("parallel", dtype, f"T.cast(T.cast({c}, '{narrow}'), '{dtype}')")
+    if dtype == "bool":
+        return
+    for call in (f"relu(out, {c})", f"clamp(out, {c}, 1, {s})", f"leaky_relu(out, {c}, 3)"):
+        yield Case("tile", dtype, f"T.tile.{call}", "max" if dtype in FLOATS else None)
+    for route in ("parallel", "scalar"):
+        if dtype in FLOATS:
+            yield from (Case(route, "bool", f"T.{name}({c})") for name in ("isnan", "isinf", "isfinite"))
+            yield Case(route, "bool", f"not ({a} < {b})")
+            yield Case(route, dtype, f"({c} - {c}) + {a} * 0")
+            yield Case(route, dtype, f"{c} * T.sigmoid({c})", "silu")
+        else:
+            yield Case(route, dtype, f"T.truncmod({a}, {b})")
+            yield Case(route, dtype, f"T.if_then_else({b} != 0, {a} // {b}, 5)")
+        word = f"int{8 * numpy_type(dtype).itemsize}"
+        yield Case(route, word, f"T.reinterpret('{word}', {c})")
 
 
 def _reductions(dtype):
@@ -185,10 +208,18 @@ class _Trees:
             values = values[:16]
         return f"({self.rng.choice([value for value in values if value or not nonzero])!r})"
 
+    def _index(self, depth):
+        rng = self.rng
+        if depth == 0 or rng.random() < 0.25:
+            return rng.choice(("i", "j", "(j - 9)", "(i * 32 + j)"))
+        name = rng.choice(("add", "sub", "mul", "floordiv", "floormod", "min", "max", "bitand", "bitxor", "shl", "shr"))
+        numbers = (1, 5, 19) if name in ("shl", "shr") else (3, -7, 1000, 2**21 + 1, self._index(0))
+        return _applied(name, self._index(depth - 1), rng.choice(numbers))
+
     def _leaf(self, dtype):
         kind = self.rng.random()
         if kind < 0.1:
-            return f"T.cast({self.rng.choice(('j', 'i - j', 'i * 32 + j', '(j - 9) // (i + 1)'))}, '{dtype}')"
+            return f"T.cast({self._index(2)}, '{dtype}')"
         return f"{'s' if kind < 0.2 and dtype != 'bool' else self.rng.choice('abc')}_{dtype}"
 
     def _tree(self, dtype, depth, may_end=True):
@@ -199,7 +230,7 @@ class _Trees:
         if kind < 0.12:
             return f"T.cast({self._tree(other, depth - 1)}, '{dtype}')"
         if kind < 0.2 and "bool" not in (dtype, other):  # operands of two types meet
-            mixed = _applied(rng.choice(("add", "mul", "max", "sub")), self._tree(dtype, depth - 1), self._leaf(other))
+            mixed = _applied(rng.choice(("add", "mul", "sub")), self._tree(dtype, depth - 1), self._leaf(other))
             return f"T.cast({mixed}, '{dtype}')"
         if kind < 0.35:
             arms = self._pair(dtype, depth - 1, False)
@@ -228,4 +259,4 @@ class _Trees:
 def random_cases(seed, count, extremes=True):
     """Without `extremes`, no float literal is huge or tiny."""
     trees = _Trees(random.Random(seed), extremes)
-    return [trees.case() for _ in itertools.repeat(None, count)]
+    return [trees.case() for _ in range(count)]

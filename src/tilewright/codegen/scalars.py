@@ -105,7 +105,8 @@ class Scalars:
         if self._on_host:
             given = dict(zip("TU", types.split(", "), strict=False))
             definition = re.sub(r"\b[TU]\b", lambda name: given[name[0]], HELPERS[helper].partition(helper)[2])
-            return f"{given['T']}([]{' '.join(definition.split())}({', '.join(args)}))", _ATOM
+            parameters, _, body = " ".join(definition.split()).partition(" {")
+            return f"[]{parameters} -> {given['T']} {{{body}({', '.join(args)})", _ATOM
         self.helpers.add(helper)
         return f"{helper}<{types}>({', '.join(args)})", _ATOM
 

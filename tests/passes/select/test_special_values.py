@@ -6,6 +6,9 @@ import pytest
 from fuzz.expressions import special_values
 from snippets import Snippet, check
 
+import tilewright
+import tilewright.language as T
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 inf, nan = np.inf, np.nan
 GREATEST = float(np.finfo("float32").max)
@@ -67,6 +70,18 @@ def test_integers_divided_by_zero_or_shifted_too_far_give_what_numpy_gives(dtype
 def test_an_index_divided_by_zero_gives_zero():
     i = np.arange(64, dtype="int32")
     check(both_units("$a + 50 // (i - 3) + i % (i - 7)", i + 50 // (i - 3) + i % (i - 7), i))
+
+
+def test_the_launcher_sizes_a_grid_with_the_same_arithmetic():
+    @T.prim_func
+    def main(A: T.Tensor((64,), "int32"), n: T.int32, d: T.int32, size: T.float32):
+        with T.Kernel(n // d + n % d + T.int32(T.abs(size)), threads=128) as block:
+            A[block] = 1
+
+    kernel = tilewright.compile(main)
+    for arguments, blocks in {(7, 2, 2.5): 6, (7, 0, -3.0): 3, (3, 1, nan): 3}.items():
+        kernel(marks := np.zeros(64, "int32"), *arguments)
+        assert marks.sum() == blocks
 
 
 def test_a_truncated_quotient_holds_for_the_least_integer():
