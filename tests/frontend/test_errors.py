@@ -92,6 +92,12 @@ def test_what_is_legal_but_unlikely_to_be_meant_warns(body, pattern):
         kernel_with(body)
 
 
+@pytest.mark.parametrize("line", ["q[0] = q[1]", "q[0] = 1", "X[0, 0] = q[1]", "X[0, 0] = T.cast(n, 'int4')"])
+def test_one_element_of_half_a_byte_is_refused(line):
+    with refused("one int4, which is half a byte", line):
+        tilewright.lower(kernel_with(f"q = T.alloc_ub(64, 'int4'); T.copy(a, q); {line}; T.copy(q, a); T.copy(a, X)"))
+
+
 @pytest.mark.parametrize(("name", "function"), [("fmod", np.fmod), ("copysign", np.copysign)])
 def test_the_formula_in_a_refusal_is_right(name, function):
     with pytest.raises(tilewright.CompileError) as caught:

@@ -39,6 +39,12 @@ def c_type(dtype: DType) -> str:
     return "bool" if dtype is BOOL else dtype.c_name
 
 
+def check_addressable(dtype: DType) -> None:
+    if dtype.bits < 8:
+        hint = "Convert the whole tile to a wider type with T.copy, or work on its bytes through T.view."
+        raise CompileError(f"the scalar unit cannot take one {dtype}, which is half a byte", hint=hint)
+
+
 class Scalars:
     """`helpers` collects the ones called. On the host, which cannot call them, they are written out in place."""
 
@@ -61,6 +67,8 @@ class Scalars:
         return text if binding <= loosest else f"({text})"
 
     def _text(self, value: Expr) -> Text:
+        if not isinstance(value, Const):
+            check_addressable(value.dtype)
         match value:
             case Const():
                 return _literal(value)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.codegen.names import Names, comment, string_literal
-from tilewright.codegen.scalars import Scalars, c_type
-from tilewright.errors import Span
+from tilewright.codegen.scalars import Scalars, c_type, check_addressable
+from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, flatten
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BOOL, FLOAT32, INDEX, DType
@@ -74,7 +74,11 @@ class StatementWriter:
 
     def _block(self, block: Block, depth: int) -> None:
         for stmt in block:
-            self._statement(stmt, depth)
+            try:
+                self._statement(stmt, depth)
+            except CompileError as error:
+                error.span = error.span or stmt.span
+                raise
         for stmt in block:
             if isinstance(stmt, Let):
                 self._names.release(stmt.var)
@@ -126,11 +130,13 @@ class StatementWriter:
         text = self.scalars.text
         match stmt:
             case Let(var, value):
+                check_addressable(var.dtype)
                 defined = text(value)
                 return f"{'' if var.mutable else 'const '}{c_type(var.dtype)} {self._variable(var)} = {defined};"
             case Assign(var, value):
                 return f"{self._variable(var)} = {text(value)};"
             case Store(buffer, indices, value):
+                check_addressable(buffer.dtype)
                 stored = f"uint8_t({text(value)})" if value.dtype is BOOL else self.scalars.typed(value)
                 return (
                     f"{self._tensor(buffer, buffer.dtype)}.SetValue({text(flatten(indices, buffer.shape))}, {stored});"
