@@ -41,6 +41,13 @@ def test_each_exec_builds_its_own_text():
     assert [meaning(run(text)["main"]).item() for text in (first, second, first)] == [7, 12, 7]
 
 
+def test_texts_that_differ_only_in_annotations_are_told_apart():
+    typed = HEAD + KERNEL.replace("Y[0] = 3 + 4", "x: T.int16 = 300; Y[0] = x")
+    narrow, other = typed.replace("T.int16", "T.uint8"), typed.replace('"int32"', '"int64"')
+    results = [meaning(run(text)["main"]) for text in (typed, narrow, other)]
+    assert [(each.item(), each.dtype) for each in results] == [(300, "int32"), (44, "int32"), (300, "int64")]
+
+
 def test_exec_of_text_that_no_variable_holds_as_it_is(tmp_path):
     scope, indented = {"T": T}, textwrap.indent(KERNEL.replace("3 +", "10 +"), "    ")
     exec(textwrap.dedent(indented), scope)

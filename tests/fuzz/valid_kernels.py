@@ -149,6 +149,7 @@ def masks_and_sorts():
             T.tile.init_sort_buf(pairs, 128)
             T.tile.sort32(pairs, y, at)
             T.tile.gather_mask(y, pairs, "P0101")
+            T.tile.mul(at, at, 4)
             T.tile.gather(x, y, at, 0)
             T.tile.merge_sort(pairs, x, y)
             T.tile.topk(pairs, x, 8, 64)
@@ -190,7 +191,7 @@ def control():
 
     @T.prim_func
     def main(L: T.Tensor((8,), "int32"), n: T.int32, Y: T.Tensor((8, 8), "int32")):
-        with T.Kernel(2) as block:
+        with T.Kernel(1) as block:
             total = T.alloc_var("int32", init=0)
             assert L.shape[0] == 8, "eight lengths"
             for i in range(1, n, 2):
@@ -199,7 +200,7 @@ def control():
                 total += L[i] if i in (1, 3) else min(i, 2)
             while total > 8:
                 total = total // 2
-            for row, column in T.Persistent([2, 4], 2, block):
+            for row, column in T.Persistent([2, 4], 1, block):
                 Y[row, column] = put(L, column, value=T.truncmod(total, 3))
             for at, weight in enumerate([3, 5]):
                 with T.If(block == at):

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, hinting
 from tilewright.frontend import mistakes
 from tilewright.frontend.builder import Builder
 from tilewright.frontend.calls import misfit
@@ -67,7 +67,8 @@ def is_run_time(value: Any) -> bool:
 
 
 def _fold(name: str, values: Sequence[Any]) -> Any:
-    return functools.reduce(functools.partial(apply, name), values)
+    with hinting("It takes two or more numbers."):
+        return functools.reduce(functools.partial(apply, name), values)
 
 
 def _contains(value: Any, among: Any) -> Any:

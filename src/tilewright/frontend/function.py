@@ -97,9 +97,8 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
 
 def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
     kind = function.__annotations__.get(arg.arg)
-    if type(kind) is str and arg.annotation:  # postponed by `from __future__ import annotations`, or quoted
-        kind = parser.evaluate(arg.annotation)
-        if type(kind) is str:
+    for _ in range(2):  # it may be postponed by `from __future__ import annotations`, and also quoted
+        if type(kind) is str and arg.annotation:
             with contextlib.suppress(SyntaxError):  # then it is no type, which the caller reports
                 kind = parser.evaluate(_relocated(kind, arg.annotation))
     return kind
@@ -144,6 +143,8 @@ def _value_of(param: Buffer | Var) -> Tile | Scalar:
 
 def _relocated(text: str, where: ast.expr) -> ast.expr:
     tree = ast.parse(text, mode="eval").body
+    if ast.dump(tree) == ast.dump(where):
+        return where
     for node in ast.walk(tree):
         ast.copy_location(node, where)
     return tree

@@ -25,7 +25,8 @@ from typing import Any
 from tilewright.errors import CompileError, Span
 
 _MAX_ITEMS_SEARCHED = 64  # of one list or dict
-_kept: collections.deque[str] = collections.deque(maxlen=64)
+_MAX_CALL_STEPS = 16  # of bytecode, in which a call loads its arguments
+_kept: collections.deque[tuple[CodeType, str]] = collections.deque(maxlen=256)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +69,15 @@ def find_source(function: FunctionType) -> Source:
 def keep_source(function: Any) -> None:
     """Hold on to the text of a function that has no file, since the kernels in it may be built once it is gone."""
     if isinstance(function, FunctionType) and not linecache.getlines(function.__code__.co_filename):
-        if (text := _text_of(function)) and text not in _kept:
-            _kept.append(text)
+        if text := _text_of(function):
+            _kept.extend((code, text) for code in _nested(function.__code__))
 
 
 def _text_of(function: FunctionType) -> str | None:
     """The file's text or, for `python -c` and `exec`, a string within reach that compiles to this very function."""
     code = function.__code__
+    if kept := next((text for known, text in list(_kept) if known is code), None):
+        return kept
     linecache.checkcache(code.co_filename)
     filed = "".join(linecache.getlines(code.co_filename, function.__globals__))
     candidates = (text for text in _strings(function) if code.co_name in text and "def" in text)
@@ -87,11 +90,14 @@ def _text_of(function: FunctionType) -> str | None:
 
 def _strings(function: FunctionType) -> Iterator[str]:
     """What the callers hold, directly or in a small container, and the Python files that they name."""
-    values: list[Any] = [*reversed(_kept), *sys.orig_argv, *function.__globals__.values()]
+    values: list[Any] = [*sys.orig_argv, *function.__globals__.values()]
     frame: FrameType | None = sys._getframe()
     while frame:
         values += [*frame.f_locals.values(), *frame.f_globals.values(), *frame.f_code.co_consts]
+        is_the_text = (frame.f_code.co_name, frame.f_code.co_filename) == ("<module>", function.__code__.co_filename)
         frame = frame.f_back
+        if frame and is_the_text:  # texts that differ only in annotations compile alike, so the likeliest goes first
+            values[:0] = _being_passed(frame)
     values += [
         item
         for value in values
@@ -108,6 +114,14 @@ def _strings(function: FunctionType) -> Iterator[str]:
                 yield "".join(linecache.updatecache(str(value)))
 
 
+def _being_passed(frame: FrameType) -> list[Any]:
+    """The variables that a frame loaded just before the call that it is in, the last first."""
+    steps = [step for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti][-_MAX_CALL_STEPS:]
+    loaded = (step.argval for step in reversed(steps) if step.opname.startswith("LOAD_"))
+    names = (name for each in loaded for name in (each if isinstance(each, tuple) else [each]) if isinstance(name, str))
+    return [frame.f_locals.get(name, frame.f_globals.get(name, name)) for name in names]
+
+
 def _compiled(text: str, like: CodeType) -> CodeType | None:
     """The function of that name and line in a text."""
     return _functions(text, like.co_flags & __future__.annotations.compiler_flag).get(
@@ -121,12 +135,17 @@ def _functions(text: str, flags: int) -> dict[tuple[str, int], CodeType]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python gave them when it read the text
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            pending = [compile(text.removeprefix("\ufeff"), "<kernel>", "exec", flags, dont_inherit=True)]
+            module = compile(text.removeprefix("\ufeff"), "<kernel>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError):
         return {}
-    for code in pending:
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return {(code.co_name, code.co_firstlineno): code for code in pending}
+    return {(code.co_name, code.co_firstlineno): code for code in _nested(module)}
+
+
+def _nested(outermost: CodeType) -> list[CodeType]:
+    found = [outermost]
+    for code in found:
+        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return found
 
 
 def _resembles(compiled: CodeType, loaded: CodeType) -> bool:

@@ -13,7 +13,7 @@ from tilewright.frontend.scalars import Scalar, ScalarType, convert, describe, f
 from tilewright.ir.algebra import ZERO, ceildiv, load, maximum
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
-from tilewright.ir.expr import Expr, Load
+from tilewright.ir.expr import Expr, Load, Op
 from tilewright.ir.stmt import Store
 
 
@@ -159,7 +159,8 @@ def to_shape(shape: Any) -> tuple[Expr, ...]:
 
 
 def shape_text(shape: Sequence[Expr | int]) -> str:
-    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+    sizes = (size.args[0] if isinstance(size, Op) and size.name == "cast" else size for size in shape)  # as written
+    return f"({', '.join(map(str, sizes))}{',' if len(shape) == 1 else ''})"
 
 
 def to_region(value: Any, what: str) -> Region:
