@@ -59,9 +59,10 @@ def _periods(value: Expr) -> dict[Var, int]:
 def least(value: Expr) -> float:
     """A lower bound that sees through `x // c * c`."""
     for term, scale in terms_of(value)[0].items():
-        if isinstance(term, Op) and term.name == "floordiv" and (size := as_int(term.args[1])) and scale % size == 0:
+        size = as_int(term.args[1]) or 0 if isinstance(term, Op) and term.name == "floordiv" else 0
+        if size > 0 and scale % size == 0:
             rest = Var("rest", lo=0, hi=size - 1)
-            return max(value.lo, least(value + (term.args[0] - rest) * (scale // size) - term * scale))
+            return max(value.lo, least(value + (term.operands[0] - rest) * (scale // size) - term * scale))
     return value.lo
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, flatten
+from tilewright.ir.algebra import ONE, as_int, ceildiv, const, flatten
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Operand, Use
@@ -125,12 +125,12 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
 
 def _access(lane: Lane, operand: Operand, stmt: Stmt) -> Access:
     bits, root = operand.dtype.bits, operand.buffer.root
-    start, size = operand.offset * bits // 8, ceildiv(operand.reach * bits, 8)
+    start, size = operand.offset * bits // 8, ceildiv(operand.offset * bits % 8 + operand.reach * bits, 8)
     if root.space is not Space.GM or root.is_workspace:  # a tail counts as a whole tile, the same in every trip
         size = const(min(size.hi, root.slot_bytes))
     pitch = as_int(operand.pitch) or 0
     strided = operand.rows is not ONE and operand.length.hi < pitch and bits >= 8
-    if operand.pitch.lo < 0 and operand.pitch is not ZERO and as_int(operand.pitch) is not None:
+    if operand.pitch.lo < 0:
         start, size, strided = *_ANYWHERE, False
     access = Access(
         lane,
