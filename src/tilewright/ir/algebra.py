@@ -20,6 +20,8 @@ from tilewright.ir.operations import OPERATIONS
 if TYPE_CHECKING:
     from tilewright.ir.buffer import Buffer
 
+_HUGE = 2**64
+
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
 
@@ -298,7 +300,10 @@ def _multiply(a: Expr, b: Expr) -> Expr:
 def _product_term(a: Expr, b: Expr) -> Expr:
     corners = [x * y if x and y else 0 for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
     args = (a, b) if a.order <= b.order else (b, a)
-    return _node("mul", args, INDEX, min(corners), max(corners), a.divisor * b.divisor)
+    lo, hi, divisor = min(corners), max(corners), a.divisor * b.divisor
+    # What lies beyond 64 bits says nothing, and would have twice the digits after each squaring.
+    lo, hi = -math.inf if lo < -_HUGE else min(lo, _HUGE), math.inf if hi > _HUGE else max(hi, -_HUGE)
+    return _node("mul", args, INDEX, lo, hi, divisor if divisor <= _HUGE else 1)
 
 
 def _split(value: Expr, size: int) -> tuple[Expr, Expr]:

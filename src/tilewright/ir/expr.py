@@ -28,16 +28,17 @@ class Expr:
     """A value that knows its own range.
 
     `lo` and `hi` bound it, both inclusive; `divisor` divides it (0 for the constant 0); `variables` and `loads` are
-    what it depends on; `depth` counts the operations on its longest path; `order` sorts expressions the same way in
-    every process.
+    what it depends on. Written out as a tree, it has `size` nodes and `depth` operations on its longest path. `order`
+    sorts expressions the same way in every process.
     """
 
-    __slots__ = ("__weakref__", "depth", "divisor", "dtype", "hi", "lo", "loads", "order", "variables")
+    __slots__ = ("__weakref__", "depth", "divisor", "dtype", "hi", "lo", "loads", "order", "size", "variables")
     dtype: DType
     lo: float
     hi: float
     divisor: int
     depth: int
+    size: int
     variables: frozenset[Var]
     loads: frozenset[Load]
     order: tuple[Any, ...]
@@ -54,9 +55,9 @@ class Expr:
     def _describe(self, dtype: DType, order: tuple[Any, ...], lo: float, hi: float, divisor: int = 1) -> None:
         self.dtype, self.order, self.lo, self.hi, self.divisor = dtype, order, lo, hi, divisor
         self.variables = self.loads = _NOTHING
-        self.depth = 0
+        self.depth, self.size = 0, 1
         for operand in self.operands:  # an operand's own set serves wherever it is enough
-            self.depth = max(self.depth, operand.depth + 1)
+            self.depth, self.size = max(self.depth, operand.depth + 1), self.size + operand.size
             if not operand.variables <= self.variables:
                 self.variables = self.variables | operand.variables if self.variables else operand.variables
             if not operand.loads <= self.loads:

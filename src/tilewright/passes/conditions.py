@@ -14,12 +14,20 @@ Conditions = tuple[Expr, ...]
 
 def conjuncts(condition: Expr) -> Conditions:
     """The separate conditions that all hold where `condition` does."""
-    match condition:
-        case Op("and", (a, b)):
-            return joined(conjuncts(a), conjuncts(b))
-        case Op("not", (Op("or", (a, b)),)):
-            return joined(conjuncts(negate(a)), conjuncts(negate(b)))
-    return () if condition is TRUE else (condition,)
+    found: dict[Expr, None] = {}
+    seen, pending = {TRUE}, [condition]
+    while pending:
+        if (part := pending.pop()) in seen:
+            continue
+        seen.add(part)
+        match part:
+            case Op("and", (a, b)):
+                pending += (b, a)
+            case Op("not", (Op("or", (a, b)),)):
+                pending += (negate(b), negate(a))
+            case _:
+                found[part] = None
+    return tuple(found)
 
 
 def joined(first: Iterable[Expr], second: Iterable[Expr]) -> Conditions:
@@ -31,8 +39,9 @@ def guards_of(value: Expr) -> dict[Expr, Conditions]:
     guards: dict[Expr, Conditions] = {value: ()}
     for part in reversed(subexpressions(value)):
         for operand, extra in zip(part.operands, _operand_guards(part), strict=True):
-            here = joined(guards[part], extra)
-            guards[operand] = tuple(guard for guard in guards.get(operand, here) if guard in here)
+            here = joined(guards[part], extra) if extra else guards[part]
+            if (earlier := guards.setdefault(operand, here)) is not here:
+                guards[operand] = tuple(filter(set(here).__contains__, earlier))
     return guards
 
 

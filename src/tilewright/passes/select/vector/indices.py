@@ -48,6 +48,7 @@ class IndexLowering:
         self.moving, self.addressable = frozenset(stmt.vars), addressable
         self._guards = guards_of(stmt.value)
         self._lowered: dict[Expr, Expr] = {}
+        self._numbers: dict[tuple[Expr, DType, bool], Expr] = {}
         self._in_gather = False  # positions in UB are small, whatever the algebra can prove of them
 
     def lower(self, value: Expr) -> Expr:
@@ -114,7 +115,14 @@ class IndexLowering:
         return self._number(value, INT32)
 
     def _number(self, value: Expr, dtype: DType) -> Expr:
-        """An index as a wrapping int32, or as a float32 if it is small. Terms are grouped by what they vary with."""
+        """An index as a wrapping int32, or as a float32 if it is small."""
+        key = (value, dtype, self._in_gather)
+        if key not in self._numbers:
+            self._numbers[key] = self._summed(value, dtype)
+        return self._numbers[key]
+
+    def _summed(self, value: Expr, dtype: DType) -> Expr:
+        """Terms are grouped by what they vary with."""
         moving, fixed = split_index(value, self.moving)
         if dtype is FLOAT32 and not (_within(moving, SMALL * 4) and _within(fixed, SMALL * 4)):
             return cast(self._number(value, INT32), FLOAT32)
