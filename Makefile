@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench mutation gpt2 fuzz fuzz-arithmetic clean
+.PHONY: demo test lint bench mutation gpt2 fuzz fuzz-arithmetic sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -35,6 +35,10 @@ fuzz-arithmetic: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz.arithmetic --table --chip A2
 	PYTHONPATH=tests $(BIN)/python -m fuzz.arithmetic --table --chip 950
 	PYTHONPATH=tests $(BIN)/python -m fuzz.arithmetic $(SEED) $(KERNELS)
+
+sanitize: $(VENV)/.installed-dev
+	$(BIN)/python tests/sanitize.py address
+	$(BIN)/python tests/sanitize.py thread
 
 clean:
 	rm -rf $(VENV) build dist

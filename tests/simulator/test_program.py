@@ -1,5 +1,6 @@
 import argparse
 import os
+import platform
 import subprocess
 
 import pytest
@@ -41,6 +42,19 @@ __global__ __vector__ void kernel(GM_ADDR x_at, GM_ADDR y_at) {
         DataCopy(y[i], b, 64);
         out.FreeTensor(b);
     }
+}
+"""
+POOLS = """
+__global__ __vector__ void kernel(GM_ADDR, GM_ADDR y_at) {
+    GlobalTensor<float> y;
+    y.SetGlobalBuffer((float*)y_at);
+    TPipe pipe;
+    TBuf<TPosition::VECCALC> first, second, third;
+    TBufPool<TPosition::VECCALC, 2> pool, twin;
+    TBufPool<TPosition::VECCALC> inner;
+    pipe.InitBuffer(first, 100), pipe.InitBufPool(pool, 1024), pipe.InitBufPool(twin, 1024, pool);
+    twin.InitBuffer(second, 40), twin.InitBufPool(inner, 64), inner.InitBuffer(third, 64);
+    y.SetValue(block_idx ? 511 : 1, uint32_t(uint64_t((block_idx ? third : second).Get<float>().GetPhyAddr())));
 }
 """
 TWO_KINDS = """
@@ -101,8 +115,14 @@ def test_garbage_is_caught_on_its_way_to_the_host(build_and_run):
     assert "uninitialized" in done.stderr
 
 
+def test_pools_share_and_divide_the_pipes_memory(build_and_run):
+    assert build_and_run(POOLS).stdout == "128 192\n"
+
+
 def test_each_kind_of_core_runs_its_own_variant(build_and_run):
-    assert build_and_run(TWO_KINDS).stdout == "10 20\n"
+    done = build_and_run(TWO_KINDS)
+    assert done.stdout == "10 20\n"
+    assert platform.machine() != "x86_64" or "divides an integer by zero" in done.stderr
 
 
 def test_a_librarys_min_wins_over_the_built_in_one(build_and_run):

@@ -24,6 +24,8 @@ Pool& pool() {
     }();
     return *instance;
 }
+// The child of a fork would wait for ever for a static that another thread was making.
+[[maybe_unused]] const Pool& made_before_any_fork = pool();
 
 bool same_memories(const Options& a, const Options& b) {
     return a.ub_bytes == b.ub_bytes && a.l1_bytes == b.l1_bytes && a.l0a_bytes == b.l0a_bytes &&

@@ -51,6 +51,7 @@ struct Session {
     const bool hosted;  // Python words the source positions and shows the findings
     std::unique_ptr<GlobalMemory> memory;
     std::atomic<bool> stopped{false};
+    std::atomic<bool> divided_by_zero{false};  // set in a signal handler, which may neither lock nor allocate
     int allocations = 0;
     std::mutex updating;          // makes scalar atomics atomic
     std::string timing, timings;  // the timer's settings, if launches are timed; and a line of JSON for each

@@ -39,6 +39,23 @@ void require_apart(Core& core, const Record& record) {
     }
 }
 
+// The lanes of a gather or scatter, whose offsets point into `table`.
+Shape indirect_shape(Core& core, Lanes lanes, const char* name, Ref table) {
+    require_type(core, name, table.type, movable(core));
+    require_place(core, name, table, Space::UB, kBlock);
+    return resolve(core, lanes, lesser(kRepeat / size_of(table.type), 128));
+}
+
+// Describes it, and gives the operand that is taken in order: a gather's destination, or a scatter's source.
+Operand describe_indirect(Core& core, const Shape& shape, Type type, Strided in_order, Ref offsets, bool gathers) {
+    const Operand ordered = operand(core, gathers ? "dst" : "src", in_order, shape.lanes);
+    Record& record = describe(core, Kind::Gather, PIPE_V, type, shape.repeats);
+    add_accesses(record, ordered, shape, gathers);
+    add_accesses(record, operand(core, gathers ? "srcOffset" : "dstOffset", {offsets}, shape.lanes), shape, false);
+    record.spreads = true;
+    return ordered;
+}
+
 // The byte offset that a gather or scatter uses next, checked. The taint plane goes first, if it goes at all, and does
 // the checking.
 uint64_t indirect_offset(Core& core, Plane plane, Ref src, Ref offsets, uint64_t index, uint64_t base, uint32_t bytes,
@@ -82,16 +99,10 @@ void broadcast_blocks(Call call, Strided dst, Ref src, uint32_t repeats) {
 void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t base) {
     Core& core = begin(call);
     if (core.is_cube) return;
-    require_type(core, "src", src.type, movable(core));
-    require_place(core, "src", src, Space::UB, kBlock);
-    const uint32_t width = size_of(src.type);
-    const Shape shape = resolve(core, lanes, lesser(kRepeat / width, 128));
+    const Shape shape = indirect_shape(core, lanes, "src", src);
     if (!shape.repeats) return;
-    const Operand out = operand(core, "dst", dst, shape.lanes);
-    Record& record = describe(core, Kind::Gather, PIPE_V, src.type, shape.repeats);
-    add_accesses(record, out, shape, true);
-    add_accesses(record, operand(core, "srcOffset", {offsets}, shape.lanes), shape, false);
-    record.spreads = true;
+    const Operand out = describe_indirect(core, shape, src.type, dst, offsets, true);
+    const uint32_t width = size_of(src.type);
     issue(core, [=](Core& core, Plane plane) {
         // Offsets are all read first, since the result may overwrite them.
         auto* places = reinterpret_cast<uint32_t*>(scratch(core, 4 * shape.repeats * shape.lanes));
@@ -113,16 +124,10 @@ void gather(Call call, Lanes lanes, Strided dst, Ref src, Ref offsets, uint32_t 
 void scatter(Call call, Lanes lanes, Ref dst, Strided src, Ref offsets, uint32_t base) {
     Core& core = begin(call);
     if (core.is_cube) return;
-    require_type(core, "src", dst.type, movable(core));
-    require_place(core, "dst", dst, Space::UB, kBlock);
-    const uint32_t width = size_of(dst.type);
-    const Shape shape = resolve(core, lanes, lesser(kRepeat / width, 128));
+    const Shape shape = indirect_shape(core, lanes, "dst", dst);
     if (!shape.repeats) return;
-    const Operand in = operand(core, "src", src, shape.lanes);
-    Record& record = describe(core, Kind::Gather, PIPE_V, dst.type, shape.repeats);
-    add_accesses(record, in, shape, false);
-    add_accesses(record, operand(core, "dstOffset", {offsets}, shape.lanes), shape, false);
-    record.spreads = true;
+    const Operand in = describe_indirect(core, shape, dst.type, src, offsets, false);
+    const uint32_t width = size_of(dst.type);
     issue(core, [=](Core& core, Plane plane) {
         for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
             each_run(shape.of(repeat), [&](uint32_t first, uint32_t end) {

@@ -25,7 +25,7 @@ void skip_division(int number, siginfo_t* cause, void* context) {
     registers[REG_RIP] = reinterpret_cast<greg_t>(code + 2 + indexed + displacement);
     registers[REG_RAX] = 0;
     if (*code == 0xf7) registers[REG_RDX] = 0;
-    running_core->session().warn(text("a kernel divides an integer by zero, which gives an undefined value"));
+    running_core->session().divided_by_zero = true;
 }
 #endif
 

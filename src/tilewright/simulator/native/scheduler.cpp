@@ -47,6 +47,7 @@ std::map<std::string, Entry>& cube_variants() {
 
 void run_core() {
     CoreState& core = *running_core;
+    core.fiber->arrive();
     core.launch->kernels[core.is_cube](core.launch->arguments);
     finish_core(core);
     if (core.launch->timer) core.launch->timer->end(core);

@@ -159,6 +159,8 @@ Text Session::origin_of(uint8_t taint) {
 
 void Session::flush() {
     if (hosted) return;
+    if (divided_by_zero.exchange(false))
+        warn(text("a kernel divides an integer by zero, which gives an undefined value"));
     std::fputs(output.c_str(), stdout);
     std::fflush(stdout);
     for (size_t begin = 0, end; (end = warnings.find('\f', begin)) != std::string::npos; begin = end + 1) {

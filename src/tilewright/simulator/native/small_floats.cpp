@@ -71,6 +71,7 @@ const Format& format_of(Type type) {
                                      Format(Type::E1M2)};
     return formats[int(type) - int(Type::E4M3)];
 }
+[[maybe_unused]] const Format& made_before_any_fork = format_of(Type::E4M3);
 
 }  // namespace
 

@@ -20,6 +20,39 @@ struct SlotOwner {
     }
 };
 
+// What a TPipe and a TBufPool have in common: they hand out buffers and pools from the bytes that `Owner` reserves.
+template <class Owner, uint32_t most_buffers>
+class BufferSource {
+public:
+    template <class Queue>
+    bool InitBuffer(Queue& queue, uint8_t count, uint32_t bytes, TW_SITE) {
+        if (used_slots_ + count > most_buffers) reject({"InitBuffer", site}, "illegal-instruction", Owner::kFull);
+        queue.InitStartBufHandle(slots_ + used_slots_, count, bytes);
+        for (int i = 0; i < count; ++i)
+            slots_[used_slots_++] = {owner().reserve(Queue::position, bytes, site), AscendC::AlignUp(bytes, 32)};
+        return true;
+    }
+    template <class Buffer>
+    bool InitBuffer(Buffer& buffer, uint32_t bytes, TW_SITE) {
+        return InitBuffer(buffer, 1, bytes, site);
+    }
+    template <class Pool>
+    bool InitBufPool(Pool& pool, uint32_t bytes, TW_SITE) {
+        return pool.place(owner().reserve(Pool::position, bytes, site), AscendC::AlignUp(bytes, 32));
+    }
+    template <class Pool, class Shared>
+    bool InitBufPool(Pool& pool, uint32_t bytes, Shared& shared) {
+        return pool.place(shared.start(), AscendC::AlignUp(bytes, 32));
+    }
+
+protected:
+    Slot slots_[most_buffers];
+    uint32_t used_slots_ = 0;
+
+private:
+    Owner& owner() { return static_cast<Owner&>(*this); }
+};
+
 // The event that tells a consumer in `to` that a producer in `from` is done.
 constexpr AscendC::HardEvent filled_event(Space from, Space to) {
     using AscendC::HardEvent;
@@ -47,7 +80,7 @@ namespace AscendC {
 using ::GetTPipePtr;
 using TBufHandle = tw::Slot*;
 
-class TPipe {
+class TPipe : public tw::BufferSource<TPipe, 64> {
 public:
     explicit TPipe(TW_SITE) : site_(site) { Init(site); }
     TPipe(const TPipe&) = delete;
@@ -80,28 +113,6 @@ public:
         drain(slots_, used_slots_, site);
         InitSocState();
         forget();
-    }
-
-    template <class Queue>
-    bool InitBuffer(Queue& queue, uint8_t count, uint32_t bytes, TW_SITE) {
-        if (used_slots_ + count > 64)
-            tw::reject({"InitBuffer", site}, "illegal-instruction", "a TPipe holds at most 64 buffers");
-        queue.InitStartBufHandle(slots_ + used_slots_, count, bytes);
-        for (int i = 0; i < count; ++i)
-            slots_[used_slots_++] = {reserve(Queue::position, bytes, site), AlignUp(bytes, 32)};
-        return true;
-    }
-    template <class Buffer>
-    bool InitBuffer(Buffer& buffer, uint32_t bytes, TW_SITE) {
-        return InitBuffer(buffer, 1, bytes, site);
-    }
-    template <class Pool>
-    bool InitBufPool(Pool& pool, uint32_t bytes, TW_SITE) {
-        return pool.place(reserve(Pool::position, bytes, site), AlignUp(bytes, 32));
-    }
-    template <class Pool, class Shared>
-    bool InitBufPool(Pool& pool, uint32_t bytes, Shared& shared) {
-        return pool.place(shared.start(), AlignUp(bytes, 32));
     }
 
     template <HardEvent event>
@@ -137,6 +148,9 @@ public:
     }
 
 private:
+    friend BufferSource;
+    static constexpr const char* kFull = "a TPipe holds at most 64 buffers";
+
     // On a Cube core of 2201, the library keeps three events of its own set for as long as the pipe lives.
     static int own_events() { return tw::self().is_cube && tw::self().arch == 2201 ? 3 : 0; }
     uint32_t reserve(TPosition position, uint32_t bytes, tw::Site site) {
@@ -155,8 +169,6 @@ private:
         for (uint8_t& ids : events_) ids = 0;
     }
 
-    tw::Slot slots_[64];
-    int used_slots_;
     uint32_t next_[int(Hardware::MAX) + 1];
     uint8_t events_[int(HardEvent::MAX)];
     bool live_;
@@ -311,43 +323,26 @@ class TQue : public TQueBind<GetBufferSource(position), GetBufferDestination(pos
 
 // A part of a TPipe's memory, from which buffers are taken and then given back all at once.
 template <TPosition where, uint32_t most_buffers = 4>
-class TBufPool {
+class TBufPool : public tw::BufferSource<TBufPool<where, most_buffers>, most_buffers> {
 public:
     static constexpr TPosition position = where;
 
-    template <class Queue>
-    bool InitBuffer(Queue& queue, uint8_t count, uint32_t bytes, TW_SITE) {
-        if (used_slots_ + count > most_buffers)
-            tw::reject({"InitBuffer", site}, "illegal-instruction", "the TBufPool was declared with fewer buffers");
-        queue.InitStartBufHandle(slots_ + used_slots_, count, bytes);
-        for (int i = 0; i < count; ++i) slots_[used_slots_++] = {reserve(bytes, site), AlignUp(bytes, 32)};
-        return true;
-    }
-    template <class Buffer>
-    bool InitBuffer(Buffer& buffer, uint32_t bytes, TW_SITE) {
-        return InitBuffer(buffer, 1, bytes, site);
-    }
-    template <class Pool>
-    bool InitBufPool(Pool& pool, uint32_t bytes, TW_SITE) {
-        return pool.place(reserve(bytes, site), AlignUp(bytes, 32));
-    }
-    template <class Pool, class Shared>
-    bool InitBufPool(Pool& pool, uint32_t bytes, Shared& shared) {
-        return pool.place(shared.start(), AlignUp(bytes, 32));
-    }
     void Reset(TW_SITE) {
-        GetTPipePtr()->drain(slots_, used_slots_, site);
-        used_slots_ = used_bytes_ = 0;
+        GetTPipePtr()->drain(this->slots_, this->used_slots_, site);
+        this->used_slots_ = used_bytes_ = 0;
     }
 
     bool place(uint32_t start, uint32_t bytes) {
-        start_ = start, bytes_ = bytes, used_slots_ = used_bytes_ = 0;
+        start_ = start, bytes_ = bytes, this->used_slots_ = used_bytes_ = 0;
         return true;
     }
     uint32_t start() const { return start_; }
 
 private:
-    uint32_t reserve(uint32_t bytes, tw::Site site) {
+    friend tw::BufferSource<TBufPool, most_buffers>;
+    static constexpr const char* kFull = "the TBufPool was declared with fewer buffers";
+
+    uint32_t reserve(TPosition, uint32_t bytes, tw::Site site) {
         const uint32_t address = start_ + used_bytes_;
         used_bytes_ += AlignUp(bytes, 32);
         if (used_bytes_ > bytes_)
@@ -355,8 +350,7 @@ private:
         return address;
     }
 
-    tw::Slot slots_[most_buffers];
-    uint32_t start_ = 0, bytes_ = 0, used_bytes_ = 0, used_slots_ = 0;
+    uint32_t start_ = 0, bytes_ = 0, used_bytes_ = 0;
 };
 
 }  // namespace AscendC
