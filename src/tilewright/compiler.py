@@ -40,12 +40,13 @@ class Placement:
 
 @dataclass(frozen=True)
 class Program:
-    """A lowered kernel. `kernel` is the one that was given; `decisions` says what the passes did with it."""
+    """A lowered kernel. `kernel` was given, the passes made `lowered` of it, and `decisions` says what they did."""
 
     kernel: Kernel
     source: Source
     address_map: Mapping[str, Placement]
     decisions: tuple[Remark, ...]
+    lowered: Kernel = dataclasses.field(repr=False)
 
     @property
     def kernel_source(self) -> str:
@@ -81,7 +82,8 @@ def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
         lowered = join_phases(first, lowered, last, len(kernel.params))
     for remark in dict.fromkeys(context.warnings):
         warn(remark.message, remark.span)
-    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), tuple(dict.fromkeys(context.decisions)))
+    decisions = tuple(dict.fromkeys(context.decisions))
+    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered)
 
 
 def _lower(kernel: Kernel, outer: Context) -> Kernel:
