@@ -1,4 +1,4 @@
-"""The on-disk cache of everything that a C++ compiler makes.
+"""The on-disk cache of everything that a C++ compiler makes, and of the tuner's records.
 
 An entry is a directory named by the hash of all that went into it. It is built beside its place and renamed into it,
 with a manifest of its files' checksums, so a reader sees a whole entry or none. Deleting any of it is always safe.
@@ -12,18 +12,27 @@ import functools
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+from tilewright.errors import ToolchainError
+
+_Loaded = TypeVar("_Loaded")
 
 _FORMAT = "v1"
+_RECORDS = "tuning"
 _MANIFEST = "manifest"
+_DRAFT = ".draft-"
 _LIMIT_BYTES = 1 << 30
 _IN_USE_SECONDS = 3600
 _LOCK_SHARDS = 256
+_LOCK_SECONDS = 600  # after which its holder is taken to be suspended or stuck
 
 _directory: Path | None = None
 _enabled = True
@@ -65,13 +74,13 @@ def is_enabled() -> bool:
 
 def size() -> int:
     """The bytes that the cache takes on disk."""
-    return sum(_bytes_in(entry) for entry in _entries(cache_dir() / _FORMAT))
+    return sum(map(_bytes_in, _contents(cache_dir())))
 
 
 def clear() -> None:
-    """Delete every entry. Other files in the cache's folder are left alone."""
-    for entry in _entries(cache_dir() / _FORMAT):
-        shutil.rmtree(entry, ignore_errors=True)
+    """Delete every entry. Other files in the cache's folder, and the tuner's records, are left alone."""
+    for entry in _entries(cache_dir()):
+        _remove(entry)
 
 
 def key(*parts: str | bytes) -> str:
@@ -88,43 +97,76 @@ def entry(kind: str, name: str, build: Callable[[Path], None], *, always: bool =
 
     Processes and threads that want the same entry build it once. `always` keeps it even when the cache is disabled.
     """
-    root = cache_dir() / _FORMAT
     if _enabled or always:
         try:
-            return _entry_in(root, kind, name, build)
+            return _entry_in(cache_dir(), kind, name, build)
         except OSError as error:
             warnings.warn(
-                f"cannot use the cache at {root.parent} ({error}); "
+                f"cannot use the cache at {cache_dir()} ({error.strerror or error}); "
                 "set TILEWRIGHT_CACHE_DIR to a folder of your own with free space",
-                stacklevel=2,
+                stacklevel=1,
             )
-    return _entry_in(_temporary_root(), kind, name, build)
+    try:
+        return _entry_in(_temporary_folder(), kind, name, build)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"cannot build in the cache at {cache_dir()} or in a temporary folder ({error.strerror or error}); "
+            "set TILEWRIGHT_CACHE_DIR or TMPDIR to a folder of your own with free space",
+        ) from None
 
 
-def _entry_in(root: Path, kind: str, name: str, build: Callable[[Path], None]) -> Path:
-    place = root / kind / name
-    if root.exists():
-        _require_private(root)
+def loaded(
+    kind: str, name: str, build: Callable[[Path], None], load: Callable[[Path], _Loaded], *, always: bool = False
+) -> _Loaded:
+    """What `load` makes of an entry. One that does not load may just have been deleted, so it is built once more."""
+    for is_last in (False, True):
+        place = entry(kind, name, build, always=always)
+        try:
+            result = load(place)
+            break
+        except ToolchainError:
+            _remove(place)
+            if is_last:
+                raise
+    return result
+
+
+def records_folder() -> Path:
+    """Where the tuner's records are. Raises `OSError` if the folder cannot be made, or is not private."""
+    folder = _private(cache_dir(), _RECORDS)
+    _evict(cache_dir())
+    return folder
+
+
+def _entry_in(folder: Path, kind: str, name: str, build: Callable[[Path], None]) -> Path:
+    place = _private(folder, _FORMAT) / kind / name
     if _is_sound(place):
         with contextlib.suppress(OSError):
             os.utime(place)
         return place
-    for folder in (root.parent, root, place.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    place.parent.mkdir(mode=0o700, exist_ok=True)
     with _locked(place):
         if not _is_sound(place):
             _publish(place, build)
-            _evict(root)
+            _evict(folder)
     return place
 
 
-def _require_private(root: Path) -> None:
-    """Entries are loaded as code, so nobody else may be able to write them."""
-    status = root.stat()
+def _private(folder: Path, part: str) -> Path:
+    """A part of the cache, made if need be. Entries are loaded as code, so nobody else may write or replace it."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError("it is a file")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+        raise PermissionError("other users can write to it")
+    (folder / part).mkdir(mode=0o700, exist_ok=True)
+    status = (folder / part).stat()
     if status.st_uid != os.geteuid():
         raise PermissionError("it belongs to another user")
-    if status.st_mode & 0o022:
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError("other users can write to it")
+    return folder / part
 
 
 @contextlib.contextmanager
@@ -132,19 +174,28 @@ def _locked(place: Path) -> Iterator[None]:
     """Entries share a bounded number of lock files, which therefore never need deleting."""
     import filelock
 
-    with filelock.FileLock(place.parent / f"{zlib.crc32(place.name.encode()) % _LOCK_SHARDS:02x}.lock", mode=0o600):
+    lock = place.parent / f"{zlib.crc32(place.name.encode()) % _LOCK_SHARDS:02x}.lock"
+    with filelock.FileLock(lock, timeout=_LOCK_SECONDS, mode=0o600):
         yield
 
 
 def _publish(place: Path, build: Callable[[Path], None]) -> None:
-    draft = Path(tempfile.mkdtemp(prefix=f"{place.name}.draft-", dir=place.parent))
+    for killed in place.parent.glob(f"{place.name}{_DRAFT}*"):
+        _remove(killed)
+    draft = Path(tempfile.mkdtemp(prefix=place.name + _DRAFT, dir=place.parent))
     try:
         build(draft)
         (draft / _MANIFEST).write_bytes(_manifest(draft))
-        shutil.rmtree(place, ignore_errors=True)
+        _remove(place)
         draft.rename(place)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _manifest(directory: Path) -> bytes:
@@ -161,33 +212,45 @@ def _is_sound(place: Path) -> bool:
         return False
 
 
-def _entries(root: Path) -> list[Path]:
-    return [path for path in root.glob("*/*") if path.suffix != ".lock"]
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in folder.glob(f"{_FORMAT}/*/*") if path.suffix != ".lock"]
 
 
-def _bytes_in(directory: Path) -> int:
+def _contents(folder: Path) -> list[Path]:
+    """All that counts towards the limit."""
+    return [*_entries(folder), *folder.glob(f"{_RECORDS}/*.json"), *folder.glob(f"{_RECORDS}/*{_DRAFT}*")]
+
+
+def _bytes_in(path: Path) -> int:
     try:
-        return sum(file.stat().st_size for file in os.scandir(directory))
+        return sum(map(_bytes_in, path.iterdir())) if path.is_dir() else path.stat().st_size
     except OSError:
         return 0
 
 
-def _evict(root: Path) -> None:
-    """Now and then, drop the drafts of killed builds, and the least recently used entries beyond the limit."""
-    stamp, now = root / "evicted", time.time()
+def _last_used(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:  # another process has just renamed or dropped it
+        return time.time()
+
+
+def _evict(folder: Path) -> None:
+    """Now and then, drop the drafts of killed builds, and the least recently used of the rest beyond the limit."""
+    stamp, now = folder / _FORMAT / "evicted", time.time()
     with contextlib.suppress(OSError):
         if stamp.exists() and 0 <= now - stamp.stat().st_mtime < 60:
             return
         stamp.touch()
         total = 0
-        for used, place in sorted(((place.stat().st_mtime, place) for place in _entries(root)), reverse=True):
+        for used, place in sorted(((_last_used(place), place) for place in _contents(folder)), reverse=True):
             total += _bytes_in(place)
-            if now - used > _IN_USE_SECONDS if ".draft-" in place.name else total > _LIMIT_BYTES:
-                shutil.rmtree(place, ignore_errors=True)
+            if now - used > _IN_USE_SECONDS if _DRAFT in place.name else total > _LIMIT_BYTES:
+                _remove(place)
 
 
 @functools.cache
-def _temporary_root() -> Path:
+def _temporary_folder() -> Path:
     directory, owner = tempfile.mkdtemp(prefix="tilewright-"), os.getpid()
     atexit.register(lambda: shutil.rmtree(directory, ignore_errors=True) if os.getpid() == owner else None)
-    return Path(directory) / _FORMAT
+    return Path(directory)

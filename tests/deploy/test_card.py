@@ -93,7 +93,7 @@ def test_the_selftest_reports_a_card_that_gives_wrong_values(card):
 
 
 def test_the_tuner_ranks_by_the_cards_clock(card, monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(card / "cache"))
+    monkeypatch.setattr("tilewright.tune.records.folder", lambda: card)
     milliseconds = iter([2.0, 1.0])
     torch.npu.Event(True).elapsed_time = lambda end: next(milliseconds)
     with ThreadPoolExecutor(1) as in_order:

@@ -10,7 +10,7 @@ from tilewright.blas.kernels import matrices as kernels
 from tilewright.blas.kernels import panels
 from tilewright.blas.products import is_column_major, product
 from tilewright.blas.vectors import combined, elements, number, writable
-from tilewright.runtime.operands import FLOATS, like, require_shape, view
+from tilewright.runtime.operands import FLOATS, like, own_bytes, require_shape, view
 
 
 def _flipped(matrix: np.ndarray, trans: Any, name: str) -> np.ndarray:
@@ -23,7 +23,7 @@ def _flipped(matrix: np.ndarray, trans: Any, name: str) -> np.ndarray:
 def _returned(result: np.ndarray, first: Any, old: Any, name: str, overwrite: Any) -> Any:
     if old is None or not overwrite:
         return like(first, result)
-    writable(view(old, name, [result.dtype.name]), name)[...] = result
+    writable(own_bytes(old, name, [result.dtype.name]), name)[...] = result
     return old
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.blas.kernels import vectors as kernels
-from tilewright.runtime.operands import view
+from tilewright.runtime.operands import own_bytes, view
 
 _MOST_PLACES = 2**31 - 1
 
@@ -47,6 +47,8 @@ def combined(
 def writable(array: np.ndarray, name: str) -> np.ndarray:
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only, but the result is written to it")
+    if array.size and any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)):
+        raise ValueError(f"{name} is broadcast, so its elements share memory, but the result is written to it")
     return array
 
 
@@ -98,12 +100,12 @@ def axpy(
     """Adds `a * x` to y in place, and returns y."""
     (xs, ys), factor = _pair(x, y, n, offx, incx, offy, incy), number(a, "a")
     if factor != 0:
-        writable(ys, "y")[...] = combined(factor, xs, 1.0, ys)
+        writable(elements(own_bytes(y, "y"), "y", len(ys), offy, incy), "y")[...] = combined(factor, xs, 1.0, ys)
     return y
 
 
 def scal(a: float, x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> Any:
     """Multiplies x by a in place, and returns x."""
     xs = elements(view(x, "x", ranks=[1]), "x", n, offx, incx)
-    writable(xs, "x")[...] = combined(number(a, "a"), xs)
+    writable(elements(own_bytes(x, "x"), "x", n, offx, incx), "x")[...] = combined(number(a, "a"), xs)
     return x

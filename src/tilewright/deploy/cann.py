@@ -12,7 +12,7 @@ from typing import Any
 from tilewright import cache
 from tilewright.chips import Chip
 from tilewright.errors import ToolchainError
-from tilewright.simulator.toolchain import Compiler
+from tilewright.simulator.cxx import Compiler
 
 _PLACES = ("bin", "compiler/ccec_compiler/bin", "tools/bisheng_compiler/bin")
 
@@ -61,10 +61,13 @@ class Cann:
             (directory / "kernel.asc").write_text(source, encoding="utf-8")
             self.build(directory / "kernel.asc", directory / "kernel.so", chip)
 
+        def open_call(directory: Path) -> Any:
+            try:
+                call = ctypes.CDLL(str(directory / "kernel.so")).call
+            except OSError as error:
+                raise ToolchainError(f"the kernel was built but cannot be loaded: {error}; source set_env.sh") from None
+            call.restype = None
+            return call
+
         key = cache.key(self.bisheng.identity, *flags(chip, str(self.home)), source)
-        try:
-            call = ctypes.CDLL(str(cache.entry("card", key, build) / "kernel.so")).call
-        except OSError as error:
-            raise ToolchainError(f"the kernel was built but cannot be loaded: {error}; source set_env.sh") from None
-        call.restype = None
-        return call
+        return cache.loaded("card", key, build, open_call)

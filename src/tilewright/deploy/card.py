@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,12 +36,7 @@ class CardLibrary:
 
     def __init__(self, source: str, chip: Chip) -> None:
         self._source, self._chip = source, chip
-
-    @functools.cached_property
-    def _call(self) -> Any:
-        from tilewright.deploy.cann import Cann
-
-        return Cann.find().load(self._source, self._chip)
+        self._call: Any = None
 
     def launch(self, arguments: Sequence[Any], device: Any) -> None:
         """Queue the kernel on the device's current stream. `arguments` are ctypes values."""
@@ -51,6 +45,10 @@ class CardLibrary:
             raise ValueError(
                 f"the kernel is for {self._chip.name}, but {device} is {card.name}; pass chip={card.name!r}"
             )
+        if self._call is None:
+            from tilewright.deploy.cann import Cann
+
+            self._call = Cann.find().load(self._source, self._chip)
         npu = sys.modules["torch"].npu
         with npu.device(device):
             self._call(*arguments, ctypes.c_void_p(npu.current_stream().npu_stream))

@@ -173,11 +173,15 @@ class Signature:
     def _aliases(self, arrays: Mapping[Buffer, Array]) -> dict[Buffer, Buffer]:
         """The compiler takes different tensors to be apart, so one that is written may only coincide with a twin."""
         aliases: dict[Buffer, Buffer] = {}
+
+        def identity(param: Buffer) -> tuple[Any, ...]:
+            return param.shape, param.dtype, param.layout, arrays[param].address, arrays[param].data.size
+
         for a, b in itertools.combinations(arrays, 2):
             if self.written & {a, b} and np.may_share_memory(arrays[a].data, arrays[b].data):
-                one, other = ((p.shape, p.dtype, p.layout, arrays[p].address, arrays[p].data.size) for p in (a, b))
-                if one == other:
-                    aliases.setdefault(b, aliases.get(a, a))
+                if identity(a) == identity(b):
+                    first, *twins = (param for param in arrays if identity(param) == identity(a))
+                    aliases |= dict.fromkeys(twins, first)
                 else:
                     message = f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
                     self._object(ValueError(message))

@@ -37,7 +37,7 @@ def is_torch(value: Any) -> bool:
 
 def to_array(value: Any, name: str) -> Array:
     if isinstance(value, np.ndarray):
-        return Array(value, value.dtype.name if value.dtype.isnative else value.dtype.str, value)
+        return Array(value, value.dtype.name if value.dtype.isnative else value.dtype.str, np.asarray(value))
     if not is_torch(value):
         raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {type(value).__name__}")
     torch = sys.modules["torch"]
@@ -45,16 +45,24 @@ def to_array(value: Any, name: str) -> Array:
         raise ValueError(
             f"{name} must be a dense tensor on the CPU or an NPU, but it is {value.layout} on {value.device}"
         )
+    if value.is_nested:
+        raise ValueError(f"{name} must be a dense tensor, not a nested one")
+    if value.is_neg() or value.is_conj():
+        what, remedy = ("negated", "neg") if value.is_neg() else ("conjugated", "conj")
+        raise ValueError(f"{name} is a {what} view, whose memory does not hold its values; use .resolve_{remedy}()")
     dtype_name = str(value.dtype).removeprefix("torch.")
     if value.device.type == "npu":
         size = value.element_size()
         layout = {"shape": tuple(value.shape), "strides": tuple(step * size for step in value.stride())}
         interface = {**layout, "typestr": f"<u{size}", "data": (value.data_ptr() or size, False), "version": 3}
         return Array(value, dtype_name, np.asarray(SimpleNamespace(__array_interface__=interface)), value.device)
-    plain = value.detach()
-    if not hasattr(np, dtype_name):
-        plain = plain.view(getattr(torch, f"int{8 * value.element_size()}"))
-    return Array(value, dtype_name, plain.numpy())
+    try:
+        plain = value.detach()
+        if not hasattr(np, dtype_name):
+            plain = plain.view(getattr(torch, f"int{8 * value.element_size()}"))
+        return Array(value, dtype_name, plain.numpy())
+    except (RuntimeError, TypeError) as error:  # such as under vmap, or while it is traced
+        raise ValueError(f"{name} must be a tensor with memory of its own: {str(error).strip()}") from None
 
 
 def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +28,7 @@ from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.arrays import stored_as
 from tilewright.runtime.profiler import Parameter, Profiler
+from tilewright.runtime.reach import check_reach
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
@@ -59,6 +59,8 @@ class Kernel:
         self.prim_func, self.program, self.signature, self.chip = prim_func, program, signature, chip
         self._lower = lower
         self._in_place: dict[frozenset[tuple[Buffer, Buffer]], Kernel] = {}
+        self._simulated: Library | None = None
+        self._card_library = CardLibrary(program.kernel_source, chip)
 
     def __repr__(self) -> str:
         inputs = ", ".join(param.name for param in self.signature.inputs)
@@ -119,11 +121,15 @@ class Kernel:
         from tilewright.reference import interpret
 
         call = self._on_host(args, keywords)
-        tensors = {param: _unpacked(param, array.data, call.shapes[param]) for param, array in call.arrays.items()}
+        written = {call.aliases.get(param, param): param for param in call.arrays if param in self.signature.written}
+        tensors = {
+            param: _unpacked(param, call.arrays[written.get(param, param)].data, call.shapes[param])
+            for param in call.arrays
+        }
         values = {var: n if var.dtype is INDEX else numpy_type(var.dtype).type(n) for var, n in call.values.items()}
         interpret(self._built_for(call).prim_func.kernel, tensors, values)
-        for param in self.signature.written & tensors.keys():
-            data = call.arrays[param].data.reshape(-1).view(np.uint8)
+        for param, writable in written.items():  # they differ where one array was passed twice
+            data = call.arrays[writable].data.reshape(-1).view(np.uint8)
             if not np.may_share_memory(data, tensors[param]):
                 result = tensors[param]
                 result = layouts.pack_int4(result.view(np.int8) << 4 >> 4) if param.dtype.bits == 4 else result
@@ -175,11 +181,14 @@ class Kernel:
         """Where each tile lies, by name: `.memory`, and `.offset` and `.size` in bytes."""
         return self.program.address_map
 
-    @functools.cached_property
+    @property
     def _library(self) -> Library:
-        from tilewright import simulator
+        """Not a `cached_property`: up to Python 3.11 those share one lock, which a fork can copy while it is held."""
+        if self._simulated is None:
+            from tilewright import simulator
 
-        return simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
+            self._simulated = simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
+        return self._simulated
 
     @property
     def _title(self) -> str:
@@ -197,22 +206,21 @@ class Kernel:
             )
         return call
 
-    @functools.cached_property
-    def _card_library(self) -> CardLibrary:
-        return CardLibrary(self.program.kernel_source, self.chip)
-
     def _launch_on_card(self, call: Call) -> None:
         kernel = self.prim_func.kernel
         arguments = [
             self._argument(param, call) if isinstance(param, Var) else ctypes.c_void_p(call.arrays[param].address)
             for param in (*kernel.params, *kernel.symbols)
         ]
-        self._built_for(call)._card_library.launch(arguments, call.device)
+        built = self._built_for(call)
+        check_reach(built.program, call)
+        built._card_library.launch(arguments, call.device)
 
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
         kernel = self.prim_func.kernel
         arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
         built = self._built_for(call)
+        check_reach(built.program, call)
         built._library.call(arguments, names=built.program, timer=timer)
 
     def _built_for(self, call: Call) -> Kernel:

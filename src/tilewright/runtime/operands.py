@@ -16,8 +16,18 @@ FLOATS = ("float16", "bfloat16", "float32")
 
 
 def view(value: Any, name: str, dtypes: Collection[str] = FLOATS, ranks: Collection[int] | None = None) -> np.ndarray:
-    """A NumPy array over the caller's own bytes and with its strides. Kernels need `np.ascontiguousarray` of it."""
+    """An operand to read: `own_bytes`, or a copy if those are misaligned. Kernels need `np.ascontiguousarray` of it."""
+    array = own_bytes(value, name, dtypes, ranks)
+    return array if array.flags.aligned else array.copy("K")
+
+
+def own_bytes(
+    value: Any, name: str, dtypes: Collection[str] = FLOATS, ranks: Collection[int] | None = None
+) -> np.ndarray:
+    """A NumPy array over the caller's own bytes and with its strides."""
     array = to_array(value, name)
+    if array.device is not None:
+        raise ValueError(f"this routine takes tensors on the CPU, but {name} is on {array.device}; use .cpu()")
     if array.dtype_name not in dtypes:
         remedy = "; the chip has no float64, so convert it to float32" if array.dtype_name == "float64" else ""
         raise TypeError(f"{name} must have dtype {' or '.join(dtypes)}, not {array.dtype_name}{remedy}")

@@ -71,7 +71,7 @@ def _load(path: Path) -> ctypes.CDLL:
 
 @functools.cache
 def _core(compiler: toolchain.Compiler) -> ctypes.CDLL:
-    core = _load(toolchain.core_library(compiler))
+    core = toolchain.core_library(compiler, _load)
     core.tw_open.restype = ctypes.c_void_p
     core.tw_result.restype = ctypes.c_char_p
     return core
@@ -149,10 +149,12 @@ class Library:
             finally:
                 done.set()
 
+        thread = threading.Thread(target=work, name="tilewright-launch", daemon=True)
         try:
-            threading.Thread(target=work, name="tilewright-launch", daemon=True).start()
+            thread.start()
             while not done.wait(_POLL_SECONDS):
                 pass
+            thread.join()
             return [core.tw_result(session, part).decode(errors="replace") for part in range(5)]
         finally:
             core.tw_stop(session)
@@ -173,11 +175,13 @@ def build(source: str, chip: Chip, *, auto_sync: bool = False) -> Library:
 
     def compile_kernel(directory: Path) -> None:
         (directory / "kernel.cpp").write_text(to_cpp(source), encoding="utf-8", errors="replace")
-        link = ["-shared", str(toolchain.core_library(compiler)), *_LIBRARIES, "-o", "kernel.so"]
+        link = ["-shared", toolchain.core_library(compiler, str), *_LIBRARIES, "-o", "kernel.so"]
         compiler.run([*flags, "kernel.cpp", *link], "compile the Ascend C", directory)
         toolchain.require_unchanged_sources()
 
     name = cache.key(
         toolchain.core_key(compiler), *(flag for flag in flags if not flag.startswith("-I")), to_cpp(source)
     )
-    return Library(source, chip, auto_sync, core, cache.entry("kernels", name, compile_kernel) / "kernel.so")
+    return cache.loaded(
+        "kernels", name, compile_kernel, lambda place: Library(source, chip, auto_sync, core, place / "kernel.so")
+    )

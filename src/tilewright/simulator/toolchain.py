@@ -1,26 +1,26 @@
-"""Finding the host's C++ compiler, running it, and building the simulator's core with it."""
+"""Building the simulator's core with the host's C++ compiler."""
 
 from __future__ import annotations
 
-import errno
 import functools
 import os
 import platform
 import re
 import shlex
-import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from tilewright import cache
 from tilewright.errors import ToolchainError
+from tilewright.simulator.cxx import Compiler, find_compiler
+
+_Loaded = TypeVar("_Loaded")
 
 INCLUDE = Path(__file__).with_name("include")
 _NATIVE = Path(__file__).with_name("native")
-_INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), or name one in CXX."
 
 # Products and sums round separately, as on the chip, whatever the host could fuse.
 COMMON_FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
@@ -38,49 +38,6 @@ _HOT_FILES = {
     "timer",
 }
 _NOTABLE_FEATURES = ("avx2", "fma", "f16c", "avx512f", "asimd")
-
-
-@dataclass(frozen=True, slots=True)
-class Compiler:
-    """A C++ compiler's command, and a string that changes whenever the compiler does."""
-
-    command: tuple[str, ...]
-    identity: str
-
-    def run(self, arguments: Sequence[str | Path], what: str, directory: Path | None = None) -> str:
-        """The compiler's output. `what` names the work, for the error if it fails."""
-        command = [*self.command, *map(str, arguments)]
-        try:
-            done = subprocess.run(
-                command,
-                capture_output=True,
-                stdin=subprocess.DEVNULL,
-                cwd=directory,
-                encoding="utf-8",
-                errors="surrogateescape",
-            )
-        except OSError as error:
-            raise ToolchainError(f"cannot run the C++ compiler {self.command[0]}: {error}. {_INSTALL}") from None
-        if done.returncode == 0:
-            return done.stdout
-        if os.strerror(errno.ENOSPC) in done.stderr:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        complaint = "\n".join(done.stderr.splitlines()[:40]) or f"it said nothing, and exited with {done.returncode}"
-        raise ToolchainError(f"{shlex.join(self.command)} could not {what}:\n{complaint}")
-
-
-def find_compiler() -> Compiler:
-    """The compiler that `CXX` names, with any flags there, or else the first of c++, g++ and clang++."""
-    named = shlex.split(os.environ.get("CXX", ""))
-    for program in named[:1] or ["c++", "g++", "clang++"]:
-        if path := shutil.which(program):
-            status = os.stat(path)
-            return Compiler(
-                (os.path.abspath(path), *named[1:]),
-                f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns} {named[1:]}",
-            )
-    missing = f"CXX names {named[0]!r}, which was not found" if named else "none was found"
-    raise ToolchainError(f"running a kernel needs a C++17 compiler, and {missing}. {_INSTALL}")
 
 
 def usable_cpus() -> int:
@@ -180,8 +137,8 @@ def _show_progress(steps: Sequence[Callable[[], object]]) -> None:
             print(f"\r{title} {done}/{len(steps)}", end="\n" if done == len(steps) else "", file=sys.stderr, flush=True)
 
 
-def core_library(compiler: Compiler) -> Path:
-    """The core as a shared library. Its name is unique, so a kernel finds it once it is loaded, wherever it lies."""
+def core_library(compiler: Compiler, load: Callable[[Path], _Loaded]) -> _Loaded:
+    """What `load` makes of the core's shared library. Its name is unique, so once it is loaded a kernel finds it."""
     name = f"libtilewright-{core_key(compiler)}.so"
 
     def link(directory: Path) -> None:
@@ -190,7 +147,7 @@ def core_library(compiler: Compiler) -> Path:
             ["-shared", "-pthread", naming, *core_objects(compiler), "-o", directory / name], "link the simulator"
         )
 
-    return cache.entry("core", core_key(compiler), link, always=True) / name
+    return cache.loaded("core", core_key(compiler), link, lambda place: load(place / name), always=True)
 
 
 @dataclass(frozen=True, slots=True)

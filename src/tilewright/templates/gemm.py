@@ -141,7 +141,7 @@ class GemmKernel:
             raise CompileError("a resident operand or a sparse one needs K: give it here, or in the GEMM's shape")
         sizes = (sizes[0], sizes[1], sizes[2] or (K if needs_depth else None))
         design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
-        if design not in self._builds:
+        if (kernel := self._builds.get(design)) is None:
             self.hardware.check(policy, self.datatype, sizes[2])
             switches = {
                 "tilewright.merge_tiles": False,
@@ -150,7 +150,7 @@ class GemmKernel:
             }
             kernel = jit.compile(design.program(), chip=self.hardware.target, pass_configs=switches)
             self._builds = dict([*self._builds.items(), (design, kernel)][-_REMEMBERED_BUILDS:])
-        return self._builds[design]
+        return kernel
 
     def _launch(
         self, a: Any, b: Any, operands: Sequence[Any], named: dict[str, Any]

@@ -73,18 +73,19 @@ def _names(code: CodeType) -> set[str]:
 
 
 def folder() -> Path:
-    return cache.cache_dir() / "tuning"
+    return cache.records_folder()
 
 
 class Record:
     """A record that cannot be read counts as empty, and one that cannot be written costs only the time to redo it."""
 
     def __init__(self, key: str, kernel: str, chip: str) -> None:
-        self._path = folder() / f"{key}.json" if cache.is_enabled() else None
+        self._path: Path | None = None
         self._head = {"format": FORMAT, "kernel": kernel, "chip": chip}
         self._trials: dict[str, Trial] = {}
         self.winners: dict[str, str] = {}
         try:
+            self._path = folder() / f"{key}.json" if cache.is_enabled() else None
             stored: Any = json.loads(self._path.read_text(encoding="utf-8")) if self._path else self._head
             if stored["format"] != FORMAT:
                 self._path = None  # a later release's, which is not ours to overwrite
@@ -113,9 +114,7 @@ class Record:
             for text, t in self._trials.items()
         }
         try:
-            self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._path.parent) as beside:
+            with tempfile.TemporaryDirectory(prefix=f"{self._path.stem}.draft-", dir=folder()) as beside:
                 draft = Path(beside) / "record"
                 draft.write_text(json.dumps({**self._head, "trials": trials, "winners": self.winners}, indent=1))
                 draft.replace(self._path)

@@ -1,0 +1,83 @@
+"""Finding a C++ compiler, running it, and not taking its word for what it made."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shlex
+import shutil
+import signal
+import struct
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.errors import ToolchainError
+
+_INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), or name one in CXX."
+_MOST_LINES, _MOST_CHARACTERS = 40, 8000
+# Mach-O, alone or for several CPUs; and LLVM's bitcode, bare or wrapped.
+_OTHER_FORMATS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_ELF_64 = struct.Struct("=40xQ10xHH2x")  # the section table's offset, the size of its entries, and their number
+
+
+@dataclass(frozen=True, slots=True)
+class Compiler:
+    """A C++ compiler's command, and a string that changes whenever the compiler does."""
+
+    command: tuple[str, ...]
+    identity: str
+
+    def run(self, arguments: Sequence[str | Path], what: str, directory: Path | None = None) -> str:
+        """The compiler's output. `what` names the work, for the error if it fails."""
+        words = list(map(str, arguments))
+        try:
+            done = subprocess.run([*self.command, *words], capture_output=True, stdin=subprocess.DEVNULL, cwd=directory)
+        except OSError as error:
+            raise ToolchainError(f"cannot run the C++ compiler {self.command[0]}: {error}. {_INSTALL}") from None
+        said = done.stderr.decode(errors="replace")
+        if done.returncode < 0:
+            ending = f"it was stopped by signal {-done.returncode} ({signal.strsignal(-done.returncode)})"
+        elif done.returncode:
+            ending = f"it exited with {done.returncode}"
+        elif "-o" in words and (flaw := _flaw(binary := Path(directory or "", words[words.index("-o") + 1]))):
+            ending = f"it reported success, but {binary.name} {flaw}"
+        else:
+            return done.stdout.decode(errors="surrogateescape")
+        for full in (errno.ENOSPC, errno.EDQUOT):
+            if os.strerror(full) in said:
+                raise OSError(full, os.strerror(full))
+        lines = said[:_MOST_CHARACTERS].splitlines()[:_MOST_LINES]
+        raise ToolchainError("\n".join([f"{shlex.join(self.command)} could not {what}: {ending}", *lines]))
+
+
+def _flaw(binary: Path) -> str | None:
+    """Loading a library that is cut short kills the process, and caching one would spoil every later run."""
+    if not binary.is_file():
+        return None if binary.exists() else "was not written"
+    with binary.open("rb") as file:
+        header = file.read(_ELF_64.size)
+    if len(header) < _ELF_64.size or not header.startswith((b"\x7fELF", *_OTHER_FORMATS)):
+        return "is not machine code"
+    table, entry_bytes, entries = _ELF_64.unpack(header)
+    if header.startswith(b"\x7fELF\2") and binary.stat().st_size < table + entry_bytes * entries:
+        return "is cut short"
+    return None
+
+
+def find_compiler() -> Compiler:
+    """The compiler that `CXX` names, with any flags there, or else the first of c++, g++ and clang++."""
+    try:
+        named = shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise ToolchainError(f"CXX is {os.environ['CXX']!r}, which is not a command: {error}") from None
+    for program in named[:1] or ["c++", "g++", "clang++"]:
+        if path := shutil.which(program):
+            status = os.stat(path)
+            return Compiler(
+                (os.path.abspath(path), *named[1:]),
+                f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns} {named[1:]}",
+            )
+    missing = f"CXX names {named[0]!r}, which was not found" if named else "none was found"
+    raise ToolchainError(f"running a kernel needs a C++17 compiler, and {missing}. {_INSTALL}")
