@@ -23,10 +23,12 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from tilewright.errors import CompileError, Span
+from tilewright.ir.locks import lasting_lock
 
 _MAX_ITEMS_SEARCHED = 64  # of one list or dict
 _MAX_CALL_STEPS = 16  # of bytecode, in which a call loads its arguments
 _kept: collections.deque[tuple[CodeType, str]] = collections.deque(maxlen=256)
+_filtering = lasting_lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,11 +131,18 @@ def _compiled(text: str, like: CodeType) -> CodeType | None:
     )
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Python gave its warnings when it read the text. Two threads in here at once would leave all warnings off."""
+    with _filtering, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 @functools.lru_cache(maxsize=16)
 def _functions(text: str, flags: int) -> dict[tuple[str, int], CodeType]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it read the text
+        with _quietly():
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             module = compile(text.removeprefix("\ufeff"), "<kernel>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError):
@@ -165,8 +174,7 @@ def _marks(code: CodeType) -> set[Any]:
 def _parse(text: str) -> tuple[tuple[str, ...], dict[tuple[str, int], tuple[ast.FunctionDef, str]]]:
     """The lines, and each function with its class, by its name and first line, decorators included."""
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _quietly():
         pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
     functions = {}
     for node, owner in pending:
