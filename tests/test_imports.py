@@ -8,7 +8,7 @@ from pathlib import Path
 import tilewright
 
 # A package may import from those before it.
-ORDER = ["errors", "chips", "cache", "ir", "layouts", "frontend", "language", "passes", "codegen", "compiler"]
+ORDER = ["errors", "locks", "chips", "cache", "ir", "layouts", "frontend", "language", "passes", "codegen", "compiler"]
 ORDER += ["reference", "simulator", "profile", "deploy", "runtime", "tune", "templates", "blas", "ops", "compat"]
 ORDER += ["ge", "cli"]
 ROOT = Path(tilewright.__file__).parent
@@ -38,6 +38,7 @@ def test_imports_point_one_way():
 def test_the_simulator_shares_only_chip_data_with_the_compiler():
     assert {other for _, own, other in package_imports() if own == "simulator"} <= {
         "errors",
+        "locks",
         "chips",
         "cache",
         "simulator",

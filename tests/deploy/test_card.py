@@ -11,6 +11,7 @@ import pytest
 from vector_add import vector_add
 
 import tilewright
+from tilewright import ops
 from tilewright.chips import get_chip
 from tilewright.cli import main, selftest
 from tilewright.deploy.cann import Cann
@@ -78,6 +79,8 @@ def test_what_cannot_run_on_this_card_is_refused(card):
         kernel(square().npu(), square())
     with pytest.raises(ValueError, match="runs on the CPU"):
         kernel.reference(square().npu(), square().npu())
+    with pytest.raises(ValueError, match="takes tensors on the CPU, but x is on"):
+        ops.gelu(square().npu())
 
 
 def test_an_export_for_cann_needs_no_card(card, monkeypatch):

@@ -294,3 +294,24 @@ def test_a_forked_pool_after_a_launch():
     assert adds()
     with FORK.Pool(2) as pool:
         assert all(pool.map(adds, [1, 300] * 2))
+
+
+def test_a_child_forked_as_the_compiler_starts_does_not_hold_it_up(monkeypatch):
+    real_pipe, piped, forked, release = os.pipe, threading.Event(), threading.Event(), FORK.Event()
+
+    def pipe():
+        ends = real_pipe()
+        if threading.current_thread() is not threading.main_thread():
+            piped.set()
+            forked.wait(0.1)
+        return ends
+
+    monkeypatch.setattr(os, "pipe", pipe)
+    with ThreadPoolExecutor(1) as pool:
+        said = pool.submit(Compiler(("echo",), "").run, ["done"], "speak")
+        piped.wait()
+        child = start(lambda: release.wait(60))
+        forked.set()
+        assert said.result() == "done\n"
+    release.set()
+    assert ends_well(child)

@@ -1,6 +1,7 @@
 """Several threads compile at once."""
 
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from vector_add import vector_add
 
 import tilewright
 from tilewright.frontend.source import _parse
+from tilewright.ir.algebra import const
 
 
 @pytest.fixture
@@ -35,3 +37,14 @@ def test_threads_that_read_source_leave_warnings_on(hasty_switches):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(_parse, [f"x = {number}\n" * 100 for number in range(200)]))
     assert warnings.filters == filters
+
+
+def test_threads_share_each_expression(hasty_switches):
+    together = threading.Barrier(4)
+
+    def constants(_):
+        together.wait()
+        return [const(10**12 + number) for number in range(5000)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(len(set(made)) == 1 for made in zip(*pool.map(constants, range(4)), strict=True))

@@ -23,7 +23,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.locks import lasting_lock
+from tilewright.locks import lasting_lock
 
 _MAX_ITEMS_SEARCHED = 64  # of one list or dict
 _MAX_CALL_STEPS = 16  # of bytecode, in which a call loads its arguments

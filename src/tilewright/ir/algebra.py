@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.ir.dtypes import BOOL, FLOAT32, INDEX, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum
 from tilewright.ir.operations import OPERATIONS
+from tilewright.locks import lasting_lock
 
 if TYPE_CHECKING:
     from tilewright.ir.buffer import Buffer
@@ -23,11 +24,15 @@ if TYPE_CHECKING:
 _HUGE = 2**64
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interning = lasting_lock()  # without it, two threads can each keep their own copy of one expression
 
 
 def _intern(key: tuple[Any, ...], make: Callable[[], Expr]) -> Any:
-    found = _interned.get(key)
-    return found if found is not None else _interned.setdefault(key, make())
+    if (found := _interned.get(key)) is not None:
+        return found
+    made = make()
+    with _interning:
+        return _interned.setdefault(key, made)
 
 
 def const(value: float, dtype: DType = INDEX) -> Const:

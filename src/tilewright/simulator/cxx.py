@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.errors import ToolchainError
+from tilewright.locks import lasting_lock
 
 _INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), or name one in CXX."
 _MOST_LINES, _MOST_CHARACTERS = 40, 8000
 # Mach-O, alone or for several CPUs; and LLVM's bitcode, bare or wrapped.
 _OTHER_FORMATS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _ELF_64 = struct.Struct("=40xQ10xHH2x")  # the section table's offset, the size of its entries, and their number
+_starting = lasting_lock()  # a child forked meanwhile would keep the compiler's pipes open for as long as it lived
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,23 +35,36 @@ class Compiler:
         """The compiler's output. `what` names the work, for the error if it fails."""
         words = list(map(str, arguments))
         try:
-            done = subprocess.run([*self.command, *words], capture_output=True, stdin=subprocess.DEVNULL, cwd=directory)
+            status, output, complaint = _finish([*self.command, *words], directory)
         except OSError as error:
             raise ToolchainError(f"cannot run the C++ compiler {self.command[0]}: {error}. {_INSTALL}") from None
-        said = done.stderr.decode(errors="replace")
-        if done.returncode < 0:
-            ending = f"it was stopped by signal {-done.returncode} ({signal.strsignal(-done.returncode)})"
-        elif done.returncode:
-            ending = f"it exited with {done.returncode}"
+        said = complaint.decode(errors="replace")
+        if status < 0:
+            ending = f"it was stopped by signal {-status} ({signal.strsignal(-status)})"
+        elif status:
+            ending = f"it exited with {status}"
         elif "-o" in words and (flaw := _flaw(binary := Path(directory or "", words[words.index("-o") + 1]))):
             ending = f"it reported success, but {binary.name} {flaw}"
         else:
-            return done.stdout.decode(errors="surrogateescape")
+            return output.decode(errors="surrogateescape")
         for full in (errno.ENOSPC, errno.EDQUOT):
             if os.strerror(full) in said:
                 raise OSError(full, os.strerror(full))
         lines = said[:_MOST_CHARACTERS].splitlines()[:_MOST_LINES]
         raise ToolchainError("\n".join([f"{shlex.join(self.command)} could not {what}: {ending}", *lines]))
+
+
+def _finish(command: list[str], directory: Path | None) -> tuple[int, bytes, bytes]:
+    with _starting:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=directory
+        )
+    with process:
+        try:
+            output, complaint = process.communicate()
+        finally:
+            process.kill()
+    return process.returncode, output, complaint
 
 
 def _flaw(binary: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Locks for the little state that threads share while they compile."""
+"""Locks for the little state that threads share while they compile and build."""
 
 from __future__ import annotations
 
