@@ -37,10 +37,6 @@ def format_expr(value: Expr) -> str:
     return _Printer().expr(value)
 
 
-def format_block(block: Block) -> str:
-    return "\n".join(_Printer().block(block, ""))
-
-
 def format_kernel(kernel: Kernel) -> str:
     printer = _Printer()
     params = ", ".join(

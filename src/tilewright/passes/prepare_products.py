@@ -33,7 +33,7 @@ def prepare_products(kernel: Kernel, context: Context) -> Kernel:
         if tile.space is Space.L0A and tile.layout != left:
             base = tile.base and changed.setdefault(tile.base, dataclasses.replace(tile.base, layout=left))
             changed.setdefault(tile, dataclasses.replace(tile, layout=left, base=base))
-    kernel = substitute(kernel, _with_rows_to_spare(kernel, context) | changed)
+    kernel = substitute(kernel, _with_margins(kernel, context) | changed)
 
     def rule(stmt: Stmt) -> list[Stmt] | None:
         match stmt:
@@ -49,24 +49,26 @@ def prepare_products(kernel: Kernel, context: Context) -> Kernel:
     return dataclasses.replace(kernel, body=rewrite(kernel.body, rule))
 
 
-def _with_rows_to_spare(kernel: Kernel, context: Context) -> dict[Buffer, Buffer]:
-    """A load into L0 reads whole fractals' worth of rows. From a row inside a fractal, that may pass the tile's end."""
+def _with_margins(kernel: Kernel, context: Context) -> dict[Buffer, Buffer]:
+    """A load into L0 reads whole squares of fractals. From a place inside a square, that may pass the tile's end."""
     stmts = list(walk(kernel.body))
     parts = [part for stmt in stmts if isinstance(stmt, Gemm) for part in (stmt.a, stmt.b)]
     parts += [stmt.src for stmt in stmts if isinstance(stmt, Copy)]
     viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
-    taller = {}
+    margins: dict[Buffer, list[int]] = {}
     for part in parts:
         tile, side = part.buffer, square_side(part.buffer.dtype)
         if tile.space is Space.L1 and len(tile.shape) > 1 and tile.address is None and tile.root not in viewed:
-            rows = part.axes[-2]
-            end = rows.start + aligned(rows.extent or ONE, side)
-            certain = end.lo > tile.stored_dims[-2]
-            if not divides(side, rows.start) and end.hi > tile.stored_dims[-2] and (certain or context.thrift < 3):
-                taller[tile] = dataclasses.replace(
-                    tile, shape=(*tile.shape[:-2], tile.shape[-2] + side, tile.shape[-1])
-                )
-    return taller
+            for at, (axis, size) in enumerate(zip(part.axes[-2:], tile.stored_dims[-2:], strict=True)):
+                end = axis.start + aligned(axis.extent or ONE, side)
+                if not divides(side, axis.start) and (end.hi if context.thrift < 3 else end.lo) > size:
+                    margins.setdefault(tile, [0, 0])[at] = side
+    return {
+        tile: dataclasses.replace(
+            tile, shape=(*tile.shape[:-2], tile.shape[-2] + rows, tile.shape[-1] + columns), spare=columns
+        )
+        for tile, (rows, columns) in margins.items()
+    }
 
 
 def _plain_rows(stmt: Stmt) -> Iterator[Region]:

@@ -125,7 +125,8 @@ class Window:
     def ends_cleanly(self, dimension: int, multiple: int) -> bool:
         """Whether rounding the rows (0) or the columns (1) up to a multiple reaches nothing but padding."""
         start, extent = ((self.row, self.rows), (self.column, self.columns))[dimension]
-        return divides(multiple, extent) or (start + extent).lo >= (1, *self.buffer.dims)[dimension - 2]
+        size = (1, *self.buffer.dims)[dimension - 2] - dimension * self.buffer.spare
+        return divides(multiple, extent) or (start + extent).lo >= size
 
     def operand(self, use: Use, dtype: DType | None = None) -> Operand:
         """The lines that the window touches, or in L0A and L0B its fractals, seen as `dtype`."""

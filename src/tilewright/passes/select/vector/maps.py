@@ -232,8 +232,19 @@ def _scalar_loop(stmt: Map, context: Context, reason: str) -> list[Stmt]:
     if _count(stmt) >= _COSTLY:
         context.warn(f"this runs one element at a time on the scalar unit, which is slow, because {reason}", stmt.span)
     unit = vector_unit(context.chip)
-    (first, position), (second, value) = (scalar_form(part, unit, stmt.span) for part in (*stmt.indices, stmt.value))
-    return serial_loops(box_of(stmt), [*first, *second, Store(stmt.buffer, (position,), value)])
+    first, position = scalar_form(stmt.indices[0], unit, stmt.span)
+
+    def stored(value: Expr) -> list[Stmt]:
+        """An element that is to keep its value is not read, since it may have none."""
+        if value is target_of(stmt):
+            return []
+        if isinstance(value, Op) and value.name == "select" and target_of(stmt) in value.loads:
+            before, condition = scalar_form(value.args[0], unit, stmt.span)
+            return [*before, *branch(condition, stored(value.args[1]), stored(value.args[2]))]
+        before, value = scalar_form(value, unit, stmt.span)
+        return [*before, Store(stmt.buffer, (position,), value)]
+
+    return serial_loops(box_of(stmt), [*first, *stored(stmt.value)])
 
 
 def _set_apart(stmt: Map, context: Context) -> list[Stmt] | None:
