@@ -20,6 +20,7 @@ import tilewright
 
 CHIPS = ("A2", "950")
 _PER_KERNEL = 24
+_RIGHTLY_REFUSED = re.compile("Division by zero|A shift count cannot be negative")  # where that is a constant
 _OPERAND = re.compile(r"\b([abcds])_([a-z]+\d*)\b")
 
 
@@ -111,7 +112,7 @@ def differences(cases, chip):
         kernel(*inputs.values(), *got)
     except (tilewright.CompileError, tilewright.KernelError) as error:
         if len(cases) == 1:
-            return [f"{chip}, {cases[0]}: {str(error)[:400]}"]
+            return [] if _RIGHTLY_REFUSED.match(str(error)) else [f"{chip}, {cases[0]}: {str(error)[:400]}"]
         return differences(cases[: len(cases) // 2], chip) + differences(cases[len(cases) // 2 :], chip)
     lines = []
     for case, x, y in zip(cases, got, meant, strict=True):

@@ -90,7 +90,9 @@ def _gather_bits(c: _Call) -> None:
 
 
 def _descending(values: np.ndarray) -> np.ndarray:
-    return np.argsort(-values.astype(np.float32), kind="stable")
+    """The stable order along the last axis, with NaN above all."""
+    wide = values.astype(np.float32)
+    return np.lexsort((-wide, ~np.isnan(wide)))
 
 
 def _sort(c: _Call) -> None:

@@ -122,6 +122,12 @@ def test_a_large_tile_is_divided_by_huge_numbers_zero_and_infinity(chip):
     check([rows, constant][: 1 if chip == "950" else 2], rtol=5e-7)
 
 
+def test_a_sort_puts_nan_first():
+    x = np.array([1, nan, -inf, inf, -nan, 0], "float32")
+    wanted = np.array([nan, 1, nan, 4, inf, 3, 1, 0, 0, 5, -inf, 2], "float32")
+    check([Snippet("T.tile.sort(c, a, 6)", {"A": x, "C": np.zeros(12, "float32")}, {"C": wanted})])
+
+
 def test_a_product_ignores_nan_beside_its_operands(chip):
     a, b = (np.full((64, 64), nan, "float16") for _ in range(2))
     a[:24, :40], b[:40, :20] = 1, 2
