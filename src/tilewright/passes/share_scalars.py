@@ -18,7 +18,7 @@ from tilewright.ir.dtypes import BOOL, INDEX, INT32, INT64
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Block, Kernel, Let, Stmt, Store
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, with_bodies
+from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, walk, with_bodies
 from tilewright.passes.context import Context
 from tilewright.passes.cores import cores_in, has_manual_cross_core_sync
 from tilewright.passes.split_cores import needed_scalars
@@ -57,8 +57,10 @@ def _reads_ub(value: Expr) -> bool:
 
 
 def _named(stmt: Stmt) -> Block | None:
-    """The Cube's statement, loop or branch, after a binding for each element of UB that it reads."""
-    if isinstance(stmt, (Let, Assign)) or Core.CUBE not in cores_in((stmt,)) or not own_loads(stmt):
+    """A statement, loop or branch that may matter to the Cube, after a binding for each element of UB that it reads."""
+    if isinstance(stmt, (Let, Assign)) or not own_loads(stmt):
+        return None
+    if not any(inner.core is Core.CUBE or isinstance(inner, Assign) for inner in walk((stmt,))):
         return None
     names: dict[Any, Var] = {p: Var.like(p, "value") for p in parts(stmt) if isinstance(p, Expr) and _reads_ub(p)}
     bindings = (Let(var, value, span=stmt.span) for value, var in names.items())

@@ -285,10 +285,10 @@ def _on_cube(selected: list[Stmt], gemm: Gemm) -> Block:
 
 def _unflatten(step: Expr, counts: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """The place of a step along M, N and K, of which K goes fastest."""
-    _, n, k = counts
-    if (counts[0] * n).hi <= 1:
+    m, n, k = counts
+    if (m * n).hi <= 1:
         return ZERO, ZERO, step
-    return step // (n * k), step // k % n, step % k
+    return ZERO if m is ONE else step // (n * k), step // k % n, step % k
 
 
 def _piece(size: Expr, step: int, at: Expr) -> tuple[Expr, Expr]:
