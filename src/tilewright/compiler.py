@@ -14,7 +14,7 @@ from tilewright.codegen.names import identifier
 from tilewright.errors import CompileError, warn
 from tilewright.ir.buffer import Space
 from tilewright.ir.printer import format_kernel
-from tilewright.ir.room import room_to_work
+from tilewright.ir.room import collector_paused, deep_recursion
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
 from tilewright.passes.context import Context, PassConfig, Remark
@@ -65,7 +65,8 @@ class Program:
         return next((tile.name for tile in holding + tiles), None)
 
 
-@room_to_work()
+@deep_recursion
+@collector_paused
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
     context = Context(chip, config)
     main, *after = split_sums(kernel, context) or (kernel,)

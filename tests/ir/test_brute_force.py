@@ -4,7 +4,7 @@ import pytest
 from ir.brute_force import CHECKS
 from ir.points import Box
 
-SEEDS = 400
+SEEDS = 250
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)

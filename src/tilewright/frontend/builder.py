@@ -14,7 +14,7 @@ from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Dump, Let, Print, Stmt
 
-MAX_STATEMENTS = 50_000
+MAX_STATEMENTS = 20_000
 MAX_NESTING = 64
 
 
@@ -48,6 +48,9 @@ class Builder:
     spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin
     _blocks: list[list[Stmt]] = field(default_factory=list)
     _statements: int = 0
+    _written: int = 0  # Python statements, counted anew each time that they are built
+    repeats: int = 1  # the trips of the unrolled loops that are open, back to the nearest `if` that may skip
+    namesakes: dict[str, int] = field(default_factory=dict)  # the tiles' names, and the last number put after each
 
     @property
     def is_npu(self) -> bool:
@@ -58,8 +61,31 @@ class Builder:
             raise outside_launch()
         self._statements += 1
         if self._statements > MAX_STATEMENTS:
-            raise CompileError(f"The kernel has more than {MAX_STATEMENTS} statements.", hint="Use a T.serial loop.")
+            raise _too_long(self._statements)
         self._blocks[-1].append(stmt if stmt.span else dataclasses.replace(stmt, span=self.span))
+
+    def expect(self, count: int) -> None:
+        """Count Python statements before they are built, so that too long a kernel is refused at once."""
+        self._written += count
+        if (total := max(self._written, count * self.repeats)) > MAX_STATEMENTS:
+            raise _too_long(total)
+
+    @contextlib.contextmanager
+    def repeating(self, times: int) -> Iterator[None]:
+        outer, self.repeats = self.repeats, times
+        try:
+            yield
+        finally:
+            self.repeats = outer
+
+    def unique_name(self, wanted: str) -> str:
+        """A name that no other tile has been given."""
+        name = wanted
+        while name in self.namesakes:
+            self.namesakes[wanted] += 1
+            name = f"{wanted}_{self.namesakes[wanted]}"
+        self.namesakes[name] = 1
+        return name
 
     @property
     def statements(self) -> list[Stmt]:
@@ -70,7 +96,8 @@ class Builder:
     def block(self) -> Iterator[list[Stmt]]:
         """Collect what is emitted meanwhile. Afterwards the span is again that of the statement that owns the block."""
         if len(self._blocks) > MAX_NESTING:
-            raise CompileError(f"Blocks are nested more than {MAX_NESTING} deep.")
+            hint = "Each `elif` counts as one level. Join conditions with `and`, or use separate `if`s."
+            raise CompileError(f"Blocks are nested more than {MAX_NESTING} deep.", hint=hint)
         span = self.span
         self._blocks.append([])
         yield self._blocks[-1]
@@ -84,6 +111,12 @@ class Builder:
         var = Var.like(value, name)
         self.emit(Let(var, value))
         return var
+
+
+def _too_long(count: int) -> CompileError:
+    message = f"With its macros and unrolled loops written out, the kernel has at least {count:,} statements"
+    hint = "Repeat the work with T.serial or `range`, which are not unrolled."
+    return CompileError(f"{message}; the limit is {MAX_STATEMENTS:,}.", hint=hint)
 
 
 def outside_launch() -> CompileError:

@@ -22,6 +22,7 @@ from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
+from tilewright.ir.room import collector_paused, deep_recursion
 from tilewright.ir.stmt import Copy, Kernel, Stmt
 from tilewright.ir.visit import bound_in, own_buffers, own_variables, walk
 
@@ -64,6 +65,8 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
     return finish(parser, params, body)
 
 
+@deep_recursion
+@collector_paused
 def parse_body(parser: Parser) -> Any:
     try:
         return parser.function_body()
@@ -72,6 +75,7 @@ def parse_body(parser: Parser) -> Any:
         raise CompileError(message, parser.builder.span, "Does a macro call itself without end?") from None
 
 
+@deep_recursion
 def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -> PrimFunc:
     builder, name, span = parser.builder, parser.source.tree.name, parser.source.span(parser.source.tree)
     launch = builder.launch

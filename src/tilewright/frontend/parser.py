@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -25,7 +25,7 @@ from tilewright.frontend.source import Source, find_source
 from tilewright.frontend.tiles import Tile
 from tilewright.ir.algebra import FALSE
 from tilewright.ir.buffer import Axis, Region
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Break, Continue, Let, While
 
 MAX_UNROLLED = 1024
@@ -106,6 +106,7 @@ class Parser(Evaluator):
         return None
 
     def _statements(self, nodes: Sequence[ast.stmt]) -> None:
+        self.builder.expect(len(nodes))
         for node in nodes:
             self.builder.span = self.source.span(node)
             try:
@@ -229,16 +230,14 @@ class Parser(Evaluator):
         if isinstance(value, Variable) and not value.named:
             value.expr.name, value.named = name, True
         elif isinstance(value, Tile) and not value.named:
-            taken = {buffer.name for buffer in self.builder.buffers if buffer is not value.buffer}
-            names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-            amend(value.buffer, name=next(name for name in names if name not in taken))
+            amend(value.buffer, name=self.builder.unique_name(name))
             value.named = True
         elif isinstance(value, Tile) and not value.is_whole:
             now = self.builder.snapshot
             axes = [Axis(now(a.start, name), a.extent and now(a.extent, name), a.step) for a in value.region.axes]
             return Tile(Region(value.buffer, tuple(axes)))
         elif isinstance(value, Scalar):
-            if value.expr.is_pure and not (self.builder.inside_launch and _is_large(value.expr)):
+            if value.expr.is_pure and not (self.builder.inside_launch and value.expr.size > _MAX_INLINED_NODES):
                 return value
             self.builder.emit(Let(var := Var.like(value.expr, name), value.expr))
             return Scalar(var)
@@ -267,7 +266,8 @@ class Parser(Evaluator):
         if is_run_time(test) or isinstance(test, Tile):
             branch(to_condition(test), lambda: self._body("branch", then), lambda: self._body("branch", otherwise))
         else:
-            self._body("inline", then if test else otherwise)
+            with self.builder.repeating(1):
+                self._body("inline", then if test else otherwise)
 
     def _for(self, node: ast.For) -> None:
         span = self.builder.span
@@ -286,8 +286,9 @@ class Parser(Evaluator):
             raise CompileError(f"A loop cannot run over {describe(loop)}.", hint="Use T.serial or T.Parallel.")
         items = list(itertools.islice(loop, MAX_UNROLLED + 1))
         if len(items) > MAX_UNROLLED:
-            raise CompileError(f"A loop over a Python sequence is unrolled, and may have {MAX_UNROLLED} trips at most.")
-        with inside_loop("a loop over a Python sequence"):
+            message = f"A loop over a Python sequence is unrolled, and may have {MAX_UNROLLED} trips at most."
+            raise CompileError(message, hint="Loop with T.serial or `range`, and keep the values in a tensor.")
+        with inside_loop("a loop over a Python sequence"), self.builder.repeating(self.builder.repeats * len(items)):
             for item in items:
                 self._body("loop", node.body, node.target, item)
 
@@ -332,13 +333,3 @@ def _unpacked(value: Any, count: int) -> list[Any]:
         hint = "Give each value one name. T.Kernel, T.Parallel and T.grid give one value for each of their sizes."
         raise CompileError(f"This has {names} for {values}.", hint=hint)
     return items
-
-
-def _is_large(value: Expr) -> bool:
-    def nodes() -> Iterator[Expr]:
-        pending = [value]
-        while pending:
-            yield (node := pending.pop())
-            pending += node.operands
-
-    return next(itertools.islice(nodes(), _MAX_INLINED_NODES, None), None) is not None

@@ -21,6 +21,8 @@ from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.ir.stmt import Assign
 
+MAX_CHAINED = 500
+
 _SPELLINGS = {"float": "float32", "half": "float16", "int": "int32", "uint": "uint32", "long": "int64"}
 _SPELLINGS |= {
     **dict.fromkeys(("e4m3_float8", "float8_e4m3"), "float8_e4m3fn"),
@@ -91,6 +93,9 @@ class Scalar:
     __array_ufunc__ = None  # a NumPy number on the left defers to us
 
     def __init__(self, expr: Expr) -> None:
+        if max(expr.depth, len(expr.operands)) > MAX_CHAINED:
+            hint = "Give its parts names, or add up its terms in a loop."
+            raise CompileError(f"This expression chains more than {MAX_CHAINED} operations.", hint=hint)
         self.expr = expr
 
     __add__, __radd__ = _forward("add"), _backward("add")

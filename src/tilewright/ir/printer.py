@@ -12,6 +12,7 @@ from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
 from tilewright.ir.instr import Instr, Operand, Struct
 from tilewright.ir.operations import OPERATIONS
+from tilewright.ir.room import deep_recursion
 from tilewright.ir.stmt import (
     Assign,
     Block,
@@ -33,10 +34,12 @@ _INFIX = {"floordiv": "//", "floormod": "%", "and": "and", "or": "or"}
 _MAX_DEPTH = 12  # a DAG written out as a tree can double at every level
 
 
+@deep_recursion
 def format_expr(value: Expr) -> str:
     return _Printer().expr(value)
 
 
+@deep_recursion
 def format_kernel(kernel: Kernel) -> str:
     printer = _Printer()
     params = ", ".join(

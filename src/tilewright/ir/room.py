@@ -1,4 +1,4 @@
-"""Set Python up for work on a long kernel, for as long as that work lasts."""
+"""Set Python up for work on a large kernel, for as long as that work lasts."""
 
 from __future__ import annotations
 
@@ -6,43 +6,44 @@ import contextlib
 import gc
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _MORE_FRAMES = 4000  # what the deepest blocks and expressions that the front end allows can take
 
 
-class _Room:
-    """The settings are the whole process's, so the first thread in makes them and the last one out undoes them."""
+class _Setting(contextlib.ContextDecorator):
+    """It is the whole process's, so the first thread in makes it and the last one out undoes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, change: Callable[[], Iterator[None]]) -> None:
+        self._change, self._undo = contextlib.contextmanager(change), contextlib.ExitStack()
         self._lock, self._users = threading.Lock(), 0
-        self._undo = contextlib.ExitStack()
 
-    def enter(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._undo.callback(sys.setrecursionlimit, limit := sys.getrecursionlimit())
-                sys.setrecursionlimit(limit + _MORE_FRAMES)
-                if gc.isenabled():
-                    self._undo.callback(gc.enable)
-                    gc.disable()
+                self._undo.enter_context(self._change())
 
-    def leave(self) -> None:
+    def __exit__(self, *error: object) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
                 self._undo.close()
 
 
-_room = _Room()
+@_Setting
+def deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _MORE_FRAMES)
+    yield
+    sys.setrecursionlimit(limit)
 
 
-@contextlib.contextmanager
-def room_to_work() -> Iterator[None]:
-    """Allow deeper recursion, and pause the cycle collector, whose sweeps of a large IR cost much and free little."""
-    _room.enter()
-    try:
-        yield
-    finally:
-        _room.leave()
+@_Setting
+def collector_paused() -> Iterator[None]:
+    """The cycle collector's sweeps of a large IR cost much and free little."""
+    was_on = gc.isenabled()
+    gc.disable()
+    yield
+    if was_on:
+        gc.enable()

@@ -11,7 +11,6 @@ UB, and each product is added to it there. A matmul operand that the Vector core
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE, TRUE, ZERO, const, is_zero, load
@@ -108,8 +107,7 @@ def _mirror_operand(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Conte
 
 def _mirror_accumulator(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Context) -> Block:
     liveness = Liveness(kernel)
-    changed: set[int] = set()
-    _note_changed(kernel.body, False, buffer, liveness, changed.add)
+    changed = _after_changes(kernel.body, buffer, liveness)
     gemms = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Gemm) and stmt.c.buffer is buffer]
     accumulates = any(id(gemm) in changed and gemm.init is not TRUE for gemm in gemms)
     if accumulates or any(not contains(gemm.c, buffer.whole()) for gemm in gemms):
@@ -126,24 +124,36 @@ def _mirror_accumulator(kernel: Kernel, buffer: Buffer, twin: Buffer, context: C
     return Mirror(buffer, liveness, uses_twin, rename, transfer, lambda s: id(s) not in changed).apply(kernel.body)
 
 
-def _note_changed(block: Block, changed: bool, buffer: Buffer, liveness: Liveness, note: Callable[[int], None]) -> bool:
-    """Note each statement that an element-wise change to the accumulator may reach; say whether one reaches the end."""
-    for stmt in block:
+def _after_changes(body: Block, buffer: Buffer, liveness: Liveness) -> set[int]:
+    """The ids of the statements that an element-wise change to the accumulator may reach."""
+    reached: set[int] = set()
+    known: dict[tuple[int, bool], bool] = {}
+
+    def reaches_end(block: Block, changed: bool) -> bool:
+        for stmt in block:
+            if (key := (id(stmt), changed)) not in known:
+                known[key] = passes(stmt, changed)
+            changed = known[key]
+        return changed
+
+    def passes(stmt: Stmt, changed: bool) -> bool:
         flow = liveness.of(stmt)
         if buffer not in flow.exposed and (flow.covers(buffer.whole()) or buffer not in liveness.live_after(stmt)):
             changed = False
         if changed:
-            note(id(stmt))
-        ends = [_note_changed(body, changed, buffer, liveness, note) for body in bodies(stmt)]
+            reached.add(id(stmt))
+        ends = [reaches_end(inner, changed) for inner in bodies(stmt)]
         if isinstance(stmt, For):
             if ends[0] and not changed:
-                _note_changed(stmt.body, True, buffer, liveness, note)
-            changed |= ends[0]
-        elif isinstance(stmt, If):
-            changed = any(ends)
-        elif any(effect.writes and effect.buffer is buffer for effect in own_effects(stmt)):
-            changed = _on_vector(stmt, buffer)
-    return changed
+                reaches_end(stmt.body, True)
+            return changed or ends[0]
+        if isinstance(stmt, If):
+            return any(ends)
+        writes = any(effect.writes and effect.buffer is buffer for effect in own_effects(stmt))
+        return _on_vector(stmt, buffer) if writes else changed
+
+    reaches_end(body, False)
+    return reached
 
 
 def _accumulate_in_ub(gemm: Stmt) -> Block | None:

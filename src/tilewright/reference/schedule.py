@@ -18,6 +18,7 @@ import numpy as np
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
+from tilewright.ir.room import deep_recursion
 from tilewright.ir.stmt import (
     Assign,
     Barrier,
@@ -66,6 +67,7 @@ class _Actor:
 _SYNC_ALL = -1
 
 
+@deep_recursion
 def interpret(kernel: Kernel, tensors: Mapping[Buffer, np.ndarray], values: Mapping[Var, Any]) -> None:
     """Run a kernel on contiguous arrays, in place. `values` has its scalar parameters and symbolic sizes."""
     kernel = assign_cores(infer_spaces(kernel))
