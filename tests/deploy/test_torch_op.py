@@ -37,3 +37,11 @@ def test_an_operator_may_write_in_place():
     torch.library.opcheck(op, (x, 1.0, y), test_utils=("test_schema", "test_faketensor"))
     torch.ops.tilewright_test.square_into(x, 1.0, y)
     torch.testing.assert_close(y, x * x)
+
+
+def test_autograd_notices_that_a_kernel_overwrote_what_it_saved():
+    x, saved = torch.ones(2, 8, requires_grad=True), torch.ones(2, 8)
+    loss = (x * saved).sum()
+    tilewright.compile(square)(torch.ones(2, 8), 3.0, saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

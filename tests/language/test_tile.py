@@ -106,3 +106,24 @@ def test_what_a_pattern_leaves_is_kept_or_else_zero():
 def test_shapes_and_types_are_checked(step, pattern):
     with refused(pattern, "step(y, a, b)"):
         on_tiles(step)
+
+
+def test_a_fraction_beside_an_integer_tile_is_warned_of():
+    with pytest.warns(tilewright.KernelWarning, match="int32, so 0.5 counts as 0"):
+
+        @T.prim_func
+        def main():
+            with T.Kernel(1):
+                x = T.alloc_shared((8,), "int32")
+                T.tile.mul(x, x, 0.5)
+
+
+def test_ceildiv_rounds_up_whatever_the_signs():
+    @T.prim_func
+    def main(X: T.Tensor((4, 2), "int32"), Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            for i in T.serial(4):
+                Y[i] = T.ceildiv(X[i, 0], X[i, 1])
+
+    assert_gives(main, [np.int32([[7, 2], [7, -2], [-7, -2], [-6, -2]])], [4, -3, 4, 3])
+    assert T.ceildiv(6, -2) == -3

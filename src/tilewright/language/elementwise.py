@@ -132,4 +132,9 @@ def check_counts(dst: Any, src: Any) -> None:
 
 def tile_or_scalar(value: Any, dtype: DType) -> Any:
     """A tile as it is; anything else, an element included, as a number of the tile's type."""
-    return value if isinstance(value, Tile) else convert(value, dtype)
+    if isinstance(value, Tile):
+        return value
+    number = convert(value, dtype)
+    if isinstance(value, float) and dtype.is_integer and number.lo != value:
+        warn(f"The tile is {dtype}, so {value} counts as {int(number.lo)}. Convert the tile first.", current().span)
+    return number

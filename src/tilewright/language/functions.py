@@ -73,7 +73,7 @@ def ceildiv(a: Any, b: Any) -> Any:
     if any(to_expr(value).dtype.is_float for value in (a, b)):
         raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.", hint="Work them out with `//`, not `/`.")
     check_divisor(to_expr(a), to_expr(b))
-    return _folded((a + b - 1) // b)
+    return _folded((a + b - 1) // b if to_expr(b).lo >= 0 else -(-a // b))
 
 
 def truncdiv(a: Any, b: Any) -> Scalar:

@@ -22,7 +22,7 @@ from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import substitute
-from tilewright.runtime.arrays import Array, is_torch, new_array, stored_as, to_array
+from tilewright.runtime.arrays import Array, is_torch, new_array, note_overwritten, stored_as, to_array
 
 Indices = int | Sequence[int] | None
 
@@ -114,7 +114,9 @@ class Signature:
         return {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
 
     def results(self, call: Call) -> Any:
-        """One output as it is, and several as a list."""
+        """One output as it is, and several as a list. Autograd is told which tensors were overwritten."""
+        for param in self.written & call.arrays.keys():
+            note_overwritten(call.arrays[param])
         outputs = [call.arrays[param].original for param in self.outputs]
         return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
 

@@ -65,6 +65,12 @@ def to_array(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a tensor with memory of its own: {str(error).strip()}") from None
 
 
+def note_overwritten(array: Array) -> None:
+    """A backward pass that needs the tensor's old values then fails, instead of using the new ones."""
+    if is_torch(array.original) and not array.original.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(array.original)
+
+
 def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The types and the shape of the array that holds a tensor. Two values of 4 bits share a byte."""
     if dtype.bits == 4:
