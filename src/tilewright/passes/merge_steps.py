@@ -17,7 +17,6 @@ from collections import Counter
 from tilewright.ir.algebra import FALSE, ZERO, as_int, ceildiv
 from tilewright.ir.buffer import Space
 from tilewright.ir.effects import effects_in
-from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Block, For, Gemm, Kernel, loop_var
 from tilewright.ir.visit import own_buffers, rewrite, variables_in, walk
 from tilewright.passes.context import MAX_TRIALS, Context
@@ -35,7 +34,7 @@ _LEAST_TRIPS = 2  # so that loading still overlaps the work
 def merge_steps(kernel: Kernel, context: Context) -> Kernel:
     if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
-    trials = 0
+    trials, liveness = 0, Liveness(kernel)  # a merge renames only tiles that no other loop hears from
     for loop in [stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_innermost(stmt)]:
         try:
             body = inline_lets(loop.body)
@@ -43,7 +42,8 @@ def merge_steps(kernel: Kernel, context: Context) -> Kernel:
             if slides and likely(loop.trips) >= 2 * _LEAST_TRIPS:
                 if (trials := trials + 1) > MAX_TRIALS:
                     raise Unmergeable(f"only a kernel's first {MAX_TRIALS} such loops are tried", loop)
-                kernel = _merge(kernel, loop.var, body, slides, context)
+                _check_independent(liveness, loop, body, slides)
+                kernel = _merge(kernel, loop, body, slides, context)
         except Unmergeable as refusal:
             context.explain(f"The steps of {loop.var.name} were not merged: {refusal}.", refusal.span or loop.span)
     return kernel
@@ -53,9 +53,7 @@ def _is_innermost(loop: For) -> bool:
     return not any(isinstance(stmt, For) for stmt in walk(loop.body))
 
 
-def _merge(kernel: Kernel, step: Var, body: Block, slides: Slides, context: Context) -> Kernel:
-    loop = next(stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is step)
-    _check_independent(kernel, loop, body, slides)
+def _merge(kernel: Kernel, loop: For, body: Block, slides: Slides, context: Context) -> Kernel:
     factor, stages = _choose(kernel, loop, slides, context)
     if factor == 1:
         return kernel
@@ -74,10 +72,9 @@ def _merge(kernel: Kernel, step: Var, body: Block, slides: Slides, context: Cont
     )
 
 
-def _check_independent(kernel: Kernel, loop: For, body: Block, slides: Slides) -> None:
+def _check_independent(liveness: Liveness, loop: For, body: Block, slides: Slides) -> None:
     if loop.done is not FALSE or loop.turn in variables_in(loop.body) or not (loop.start.is_pure and loop.stop.is_pure):
         raise Unmergeable("its number of trips can change", loop)
-    liveness = Liveness(kernel)
     for tile in slides:
         if not liveness.is_private(tile, loop):
             raise Unmergeable(f"{tile.name} outlives a step", loop)

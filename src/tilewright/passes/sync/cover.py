@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tilewright.ir.buffer import Core
 from tilewright.ir.stmt import Pipe
 from tilewright.passes.sync.accesses import Access, Lane
@@ -59,22 +61,23 @@ class Cover:
     def _is_ordered(self, hazard: Hazard, skipping: bool = False) -> bool:
         a, b = hazard.earlier, hazard.later
         target = hazard.source + self._span(hazard)
-        reached = self._ordering.reached(a.lane, a.after, hazard.source, target, skipping=skipping)
-        return a.lane in b.before or not reached.keys().isdisjoint((b.lane, *b.before))
+        arrivals = self._ordering.arrivals(a.lane, a.after, hazard.source, target, skipping=skipping)
+        return a.lane in b.before or any(lane == b.lane or lane in b.before for lane, _ in arrivals)
 
     def _add_missing(self, hazards: list[Hazard]) -> list[Edge]:
-        added = []
+        added, met = [], Counter[object]()
         settled: dict[object, int] = {}  # up to where a lane's work is ordered, whichever of its branches are taken
         for hazard in hazards:
             a, b = hazard.earlier, hazard.later
             kind = (a.lane, a.after, b.lane, b.before, hazard.target, hazard.distance)
             if hazard.source <= settled.get(kind, -1):
                 continue
-            if self._is_ordered(hazard, skipping=True):
-                settled[kind] = hazard.source
-            elif not (self._sequence.guards[hazard.source] and self._is_ordered(hazard)):
+            if not self._is_ordered(hazard):
                 added.append(self._edge(hazard))
                 self._ordering.add(added[-1])
+            met[kind] += 1
+            if met[kind] == 3 and self._is_ordered(hazard, skipping=True):  # the rest are further back
+                settled[kind] = hazard.source
         return added
 
     def _unguard_for(self, hazard: Hazard, flags: list[Edge]) -> None:

@@ -6,7 +6,7 @@ Time runs in thirds of a statement: the waits before statement `i` are at `3i - 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.ir.buffer import Core
@@ -77,25 +77,28 @@ class Ordering:
         for hops, hop in self._places(edge):
             del hops[bisect.bisect_left(hops, hop)]
 
-    def reached(
-        self, lane: Lane, also: Collection[Lane], source: int, target: int, *, skipping: bool = False
-    ) -> dict[Lane, int]:
+    def reached(self, lane: Lane, also: Collection[Lane], source: int, target: int) -> dict[Lane, int]:
         """When, up to statement `target`, each lane comes to follow `lane`'s work up to statement `source`.
 
-        The lanes in `also` do already. Both statements are taken to run, and so are the branches around them;
-        but with `skipping`, nothing is known of those around `source` alone.
+        The lanes in `also` do already. Both statements are taken to run, and so are the branches around them.
         """
+        return dict(self.arrivals(lane, also, source, target))
+
+    def arrivals(
+        self, lane: Lane, also: Collection[Lane], source: int, target: int, *, skipping: bool = False
+    ) -> Iterator[tuple[Lane, int]]:
+        """The same as each time is found or bettered. With `skipping`, branches around `source` alone may not run."""
         taken = {*(() if skipping else self._branches(source)), *self._branches(target)}
         reached = dict.fromkeys(also, 3 * source)
+        yield from reached.items()
         pending = [(other, 3 * source) for other in (lane, *also)]
-        while pending:
-            src, since = pending.pop()
+        for src, since in pending:
             for dst, hops in self._hops.get(src, {}).items():
                 best = reached.get(dst, 3 * target + 1)
                 if (arrival := self._arrival(hops, since, best, taken)) < best:
                     reached[dst] = arrival
                     pending.append((dst, arrival))
-        return reached
+                    yield dst, arrival
 
     def _branches(self, at: int) -> list[tuple[Guard, int]]:
         """The branches around a statement, each with the trip that it is in."""
@@ -106,8 +109,9 @@ class Ordering:
         """The earliest wait whose set comes at `since` or later, or `best` if none is before that."""
         for trip in range(since // self._period, (best - 1) // self._period + 1) if self._repeats else (0,):
             offset = trip * self._period
-            for branch in (None, *((guard, when - trip) for guard, when in taken)):
-                usable = hops.get(branch, ())
+            for branch in (None, *taken):
+                if not (usable := hops.get(branch and (branch[0], branch[1] - trip))):
+                    continue
                 for at in range(bisect.bisect_left(usable, (since - offset,)), len(usable)):
                     fired, awaited = usable[at]
                     if fired + offset >= best:
