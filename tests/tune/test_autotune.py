@@ -1,6 +1,7 @@
 """The tuner ranks by modelled time, checks its winner, outlives bad candidates and remembers."""
 
 import concurrent.futures
+import functools
 import json
 import os
 import time
@@ -92,6 +93,31 @@ def test_a_sweep_resumes_and_is_then_remembered_by_shape():
     with pytest.raises(KeyboardInterrupt):
         tuned(other_shape, n=2**17)
     assert (resumed.count, again.count, other_shape.count) == (1, 0, 3)
+
+
+def test_arguments_that_print_alike_get_their_own_kernels():
+    @tilewright.jit(out_idx=[-1])
+    def filled(table, block):
+        @T.prim_func
+        def main(Y: T.Tensor((block,), "float32")):
+            with T.Kernel(1, threads=128):
+                for i in T.Parallel(block):
+                    Y[i] = float(table[1000])
+
+        return main
+
+    tuned = tilewright.autotune([{"block": 8}], quiet=True, skip_check=True)(filled)
+    for value in (1, 2):
+        table = np.zeros(2000)
+        table[1000] = value  # among what `repr` leaves out
+        assert tuned(table).reference().tolist() == [value] * 8
+
+
+def test_partial_functions_are_told_apart():
+    def scaled(factor, x):
+        return factor * x
+
+    assert len({records.describe(functools.partial(scaled, factor)) for factor in (2, 3)}) == 2
 
 
 def test_a_record_of_format_1_opens_and_a_damaged_one_is_empty(own_records):

@@ -29,10 +29,10 @@ from typing import TYPE_CHECKING, Any
 from tilewright import cache
 from tilewright.errors import CompileError, ToolchainError
 from tilewright.runtime.jit import Factory
+from tilewright.runtime.profiler import Parameter
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.profiler import Parameter
 
 _running: dict[str, set[subprocess.Popen[bytes]]] = {}
 _running_lock = threading.Lock()

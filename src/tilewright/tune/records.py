@@ -12,6 +12,7 @@ configurations that a winner was chosen from and of how it was checked.
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import json
 import tempfile
@@ -38,7 +39,7 @@ class Trial:
 
 
 def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
-    """Text that is the same in every process, and differs when the value does. Functions count with what they name."""
+    """Text that is the same in every process, and tells most values apart. Functions count with what they name."""
     if id(value) in seen:
         return "..."
     inner = seen | {id(value)}
@@ -50,6 +51,8 @@ def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
         return repr(value.value)
     if isinstance(value, ModuleType):
         return value.__name__
+    if isinstance(value, functools.partial):
+        return describe((value.func, value.args, value.keywords), inner)
     if isinstance(value, CodeType):
         return f"{value.co_code.hex()}{value.co_names}{describe(value.co_consts, inner)}"
     function = getattr(value, "function", value)  # that of a macro or a factory
@@ -60,10 +63,8 @@ def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
             function.__defaults__,
             function.__kwdefaults__,
         )
-        library = (
-            function.__module__.partition(".")[0] in ("tilewright", "numpy", "torch") if function.__module__ else 0
-        )
-        return function.__qualname__ + ("" if library else describe((function.__code__, state), inner))
+        is_library = (function.__module__ or "").partition(".")[0] in ("tilewright", "numpy", "torch")
+        return function.__qualname__ + ("" if is_library else describe((function.__code__, state), inner))
     text = repr(value)
     return f"{type(value).__qualname__}{describe(getattr(value, '__dict__', {}), inner)}" if " at 0x" in text else text
 

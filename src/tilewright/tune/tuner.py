@@ -17,6 +17,7 @@ from tilewright import cache
 from tilewright.deploy.card import clock_us, detected_chip
 from tilewright.errors import CompileError, KernelError, ToolchainError
 from tilewright.runtime.jit import Factory
+from tilewright.runtime.memo import Memo
 from tilewright.tune import candidates, report
 from tilewright.tune.candidates import Job
 from tilewright.tune.records import Record, Trial, describe
@@ -91,7 +92,8 @@ class Tuned:
         functools.update_wrapper(self, factory.function)
         self.__jit_impl__ = factory.options
         self._settings, self._factory = settings, factory
-        self._kernels: dict[str, Kernel] = {}
+        self._records: dict[str, Record] = {}
+        self._kernels: Memo[Kernel] = Memo()
 
     def __call__(self, *args: Any, **keywords: Any) -> Kernel:
         settings, factory = self._settings, self._factory
@@ -103,12 +105,15 @@ class Tuned:
         call = (factory.function, given, settings.sizes, settings.supply_prog, options.pass_configs)
         on_card = detected_chip() == options.get_chip()
         key = cache.key(describe((*call, options.out_idx, options.workspace_idx)), chip, *["card"] * on_card)
-        if key not in self._kernels:
-            job = Job(factory, args, keywords, settings.sizes, settings.supply_prog)
-            name = factory.function.__name__
-            sweep = _Sweep(f"{name} for {chip}", job, configs, settings, Record(key, name, chip), on_card)
-            self._kernels[key] = sweep.winner()
-        return self._kernels[key]
+
+        def tune() -> Kernel:
+            job, name = Job(factory, args, keywords, settings.sizes, settings.supply_prog), factory.function.__name__
+            if key not in self._records:
+                self._records[key] = Record(key, name, chip)
+            return _Sweep(f"{name} for {chip}", job, configs, settings, self._records[key], on_card).winner()
+
+        # Different arguments can share a description. A sweep notices that, by the Ascend C that they give.
+        return self._kernels.get((key, dict(given)), tune)
 
     def _configs(self, args: tuple[Any, ...], keywords: Mapping[str, Any], given: Mapping[str, Any]) -> list[Config]:
         configs, function = self._settings.configs, self._factory.function
