@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir import formats
+from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS
 from tilewright.ir.dtypes import FLOAT4, HIFLOAT8
 
 __all__ = [
@@ -29,8 +30,8 @@ __all__ = [
 
 SCALE_DROPPED_BITS = 13  # of a float32's fraction, which Fixpipe ignores
 SCALE_SIGNED_RESULT = 1 << 46
-_FRACTAL_ROWS, _BLOCK_BYTES = 16, 32
-_SPARSE_DEPTH = 64  # values along K that one line of a sparse operand stands for
+SPARSE_DEPTH = 64  # values along K that one row of a sparse index stands for
+SPARSE_INDEX_BYTES = 8  # in that row, for each of the N
 
 
 def pack_nz(matrix: Any) -> Any:
@@ -39,8 +40,8 @@ def pack_nz(matrix: Any) -> Any:
     Rows are padded with zeros to a multiple of 16 and columns to 32 bytes; the result has that padded shape.
     """
     *batch, rows, columns = _matrix_shape(matrix)
-    line = _BLOCK_BYTES // matrix.itemsize
-    shape = (*batch, rows + -rows % _FRACTAL_ROWS, columns + -columns % line)
+    line = BLOCK_BYTES // matrix.itemsize
+    shape = (*batch, rows + -rows % FRACTAL_ROWS, columns + -columns % line)
     padded = np.zeros(shape, matrix.dtype) if isinstance(matrix, np.ndarray) else matrix.new_zeros(shape)
     padded[..., :rows, :columns] = matrix
     return padded.reshape(*shape[:-1], shape[-1] // line, line).swapaxes(-2, -3).reshape(shape)
@@ -49,9 +50,9 @@ def pack_nz(matrix: Any) -> Any:
 def unpack_nz(packed: Any) -> Any:
     """The row-major matrices that `pack_nz` was given, with their padding."""
     *batch, rows, columns = _matrix_shape(packed)
-    line = _BLOCK_BYTES // packed.itemsize
-    if rows % _FRACTAL_ROWS or columns % line:
-        raise ValueError(f"packed must be whole {_FRACTAL_ROWS}x{line} fractals, not {rows}x{columns}")
+    line = BLOCK_BYTES // packed.itemsize
+    if rows % FRACTAL_ROWS or columns % line:
+        raise ValueError(f"packed must be whole {FRACTAL_ROWS}x{line} fractals, not {rows}x{columns}")
     return packed.reshape(*batch, columns // line, rows, line).swapaxes(-2, -3).reshape(packed.shape)
 
 
@@ -119,25 +120,25 @@ def pack_sparse(weights: Any) -> tuple[Any, Any]:
     if array.ndim != 2:
         raise ValueError(f"weights must be a matrix [N, K], not of shape {array.shape}")
     rows = len(array)
-    fours = np.pad(array.astype(np.int8), ((0, 0), (0, -array.shape[1] % _SPARSE_DEPTH))).reshape(rows, -1, 4)
+    fours = np.pad(array.astype(np.int8), ((0, 0), (0, -array.shape[1] % SPARSE_DEPTH))).reshape(rows, -1, 4)
     crowded = np.argwhere(np.count_nonzero(fours, axis=-1) > 2)
     if len(crowded):
         row, group = crowded[0]
         raise ValueError(f"weights[{row}, {4 * group}:{4 * group + 4}] has more than two values that are not zero")
     kept = np.sort(np.argsort(fours == 0, axis=-1, kind="stable")[..., :2], axis=-1)
     values = np.take_along_axis(fours, kept, axis=-1).reshape(rows, -1)
-    fields = (kept - (0, 1)).reshape(rows, -1, 8, 4)
-    index = (fields << (0, 2, 4, 6)).sum(axis=-1).astype(np.uint8).swapaxes(0, 1).reshape(-1, 8 * rows)
+    fields = (kept - (0, 1)).reshape(rows, -1, SPARSE_INDEX_BYTES, 4)
+    index = (fields << (0, 2, 4, 6)).sum(axis=-1).astype(np.uint8).swapaxes(0, 1).reshape(-1, SPARSE_INDEX_BYTES * rows)
     return _like(weights, values), _like(weights, index)
 
 
 def unpack_sparse(values: Any, index: Any) -> Any:
     """The dense weights [N, K] that `pack_sparse` was given."""
     kept, packed = np.asarray(values), np.asarray(index)
-    if kept.ndim != 2 or packed.shape != (2 * kept.shape[1] / _SPARSE_DEPTH, 8 * len(kept)):
+    if kept.ndim != 2 or packed.shape != (2 * kept.shape[1] / SPARSE_DEPTH, SPARSE_INDEX_BYTES * len(kept)):
         raise ValueError(f"index of shape {packed.shape} does not belong to values of shape {kept.shape}")
     rows = len(kept)
-    fields = packed.reshape(-1, rows, 8, 1).swapaxes(0, 1) >> np.array((0, 2, 4, 6)) & 3
+    fields = packed.reshape(-1, rows, SPARSE_INDEX_BYTES, 1).swapaxes(0, 1) >> np.array((0, 2, 4, 6)) & 3
     positions = fields.reshape(rows, -1, 2) + np.array((0, 1))
     fours = ((positions[..., None] == np.arange(4)) * kept.reshape(rows, -1, 2, 1)).sum(axis=-2)
     return _like(values, fours.reshape(rows, -1).astype(kept.dtype))

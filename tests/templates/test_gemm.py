@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import ml_dtypes
@@ -18,6 +19,7 @@ from tilewright.templates import (
     Bias,
     DatatypePolicy,
     Dequantize,
+    Epilogue,
     GemmKernel,
     HardwarePolicy,
     MatMulPolicy,
@@ -75,6 +77,17 @@ def test_epilogues_compose_in_order():
     np.testing.assert_array_equal(gemm(*halves(A, B), residual=residual, bias=bias), expected)
 
 
+def test_an_epilogue_may_be_a_plain_dataclass():
+    @dataclass
+    class Clip(Epilogue):
+        most: float
+
+        def apply(self, x, row, column):
+            return T.min(x, self.most)
+
+    assert "Mins" in GemmKernel(epilogue=Clip(6.0)).get_kernel_source()
+
+
 def test_bias_and_relu_need_no_vector_core():
     assert "__cube__" in GemmKernel(epilogue=["bias", "relu"], shape=(None, 512, 512)).get_kernel_source()
 
@@ -130,6 +143,13 @@ def test_an_empty_sum_still_gets_its_epilogue():
 def test_what_cannot_work_is_refused_at_assembly(options, message):
     with pytest.raises(tilewright.CompileError, match=message):
         GemmKernel(hardware=HardwarePolicy("910"), **options)
+
+
+def test_a_refusal_names_the_chips_that_would_do():
+    with pytest.raises(tilewright.CompileError, match="no 2:4 sparse products; use an Ascend 910B"):
+        GemmKernel(MatMulPolicy(sparse=True), DatatypePolicy("int8"), HardwarePolicy("950"))
+    with pytest.raises(tilewright.CompileError, match=r"Use an Ascend 950 .* has hifloat8"):
+        GemmKernel(datatype=DatatypePolicy("hifloat8"), hardware=HardwarePolicy("910"))
 
 
 def test_bad_arguments_are_named():

@@ -62,7 +62,6 @@ def _contents(package: str) -> dict[str, dict[str, Any]]:
 
 
 def _adapt_torch() -> None:
-    if (
-        "tilewright.compat.npu_device" not in sys.modules
-    ):  # else it is importing torch itself, and will go on to adapt it
+    """If that module is already loading, it is what imported torch, and it will go on to adapt it."""
+    if "tilewright.compat.npu_device" not in sys.modules:
         importlib.import_module("tilewright.compat.npu_device")

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tilewright.language as T
+from tilewright.layouts import SPARSE_DEPTH, SPARSE_INDEX_BYTES
 from tilewright.templates.blocks import GlobalView, Staging, transfer_pipeline
 from tilewright.templates.policies import DatatypePolicy, MatMulPolicy
-
-_INDEX_DEPTH, _INDEX_WIDTH = 64, 8  # a row of a sparse index covers 64 steps along K, with 8 bytes for each column
 
 Operand = GlobalView | Staging
 
@@ -46,7 +45,7 @@ class BlockMatmul:
         left = a.part(1, step * k, k) if isinstance(a, Staging) else Staging.of(a.shifted(0, step * k), m, k)
         if index is not None and isinstance(b, GlobalView):
             values = Staging.of(b.shifted(step * k // 2, 0), k // 2, n)
-            where = Staging.of(index.shifted(step * k // _INDEX_DEPTH, 0), k // _INDEX_DEPTH, n * _INDEX_WIDTH)
+            where = Staging.of(index.shifted(step * k // SPARSE_DEPTH, 0), k // SPARSE_DEPTH, n * SPARSE_INDEX_BYTES)
             T.gemm_sp(left.tile, values.tile, where.tile, acc, init=starts, bias=bias)
         else:
             right = b.part(0, step * k, k) if isinstance(b, Staging) else Staging.of(b.shifted(step * k, 0), k, n)

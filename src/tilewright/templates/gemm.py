@@ -68,7 +68,7 @@ class GemmKernel:
         self._adapts, self._may_split = matmul is None, may_split and form == "plain"
         self._transposed = (bool(trans_a), bool(trans_b) or self.matmul.sparse)
         self._operands = [pair for step in self.epilogues for pair in step.operands.items()]
-        self._builds: dict[Design, Kernel] = {}
+        self._builds: dict[tuple[Any, ...], Kernel] = {}
         self._check()
 
     def _check(self) -> None:
@@ -140,8 +140,9 @@ class GemmKernel:
         if needs_depth and not (sizes[2] or K):
             raise CompileError("a resident operand or a sparse one needs K: give it here, or in the GEMM's shape")
         sizes = (sizes[0], sizes[1], sizes[2] or (K if needs_depth else None))
-        design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
-        if (kernel := self._builds.get(design)) is None:
+        key = (policy, operand_types, sizes, stacked)  # the rest never changes, and an epilogue need not be hashable
+        if (kernel := self._builds.get(key)) is None:
+            design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
             self.hardware.check(policy, self.datatype, sizes[2])
             switches = {
                 "tilewright.merge_tiles": False,
@@ -149,7 +150,7 @@ class GemmKernel:
                 "tilewright.advise": not self._adapts,  # advice is for whoever chose the tile
             }
             kernel = jit.compile(design.program(), chip=self.hardware.target, pass_configs=switches)
-            self._builds = dict([*self._builds.items(), (design, kernel)][-_REMEMBERED_BUILDS:])
+            self._builds = dict([*self._builds.items(), (key, kernel)][-_REMEMBERED_BUILDS:])
         return kernel
 
     def _launch(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,10 +11,10 @@ from tilewright.chips import Chip, families_with, get_chip
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
 from tilewright.ir.buffer import FRACTAL_ROWS
-from tilewright.passes.select.cube.unit import accumulators
-from tilewright.tune.spaces import SPLITS, fitting_tiles, rough_us
+from tilewright.layouts import SPARSE_DEPTH
+from tilewright.passes.select.cube.unit import accumulators, cube_unit
+from tilewright.tune.spaces import ranked_tilings
 
-_SPARSE_DEPTH = 64
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
 _LARGE = 8192
 _BIAS_BYTES = 8 * 1024  # of L1, which a default tiling leaves for an epilogue's bias
@@ -104,11 +103,8 @@ class HardwarePolicy:
         With `may_split`, a long sum is cut across cores where that makes up for adding the parts.
         """
         chip = dataclasses.replace(self.target, l1_bytes=self.target.l1_bytes - _BIAS_BYTES)
-        item = to_dtype(datatype.input).bits / 8
         M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
-        choices = itertools.product(fitting_tiles(M, N, K, item, chip), SPLITS if may_split else (1,))
-        (m, n, k), parts = min(choices, key=lambda choice: rough_us(M, N, K, choice[0], item, chip, choice[1]))
-        stages = max(2, min(3, int(chip.l1_bytes // ((m + n) * k * item))))
+        m, n, k, stages, parts = ranked_tilings(M, N, K, datatype.input, chip, may_split)[0]
         return MatMulPolicy(m, n, k, stages, split_k=parts)
 
     def check(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None = None) -> None:
@@ -118,7 +114,7 @@ class HardwarePolicy:
         if known.get(operand) is not accumulator:
             takes = ", ".join(f"{source} into {total}" for source, total in known.items())
             elsewhere = operand not in known and families_with(lambda other: operand in accumulators(other))
-            other_chip = f" The {'950' if chip.arch == 2201 else '910'} has {operand}." if elsewhere else ""
+            other_chip = f" Use {elsewhere}, which has {operand}." if elsewhere else ""
             raise CompileError(
                 f"{chip.name} cannot multiply {operand} into {accumulator}; it takes {takes}.{other_chip}"
             )
@@ -127,11 +123,11 @@ class HardwarePolicy:
             raise CompileError(f"the tile {m}x{n}x{k} must have sides that are multiples of {FRACTAL_ROWS}")
         if step and (k % step or step % operand.per_block):
             raise CompileError(f"l0_k={step} must divide k={k} and be a multiple of {operand.per_block} for {operand}")
-        if matmul.sparse and (datatype.input != "int8" or chip.arch != 2201 or k % _SPARSE_DEPTH):
-            raise CompileError(
-                f"2:4 sparsity needs int8, a 910 and k a multiple of {_SPARSE_DEPTH}, "
-                f"not {operand}, {chip.name} and {k}"
-            )
+        if matmul.sparse and not cube_unit(chip).has_sparse_products:
+            others = families_with(lambda other: cube_unit(other).has_sparse_products)
+            raise CompileError(f"{chip.name} has no 2:4 sparse products; use {others}")
+        if matmul.sparse and (datatype.input != "int8" or k % SPARSE_DEPTH):
+            raise CompileError(f"2:4 sparsity needs int8 and k a multiple of {SPARSE_DEPTH}, not {operand} and {k}")
         if sum((matmul.sparse, bool(matmul.resident), matmul.split_k > 1)) > 1 or (matmul.sparse and step):
             raise CompileError("resident, split_k and sparse exclude one another, and a sparse product picks its l0_k")
         depths = {"a": k * matmul.stages, "b": k * matmul.stages}

@@ -5,6 +5,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
+from tilewright.layouts import SPARSE_DEPTH, SPARSE_INDEX_BYTES
 from tilewright.templates.block_matmul import BlockMatmul
 from tilewright.templates.blocks import GlobalView, Staging, working_tile
 from tilewright.templates.epilogues import Activation, Bias, Epilogue
@@ -29,10 +30,14 @@ class Design:
     transposed: tuple[bool, bool]
     stacked: tuple[bool, bool]
 
+    @property
+    def is_grouped(self) -> bool:
+        return self.stacked == (False, True)
+
     def program(self) -> PrimFunc:
         M, N, K = (T.symbolic(name) if size is None else size for name, size in zip("MNK", self.sizes, strict=True))
         shapes = _Shapes(self, M, N, K, T.symbolic("batch"))
-        return _grouped(shapes) if self.stacked == (False, True) else _tiled(shapes)
+        return _grouped(shapes) if self.is_grouped else _tiled(shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +57,12 @@ class _Shapes:
         return T.Tensor((*stack, *shape[:: -1 if design.transposed[which] else 1]), design.datatype.input)
 
     def result(self, dtype: Any) -> Any:
+        """A tensor of the result's shape."""
         return T.Tensor((*([self.batch] if self.design.stacked[0] else []), self.M, self.N), dtype)
 
     def extras(self) -> dict[str, Any]:
         design = self.design
-        per_group = [self.batch] if design.stacked == (False, True) else []
+        per_group = [self.batch] if design.is_grouped else []
         named = [pair for epilogue in design.epilogues for pair in epilogue.operands.items()]
         makers = {
             "column": lambda dtype: T.Tensor((*per_group, self.N), dtype),
@@ -77,7 +83,7 @@ class _Shapes:
     def value(self, x: Any, row: Any, column: Any, extras: Any, stack: Any, skip: int) -> Any:
         """The element after the epilogues from number `skip` on. `stack` is the block's place in a batch or group."""
         operands, design = iter(extras), self.design
-        per_group, per_batch = (stack if design.stacked == (False, True) else ()), (stack if design.stacked[0] else ())
+        per_group, per_batch = (stack if design.is_grouped else ()), (stack if design.stacked[0] else ())
         places = {"column": (*per_group, column), "row": (row,), "element": (*per_batch, row, column)}
         x = T.cast(x, self.working_type())
         for number, epilogue in enumerate(design.epilogues):
@@ -114,9 +120,9 @@ def _block(shapes: _Shapes, a: Any, b: Any, depth: Any, out: GlobalView, rows: A
     design = shapes.design
     policy, column = design.matmul, out.origin[1]
     block = BlockMatmul(policy, design.datatype)
-    index = GlobalView(extras[0], origin=(0, column * 8)) if policy.sparse else None
+    index = GlobalView(extras[0], origin=(0, column * SPARSE_INDEX_BYTES)) if policy.sparse else None
     operands = extras[policy.sparse :]
-    per_group = stack if design.stacked == (False, True) else ()
+    per_group = stack if design.is_grouped else ()
     acc = block.accumulator()
     if shapes.folds_bias():
         block.multiply(acc, a, b, depth, bias=operands[0][(*per_group, slice(column, column + policy.n))], index=index)
@@ -137,7 +143,7 @@ def _tiled(shapes: _Shapes) -> PrimFunc:
     grid = (rows * columns, 1) if policy.orders_blocks else (columns, rows)
     result = shapes.result(design.datatype.output)
     left, right = shapes.operand(0), shapes.operand(1)
-    index = {"index": T.Tensor((K // 64, N * 8), "uint8")} if policy.sparse else {}
+    index = {"index": T.Tensor((K // SPARSE_DEPTH, N * SPARSE_INDEX_BYTES), "uint8")} if policy.sparse else {}
     extras = index | shapes.extras()
 
     @T.prim_func

@@ -7,15 +7,14 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.chips import Chip, get_chip
 from tilewright.frontend.scalars import to_dtype
 
 Config = dict[str, Any]
 
-SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
-
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (16, 32, 64, 128, 256, 512)
 _DEPTHS = (32, 64, 128, 256, 512, 1024)
@@ -25,6 +24,16 @@ _CUBE_BYTES_A_CYCLE = 8192  # 16x16x16 products of 2 bytes each
 _PORT_SHARING = 1.3  # loads into L1 take turns with loads out of it
 _STEP_CYCLES = 100
 _SUMMING_US = 3  # the barrier, and starting the Vector cores
+
+
+class Tiling(NamedTuple):
+    """A product's tile, its stages in L1, and the number of parts that its sum is cut into."""
+
+    m: int
+    n: int
+    k: int
+    stages: int
+    parts: int
 
 
 def combinations(**choices: Iterable[Any]) -> list[Config]:
@@ -50,18 +59,25 @@ def matmul_tilings(
     """
     if min(M, N, K, limit) < 1 or len(names) not in (3, 4):
         raise ValueError(f"M, N, K and limit must be positive, and names must hold 3 or 4 names, not {len(names)}")
-    target, item = get_chip(chip), to_dtype(dtype).bits / 8
-
-    choices = itertools.product(fitting_tiles(M, N, K, item, target), SPLITS if split_k else (1,))
-    tilings: list[Config] = []
-    for (m, n, k), parts in sorted(choices, key=lambda it: rough_us(M, N, K, it[0], item, target, it[1]))[:limit]:
-        stages = max(2, min(3, int(target.l1_bytes // ((m + n) * k * item))))
+    configs: list[Config] = []
+    for *values, parts in ranked_tilings(M, N, K, dtype, get_chip(chip), split_k)[:limit]:
         switches = {"pass_configs": {"tilewright.split_k": parts}} if parts > 1 else {}
-        tilings.append({**dict(zip(names, (m, n, k, stages), strict=False)), **switches})
-    return tilings
+        configs.append({**dict(zip(names, values, strict=False)), **switches})
+    return configs
 
 
-def fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iterator[tuple[int, int, int]]:
+def ranked_tilings(M: int, N: int, K: int, dtype: str, chip: Chip, may_split: bool) -> list[Tiling]:
+    """All that fit the chip, the most promising first. Each has three stages if L1 holds them, and else two."""
+    item_bytes = to_dtype(dtype).bits / 8
+    tilings = [
+        Tiling(m, n, k, 3 if 3 * (m + n) * k * item_bytes <= chip.l1_bytes else 2, parts)
+        for m, n, k in _fitting_tiles(M, N, K, item_bytes, chip)
+        for parts in (_SPLITS if may_split else (1,))
+    ]
+    return sorted(tilings, key=lambda tiling: _rough_us(M, N, K, tiling, item_bytes, chip))
+
+
+def _fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iterator[tuple[int, int, int]]:
     """Each result tile that L0C holds, at the two greatest depths of which L1 holds two stages."""
 
     def useful(sides: Sequence[int], size: int) -> list[int]:
@@ -72,11 +88,9 @@ def fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iter
         yield from ((m, n, k) for k in depths[:-3:-1] if m * n * 4 <= chip.l0c_bytes)
 
 
-def rough_us(
-    M: int, N: int, K: int, tile: tuple[int, int, int], item_bytes: float, chip: Chip, parts: int = 1
-) -> float:
-    """A quick guess at a product's time, good enough to rank tilings; `parts` is the number of pieces of its sum."""
-    m, n, k = tile
+def _rough_us(M: int, N: int, K: int, tiling: Tiling, item_bytes: float, chip: Chip) -> float:
+    """A quick guess at a product's time, good enough to rank tilings."""
+    m, n, k, _, parts = tiling
 
     def load_cycles(rows: int, columns: int) -> float:
         request = min(columns * item_bytes, _REQUEST_BYTES)  # short rows are bound by latency
