@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,19 @@ import tilewright
 def python_env():
     """The environment for a child Python that imports this same Tilewright."""
     return {**os.environ, "PYTHONPATH": str(Path(tilewright.__file__).parents[1])}
+
+
+@pytest.fixture
+def command(python_env):
+    """Runs the `tilewright` command in a child, expects an exit code of it, and gives the finished process."""
+
+    def run(*words, code=0, cwd=None):
+        line = [sys.executable, "-m", "tilewright", *words]
+        done = subprocess.run(line, cwd=cwd, env=python_env, capture_output=True, text=True)
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
 
 
 @pytest.fixture(params=["A2", "950"])

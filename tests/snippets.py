@@ -1,7 +1,5 @@
 """Many small pieces of kernel text built as one kernel, since each build of the C++ costs far more than running it."""
 
-import itertools
-import linecache
 import re
 import textwrap
 import warnings
@@ -14,7 +12,6 @@ import tilewright
 import tilewright.language as T
 
 ONE_CORE = "T.Kernel(1, threads=1, is_npu=True) as cid"
-_numbers = itertools.count()
 
 
 def numpy_type(name):
@@ -43,10 +40,8 @@ def parse(snippets, head=ONE_CORE):
     tensors = {f"{name}_{at}": array for at, each in enumerate(snippets) for name, array in each.tensors.items()}
     params = ", ".join(f"{name}: T.Tensor({array.shape}, '{array.dtype}')" for name, array in tensors.items())
     body = textwrap.indent("\n".join(each.lines(at) for at, each in enumerate(snippets)), " " * 8)
-    source, name = f"@T.prim_func\ndef main({params}):\n    with {head}:\n{body}\n", f"<snippets {next(_numbers)}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    scope = {"T": T}
-    exec(compile(source, name, "exec"), scope)
+    source = f"@T.prim_func\ndef main({params}):\n    with {head}:\n{body}\n"
+    exec(source, scope := {"T": T})
     return scope["main"], tensors
 
 

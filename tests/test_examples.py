@@ -1,8 +1,6 @@
 """The example kernels are right at any size, and come out as the tile and vector code that they should."""
 
 import math
-import subprocess
-import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -83,11 +81,10 @@ def test_softmax_and_rms_norm():
     np.testing.assert_allclose(rms_norm(*x.shape)(x), x / np.sqrt(mean_square + 1e-6), rtol=2e-6)
 
 
-def test_the_demo_runs_as_a_tilelang_script(tmp_path, python_env):
+def test_the_demo_runs_as_a_tilelang_script(tmp_path, command):
     text = (EXAMPLES / "matmul_gelu.py").read_text().replace("tilewright", "tilelang")
     (tmp_path / "demo.py").write_text(text)
-    command = [sys.executable, "-m", "tilewright", "run", "demo.py", "--size", "300"]
-    output = subprocess.run(command, cwd=tmp_path, env=python_env, capture_output=True, text=True, check=True).stdout
+    output = command("run", "demo.py", "--size", "300", cwd=tmp_path).stdout
     assert "Largest error" in output and "L0C" in output
     assert "AscendC::Mmad" in (tmp_path / "build" / "matmul_gelu.asc").read_text()
 

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,6 +19,14 @@ def test_int4_puts_the_first_value_in_the_low_half():
     np.testing.assert_array_equal(layouts.pack_int4(np.array([1, -1, -8, 7])), [0xF1, 0x78])
     values = np.arange(-8, 8).reshape(2, 8)
     np.testing.assert_array_equal(layouts.unpack_int4(layouts.pack_int4(values)), values)
+
+
+def test_narrow_floats_come_back():
+    values = np.array([[0, -0.5, 6, 1.5]], np.float32)
+    nibbles = values.astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+    np.testing.assert_array_equal(layouts.pack_float4(values), nibbles[:, 0::2] | nibbles[:, 1::2] << 4)
+    np.testing.assert_array_equal(layouts.unpack_float4(layouts.pack_float4(values)), values)
+    np.testing.assert_array_equal(layouts.unpack_hifloat8(layouts.pack_hifloat8(values)), values)
 
 
 def test_scales_round_to_nearest():

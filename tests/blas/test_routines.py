@@ -143,3 +143,10 @@ def test_bad_arguments_are_named():
         blas.gemm(1.0, integers(2, 3), integers(2, 3))
     with pytest.raises(ValueError, match="y has 2 elements, and x has 3"):
         blas.dot(integers(3), integers(2))
+
+
+def test_norms_and_places_hold_at_the_ends_of_float32(chip):
+    for values in ([3e-42, 4e-42], [2e38, 1e38], [1, np.inf, 2], [1, NAN, np.inf], [0, 0]):
+        x = np.array(values, "float32")
+        np.testing.assert_allclose(blas.nrm2(x), np.float32(np.linalg.norm(x.astype(float))), rtol=1e-6)
+        assert blas.iamax(x) == np.argmax(x)

@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -40,12 +39,10 @@ int main() {
 """
 
 
-def test_every_launch_of_a_script_is_reported_and_its_exit_code_kept(tmp_path, python_env):
+def test_every_launch_of_a_script_is_reported_and_its_exit_code_kept(tmp_path, python_env, command):
     (tmp_path / "script.py").write_text(_SCRIPT)
     python_env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
-    command = [sys.executable, "-m", "tilewright", "profile", "-o", "out.html", "script.py", "3"]
-    done = subprocess.run(command, cwd=tmp_path, env=python_env, capture_output=True, text=True)
-    assert done.returncode == 3, done.stderr
+    done = command("profile", "-o", "out.html", "script.py", "3", code=3, cwd=tmp_path)
     assert done.stdout.count("(modelled, L2 cold)") == 2
     assert "Launched 2 times" in done.stdout
     assert "3 launches" in done.stdout

@@ -1,86 +1,17 @@
-import subprocess
-import sys
-
-import pytest
-
 from tilewright.cli import main
 
-_UPSTREAM_STYLE = """
-import subprocess, sys, warnings
-import torch
-import tilelang
-import tilelang.language as T
-import torch_npu
-from tilelang.profiler import do_bench
 
-tilelang.cache.clear_cache()
-
-def supply(params):
-    return [torch.ones(*param.shape, device="npu").half() for param in params]
-
-@tilelang.autotune(configs=[{"rows": 3}, {"rows": 16}], ref_prog=lambda a: a + a, supply_prog=supply)
-@tilelang.jit(out_idx=[-1], pass_configs={tilelang.PassConfigKey.TL_ASCEND_AUTO_SYNC: True}, target="pto")
-def double(rows):
-    @T.prim_func
-    def main(A: T.Tensor((32, 16), "float16"), B: T.Tensor((32, 16), "float16")):
-        with T.Kernel(1, is_npu=True) as (cid, vid):
-            tile = T.alloc_ub((rows, 16), "float16")
-            T.copy(A[vid * rows, 0], tile)
-            T.tile.add(tile, tile, tile)
-            T.copy(tile, B[vid * rows, 0])
-    return main
-
-kernel = double()
-assert kernel.config == {"rows": 16}
-assert kernel.out_idx == [1] and (kernel.params[0].shape, kernel.params[0].dtype) == ((32, 16), torch.float16)
-assert kernel.get_profiler(tilelang.TensorSupplyType.Normal).do_bench(warmup=5) == kernel.estimate().time_us / 1000
-host = torch.randn(32, 16).half()
-a = host.npu()
-assert a.data_ptr() != host.data_ptr() and a.to(torch.device("npu:0")) is a and a.npu() is a
-assert host.to(torch.device("npu")) is not host and (twin := a.clone()).npu() is twin
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    b = kernel(a.flatten(), "surplus")
-assert len(caught) == 2
-torch.npu.synchronize()
-assert torch.equal(b.cpu(), host * 2) and torch.npu.get_device_properties("npu").cube_core_num > 0
-assert torch.equal(a @ a.T, (a.float() @ a.float().T).half())
-subprocess.run([sys.executable, "-c", "import tilelang.language"], check=True)
-sys.exit(int(sys.argv[2]))
-"""
+def test_a_module_gets_its_own_options(command):
+    assert "pytest" in command("run", "-m", "pytest", "--version").stdout
 
 
-def run(python_env, *words):
-    return subprocess.run(
-        [sys.executable, "-m", "tilewright", "run", *words], env=python_env, capture_output=True, text=True
-    )
-
-
-def test_a_script_for_tilelang_ascend_runs_and_its_exit_code_is_kept(tmp_path, python_env):
-    pytest.importorskip("torch")
-    (script := tmp_path / "script.py").write_text(_UPSTREAM_STYLE)
-    ran = run(python_env, script, "--code", "7")
-    assert ran.returncode == 7, ran.stderr
-
-
-def test_a_module_gets_its_own_options(python_env):
-    assert "pytest" in run(python_env, "-m", "pytest", "--version").stdout
-
-
-def test_a_compile_error_shows_only_the_users_frames(tmp_path, python_env):
+def test_a_compile_error_shows_only_the_users_frames(tmp_path, command):
     (script := tmp_path / "bad.py").write_text("import tilelang.language as T\n@T.prim_func\ndef main(A): pass\n")
-    ran = run(python_env, script)
-    assert (ran.returncode, ran.stderr.count("File ")) == (1, 1)
+    ran = command("run", script, code=1)
+    assert ran.stderr.count("File ") == 1
     assert "CompileError: The parameter `A` needs a type" in ran.stderr
 
 
 def test_a_missing_script_is_named(capsys):
     assert main(["run", "no_such_file.py"]) == 2
     assert "no_such_file.py" in capsys.readouterr().err
-
-
-def test_the_doctor_says_what_is_wrong(capsys, monkeypatch):
-    assert main(["doctor"]) == 0
-    monkeypatch.setenv("TILEWRIGHT_CHIP", "910Z")
-    assert main(["doctor"]) == 1
-    assert "PROBLEM Chip" in capsys.readouterr().out

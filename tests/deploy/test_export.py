@@ -1,5 +1,4 @@
 import subprocess
-import sys
 
 import pytest
 
@@ -56,10 +55,10 @@ def source(tmp_path):
     return f"{tmp_path}/kernels.py"
 
 
-def test_a_c_program_calls_the_library_from_two_threads(tmp_path, source, python_env):
+def test_a_c_program_calls_the_library_from_two_threads(tmp_path, source, command):
     folder = tmp_path / "it's a folder"
     words = ["export", f"{source}:scaled_square", "16", "dtype=float32", "-o", folder, "--name", "square"]
-    subprocess.run([sys.executable, "-m", "tilewright", *words, "--target", "simulator"], env=python_env, check=True)
+    command(*words, "--target", "simulator")
     assert "A: float32[n, 16, 16], read" in (folder / "square.h").read_text()
     (folder / "main.c").write_text(_PROGRAM)
     find_compiler().run(["-x", "c", "main.c", "-L.", "-lsquare", "-pthread", "-o", "main"], "link", folder)

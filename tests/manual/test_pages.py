@@ -7,8 +7,6 @@ import os
 import re
 import runpy
 import shlex
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -37,11 +35,11 @@ def script_of(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") and page.stem != "errors"], ids=lambda page: page.name
 )
-def test_the_python_runs(page, tmp_path, monkeypatch, python_env):
+def test_the_python_runs(page, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "page.py").write_text(text := script_of(page), encoding="utf-8")
     if "torch_npu" in text:
-        subprocess.run([sys.executable, "-m", "tilewright", "run", script], env=python_env, check=True)
+        command("run", script)
     else:
         runpy.run_path(str(script), run_name="__main__")
 
@@ -50,8 +48,8 @@ def test_the_python_runs(page, tmp_path, monkeypatch, python_env):
 def test_the_command_makes_what_the_page_says(name, made, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.symlink(ROOT / "examples", "examples")
-    command = shlex.split(blocks(ROOT / "docs" / f"{name}.md", "sh")[0].splitlines()[0])
-    assert command[0] == "tilewright" and not main(command[1:])
+    words = shlex.split(blocks(ROOT / "docs" / f"{name}.md", "sh")[0].splitlines()[0])
+    assert words[0] == "tilewright" and not main(words[1:])
     assert (tmp_path / "build" / made).exists()
 
 

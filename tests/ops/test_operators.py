@@ -48,6 +48,14 @@ def test_softmax_of_infinities(columns, dtype):
     check(ops.softmax(x), x.double().softmax(-1), dtype, floor=1e-4)
 
 
+@pytest.mark.parametrize("length", [50, 9000])
+def test_a_row_that_is_not_finite_gives_what_pytorch_gives_and_spoils_no_other(length):
+    x = normal(8, length)
+    x[0], x[2, 3], x[3, 5], x[5, -1], x[6, :-1] = -INF, -INF, INF, NAN, -INF
+    torch.testing.assert_close(ops.softmax(x), x.softmax(-1), equal_nan=True)
+    torch.testing.assert_close(ops.layer_norm(x), functional.layer_norm(x, (length,)), equal_nan=True)
+
+
 @pytest.mark.parametrize(("columns", "dtype"), [(1, HALF), (97, HALF), (8191, SINGLE), (50021, SINGLE)])
 def test_layer_norm(columns, dtype):
     x, (weight, bias) = normal(columns, 3, dtype=dtype).T + 20, normal(2, columns, dtype=dtype)

@@ -7,7 +7,6 @@ import pytest
 
 import tilewright
 import tilewright.language as T
-from tilewright import layouts
 
 RNG = np.random.default_rng(0)
 PEERS = {name: getattr(ml_dtypes, name) for name in ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn")}
@@ -143,13 +142,6 @@ def test_an_accumulator_goes_straight_to_ub(tile):
     np.testing.assert_array_equal(both_ways(func, a, b, *scales), np.maximum(expected, 1) * 3)
     source = tilewright.lower(func, chip="950").kernel_source
     assert "dualDstCtl" in source and "workspace" not in source
-
-
-def test_host_packing_comes_back():
-    values = np.array([[0, -0.5, 6, 1.5]], np.float32)
-    np.testing.assert_array_equal(layouts.pack_float4(values), stored(values.astype(ml_dtypes.float4_e2m1fn)))
-    np.testing.assert_array_equal(layouts.unpack_float4(layouts.pack_float4(values)), values)
-    np.testing.assert_array_equal(layouts.unpack_hifloat8(layouts.pack_hifloat8(values)), values)
 
 
 @pytest.mark.parametrize("name", PEERS)

@@ -6,7 +6,6 @@ import pytest
 import tilewright
 import tilewright.language as T
 
-pytestmark = pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 A = np.random.default_rng(0).integers(-9, 9, (32, 32)).astype(np.float16)
 EYE = np.eye(32, dtype=np.float16)
 Square = T.Tensor((32, 32), "float16")

@@ -30,7 +30,7 @@ def test_every_constant_has_a_source_or_is_marked():
     "name", ["copy-l1-2201-s3", "add-2201-c5", "matmulgelu-2201-gm", "attention-pto-2201-s4096", "matmulgelu-3510-ub"]
 )
 def test_a_published_time_is_met(name, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks" / "timing")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks" / "timing")
     from rows import published
 
     (row,) = (row for arch in (2201, 3510) for row in published(arch) if row.id == name)
