@@ -92,18 +92,22 @@ def arose_in_builders(error: Exception) -> bool:
 
 
 def own_fault(error: Exception, span: Span | None, evidence: Iterable[str]) -> CompileError:
-    """A fault of the compiler's own as one, with a file from which it can be reproduced."""
+    """A fault of the compiler's own as one."""
+    message = f"Tilewright failed on this kernel. The fault is ours, not yours: {type(error).__name__}: {error}"
+    return CompileError(message, span, save_reproducer(error, evidence))
+
+
+def save_reproducer(error: Exception, evidence: Iterable[str]) -> str:
+    """Write a file from which a fault can be reproduced, and say how to report it."""
     version = f"Tilewright {tilewright.__version__} on Python {sys.version.split()[0]}"
     try:
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", errors="replace", prefix="tilewright-fault-", suffix=".txt", delete=False
         ) as file:
             file.write("\n\n".join([version, "".join(traceback.format_exception(error)), *evidence]))
-        hint = f"Please report it with {file.name}, which holds the kernel and its settings."
+        return f"Please report it with {file.name}, which holds the kernel and its settings."
     except OSError as trouble:
-        hint = f"Please report it with the kernel's source; no reproducer could be saved ({trouble})."
-    summary = f"{type(error).__name__}: {error}"
-    return CompileError(f"Tilewright failed on this kernel. The fault is ours, not yours: {summary}", span, hint)
+        return f"Please report it with the kernel's source; no reproducer could be saved ({trouble})."
 
 
 def usage(name: str, function: Callable[..., Any]) -> str:

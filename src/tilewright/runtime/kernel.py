@@ -15,6 +15,7 @@ import numpy as np
 from tilewright import layouts
 from tilewright.chips import Chip
 from tilewright.deploy.card import CardLibrary
+from tilewright.errors import ToolchainError
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
@@ -27,6 +28,7 @@ from tilewright.profile.steering import steered_by_data
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.arrays import stored_as
+from tilewright.runtime.faults import blamed
 from tilewright.runtime.profiler import Parameter, Profiler
 from tilewright.runtime.reach import check_reach
 
@@ -187,7 +189,10 @@ class Kernel:
         if self._simulated is None:
             from tilewright import simulator
 
-            self._simulated = simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
+            try:
+                self._simulated = simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
+            except ToolchainError as error:
+                raise blamed(error, self.prim_func.kernel, self.chip, self.program.kernel_source) from None
         return self._simulated
 
     @property
