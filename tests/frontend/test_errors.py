@@ -47,6 +47,11 @@ def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
         ("if a == 0: X[0, 0] = 1", "`==` cannot be applied to the tile", "a == 0"),
         ("T.copy(X, a, a)", "`enable_relu` must be True or False", "T.copy"),
         ("X[0, 0] = T.if_then_else(a, 1, 2)", "A condition is needed here, not the tile", "T.if_then_else"),
+        (
+            "s = []\n        for i in range(3): s.append(i)\n        X[0, 0] = s[0]",
+            "`i`.*block that has ended",
+            "X[0, 0]",
+        ),
         ("T.set_flag('mte3', 'm', 0)", "no event from pipe MTE3 to M", "T.set_flag"),
         ("T.tile.block_reduce_sum(a, a, 1, 65, 1, 1, 8)", "at most 64", "T.tile"),
         ("for i, j in T.Parallel(9, 8): a[i, j] = 1", r"shape \(8, 8\).*`i` on axis 0 reaches 8", "a[i, j]"),
@@ -80,6 +85,7 @@ def test_a_subscript_that_may_stay_inside_is_left_alone(body):
 @pytest.mark.parametrize(
     ("body", "pattern"),
     [
+        ("X = a", "stores nothing in the tensor `X`"),
         ("T.barrier_all", "not called"),
         ("a[0, 0] == 1", "not used"),
         ("X[8, 0] = 1", "has 8 elements, so at 8"),
@@ -141,6 +147,14 @@ def test_an_error_in_a_macro_shows_the_call():
 def test_a_kernel_that_python_runs_itself_is_told_of_the_decorator():
     with refused("@T.prim_func", "T.Kernel(1)"), T.Kernel(1):
         pass
+
+
+def test_emitted_code_that_does_not_compile_is_our_fault(monkeypatch, tmp_path):
+    monkeypatch.setattr("tilewright.codegen.statements.string_literal", lambda text: "undeclared")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(tilewright.ToolchainError, match="the fault is ours"):
+        tilewright.compile(kernel_with("T.printf('hello')"))(np.zeros((8, 8), np.float32), 0)
+    assert "printf(undeclared)" in next(tmp_path.glob("tilewright-fault-*")).read_text(encoding="utf-8")
 
 
 def test_an_unknown_option_is_named():

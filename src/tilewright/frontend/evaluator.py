@@ -232,7 +232,8 @@ class Evaluator:
             a = then()
         with self.builder.block() as other_effects:
             b = otherwise()
-        result = None if a is None and b is None else choose(test, a, b)
+        with hinting("Under a run-time condition both arms must be numbers. For anything else, use an `if` statement."):
+            result = None if a is None and b is None else choose(test, a, b)
         if result is not None and (then_effects or other_effects):
             result = Scalar(var := self._variable(Scalar(const(0, result.expr.dtype))))
             for effects, value in ((then_effects, a), (other_effects, b)):

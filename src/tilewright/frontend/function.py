@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -23,8 +23,8 @@ from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
-from tilewright.ir.stmt import Copy, Kernel, Stmt
-from tilewright.ir.visit import bound_in, own_buffers, own_variables, walk
+from tilewright.ir.stmt import Block, Copy, Kernel, Let, Scope, Stmt
+from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -172,14 +172,38 @@ def _check_packed_tensors(kernel: Kernel) -> None:
 
 
 def _check_variables(kernel: Kernel) -> None:
-    """Every variable must get its value from somewhere."""
+    """Every variable must get its value from somewhere, and still have it where it is used."""
     known = {*kernel.symbols, *(param for param in kernel.params if isinstance(param, Var))}
-    uses = [(size.variables - known, kernel.span) for size in kernel.grid]
-    known |= {*kernel.block_vars, *filter(None, [kernel.vid]), *bound_in(kernel.body)}
-    uses += [(frozenset(own_variables(stmt) - known), stmt.span) for stmt in walk(kernel.body)]
-    for unknown, span in uses:
-        for var in unknown:
+
+    def need(used: Iterable[Var], span: Span | None) -> None:
+        for var in sorted((var for var in used if var not in known), key=lambda var: var.order):
             if var.name.startswith("T."):
                 raise CompileError(f"{var.name} stands outside any T.If.", span, "Put it in `with T.If(condition):`.")
+            if var in bound_in(kernel.body):
+                hint = (
+                    "A Python list cannot carry it out. Store it in a tile, or in a T.alloc_var from before the block."
+                )
+                raise CompileError(f"This uses `{var.name}`, which belongs to a block that has ended.", span, hint)
             hint = "A symbolic size must appear in the shape of a parameter; the grid may use only those and scalars."
             raise CompileError(f"Nothing gives `{var.name}` its value at launch.", span, hint)
+
+    def check(block: Block) -> list[Var]:
+        """Gives the variables that the block leaves known."""
+        declared: list[Var] = []
+        for stmt in block:
+            known.update(own := bound_in([head_of(stmt)]))
+            need(own_variables(stmt), stmt.span)
+            for body in bodies(stmt):
+                if isinstance(stmt, Scope):  # it is no block in the emitted code
+                    declared += check(body)
+                else:
+                    known.difference_update(check(body))
+            if isinstance(stmt, Let):
+                declared += own
+            else:
+                known.difference_update(own)
+        return declared
+
+    need((var for size in kernel.grid for var in size.variables), kernel.span)
+    known.update(kernel.block_vars, filter(None, [kernel.vid]))
+    check(kernel.body)

@@ -32,6 +32,7 @@ def python_error(error: Exception) -> CompileError:
         text, of_ours = _CLASS.subn(lambda match: _NOUNS[match[1]], text)
         text = re.sub(r"'(\w+)' object", r"a value of type \1", text).replace("operand type(s)", "operands")
         text = re.sub(r"unhashable type: '(\w+)'", r"a \1 cannot be a key", text)
+        text = text.replace("not supported between instances of", "cannot compare")
         text = re.sub(r"doesn't define __(\w+)__ method", r"has no \1()", text)
     hint = f"{_AT_BUILD_TIME} Only T.* functions take tiles and run-time numbers." if of_ours else _AT_BUILD_TIME
     return CompileError(f"{type(error).__name__}: {text}", hint=hint)

@@ -208,6 +208,10 @@ class Parser(Evaluator):
                 if isinstance(variable := self.scopes.peek(name), Variable) and not is_fresh:
                     variable.assign(value)
                 else:
+                    if _looks_like_a_store(variable, value):
+                        warn(
+                            f"This only renames; it stores nothing in {describe(variable)}. Use T.copy or T.fill.", span
+                        )
                     self.scopes.bind(name, self._bound(value, name), span, assigned=not is_fresh)
             case ast.Subscript(owner, subscript):
                 container, at = self.evaluate(owner), self.evaluate(subscript)
@@ -324,6 +328,15 @@ class Parser(Evaluator):
                     self._statements(nodes)
 
         construct.build(body)
+
+
+def _looks_like_a_store(old: Any, new: Any) -> bool:
+    """`tile = 0`, or `tensor = tile`."""
+    if not (isinstance(old, Tile) and old.is_whole):
+        return False
+    return isinstance(new, (int, float)) or (
+        isinstance(new, Tile) and new.named and (old.noun, new.noun) == ("tensor", "tile")
+    )
 
 
 def _unpacked(value: Any, count: int) -> list[Any]:
