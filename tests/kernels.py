@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright
+import tilewright.language as T
 
 
 def meaning(func, *inputs, out=-1):
@@ -39,3 +40,16 @@ def integers(*shape, dtype="float32", seed=0):
 def calls(source, name):
     """The lines of Ascend C that make a call, without their comments."""
     return [line.split("//")[0].strip() for line in source.splitlines() if f"AscendC::{name}" in line]
+
+
+def kernel_with(body, tile="a"):
+    """A kernel that ends with these lines, and has a tensor `X`, a number `n` and a tile."""
+    text = f"""
+@T.prim_func
+def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
+    with T.Kernel(1):
+        {tile} = T.alloc_ub((8, 8), "float32")
+        {body}
+"""
+    exec(text, scope := {"T": T})
+    return scope["main"]

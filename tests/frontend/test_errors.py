@@ -9,22 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels import refused
+from kernels import kernel_with, refused
 
 import tilewright
 import tilewright.language as T
-
-
-def kernel_with(body):
-    text = f"""
-@T.prim_func
-def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
-    with T.Kernel(1):
-        a = T.alloc_ub((8, 8), "float32")
-        {body}
-"""
-    exec(text, scope := {"T": T})
-    return scope["main"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from kernels import assert_gives, meaning, refused
+from kernels import assert_gives, kernel_with, meaning, refused
 
 import tilewright
 import tilewright.language as T
@@ -148,17 +148,6 @@ def test_literals_take_the_type_beside_them():
     assert meaning(main, np.float16([2048]), np.int8([100])).tolist() == [2048, 2049, 400]
 
 
-def kernel_with(body):
-    text = f"""
-@T.prim_func
-def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
-    with T.Kernel(1):
-        tile = T.alloc_ub((8, 8), "float32")
-        {body}
-"""
-    exec(text, {"T": T})
-
-
 @pytest.mark.parametrize(
     ("body", "pattern", "at"),
     [
@@ -194,7 +183,7 @@ def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
 @pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 def test_mistakes_are_refused_at_their_place(body, pattern, at):
     with refused(pattern, at):
-        kernel_with(body)
+        kernel_with(body, tile="tile")
 
 
 def test_an_error_has_no_frames_of_the_parser():

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import inspect
 
 import tilewright.language as T
 from tilewright.ir.dtypes import DTYPES
@@ -24,6 +25,10 @@ STATEMENTS = """import os|from os import path|del {0}|global g|class K: pass|def
 OPERATORS = [ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult, ast.BitAnd, ast.RShift, ast.Sub, ast.Mult]
 
 
+def _functions(module):
+    return [name for name, value in vars(module).items() if inspect.isfunction(value) and name[0] != "_"]
+
+
 class Mutator:
     """Each public method makes one kind of mistake, at a place of its own choice."""
 
@@ -32,6 +37,8 @@ class Mutator:
         self._parents = {child: node for node in self._nodes for child in ast.iter_child_nodes(node)}
         stored = [node.id for node in self._nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
         self._names = stored + [node.arg for node in self._nodes if isinstance(node, ast.arg)]
+        allocations = [node for node in self._nodes if isinstance(node, ast.Assign) and "alloc_" in ast.unparse(node)]
+        self._tiles = [n.id for node in allocations for n in ast.walk(node.targets[0]) if isinstance(n, ast.Name)]
 
     def _pick(self, kind, test=lambda node: True):
         return self._random.choice([node for node in self._nodes if isinstance(node, kind) and test(node)])
@@ -43,8 +50,8 @@ class Mutator:
             elif isinstance(value, list) and old in value:
                 value[value.index(old)] = new
 
-    def _parse(self, choices, suffix=""):
-        text = self._random.choice(choices).strip().format(*self._random.choices(self._names, k=2))
+    def _parse(self, choices, suffix="", names=None):
+        text = self._random.choice(choices).strip().format(*self._random.choices(names or self._names, k=2))
         return ast.parse(text + suffix).body[0]
 
     def _wrong_kind(self):
@@ -92,9 +99,19 @@ class Mutator:
     def change_function(self):
         node = self._pick(ast.Attribute, lambda node: ast.unparse(node.value) in ("T", "T.tile"))
         module = T if isinstance(node.value, ast.Name) else T.tile
-        node.attr = self._random.choice(
-            [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
-        )
+        node.attr = self._random.choice(_functions(module))
+
+    def add_call(self):
+        """Any function of the language, with the right number of arguments, picked from what is at hand."""
+        prefix, module = self._random.choice([("T", T), ("T.tile", T.tile), ("T.tile", T.tile)])
+        name = self._random.choice(_functions(module))
+        parameters = inspect.signature(getattr(module, name)).parameters.values()
+        needed = [each for each in parameters if each.default is each.empty or self._random.random() < 0.2]
+        cuts = ["{0}"] * 8 + ["{0}[0]", "{0}[0, 0]", "{0}[0, :]", "{0}[:8]", "0", "1", "2", "8", "64", "0.5", "'GT'"]
+        count = sum(each.kind <= each.VAR_POSITIONAL for each in needed)
+        call = ast.parse(f"{prefix}.{name}()").body[0]
+        call.value.args = [self._parse(cuts, names=self._tiles or self._names).value for _ in range(count)]
+        self._pick(ast.With, lambda node: "Kernel" in ast.unparse(node.items[0])).body.append(call)
 
     def change_operator(self):
         self._pick((ast.BinOp, ast.AugAssign)).op = self._random.choice(OPERATORS)()
@@ -151,4 +168,8 @@ class Mutator:
         block.insert(block.index(before) if before in block else 0, statement)
 
 
-MISTAKES = [name for name in vars(Mutator) if not name.startswith("_")] + ["pass_wrong_kind", "pass_other_name"] * 2
+MISTAKES = [name for name in vars(Mutator) if not name.startswith("_")] + [
+    "pass_wrong_kind",
+    "pass_other_name",
+    "add_call",
+] * 2

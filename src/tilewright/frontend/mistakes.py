@@ -30,7 +30,11 @@ def python_error(error: Exception) -> CompileError:
     text, of_ours = str(error), 0
     if isinstance(error, (TypeError, AttributeError)):  # Python words these by the names of classes
         text, of_ours = _CLASS.subn(lambda match: _NOUNS[match[1]], text)
-        text = re.sub(r"'(\w+)' object", r"a value of type \1", text).replace("operand type(s)", "operands")
+        text = (
+            re.sub(r"'(\w+)' object", r"a value of type \1", text)
+            .replace("operand type(s)", "operands")
+            .replace("operand type", "operand")
+        )
         text = re.sub(r"unhashable type: '(\w+)'", r"a \1 cannot be a key", text)
         text = text.replace("not supported between instances of", "cannot compare")
         text = re.sub(r"doesn't define __(\w+)__ method", r"has no \1()", text)

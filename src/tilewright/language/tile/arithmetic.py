@@ -70,7 +70,7 @@ def binary(name: str, operation: str) -> Callable[..., None]:
 def _with_scalars(
     name: str, dst: Any, src: Any, compute: Callable[..., Expr], *scalars: Any, count: Any = None
 ) -> None:
-    dtype = check_types(name, dst, src)
+    dtype = check_types(name, dst, src, *(scalar for scalar in scalars if isinstance(scalar, Tile)))
     if count is None:
         check_counts(dst, src)
     map_tiles(dst, [src, *(tile_or_scalar(scalar, dtype) for scalar in scalars)], compute, count)
