@@ -28,6 +28,19 @@ def test_one_build_serves_every_size_and_equal_arguments_share_it():
         np.testing.assert_array_equal(factory("float32")(rows(n), shift=1), rows(n) * 2 + 1)
 
 
+def test_two_classes_of_one_name_get_their_own_kernels():
+    @tilewright.jit(out_idx=0)
+    def filled(settings):
+        @T.prim_func
+        def main(Y: T.Tensor(1)):
+            with T.Kernel(1):
+                Y[0] = settings.value
+
+        return main
+
+    assert [filled(type("Settings", (), {"value": value})).reference()[0] for value in (1, 2)] == [1, 2]
+
+
 def test_torch_tensors_are_written_in_place_and_returned_as_torch():
     torch = pytest.importorskip("torch")
     x = torch.arange(24).reshape(3, 8).bfloat16()

@@ -35,5 +35,7 @@ def _key(value: Any) -> Any:
         return fields and (type(value), fields)
     if isinstance(value, Scalar):
         return value.expr
-    is_plain = value is None or isinstance(value, (int, float, str, bytes, type)) or type(value).__name__ == "dtype"
+    if isinstance(value, type):  # two classes can have one name
+        return value
+    is_plain = value is None or isinstance(value, (int, float, str, bytes)) or type(value).__name__ == "dtype"
     return (type(value), repr(value)) if is_plain else None
