@@ -141,6 +141,8 @@ def test_bad_arguments_are_named():
         blas.gemm(1.0, np.eye(2), np.eye(2))
     with pytest.raises(ValueError, match=r"a and b do not multiply.*\(2, 3\) and \(2, 3\)"):
         blas.gemm(1.0, integers(2, 3), integers(2, 3))
+    with pytest.raises(ValueError, match="a must have 3 dimensions"):
+        blas.gemm_batched(1.0, integers(2, 2), integers(2, 2))
     with pytest.raises(ValueError, match="y has 2 elements, and x has 3"):
         blas.dot(integers(3), integers(2))
 

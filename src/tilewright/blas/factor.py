@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.blas.kernels import panels
-from tilewright.blas.matrices import converted, halfway, in_float32, solve_lower
 from tilewright.blas.products import product
+from tilewright.blas.scaling import converted, in_float32
+from tilewright.blas.triangles import halfway, solve_lower
 from tilewright.runtime.operands import like, require_shape, view
 
 

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.blas.kernels import matrices as kernels
-from tilewright.blas.kernels import panels
 from tilewright.blas.products import is_column_major, product
-from tilewright.blas.vectors import combined, elements, number, writable
-from tilewright.runtime.operands import FLOATS, like, own_bytes, require_shape, view
+from tilewright.blas.scaling import combined, converted, in_float32
+from tilewright.blas.triangles import solve_lower
+from tilewright.blas.vectors import elements
+from tilewright.runtime.operands import FLOATS, like, number, own_bytes, require_shape, view, writable
+
+_MULTIPLIED = (*FLOATS, "int8")
 
 
 def _flipped(matrix: np.ndarray, trans: Any, name: str) -> np.ndarray:
@@ -27,21 +30,6 @@ def _returned(result: np.ndarray, first: Any, old: Any, name: str, overwrite: An
     return old
 
 
-def _gemm(
-    alpha: Any, a: Any, b: Any, beta: Any, c: Any, trans: tuple[Any, Any], overwrite: Any, ranks: list[int]
-) -> Any:
-    left = _flipped(view(a, "a", (*FLOATS, "int8"), ranks), trans[0], "trans_a")
-    right = _flipped(view(b, "b", [left.dtype.name], sorted({2, left.ndim})), trans[1], "trans_b")
-    if left.shape[-1] != right.shape[-2] or right.shape[:-2] not in ((), left.shape[:-2]):
-        raise ValueError(
-            f"a and b do not multiply: after any transposing, their shapes are {left.shape} and {right.shape}"
-        )
-    old = None if c is None else view(c, "c", (*FLOATS, "int32"))
-    if old is not None:
-        require_shape(old, "c", (*left.shape[:-1], right.shape[-1]))
-    return _returned(product(number(alpha, "alpha"), left, right, number(beta, "beta"), old), a, c, "c", overwrite)
-
-
 def gemm(
     alpha: float,
     a: Any,
@@ -53,21 +41,22 @@ def gemm(
     overwrite_c: int = False,
 ) -> Any:
     """`alpha * a @ b + beta * c`, of c's type or else of a's; int8 gives int32. A stack of a makes it batched."""
-    return _gemm(alpha, a, b, beta, c, (trans_a, trans_b), overwrite_c, [2, 3])
+    left = _flipped(view(a, "a", _MULTIPLIED, [2, 3]), trans_a, "trans_a")
+    right = _flipped(view(b, "b", [left.dtype.name], sorted({2, left.ndim})), trans_b, "trans_b")
+    if left.shape[-1] != right.shape[-2] or right.shape[:-2] not in ((), left.shape[:-2]):
+        raise ValueError(
+            f"a and b do not multiply: after any transposing, their shapes are {left.shape} and {right.shape}"
+        )
+    old = None if c is None else view(c, "c", (*FLOATS, "int32"))
+    if old is not None:
+        require_shape(old, "c", (*left.shape[:-1], right.shape[-1]))
+    return _returned(product(number(alpha, "alpha"), left, right, number(beta, "beta"), old), a, c, "c", overwrite_c)
 
 
-def gemm_batched(
-    alpha: float,
-    a: Any,
-    b: Any,
-    beta: float = 0.0,
-    c: Any = None,
-    trans_a: int = False,
-    trans_b: int = False,
-    overwrite_c: int = False,
-) -> Any:
-    """`gemm` for each matrix of the stack a, in one launch, with one b or a stack of them."""
-    return _gemm(alpha, a, b, beta, c, (trans_a, trans_b), overwrite_c, [3])
+def gemm_batched(alpha: float, a: Any, b: Any, *args: Any, **keywords: Any) -> Any:
+    """`gemm`, with the same arguments, for each matrix of the stack a: in one launch, with one b or a stack of them."""
+    own_bytes(a, "a", _MULTIPLIED, [3])
+    return gemm(alpha, a, b, *args, **keywords)
 
 
 def gemv(
@@ -157,30 +146,3 @@ def trsm(
     x = combined(alpha, right[::step], dtype=np.float32)
     solve_lower(in_float32(triangle[::step, ::step]), x, bool(diag))
     return _returned(converted(x[::step].T if side else x[::step], given.dtype), a, b, "b", overwrite_b)
-
-
-def converted(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """A new row-major array of that type."""
-    return np.array(array, order="C") if array.dtype == dtype else combined(1.0, array, dtype=dtype)
-
-
-def in_float32(array: np.ndarray) -> np.ndarray:
-    return converted(array, np.float32)
-
-
-def halfway(size: int, multiple: int) -> int:
-    """Where to cut a problem in two, so that its pieces end up whole multiples."""
-    return -(-size // (2 * multiple)) * multiple
-
-
-def solve_lower(triangle: np.ndarray, x: np.ndarray, unit_diagonal: bool) -> None:
-    """Overwrite x with the solution of `triangle @ solution = x`. Only the lower triangle is used."""
-    if len(x) > panels.SIDE:
-        cut = halfway(len(x), panels.SIDE)
-        solve_lower(triangle[:cut, :cut], x[:cut], unit_diagonal)
-        x[cut:] = product(-1.0, triangle[cut:, :cut], x[:cut], 1.0, x[cut:])
-        solve_lower(triangle[cut:, cut:], x[cut:], unit_diagonal)
-    elif x.size:
-        solved = np.array(x, order="C")
-        panels.substitution(unit_diagonal)(np.ascontiguousarray(triangle.T), solved)
-        x[...] = solved

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tilewright.language as T
-from tilewright.blas.vectors import combined
+from tilewright.blas.scaling import combined
 from tilewright.chips import Chip, get_chip
 from tilewright.templates import DatatypePolicy, Epilogue, GemmKernel, HardwarePolicy
 

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import numpy as np
 
 from tilewright.blas.kernels import vectors as kernels
-from tilewright.runtime.operands import own_bytes, view
-
-_MOST_PLACES = 2**31 - 1
-
-
-def number(value: Any, name: str) -> float:
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(plain, numbers.Real):
-        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-    return float(plain)
+from tilewright.blas.scaling import combined
+from tilewright.runtime.operands import number, own_bytes, view, writable
 
 
 def elements(vector: np.ndarray, name: str, n: int | None = None, offset: int = 0, step: int = 1) -> np.ndarray:
@@ -30,26 +21,6 @@ def elements(vector: np.ndarray, name: str, n: int | None = None, offset: int = 
     if n is not None and not 0 <= n <= len(chosen):
         raise ValueError(f"n is {n}, but {name} has {len(chosen)} elements from {offset} in steps of {abs(step)}")
     return chosen[:n][:: 1 if step > 0 else -1]
-
-
-def combined(
-    alpha: float, x: np.ndarray, beta: float = 0.0, y: np.ndarray | None = None, dtype: Any = None
-) -> np.ndarray:
-    """A new array of `alpha * x + beta * y`, of that type or of x's."""
-    out = np.empty(x.shape, dtype or x.dtype)
-    if out.size:
-        second = [] if y is None else [beta, np.ascontiguousarray(y).reshape(-1)]
-        kernel = kernels.combination(x.dtype.name, None if y is None else y.dtype.name, out.dtype.name)
-        kernel(out.reshape(-1), alpha, np.ascontiguousarray(x).reshape(-1), *second)
-    return out
-
-
-def writable(array: np.ndarray, name: str) -> np.ndarray:
-    if not array.flags.writeable:
-        raise ValueError(f"{name} is read-only, but the result is written to it")
-    if array.size and any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)):
-        raise ValueError(f"{name} is broadcast, so its elements share memory, but the result is written to it")
-    return array
 
 
 def _pair(x: Any, y: Any, n: int | None, offx: int, incx: int, offy: int, incy: int) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +59,7 @@ def nrm2(x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> float:
 def iamax(x: Any, n: int | None = None, offx: int = 0, incx: int = 1) -> int:
     """The place, from 0 as in SciPy, of the first element of the largest magnitude or NaN; -1 if empty."""
     xs = elements(view(x, "x", ranks=[1]), "x", n, offx, incx)
-    if len(xs) > _MOST_PLACES - kernels.CHUNK:
+    if len(xs) > kernels.NO_PLACE - kernels.CHUNK:
         raise ValueError(f"x has {len(xs)} elements, and iamax counts places in 32 bits")
     xs = np.ascontiguousarray(xs)
     return int(_reduced("place", xs, _reduced("amax", xs))[0]) if len(xs) else -1

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.blas.vectors import number
 from tilewright.chips import Chip, get_chip
 from tilewright.ops.arguments import choice, flag, integer, matrix
 from tilewright.ops.kernels.attention import attention as attention_kernel
 from tilewright.ops.kernels.rows import quantize
-from tilewright.runtime.operands import FLOATS, like, require_shape, view
+from tilewright.runtime.operands import FLOATS, like, number, require_shape, view
 from tilewright.templates import Activation, DatatypePolicy, Dequantize, GemmKernel, HardwarePolicy
 
 _FEW_QUERIES = 16

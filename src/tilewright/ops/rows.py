@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.blas.vectors import number
 from tilewright.ops.arguments import dim_last, dim_restored, flag, integer, matrix
 from tilewright.ops.kernels import rows as kernels
 from tilewright.ops.kernels.topk import topk as topk_kernel
-from tilewright.runtime.operands import like, require_shape, view
+from tilewright.runtime.operands import like, number, require_shape, view
 
 _WIDTHS = (128, 1024, 4096, 8192)
 _WORTH_SPECIALISING = 1 << 20  # elements, from which the rows' length is built into the kernel

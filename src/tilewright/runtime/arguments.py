@@ -77,7 +77,7 @@ class Signature:
         for param, array in arrays.items():
             if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
                 declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
-                self._object(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
+                self._refuse(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
         places = {str(array.device or "cpu"): (param, array.device) for param, array in arrays.items()}
         if len(places) > 1:
             raise ValueError(" but ".join(f"{param.name} is on {place}" for place, (param, _) in places.items()))
@@ -120,7 +120,8 @@ class Signature:
         outputs = [call.arrays[param].original for param in self.outputs]
         return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
 
-    def _object(self, error: Exception) -> None:
+    def _refuse(self, error: Exception) -> None:
+        """A lax kernel only warns."""
         if not self.lax:
             raise error
         warnings.warn(str(error), KernelWarning, stacklevel=4)
@@ -129,7 +130,7 @@ class Signature:
         names = [param.name for param in self.inputs]
         takes = f"{self._kernel.name} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
         if len(args) > len(names):
-            self._object(TypeError(f"{takes}, but {len(args)} were given"))
+            self._refuse(TypeError(f"{takes}, but {len(args)} were given"))
         if unexpected := keywords.keys() - names[len(args) :]:
             raise TypeError(f"{takes}, and {unexpected.pop()} is unknown or given twice")
         given = {**dict(zip(names, args, strict=False)), **keywords}
@@ -186,7 +187,7 @@ class Signature:
                     aliases |= dict.fromkeys(twins, first)
                 else:
                     message = f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
-                    self._object(ValueError(message))
+                    self._refuse(ValueError(message))
         return aliases
 
 

@@ -1,7 +1,8 @@
-"""The arrays of ready-made routines: NumPy or torch, of any strides, checked by name and given back in kind."""
+"""The operands of ready-made routines: numbers, and arrays of any strides, checked by name and given back in kind."""
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -34,6 +35,21 @@ def own_bytes(
     if ranks is not None and array.data.ndim not in ranks:
         raise ValueError(f"{name} must have {' or '.join(map(str, ranks))} dimensions, not shape {array.data.shape}")
     return array.data.view(numpy_type(DTYPES[array.dtype_name]))
+
+
+def writable(array: np.ndarray, name: str) -> np.ndarray:
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only, but the result is written to it")
+    if array.size and any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)):
+        raise ValueError(f"{name} is broadcast, so its elements share memory, but the result is written to it")
+    return array
+
+
+def number(value: Any, name: str) -> float:
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(plain, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return float(plain)
 
 
 def require_shape(array: np.ndarray, name: str, shape: tuple[int, ...]) -> None:

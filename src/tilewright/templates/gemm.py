@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from tilewright.profile import Profile
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime import jit
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.operands import FLOATS, like, require_shape, view
+from tilewright.runtime.operands import FLOATS, like, number, require_shape, view
 from tilewright.templates.epilogues import as_epilogues
 from tilewright.templates.policies import DatatypePolicy, HardwarePolicy, MatMulPolicy
 from tilewright.templates.programs import Design
@@ -192,9 +191,7 @@ class GemmKernel:
 
 def _operand(value: Any, name: str, shape: tuple[int, ...] | None) -> Any:
     if shape is None:
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-        return float(value)
+        return number(value, name)
     array = view(value, name, (*FLOATS, "int8", "int32"))
     require_shape(array, name, shape)
     return np.ascontiguousarray(array)

@@ -1,6 +1,7 @@
 """The narrow, sequential steps of solving and factorising, in float32 and in place. Products do the rest."""
 
 import tilewright.language as T
+from tilewright.blas.kernels.vectors import NO_PLACE
 from tilewright.frontend.function import PrimFunc
 from tilewright.runtime.jit import jit
 
@@ -8,7 +9,6 @@ SIDE = 64  # the largest triangle that is solved or factorised directly
 PANEL = 16  # the most columns that are pivoted together
 
 _COLUMNS, _CHUNK = 128, 512
-_NO_PLACE = 2**31 - 1
 
 
 @jit
@@ -79,7 +79,7 @@ def lu_panel() -> PrimFunc:
                     T.reduce_max(column, peak, dim=0)
                     if peak[0] > largest:
                         for i in T.Parallel(_CHUNK):
-                            places[i] = T.if_then_else(column[i] == peak[0], T.int32(start + i), _NO_PLACE)
+                            places[i] = T.if_then_else(column[i] == peak[0], T.int32(start + i), NO_PLACE)
                         T.reduce_min(places, place, dim=0)
                         pivot = place[0]
                         largest = peak[0]

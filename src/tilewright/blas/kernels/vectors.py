@@ -9,8 +9,7 @@ from tilewright.runtime.jit import jit
 
 CHUNK = 2048
 PARTS = 48  # of a reduction; no chip of the 910 family has more Vector cores
-
-_NO_PLACE = 2**31 - 1
+NO_PLACE = 2**31 - 1  # beyond every place that an int32 counts
 
 
 def _scale(peak: Any, power: int) -> Any:
@@ -19,7 +18,7 @@ def _scale(peak: Any, power: int) -> Any:
 
 
 def _place(x: Any, peak: Any, at: Any) -> Any:
-    return T.if_then_else(T.Or(T.abs(x) == peak, T.isnan(x)), T.int32(at), _NO_PLACE)
+    return T.if_then_else(T.Or(T.abs(x) == peak, T.isnan(x)), T.int32(at), NO_PLACE)
 
 
 # For each reduction: how terms combine, their type, and the term from an element, a second value, and its place.
@@ -64,7 +63,7 @@ def partial_results(name: str, dtype: str) -> PrimFunc:
             x, y = T.alloc_shared((CHUNK,), "float32"), T.alloc_shared((CHUNK,), "float32")
             lanes, result = T.alloc_shared((CHUNK,), kind), T.alloc_shared((1,), kind)
             given = Other[0] if name != "dot" else 0.0
-            T.fill(lanes, _NO_PLACE if op == "min" else 0)
+            T.fill(lanes, NO_PLACE if op == "min" else 0)
             for step in T.Pipelined(T.ceildiv(T.ceildiv(n, CHUNK) - part, PARTS), num_stages=3):
                 start = (step * PARTS + part) * CHUNK
                 T.copy(X[start], x)
