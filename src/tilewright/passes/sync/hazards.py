@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir.buffer import Buffer, Core, Space
-from tilewright.ir.expr import Var
+from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import For, Let, Pipe
 from tilewright.passes.sync.accesses import Access, Lane, extent_of, overlap
 from tilewright.passes.sync.sequence import Guard, Sequence
@@ -147,20 +148,24 @@ class _Trips:
 
     def __init__(self, loop: For, sequence: Sequence) -> None:
         self._loop = loop
-        self._changing = [stmt.var for stmt in sequence.statements if isinstance(stmt, Let)]
+        self._changing = {stmt.var for stmt in sequence.statements if isinstance(stmt, Let)}
         self._further = Var("further", lo=1)
+        # A long body makes the same few accesses again and again.
+        self.distance, self._moved = functools.cache(self._distance), functools.cache(self._after)
 
-    def distance(self, earlier: Access, later: Access) -> int | None:
-        """The fewest trips after `earlier` that `later` can touch the same bytes, if it ever can."""
+    def _after(self, access: Access, trips: Expr | int) -> Access:
+        """The access as it is made so many trips later."""
         loop = self._loop
-        earlier, later = earlier.widened(self._changing), later.widened(self._changing)
-        if later.variables.isdisjoint((loop.var, loop.turn)) and earlier.variables.isdisjoint((loop.var, loop.turn)):
-            return 1 if overlap(earlier, later) else None
+        return access.widened(self._changing).substituted({loop.var: loop.var + trips, loop.turn: loop.turn + trips})
+
+    def _distance(self, earlier: Access, later: Access) -> int | None:
+        """The fewest trips after `earlier` that `later` can touch the same bytes, if it ever can."""
+        earlier, counters = self._moved(earlier, 0), (self._loop.var, self._loop.turn)
+        if self._moved(later, 0).variables.isdisjoint(counters) and earlier.variables.isdisjoint(counters):
+            return 1 if overlap(earlier, self._moved(later, 0)) else None
         for distance in range(1, MAX_DISTANCE + 1):
-            if overlap(earlier, later.substituted({loop.var: loop.var + distance, loop.turn: loop.turn + distance})):
+            if overlap(earlier, self._moved(later, distance)):
                 return distance
-            if distance == 1:
-                any_later = {loop.var: loop.var + self._further, loop.turn: loop.turn + self._further}
-                if not overlap(earlier, later.substituted(any_later)):
-                    return None
+            if distance == 1 and not overlap(earlier, self._moved(later, self._further)):
+                return None
         return MAX_DISTANCE
