@@ -17,6 +17,7 @@ from unittest import mock
 
 import numpy as np
 from fuzz.generator import FAMILIES, family_of, generate
+from fuzz.pressure import pressed
 
 import tilewright
 from tilewright.reference import state
@@ -45,7 +46,8 @@ def _after(run, program):
 def check(program, shrunk=False):
     """Raise if the simulator finds a fault or disagrees. False for a kernel that is too large for the chip."""
     try:
-        kernel = build(program.source(), **program.options())
+        with pressed(program.pressures, program.chip) as chip:
+            kernel = build(program.source(), chip=chip, **program.options())
     except tilewright.CompileError as error:
         if "buffer size exceeded" in str(error):
             return False
@@ -121,7 +123,8 @@ def _trial(seed, shrinks):
         if shrinks:
             program = shrink(program, found)
             found = outcome(program)
-    shown = f"{program.source()}# {program.chip} {program.sizes} {program.pass_configs}\n" if shrinks else ""
+    settings = (program.chip, program.sizes, program.pass_configs, program.pressures)
+    shown = f"{program.source()}# {' '.join(map(str, settings))}\n" if shrinks else ""
     return "failed", f"{shown}seed {seed}: {type(found).__name__}: {found}\n\n"
 
 

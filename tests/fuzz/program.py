@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
+from fuzz import pressure
 
 import tilewright
 
@@ -62,6 +63,7 @@ class Program:
     body: list
     chip: str
     pass_configs: dict
+    pressures: list
 
     def source(self):
         params = ", ".join(f"{name}: {tensor.annotation()}" for name, tensor in self.tensors.items())
@@ -70,7 +72,7 @@ class Program:
 
     def options(self):
         workspaces = [at for at, name in enumerate(self.tensors) if name.startswith("Work")]
-        return {"chip": self.chip, "pass_configs": self.pass_configs, "workspace_idx": workspaces}
+        return {"pass_configs": self.pass_configs, "workspace_idx": workspaces}
 
     def arguments(self):
         rng = np.random.default_rng(0)
@@ -98,7 +100,7 @@ class Writer:
             self.configs["tl.ascend_memory_planning"] = False
 
     def finish(self, launch):
-        return Program(self.tensors, self.sizes, launch, self.block, self.chip, self.configs)
+        return Program(self.tensors, self.sizes, launch, self.block, self.chip, self.configs, pressure.choose(self.rng))
 
     def pick(self, *choices):
         return self.rng.choice(choices)
