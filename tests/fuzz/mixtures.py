@@ -357,6 +357,8 @@ class Mixture(Writer):
         if form == "tile":
             self.emit(f"T.copy(acc{self.own_rows()}, {(tile := self.target_tile())}{relu})")
             self.emit(f"T.tile.clamp({tile}, {tile}, 0, 9)") if self.dtype != "float32" else None
+        elif form == "out" and self.dtype in ("float32", "int32", "int16") and self.chance(0.3):
+            self.emit("T.atomic_add(Total[0, 0], acc)")
         elif form == "out":
             self.emit(f"T.copy(acc, Y[{self.step()}, bx * {self.tall}, {self.left()}]{relu})")
         elif form == "part":

@@ -24,7 +24,9 @@ from tilewright.passes.select.cube.fractals import Window, divides
 def move_awkward_tiles(kernel: Kernel, context: Context) -> Kernel:
     uses = [(tile, stmt) for stmt in walk(kernel.body) for tile in _misaligned(stmt, kernel)]
     uses += [(load.dst.buffer, load) for load in ragged_splices(kernel)]
-    if not uses or is_scheduled_by_hand(kernel, context):
+    # Tiles that merely keep their own bytes may still be moved.
+    planning = dataclasses.replace(context, config=dataclasses.replace(context.config, memory_planning=True))
+    if not uses or is_scheduled_by_hand(kernel, planning):
         return kernel
     viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
     moved: dict[Buffer, Buffer] = {}

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 from tilewright.errors import CompileError
+from tilewright.ir.algebra import equal, maximum, minimum
 from tilewright.ir.buffer import Core, Space
-from tilewright.ir.expr import Const
+from tilewright.ir.expr import Const, Var
 from tilewright.ir.stmt import (
     Barrier,
     Block,
@@ -29,6 +31,7 @@ from tilewright.ir.stmt import (
     WaitCrossFlag,
     WaitFlag,
 )
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, buffers_in, map_bodies, rewrite, walk
 from tilewright.passes.interleave import interleave
 
@@ -69,13 +72,29 @@ def assign_cores(kernel: Kernel) -> Kernel:
 def retag_cores(kernel: Kernel) -> Kernel:
     """Bring the cores up to date on a kernel whose operations have been moved between memories."""
 
-    def tag(stmt: Stmt) -> Stmt | None:
+    def tag(stmt: Stmt) -> Stmt | Block | None:
         core = _owner(stmt)
         if core is None and isinstance(stmt, (Store, Copy, Dump)):
             core = stmt.core or Core.VECTOR
+        if kernel.vid and (stmt.core, core) == (Core.CUBE, Core.VECTOR) and isinstance(stmt, Copy):
+            if stmt.dst.buffer.space is Space.GM and not stmt.dst.buffer.is_workspace:
+                return _stored_once(dataclasses.replace(stmt, core=core), kernel.vid)
         return dataclasses.replace(stmt, core=core) if core and core is not stmt.core else None
 
     return dataclasses.replace(kernel, body=rewrite(kernel.body, tag))
+
+
+def _stored_once(store: Copy, vid: Var) -> Block:
+    """A store of the Cube's that has passed to the Vector cores. Each takes half the rows, as authors divide them."""
+    rows = store.src.shape[0].hi
+    if store.transpose or math.isinf(rows):
+        return branch(equal(vid, 0), (store,), span=store.span)
+    half = -(-int(rows) // 2)
+    dst, src = (
+        side.part(0, vid * half, maximum(minimum(side.shape[0] - vid * half, half), 0))
+        for side in (store.dst, store.src)
+    )
+    return (dataclasses.replace(store, dst=dst, src=src),)
 
 
 def _owner(stmt: Stmt) -> Core | None:

@@ -173,7 +173,8 @@ def _via(copy: Copy, space: Space) -> Block:
     tile = scratch_like(copy.dst if bounded else copy.src, space, copy.dst.buffer.dtype, copy.span)
     if copy.dst.buffer.space is Space.GM:  # nothing may be stored beyond what the source has
         tile = _cut_to(tile, copy)
-    return dataclasses.replace(copy, dst=tile, atomic=False), Copy(copy.dst, tile, atomic=copy.atomic, span=copy.span)
+    second = Copy(copy.dst, tile, atomic=copy.atomic, span=copy.span, core=copy.core)
+    return dataclasses.replace(copy, dst=tile, atomic=False), second
 
 
 def _cut_to(tile: Region, copy: Copy) -> Region:
@@ -215,4 +216,5 @@ def _scaled_on_vector(copy: Copy) -> Block:
             value = op("max", value, const(0, value.dtype))
         return value if value.dtype is done.buffer.dtype else cast(value, done.buffer.dtype, "cast_rint")
 
-    return *steps, elementwise(done, value_at, span), Copy(copy.dst, done, copy.pad, atomic=copy.atomic, span=span)
+    last = Copy(copy.dst, done, copy.pad, atomic=copy.atomic, span=span, core=copy.core)
+    return *steps, elementwise(done, value_at, span), last

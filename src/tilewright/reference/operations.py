@@ -31,7 +31,7 @@ from tilewright.ir.stmt import (
     Store,
     TileCall,
 )
-from tilewright.ir.visit import bound_in, walk
+from tilewright.ir.visit import bodies, bound_in, walk
 from tilewright.reference.arithmetic import convert
 from tilewright.reference.state import State
 from tilewright.reference.tile_calls import run_tile_call
@@ -49,7 +49,7 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
                 _lockstep((Store(buffer, indices, value),), state, True)
         case Parallel(variables, extents, body) if _has_independent_points(stmt):
             if _open_box(variables, extents, state):
-                _lockstep(body, state, True)
+                _lockstep(body, state, True, len(variables))
         case Parallel(variables, extents, body):
             for point in itertools.product(*map(range, state.integers(extents))):
                 state.values.update(zip(variables, point, strict=True))
@@ -70,37 +70,49 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
             print(shown.reshape(shape) if shape and np.prod(shape) == shown.size else shown)
 
 
-def _open_box(variables: Sequence[Var], extents: Sequence[Expr], state: State) -> bool:
-    """Give each variable all its values, along an axis of its own. False if the box is empty."""
+def _open_box(variables: Sequence[Var], extents: Sequence[Expr], state: State, around: int = 0) -> bool:
+    """Give each variable all its values, along a new axis before the last `around`. False if the box is empty."""
     sizes = state.integers(extents)
-    state.values.update(zip(variables, np.ix_(*(np.arange(size) for size in sizes)), strict=True))
+    axes = np.ix_(*(np.arange(size) for size in (*sizes, *[1] * around)))
+    state.values.update(zip(variables, axes, strict=False))
     return all(size > 0 for size in sizes)
 
 
 def _has_independent_points(loop: Parallel) -> bool:
     """False for a body that accumulates over points, or whose control flow goes its own way at each."""
-    local = {*loop.vars, *bound_in(loop.body)}
+    local, read = set(bound_in(loop.body)), {element.buffer.root for element in _loads(loop.body)}
+    moving = set(loop.vars)  # the variables that may differ from point to point
     for stmt in walk(loop.body):
-        if isinstance(stmt, Store):
-            position = flatten(stmt.indices, stmt.buffer.shape)
-            moves = [stride_of(position, var) for var in loop.vars if var.hi > 0]
-            distinct = all(move is not None and move.divisor != 0 for move in moves) and len(set(moves)) == len(moves)
-            if not distinct and any(element.buffer.root is stmt.buffer.root for element in _loads(loop.body)):
+        if isinstance(stmt, Parallel):
+            moving.update(stmt.vars)
+        elif isinstance(stmt, Let) and (stmt.var.mutable or not moving.isdisjoint(stmt.value.variables)):
+            moving.add(stmt.var)
+
+    def is_fine(stmt: Stmt, box: tuple[Var, ...]) -> bool:
+        match stmt:
+            case Store(buffer, indices):
+                moves = [stride_of(flatten(indices, buffer.shape), var) for var in box if var.hi > 0]
+                distinct = all(move is not None and move.divisor != 0 for move in moves)
+                return (distinct and len(set(moves)) == len(moves)) or buffer.root not in read
+            case For(_, start, stop) if not moving.isdisjoint(start.variables | stop.variables):
                 return False
-        elif isinstance(stmt, For):
-            if (stmt.start.variables | stmt.stop.variables) & local:
-                return False
-        elif not isinstance(stmt, (Let, If)) and not (isinstance(stmt, Assign) and stmt.var in local):
-            return False
-    return True
+            case Parallel(variables, extents, body):
+                steady = all(moving.isdisjoint(extent.variables) for extent in extents)
+                assigns = any(isinstance(inner, Assign) and inner.var not in bound_in(body) for inner in walk(body))
+                return steady and not assigns and all(is_fine(inner, box + variables) for inner in body)
+            case For() | If():
+                return all(is_fine(inner, box) for body in bodies(stmt) for inner in body)
+        return isinstance(stmt, Let) or (isinstance(stmt, Assign) and stmt.var in local)
+
+    return all(is_fine(stmt, loop.vars) for stmt in loop.body)
 
 
 def _loads(block: Block) -> set[Any]:
     return {element for stmt in walk(block) if isinstance(stmt, (Let, Assign, Store)) for element in stmt.value.loads}
 
 
-def _lockstep(block: Block, state: State, mask: Any) -> None:
-    """Do each statement at all the points where `mask` holds before the next one starts."""
+def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
+    """Do each statement at all the points, of a box of that rank, where `mask` holds before the next one starts."""
     for stmt in block:
         match stmt:
             case Let(var, value):
@@ -114,11 +126,14 @@ def _lockstep(block: Block, state: State, mask: Any) -> None:
                 holds = np.asarray(state.value(condition, mask))
                 for arm, taken in ((then, mask & holds), (otherwise, mask & ~holds)):
                     if np.any(taken):
-                        _lockstep(arm, state, taken)
+                        _lockstep(arm, state, taken, rank)
             case For(var, start, stop, body):
                 for trip in range(*state.integers((start, stop))):
                     state.values[var] = trip
-                    _lockstep(body, state, mask)
+                    _lockstep(body, state, mask, rank)
+            case Parallel(variables, extents, body):
+                if _open_box(variables, extents, state, rank):
+                    _lockstep(body, state, mask, rank + len(variables))
 
 
 def _copy(copy: Copy, state: State) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from tilewright import layouts
 from tilewright.chips import Chip
 from tilewright.deploy.card import CardLibrary
-from tilewright.errors import ToolchainError
+from tilewright.errors import KernelError, ToolchainError
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
@@ -226,7 +226,13 @@ class Kernel:
         arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
         built = self._built_for(call)
         check_reach(built.program, call)
-        built._library.call(arguments, names=built.program, timer=timer)
+        try:
+            built._library.call(arguments, names=built.program, timer=timer)
+        except KernelError as error:
+            if not error.message.startswith("Trap "):  # which a compiled kernel calls for this one reason
+                raise
+            place = error.message.partition("\n")[2]
+            raise KernelError("out-of-bounds", f"this copy starts at a negative index\n{place}") from None
 
     def _built_for(self, call: Call) -> Kernel:
         """An array that is passed twice gets a build in which it is one tensor, so that its accesses are ordered."""

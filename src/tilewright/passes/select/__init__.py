@@ -10,9 +10,11 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
+from tilewright.ir.algebra import FALSE, all_of, any_of, less
 from tilewright.ir.buffer import Core, Space
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
+from tilewright.ir.stmt import Block, Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
+from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
@@ -28,7 +30,9 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
 
     def select(stmt: Stmt) -> Iterable[Stmt] | None:
         chosen = _select(stmt, context)
-        return None if chosen is None else tuple(_finished(chosen, stmt, next(origins), context))
+        if chosen is None:
+            return None
+        return tuple(_finished([*_edge_check(stmt), *chosen], stmt, next(origins), context))
 
     return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
 
@@ -50,6 +54,15 @@ def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
         case Gemm():
             return select_gemm(stmt, context)
     return None
+
+
+def _edge_check(stmt: Stmt) -> Block:
+    """A copy that starts before a row's first element would take the end of the row before, so the kernel stops."""
+    sides = (stmt.src, stmt.dst) if isinstance(stmt, Copy) else ()
+    tensors = [side for side in sides if side.buffer.space is Space.GM and not side.buffer.is_workspace]
+    early = any_of(*(less(start, 0) for side in tensors for start in side.starts[1:]))
+    moves = (less(0, extent) for side in sides for extent in side.shape)
+    return () if early is FALSE else branch(all_of(early, *moves), [Instr("Trap", Pipe.S, ())])
 
 
 def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:
