@@ -8,7 +8,6 @@ import collections
 import copy
 import functools
 import itertools
-import linecache
 import multiprocessing
 import os
 import sys
@@ -26,10 +25,7 @@ from tilewright.simulator import library
 
 def build(source, **options):
     """The kernel `main` of some source text."""
-    name = f"<kernel {hash(source):x}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    namespace = {}
-    exec(compile(source, name, "exec"), namespace)
+    exec(source, namespace := {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tilewright.KernelWarning)
         return tilewright.compile(namespace["main"], **options)

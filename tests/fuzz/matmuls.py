@@ -76,6 +76,11 @@ class Matmul(Writer):
             {self.store: 4, self.staged: 2, self.epilogue: 4, self.direct: 1, self.reduced: 1, self.second: 1.5}, 1
         )
 
+        if self.chance(0.1) and "atomic" not in self.block[-1].text:  # what was stored is read back
+            self.tensors["Again"] = Tensor(self.tensors["C"].shape, self.pick(*FLOATS))
+            box = f"[{self.z}top:top + {self.m}, left:left + {self.n}]"
+            self.emit(f"T.copy(C{box}, Again{box})")
+
     def accumulate(self):
         steps = f"T.ceildiv({self.shape[2]}, {self.k})"
         start = self.pick("clear", "clear", "clear", "first", "bias", "fill", "load")

@@ -74,7 +74,7 @@ class Mixture(Writer):
         weights = {self.load: 4, self.store: 4, self.parallel: 4, self.tile_op: 2, self.reduce: 2, self.region: 1.5}
         weights |= {self.row_loop: 1, self.scalar: 1, self.part_in: 1, self.part_out: 1, self.shifted: 1}
         weights |= {self.transpose: 0.6, self.convert: 0.6, self.rotate: 0.8, self.by_hand: 0.3}
-        weights |= {self.flat: 0.4, self.local_tile: 0.5}
+        weights |= {self.flat: 0.4, self.local_tile: 0.5, self.forward: 0.5}
         if self.dtype in ("float32", "int32", "int16"):
             weights[self.atomic] = 0.5
         if self.dtype[-2:] in ("16", "32"):
@@ -148,6 +148,11 @@ class Mixture(Writer):
     def part_out(self):
         outer, inner = self.window()
         self.emit(f"T.copy({self.source_tile()}[{inner}], Y[{self.step()}, {outer}])")
+
+    def forward(self):
+        """From one tensor straight to another."""
+        box = f"top:top + {self.rows}, {(left := self.left())}:{left} + {self.columns}"
+        self.emit(f"T.copy({self.pick('X[', f'Y[{self.step()}, ')}{box}], Y[{self.step()}, {box}])")
 
     def atomic(self):
         self.emit(f"T.atomic_add(Total[0, 0], {self.source_tile()})")

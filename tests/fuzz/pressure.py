@@ -9,7 +9,7 @@ from tilewright.chips import get_chip
 
 PRESSURES = {
     "large": {
-        "passes.merge_blocks._WORTHWHILE_CYCLES": {True: 0, False: 0},
+        "passes.freedom._WORTHWHILE_CYCLES": {True: 0, False: 0},
         "passes.realign_loads._LEAST_ROWS": 2,
         "passes.repack_operands._LEAST_LOADS": 2,
     },

@@ -31,3 +31,19 @@ def test_relu_and_cast_go_into_fixpipe_unless_their_result_is_read_again(read_ag
     clipped = np.maximum(a @ a, 0)
     assert_gives(func, [a.astype(np.float16)], np.stack([clipped if read_again else a @ a, clipped]))
     assert ("__cube__" in tilewright.lower(func).kernel_source) != read_again
+
+
+def test_a_store_that_is_read_back_is_still_made():
+    Result = T.Tensor((64, 64), "float32")
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), C: Result, D: Result):
+        with T.Kernel(1):
+            a, acc = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, acc, clear_accum=True)
+            T.copy(acc, C)
+            T.copy(C, D)
+
+    a = integers(64, 64, dtype="float16")
+    assert_gives(main, [a], a @ a, a @ a)

@@ -46,6 +46,7 @@ class Builder:
     deq_scale: Var | None = None
     paddings: dict[Buffer, Any] = field(default_factory=dict)
     spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin
+    held: set[Var] = field(default_factory=set)  # values read for a list, which may never be used
     _blocks: list[list[Stmt]] = field(default_factory=list)
     _statements: int = 0
     _written: int = 0  # Python statements, counted anew each time that they are built

@@ -12,6 +12,7 @@ from tilewright.errors import CompileError, hinting
 from tilewright.frontend import mistakes
 from tilewright.frontend.builder import Builder
 from tilewright.frontend.calls import misfit
+from tilewright.frontend.held import held
 from tilewright.frontend.reporting import arose_in_builders, own_fault
 from tilewright.frontend.scalars import Scalar, apply, choose, convert, describe, is_number, to_condition, to_expr
 from tilewright.frontend.scopes import Scopes
@@ -52,6 +53,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotIn: lambda value, among: _OPERATORS[ast.Not](_contains(value, among)),
 }
 
+_ADDS_ITEMS = ("append", "extend", "insert")
 # What Python's built-in functions mean once an argument is a run-time value.
 _BUILTINS: dict[Any, Any] = {
     min: lambda a, b, *more: _fold("min", (a, b, *more)),
@@ -191,6 +193,8 @@ class Evaluator:
         ):
             function = _BUILTINS[function]
         self.builder.span = self.source.span(node)
+        if isinstance(getattr(function, "__self__", None), list) and function.__name__ in _ADDS_ITEMS:
+            args = held(args, self.builder)
         try:
             return function(*args, **keywords)
         except TypeError as error:

@@ -13,6 +13,7 @@ from typing import Any
 from tilewright.errors import CompileError, Span, warn
 from tilewright.frontend.bounds import check_bounds
 from tilewright.frontend.builder import building, is_building
+from tilewright.frontend.held import without_unused
 from tilewright.frontend.parser import Parser, surroundings
 from tilewright.frontend.scalars import Scalar, ScalarType, describe, to_dtype
 from tilewright.frontend.scopes import Scopes
@@ -87,7 +88,7 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
         _symbols(params),
         launch.grid,
         launch.block_vars,
-        zero_unwritten_tails((*builder.prologue, *body)),
+        zero_unwritten_tails(without_unused((*builder.prologue, *body), builder.held)),
         launch.vid,
         launch.vector_cores,
         tuple(builder.buffers),

@@ -18,6 +18,7 @@ from tilewright.frontend.builder import Builder, amend, current
 from tilewright.frontend.calls import misfit
 from tilewright.frontend.control import Construct, Loop, branch, inside_loop, leave_loop, may_break, serial_loop
 from tilewright.frontend.evaluator import Evaluator, is_run_time, operate
+from tilewright.frontend.held import held
 from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar, ScalarType, Variable, describe, to_condition
 from tilewright.frontend.scopes import Scopes
@@ -245,7 +246,7 @@ class Parser(Evaluator):
                 return value
             self.builder.emit(Let(var := Var.like(value.expr, name), value.expr))
             return Scalar(var)
-        return value
+        return held(value, self.builder)
 
     def _body(self, kind: str, nodes: Sequence[ast.stmt], target: ast.expr | None = None, value: Any = None) -> None:
         with self.scopes.block(kind):
@@ -293,7 +294,7 @@ class Parser(Evaluator):
             message = f"A loop over a Python sequence is unrolled, and may have {MAX_UNROLLED} trips at most."
             raise CompileError(message, hint="Loop with T.serial or `range`, and keep the values in a tensor.")
         with inside_loop("a loop over a Python sequence"), self.builder.repeating(self.builder.repeats * len(items)):
-            for item in items:
+            for item in held(items, self.builder):
                 self._body("loop", node.body, node.target, item)
 
     def _while(self, test: ast.expr, nodes: Sequence[ast.stmt]) -> None:

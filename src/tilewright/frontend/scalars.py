@@ -340,16 +340,27 @@ def common_type(*values: Any) -> DType:
     return dtype
 
 
-_ON_BOOLS = {"bitand": "and", "bitor": "or", "bitxor": "ne", "bitnot": "not"}
+ON_BOOLS = {"bitand": "and", "bitor": "or", "bitxor": "ne", "bitnot": "not"}
 _MAX_POWER_BY_PRODUCTS = 4
+
+
+def _outgrows(value: Any, dtype: DType, name: str) -> bool:
+    """Whether an index would plainly lose its meaning in a 32-bit type: as a literal would, or by its sign."""
+    if not isinstance(value, Scalar) or value.expr.dtype is not INDEX:
+        return False
+    scales, constant = algebra.terms_of(value.expr)
+    is_compared = OPERATIONS[name].result == "bool" and dtype.kind == "uint" and value.expr.lo < 0
+    return is_compared or max(map(abs, (constant, *scales.values()))) >= 2**32
 
 
 def apply(name: str, *operands: Any) -> Scalar:
     """An entry of the operation table on scalars and Python numbers, with the conversions that it needs."""
     dtype = common_type(*operands)
     accepts = OPERATIONS[name].operands
-    if dtype is BOOL and name in _ON_BOOLS:
-        name = _ON_BOOLS[name]
+    if dtype.is_integer and dtype.bits < 64 and any(_outgrows(operand, dtype, name) for operand in operands):
+        dtype = INT64
+    if dtype is BOOL and name in ON_BOOLS:
+        name = ON_BOOLS[name]
     elif accepts == "bool":
         dtype = BOOL
     elif name == "div" and not dtype.is_float:

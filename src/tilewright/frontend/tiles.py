@@ -20,8 +20,12 @@ from tilewright.ir.stmt import Store
 class Element(Scalar):
     """`buffer[i, j]`: a number in arithmetic, and the corner of a tile where an operation wants a tile."""
 
-    __slots__ = ()
-    expr: Load
+    __slots__ = ("place",)
+
+    def __init__(self, place: Load, value: Expr | None = None) -> None:
+        """It is read where it is used, unless its `value` has been read already."""
+        super().__init__(place if value is None else value)
+        self.place = place
 
 
 class Tile:
@@ -76,7 +80,7 @@ class Tile:
         if isinstance(target, Tile):
             raise CompileError("A slice cannot be assigned to.", hint="Use T.copy, T.fill or a T.Parallel loop.")
         with hinting(f"An element of `{self}` holds one {self.dtype}."):
-            emit(Store(self.buffer, target.expr.indices, convert(value, self.buffer.dtype)))
+            emit(Store(self.buffer, target.place.indices, convert(value, self.buffer.dtype)))
 
     def _entries(self, subscript: Any) -> tuple[Any, ...]:
         entries = tuple(subscript) if isinstance(subscript, (tuple, list)) else (subscript,)
@@ -168,7 +172,7 @@ def to_region(value: Any, what: str) -> Region:
     if isinstance(value, Tile):
         return value.region
     if isinstance(value, Element):
-        return Region(value.expr.buffer, tuple(map(Axis, value.expr.indices)))
+        return Region(value.place.buffer, tuple(map(Axis, value.place.indices)))
     raise CompileError(f"{what} must be a buffer or a part of one, not {describe(value)}.")
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-import threading
 from collections.abc import Callable, Iterator
+
+from tilewright.locks import lasting_lock
 
 _MORE_FRAMES = 4000  # what the deepest blocks and expressions that the front end allows can take
 
@@ -16,7 +17,7 @@ class _Setting(contextlib.ContextDecorator):
 
     def __init__(self, change: Callable[[], Iterator[None]]) -> None:
         self._change, self._undo = contextlib.contextmanager(change), contextlib.ExitStack()
-        self._lock, self._users = threading.Lock(), 0
+        self._lock, self._users = lasting_lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:

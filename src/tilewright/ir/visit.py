@@ -137,6 +137,11 @@ def buffers_in(block: Iterable[Stmt]) -> list[Buffer]:
     return list(dict.fromkeys(buffer for stmt in walk(block) for buffer in _named(stmt).buffers))
 
 
+def viewed_in(block: Iterable[Stmt]) -> set[Buffer]:
+    """The buffers whose bytes a block also sees through a view."""
+    return {buffer.root for buffer in buffers_in(block) if buffer.base is not None}
+
+
 def variables_in(block: Iterable[Stmt]) -> set[Var]:
     return {var for stmt in walk(block) for var in _named(stmt).variables}
 

@@ -18,11 +18,11 @@ from tilewright.ir.expr import Load
 from tilewright.ir.stmt import Kernel, Store
 from tilewright.ir.visit import transform
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import places_all_flags
 
 
 def adopt_workspaces(kernel: Kernel, context: Context) -> Kernel:
-    automatic = context.config.auto_sync and context.config.auto_cross_core_sync and not has_manual_sync(kernel.body)
+    automatic = context.config.auto_cross_core_sync and places_all_flags(kernel, context)
     if not (automatic and kernel.workspaces and len(kernel.block_vars) == 1):
         return kernel
     own = Axis(kernel.block_vars[0])

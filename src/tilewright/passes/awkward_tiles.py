@@ -14,9 +14,9 @@ from tilewright.ir.algebra import ONE, ZERO, is_zero
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Region, Space
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt
-from tilewright.ir.visit import buffers_in, substitute, walk
+from tilewright.ir.visit import substitute, viewed_in, walk
 from tilewright.passes.context import Context
-from tilewright.passes.merge_blocks import is_scheduled_by_hand
+from tilewright.passes.freedom import is_laid_out_by_hand
 from tilewright.passes.route_copies import filled_from_ub
 from tilewright.passes.select.cube.fractals import Window, divides
 
@@ -24,11 +24,9 @@ from tilewright.passes.select.cube.fractals import Window, divides
 def move_awkward_tiles(kernel: Kernel, context: Context) -> Kernel:
     uses = [(tile, stmt) for stmt in walk(kernel.body) for tile in _misaligned(stmt, kernel)]
     uses += [(load.dst.buffer, load) for load in ragged_splices(kernel)]
-    # Tiles that merely keep their own bytes may still be moved.
-    planning = dataclasses.replace(context, config=dataclasses.replace(context.config, memory_planning=True))
-    if not uses or is_scheduled_by_hand(kernel, planning):
+    if not uses or is_laid_out_by_hand(kernel, context):
         return kernel
-    viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
+    viewed = viewed_in(kernel.body)
     moved: dict[Buffer, Buffer] = {}
     for tile, stmt in uses:
         if tile not in moved and tile.root not in viewed and tile.dtype.bits >= 8:

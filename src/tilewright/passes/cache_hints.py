@@ -14,13 +14,13 @@ from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Block, Copy, For, Kernel
 from tilewright.ir.visit import bodies, substitute
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import may_rearrange
 
 
 def hint_cache(kernel: Kernel, context: Context) -> Kernel:
     tensors = [param for param in kernel.params if isinstance(param, Buffer)]
     least_bytes = sum(product(tensor.shape).lo * tensor.dtype.bits / 8 for tensor in tensors)
-    scheduled = context.config.reschedule and context.config.auto_sync and not has_manual_sync(kernel.body)
+    scheduled = may_rearrange(kernel, context)
     if not scheduled or least_bytes <= context.chip.l2_bytes:
         return kernel
     once: dict[Buffer, bool] = {}

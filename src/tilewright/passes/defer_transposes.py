@@ -12,13 +12,13 @@ import dataclasses
 
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Stmt
-from tilewright.ir.visit import buffers_in, own_buffers, rewrite, walk
+from tilewright.ir.visit import own_buffers, rewrite, viewed_in, walk
 from tilewright.passes.context import Context
 
 
 def defer_transposes(kernel: Kernel, context: Context) -> Kernel:
     statements = list(walk(kernel.body))
-    viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
+    viewed = viewed_in(kernel.body)
     loaded = dict.fromkeys(stmt.dst.buffer for stmt in statements if isinstance(stmt, Copy) and _is_turning_load(stmt))
     turned = {
         tile: dataclasses.replace(tile, shape=(*tile.shape[:-2], *tile.shape[:-3:-1]))

@@ -14,8 +14,8 @@ from tilewright.ir.expr import Load
 from tilewright.ir.stmt import Block, Copy, Kernel, Map, Stmt
 from tilewright.ir.visit import map_bodies
 from tilewright.passes.context import Context
+from tilewright.passes.freedom import is_scheduled_by_hand
 from tilewright.passes.liveness import Liveness
-from tilewright.passes.merge_blocks import is_scheduled_by_hand
 from tilewright.passes.parallel_stores import moved_value
 from tilewright.passes.select.cube import fixpipe_can
 
@@ -61,7 +61,9 @@ def _joined(first: Copy | None, store: Stmt) -> Copy | None:
     if first is None or not isinstance(store, Copy) or store.src.buffer is not first.dst.buffer:
         return None
     source, between, target = first.src.buffer, first.dst.buffer, store.dst.buffer
-    if source.space is not Space.L0C or between.base or first.transpose or first.scale is not None:
+    if source.space is not Space.L0C or between.space is Space.GM or between.base:
+        return None
+    if first.transpose or first.scale is not None:
         return None
     if between.dtype is not source.dtype and (between.dtype is not target.dtype or store.scale is not None):
         return None

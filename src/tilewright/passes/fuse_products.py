@@ -17,13 +17,13 @@ from tilewright.ir.stmt import Block, Copy, Gemm, Kernel, Map, Reduce, Stmt
 from tilewright.ir.visit import map_bodies, substitute
 from tilewright.passes.boxes import share_memory, target_of
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import may_rearrange
 
 
 def fuse_products(kernel: Kernel, context: Context) -> Kernel:
     if context.thrift >= 2:  # a product that waits for its sum keeps its operands alive meanwhile
         return kernel
-    if not context.config.reschedule or not context.config.auto_sync or has_manual_sync(kernel.body):
+    if not may_rearrange(kernel, context):
         return kernel
 
     def visit(block: Block) -> list[Stmt]:

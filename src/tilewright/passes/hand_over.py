@@ -34,7 +34,7 @@ from tilewright.ir.overlap import least
 from tilewright.ir.stmt import Block, Copy, For, Gemm, Handover, If, Kernel, Map, Stmt
 from tilewright.ir.visit import bound_in, buffers_in, map_bodies, own_buffers, substitute, walk
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import may_rearrange
 from tilewright.passes.prepare_products import zero_product
 from tilewright.passes.select.cube.transfers import Transfer
 
@@ -43,11 +43,11 @@ _MAX_ROWS = 512  # up to here one step of a product takes all rows, which an acc
 
 def hand_over(kernel: Kernel, context: Context) -> Kernel:
     tiles = buffers_in(kernel.body)
-    by_hand = has_manual_sync(kernel.body) or any(
+    by_hand = any(
         tile.space in (Space.L0A, Space.L0B) or (tile.space is Space.L0C and (tile.base or tile.address is not None))
         for tile in tiles
     )
-    if by_hand or not (context.config.reschedule and context.config.auto_sync):
+    if by_hand or not may_rearrange(kernel, context):
         return kernel
     uses = _uses(kernel.body)
     return dataclasses.replace(kernel, body=_unpadded(_chained(kernel.body, uses, context), uses, None))

@@ -21,7 +21,7 @@ from tilewright.ir.stmt import Block, Copy, For, Gemm, Kernel, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bound_in, own_buffers, own_loads, own_variables, rewrite, substitute, transform, walk
 from tilewright.passes.context import Context
-from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.workload import Footprint
 
 

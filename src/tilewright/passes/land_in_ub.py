@@ -19,13 +19,13 @@ from tilewright.ir.tiles import elementwise
 from tilewright.ir.visit import bodies, own_buffers, rewrite, walk
 from tilewright.passes.capacity import Occupancy, capacity, live_ranges
 from tilewright.passes.context import MAX_TRIALS, Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import places_all_flags
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.select.cube.unit import cube_unit
 
 
 def land_in_ub(kernel: Kernel, context: Context) -> Kernel:
-    automatic = context.config.auto_sync and context.config.auto_cross_core_sync and not has_manual_sync(kernel.body)
+    automatic = context.config.auto_cross_core_sync and places_all_flags(kernel, context)
     if not (cube_unit(context.chip).fixpipe_reaches_ub and automatic) or context.thrift > 0:
         return kernel
     for store in [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and _is_hand_off(stmt)][:MAX_TRIALS]:

@@ -14,7 +14,8 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Block, Copy, For, Kernel, Let, SyncAll, loop_var
 from tilewright.ir.visit import walk
 from tilewright.passes.context import Context
-from tilewright.passes.cores import cores_in, has_manual_cross_core_sync, has_manual_sync
+from tilewright.passes.cores import cores_in, has_manual_cross_core_sync
+from tilewright.passes.freedom import places_all_flags
 
 # Rows of blocks in a band. A few are best while the columns' operand stays in L2 from band to band, since lines that
 # many cores read at once are slow; CATLASS's examples use 3 as well. Otherwise more rows share each fetch from HBM.
@@ -43,7 +44,7 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
             barrier.span,
             f"Launch at most {cores} blocks and loop over the work inside them.",
         )
-    if blocks.hi <= cores or has_manual_sync(kernel.body) or not context.config.auto_sync:
+    if blocks.hi <= cores or not places_all_flags(kernel, context):
         block = loop_var("block", blocks)
         body = _block_ids(kernel, block, None) + kernel.body
         return dataclasses.replace(kernel, grid=(blocks,), block_vars=(block,), body=body)

@@ -13,11 +13,10 @@ import math
 from collections.abc import Iterator
 
 from tilewright.ir.algebra import ZERO, as_int, ceildiv, product
-from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Kernel, Stmt, loop_var
 from tilewright.ir.visit import (
-    buffers_in,
     own_buffers,
     own_variables,
     parts,
@@ -27,53 +26,18 @@ from tilewright.ir.visit import (
     walk,
 )
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
-from tilewright.passes.workload import Footprint, cycles, likely, tasks_of, uses_cube
+from tilewright.passes.workload import BLOCK_CYCLES, Footprint, cycles, tasks_of, waves
 
 _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024)
-_BLOCK_CYCLES = 300  # what starting a block costs, whatever its size
-_WORTHWHILE_CYCLES = {True: 32_000, False: 8_000}  # a kernel, with products or without, that is faster keeps its tiles
 _LEAST_GAIN = 0.98
-
-
-def is_scheduled_by_hand(kernel: Kernel, context: Context) -> bool:
-    """Whether the author synchronises, places tiles, or divides work between the Vector cores."""
-    config, tiles = context.config, buffers_in(kernel.body)
-    divides_work = kernel.vid is not None and (
-        kernel.vid in variables_in(kernel.body) or any(tile.space.core is Core.VECTOR for tile in tiles)
-    )
-    places = not config.memory_planning or any(tile.root.address is not None for tile in tiles)
-    return divides_work or places or not config.auto_sync or has_manual_sync(kernel.body)
-
-
-def may_reschedule(kernel: Kernel, context: Context) -> bool:
-    """Whether the schedule is the compiler's to choose, and the problem large enough for it to matter."""
-    body = kernel.body
-    if not context.config.reschedule or context.thrift >= 2 or is_scheduled_by_hand(kernel, context):
-        return False
-    if context.is_large is None and any(as_int(size) is None for size in kernel.grid):
-        context.is_large = True
-    elif context.is_large is None:
-        block = cycles((task, 1) for task in tasks_of(body, context.chip)) + _BLOCK_CYCLES
-        context.is_large = (
-            block * _waves(kernel, context, [1] * len(kernel.grid)) >= _WORTHWHILE_CYCLES[uses_cube(body)]
-        )
-    return context.is_large
-
-
-def _waves(kernel: Kernel, context: Context, factors: list[int]) -> float:
-    """How many blocks the busiest core gets."""
-    cores = context.chip.cube_cores if uses_cube(kernel.body) else context.chip.vector_cores
-    if any(as_int(size) is None for size in kernel.grid):
-        return math.prod(map(likely, kernel.grid)) / math.prod(factors) / cores
-    return -(-math.prod(-(-likely(size) // factor) for size, factor in zip(kernel.grid, factors, strict=True)) // cores)
 
 
 def merge_blocks(kernel: Kernel, context: Context) -> Kernel:
     if not (context.config.merge_tiles and may_reschedule(kernel, context)):
         return kernel
-    if as_int(product(kernel.grid)) and _waves(kernel, context, [1] * len(kernel.grid)) == 1:
+    if as_int(product(kernel.grid)) and waves(kernel, context.chip, [1] * len(kernel.grid)) == 1:
         return kernel  # each block has a core to itself
     plain = _unfold_grid(dataclasses.replace(kernel, body=inline_lets(kernel.body)))
     slides = [_slides(plain, at, context) for at in range(len(plain.grid))]
@@ -189,7 +153,7 @@ def _choose(kernel: Kernel, slides: list[Slides | None], context: Context) -> li
     for factors in sorted(itertools.product(*(list(options(at)) for at in range(len(slides)))), key=rank):
         if footprint.overflow(scales(factors)) is None:
             block = cycles((task, math.prod(factors[at] for at in varying)) for task, varying in tasks)
-            time = (block + _BLOCK_CYCLES) * _waves(kernel, context, list(factors))
+            time = (block + BLOCK_CYCLES) * waves(kernel, context.chip, list(factors))
             if time < least * _LEAST_GAIN:
                 best, least = list(factors), time
     return best

@@ -20,9 +20,9 @@ from tilewright.ir.effects import effects_in
 from tilewright.ir.stmt import Block, For, Gemm, Kernel, loop_var
 from tilewright.ir.visit import own_buffers, rewrite, variables_in, walk
 from tilewright.passes.context import MAX_TRIALS, Context
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.lanes import Lanes, Slides, Unmergeable, find_slides, inline_lets, widen
 from tilewright.passes.liveness import Liveness
-from tilewright.passes.merge_blocks import may_reschedule
 from tilewright.passes.workload import Footprint, likely, uses_cube
 
 _FACTORS = (64, 32, 16, 8, 4, 3, 2)

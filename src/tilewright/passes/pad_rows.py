@@ -12,16 +12,14 @@ from tilewright.ir.algebra import as_int, index
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
 from tilewright.ir.expr import Load
 from tilewright.ir.stmt import Copy, Dump, Kernel, Map, Reduce, Stmt, TileCall
-from tilewright.ir.visit import buffers_in, own_buffers, substitute, walk
+from tilewright.ir.visit import buffers_in, own_buffers, substitute, viewed_in, walk
 from tilewright.passes.context import Context
 from tilewright.passes.independence import accesses
 
 
 def pad_rows(kernel: Kernel, context: Context) -> Kernel:
     tiles = [buffer for buffer in buffers_in(kernel.body) if buffer.space is Space.UB]
-    ragged = {tile for tile in tiles if _is_ragged(tile) and _is_affordable(tile, context)} - {
-        tile.root for tile in tiles if tile.base
-    }
+    ragged = {tile for tile in tiles if _is_ragged(tile) and _is_affordable(tile, context)} - viewed_in(kernel.body)
     if not ragged:
         return kernel
     stmts = list(walk(kernel.body))

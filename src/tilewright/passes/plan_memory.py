@@ -20,8 +20,8 @@ from tilewright.ir.visit import substitute, walk
 from tilewright.passes.bookings import Bookings, Interval
 from tilewright.passes.capacity import LiveRange, busiest, capacity, live_ranges
 from tilewright.passes.context import Context
+from tilewright.passes.select.vector.unit import vector_unit
 
-_SELECT_RESERVE = {2201: 8 * 1024}  # the top of UB, which the vendor's Select uses as its own scratch
 _ALWAYS = (0, 1 << 60)
 
 Phases = Mapping[Buffer, tuple[int, int]]
@@ -39,7 +39,8 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     ranges = live_ranges(kernel.body, lambda loop: loop.carries)
     instructions = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Instr)]
     moved = {operand.buffer.root for call in instructions if call.pipe is not Pipe.V for operand in call.operands}
-    reserve = _SELECT_RESERVE.get(context.chip.arch, 0) if any(call.name == "Select" for call in instructions) else 0
+    selects = any(call.name == "Select" for call in instructions)
+    reserve = vector_unit(context.chip).select_reserve_bytes if selects else 0
     placed: dict[Buffer, Buffer] = {}
     for space in dict.fromkeys(tile.space for tile in ranges if tile.space.core):
         tiles = {tile: live for tile, live in ranges.items() if tile.space is space}

@@ -17,7 +17,7 @@ from tilewright.ir.dtypes import FLOAT16, INT4, INT8
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Copy, Gemm, Handover, Kernel, Map, Stmt, loop_var
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import buffers_in, rewrite, substitute, walk
+from tilewright.ir.visit import buffers_in, rewrite, substitute, viewed_in, walk
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fractals import aligned, divides, square_side
 from tilewright.passes.select.cube.mmad import check_operands
@@ -54,7 +54,7 @@ def _with_margins(kernel: Kernel, context: Context) -> dict[Buffer, Buffer]:
     stmts = list(walk(kernel.body))
     parts = [part for stmt in stmts if isinstance(stmt, Gemm) for part in (stmt.a, stmt.b)]
     parts += [stmt.src for stmt in stmts if isinstance(stmt, Copy)]
-    viewed = {tile.root for tile in buffers_in(kernel.body) if tile.base is not None}
+    viewed = viewed_in(kernel.body)
     margins: dict[Buffer, list[int]] = {}
     for part in parts:
         tile, side = part.buffer, square_side(part.buffer.dtype)

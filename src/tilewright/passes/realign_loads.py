@@ -16,7 +16,7 @@ from tilewright.ir.stmt import Copy, For, Gemm, Kernel, Stmt
 from tilewright.ir.tiles import scratch_like
 from tilewright.ir.visit import map_bodies, rewrite, walk
 from tilewright.passes.context import Context
-from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.select.cube.transfers import Transfer
 from tilewright.passes.select.cube.unit import cube_unit
 

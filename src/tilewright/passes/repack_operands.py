@@ -15,7 +15,7 @@ from tilewright.ir.stmt import Copy, Gemm, Kernel, Stmt, loop_var
 from tilewright.ir.visit import own_buffers, own_loads, substitute, walk
 from tilewright.passes import cores, place
 from tilewright.passes.context import Context
-from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.workload import tasks_of
 

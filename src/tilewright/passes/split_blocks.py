@@ -17,7 +17,7 @@ from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Dump, Gemm, Kernel, Print, Stmt
 from tilewright.ir.visit import walk
 from tilewright.passes.context import Context
-from tilewright.passes.merge_blocks import may_reschedule
+from tilewright.passes.freedom import may_reschedule
 from tilewright.passes.rows import Rows, halves_meet
 
 

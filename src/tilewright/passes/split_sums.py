@@ -36,9 +36,9 @@ from tilewright.ir.stmt import (
 from tilewright.ir.visit import bound_in, buffers_in, fresh_copy, own_buffers, rewrite, substitute, variables_in, walk
 from tilewright.passes import cores, place
 from tilewright.passes.context import Context
+from tilewright.passes.freedom import is_scheduled_by_hand
 from tilewright.passes.lanes import Unmergeable, find_slides, inline_lets
 from tilewright.passes.liveness import Liveness
-from tilewright.passes.merge_blocks import is_scheduled_by_hand
 from tilewright.passes.vectorise import vectorise
 
 
@@ -53,7 +53,7 @@ def split_sums(kernel: Kernel, context: Context) -> tuple[Kernel, Kernel] | None
         return None
     try:
         at, acc = _summing_loop(kernel)
-        _require_independent_trips(kernel, at, acc, context)
+        _require_independent_trips(kernel, at, context)
     except _Declined as reason:
         context.warn(f"The sum was not split, although split_k is {parts}: {reason}.", kernel.span)
         return None
@@ -102,7 +102,7 @@ def _summing_loop(kernel: Kernel) -> tuple[int, Buffer]:
     return places[0], acc
 
 
-def _require_independent_trips(kernel: Kernel, at: int, acc: Buffer, context: Context) -> None:
+def _require_independent_trips(kernel: Kernel, at: int, context: Context) -> None:
     loop, leading = kernel.body[at], kernel.body[: at + 1]
     assert isinstance(loop, For)
     placed = cores.assign_cores(place.infer_spaces(kernel))

@@ -35,7 +35,7 @@ from tilewright.ir.visit import (
 from tilewright.passes.boxes import Box, even_share, scratch_for, serial_loops, share_memory, step_of
 from tilewright.passes.conditions import Conditions, conjuncts, in_range, joined
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import may_rearrange
 from tilewright.passes.independence import accesses, trips_are_independent
 from tilewright.passes.parallel_stores import Stores, stays_on_vector_unit
 from tilewright.passes.transfers import provided
@@ -51,7 +51,7 @@ class _NotElementwise(Exception):
 
 def vectorise(kernel: Kernel, context: Context) -> Kernel:
     # Hand-placed flags count on scalar loops staying on the scalar unit.
-    free = context.config.reschedule and context.config.auto_sync and not has_manual_sync(kernel.body)
+    free = may_rearrange(kernel, context)
 
     written = written_in(kernel.body)
 

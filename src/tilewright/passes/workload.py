@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilewright.chips import Chip
+from tilewright.ir.algebra import as_int
 from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Region, Space
 from tilewright.ir.effects import own_effects, written_in
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Block, Copy, For, Gemm, Map, Reduce, Stmt
+from tilewright.ir.stmt import Block, Copy, For, Gemm, Kernel, Map, Reduce, Stmt
 from tilewright.ir.visit import bodies, buffers_in, walk
 from tilewright.passes.context import Context
 
+BLOCK_CYCLES = 300  # what starting a block costs, whatever its size
 _UNKNOWN_COUNT = 1000  # stands for a number of blocks or trips that only the call will tell
 _ISSUE_CYCLES = {"cube": 20, "load": 60, "store": 60, "vector": 30}
 _L2_EFFICIENCY = 0.85  # the share of a core's L2 rate that is left when all cores read
@@ -123,3 +125,11 @@ class Footprint:
 
 def _read_by(stmt: Stmt) -> Iterator[Buffer]:
     return (effect.buffer for effect in own_effects(stmt) if not effect.writes)
+
+
+def waves(kernel: Kernel, chip: Chip, factors: list[int]) -> float:
+    """How many blocks the busiest core gets."""
+    cores = chip.cube_cores if uses_cube(kernel.body) else chip.vector_cores
+    if any(as_int(size) is None for size in kernel.grid):
+        return math.prod(map(likely, kernel.grid)) / math.prod(factors) / cores
+    return -(-math.prod(-(-likely(size) // factor) for size, factor in zip(kernel.grid, factors, strict=True)) // cores)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import convert, is_number, to_choice, to_int
+from tilewright.frontend.scalars import ON_BOOLS, convert, is_number, to_choice, to_int
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
@@ -29,8 +29,6 @@ from tilewright.language.elementwise import (
 )
 from tilewright.language.regions import differ, squeezed
 
-_ON_BOOLS = {"bitand": "and", "bitor": "or", "bitxor": "ne", "bitnot": "not"}
-
 
 def _apply(name: str, operation: str, dst: Any, sources: list[Any], count: Any = None) -> None:
     dtype = check_types(name, dst, *sources)
@@ -39,7 +37,7 @@ def _apply(name: str, operation: str, dst: Any, sources: list[Any], count: Any =
         raise CompileError(f"T.tile.{name} needs {accepts} tiles, not {dtype}.", hint="Convert with T.tile.cast.")
     if count is None:
         check_counts(dst, sources[0])
-    operation = _ON_BOOLS.get(operation, operation) if dtype is BOOL else operation
+    operation = ON_BOOLS.get(operation, operation) if dtype is BOOL else operation
     map_tiles(dst, sources, lambda *values: op(operation, *values), count)
 
 

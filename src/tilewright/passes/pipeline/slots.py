@@ -15,6 +15,7 @@ from tilewright.ir.visit import buffers_in, walk
 from tilewright.passes.capacity import Occupancy, capacity, live_ranges
 from tilewright.passes.context import Context
 from tilewright.passes.cores import has_manual_sync
+from tilewright.passes.freedom import places_all_flags
 from tilewright.passes.liveness import Liveness
 from tilewright.passes.pipeline.stages import Body, Unit, users_of
 
@@ -43,7 +44,7 @@ class Planner:
         self._kernel, self._liveness, self._context = kernel, liveness, context
         self._written = written_in(kernel.body)
         self._rotating: dict[int, list[Buffer]] = {}
-        self._manual = has_manual_sync(kernel.body) or not context.config.auto_sync
+        self._manual = not places_all_flags(kernel, context)
         self._pinned = any(buffer.root.address is not None for buffer in buffers_in(kernel.body))
         self._uses = Counter(effect.buffer for effect in effects_in(kernel.body))
         loops = [stmt for stmt in walk(kernel.body) if isinstance(stmt, For)]
@@ -90,7 +91,7 @@ class Planner:
             if required or self._fits(needed) or (asked and not early and context.thrift < 2):
                 break
         self._grant(needed)
-        rotating = [*needed, *self._spares(loop, body, list(private), needed, stages)]
+        rotating = [*needed, *self._spares(loop, list(private), needed, stages)]
         if asked:
             self._review(loop, rotating, inside)
         self._rotating[id(loop)] = rotating
@@ -133,9 +134,7 @@ class Planner:
                     needed[tile] = max(lags) - min(lags) + 1
         return needed
 
-    def _spares(
-        self, loop: For, body: Body, private: list[Buffer], needed: dict[Buffer, int], stages: int
-    ) -> list[Buffer]:
+    def _spares(self, loop: For, private: list[Buffer], needed: dict[Buffer, int], stages: int) -> list[Buffer]:
         """Give further slots to the tiles that one pipe fills while another empties them: those loaded first."""
         copies = [stmt for stmt in walk(loop.body) if isinstance(stmt, Copy) and _moves_between_memories(stmt)]
         filled, emptied = ({getattr(copy, side).buffer.root for copy in copies} for side in ("dst", "src"))

@@ -182,7 +182,7 @@ class _Planner:
 def _edges_through(plan: Plan) -> Iterator[Edge]:
     for at, inner in enumerate(plan.inner):
         for src, dst in (pair for block in inner for pair in block.through):
-            yield Edge(src, at - 1, dst, at + 1, guard=plan.sequence.innermost(at))
+            yield Edge(src, at - 1, dst, at + 1, guard=plan.sequence.innermost(at), holds_one_pipe=True)
 
 
 def _cross_edges(plan: Plan) -> list[Edge]:

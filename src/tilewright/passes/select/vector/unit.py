@@ -51,6 +51,7 @@ class VectorUnit:
     max_repeats: int
     max_repeat_stride: int  # in blocks
     max_copy_rows: int
+    select_reserve_bytes: int  # the top of UB, which the vendor's Select uses as its own scratch
     narrow_floats: tuple[DType, ...] = ()
     flushes_subnormals: bool = False  # in Div, Exp, Ln and Sqrt
 
@@ -102,10 +103,12 @@ _UNITS = {
         max_repeats=255,
         max_repeat_stride=255,
         max_copy_rows=4095,
+        select_reserve_bytes=8 * 1024,
     )
 }
 _UNITS[3510] = dataclasses.replace(
     _UNITS[2201],
+    select_reserve_bytes=0,
     flushes_subnormals=True,
     # In float16 that would be everything below 6e-5.
     calls={
