@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench mutation gpt2 fuzz fuzz-arithmetic sanitize clean
+.PHONY: demo test lint bench mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -30,6 +30,12 @@ SEED ?= 0
 KERNELS ?= 1000
 fuzz: $(VENV)/.installed
 	PYTHONPATH=tests $(BIN)/python -m fuzz.differential $(SEED) $(KERNELS)
+
+fuzz-breaks: $(VENV)/.installed
+	PYTHONPATH=tests $(BIN)/python -m fuzz.sabotage
+
+fuzz-errors: $(VENV)/.installed
+	PYTHONPATH=tests $(BIN)/python -m fuzz.mutations $(SEED) $(KERNELS)
 
 fuzz-arithmetic: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz.arithmetic --table --chip A2

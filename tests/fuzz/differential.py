@@ -10,6 +10,7 @@ import functools
 import itertools
 import multiprocessing
 import os
+import signal
 import sys
 import warnings
 from unittest import mock
@@ -22,12 +23,14 @@ import tilewright
 from tilewright.reference import state
 from tilewright.simulator import library
 
+_PATIENCE_SECONDS = 180  # the first kernel may have to build the simulator
+
 
 def build(source, **options):
     """The kernel `main` of some source text."""
-    exec(source, namespace := {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tilewright.KernelWarning)
+        exec(source, namespace := {})
         return tilewright.compile(namespace["main"], **options)
 
 
@@ -61,10 +64,18 @@ def check(program, shrunk=False):
 
 def outcome(program, shrunk=False):
     """ "passed", "too large", or the error."""
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(_PATIENCE_SECONDS)
     try:
         return "passed" if check(program, shrunk) else "too large"
     except Exception as error:
         return error
+    finally:
+        signal.alarm(0)
+
+
+def _give_up(*_):
+    raise TimeoutError(f"no result after {_PATIENCE_SECONDS} s")
 
 
 def _kind(found):

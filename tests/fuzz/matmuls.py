@@ -18,8 +18,15 @@ class Matmul(Writer):
         self.npu = self.chance(0.3)
         self.batch = self.pick(None, None, None, 1, 3)
         self.z = "bz, " if self.batch else ""
-        if self.chance(0.12):
+        self.plain = self.chance(0.45)  # a loop as people write it, so that every change of schedule applies
+        if self.plain:
+            self.m, self.n, self.k = self.pick(32, 64, 64, 128), self.pick(32, 64, 64, 128), self.pick(32, 64, 64, 128)
+        if self.chance(0.25 if self.plain else 0.06):
             self.configs["tilewright.split_k"] = self.pick(2, 3, 8)
+
+    def unusual(self, usual, *others):
+        """One of the choices, but in a plain kernel always the first."""
+        return usual if self.plain else self.pick(usual, *others)
 
     def length(self, name, tile, counts):
         count = self.pick(*counts)
@@ -27,9 +34,9 @@ class Matmul(Writer):
         return self.size(name, value, self.symbolic)
 
     def program(self):
-        self.symbolic = self.pick(0, 0, 0.5, 1)
+        self.symbolic = self.pick(0, 0, 0, 0.5, 1)
         large = self.chance(0.15)  # enough work for constant sizes to be rescheduled
-        M = self.length("M", self.m, (6, 9, 16) if large else (1, 2, 3, 5))
+        M = self.length("M", self.m, (6, 9, 16) if large else (1, 1, 2, 3, 5))
         N = self.length("N", self.n, (4, 7, 12) if large else (1, 2, 3, 5))
         K = self.length("K", self.k, (8, 17, 32) if large else (1, 2, 3, 4, 9))
         batch = (self.batch,) if self.batch else ()
@@ -64,7 +71,7 @@ class Matmul(Writer):
             launch = f"with T.Kernel({(cores := self.pick(1, 3, 20))}, {options}) as core:"
             with self.under(f"for bz, by, bx in T.Persistent([{deep}, {down}, {across}], {cores}, core):"):
                 self.tile()
-        return self.finish(launch)
+        return self.finish(launch, *["large"] * self.plain)
 
     def loop(self, trips):
         return self.pick(f"T.serial({trips})", *[f"T.Pipelined({trips}, num_stages={self.pick(1, 2, 2, 3)})"] * 3)
@@ -83,15 +90,15 @@ class Matmul(Writer):
 
     def accumulate(self):
         steps = f"T.ceildiv({self.shape[2]}, {self.k})"
-        start = self.pick("clear", "clear", "clear", "first", "bias", "fill", "load")
+        start = self.unusual(self.pick("clear", "clear", "first"), "clear", "bias", "fill", "load")
         self.reads_result = start == "load"
         if start in ("clear", "fill", "load"):
-            steps = self.pick(steps, steps, steps, f"T.min({steps}, by + 1)", f"T.min({steps}, {self.control()})")
+            steps = self.unusual(steps, steps, f"T.min({steps}, by + 1)", f"T.min({steps}, {self.control()})")
             lines = {"clear": "T.clear(acc)", "fill": "T.fill(acc, 2)", "load": f"T.copy(C[{self.z}top, left], acc)"}
             self.emit(lines[start])
         options = f"transpose_A={self.turn_a}, transpose_B={self.turn_b}"
         options += {"first": ", clear_accum=k == 0", "bias": ", clear_accum=k == 0, bias=Row[left]"}.get(start, "")
-        skip = self.pick(*[None] * 9, "if Control[k % 8] > 1:") if start == "clear" else None
+        skip = self.unusual(*[None] * 5, "if Control[k % 8] > 1:") if start == "clear" else None
         with self.under(f"for k in {self.loop(steps)}:"), self.under(skip):
             at = f"k * {self.k}"
             self.fetch("A", self.z, (at, "top") if self.turn_a else ("top", at), "a", self.turn_a, self.m)
@@ -100,8 +107,8 @@ class Matmul(Writer):
 
     def fetch(self, tensor, batch, corner, tile, k_first, other):
         rows, columns = (self.k, other) if k_first else (other, self.k)
-        (row, column), form = corner, self.pick(*["corner"] * 12, "slices", "slices", "points", "halves", "changed")
-        if self.chance(0.05):  # the tensor lies the other way round
+        (row, column), form = corner, self.unusual(*["corner"] * 8, "slices", "slices", "points", "halves", "changed")
+        if self.chance(0.02 if self.plain else 0.08):  # the tensor lies the other way round
             *leading, height, width = (given := self.tensors[tensor]).shape
             given.shape = (*leading, width, height)
             self.emit(f"T.copy({tensor}[{batch}{column}, {row}], {tile}, transpose=True)")
@@ -120,7 +127,8 @@ class Matmul(Writer):
             self.emit(f"T.copy({tensor}[{batch}{row}, {column}], {tile})")
 
     def multiply(self, options):
-        form = self.pick(*["whole"] * 8, "depth", "columns", "rows", "fragment") if "bias" not in options else "whole"
+        parts = [] if "bias" in options else ["depth", "columns", "rows", "fragment"]
+        form = self.unusual(*["whole"] * 4, *parts)
 
         def halves(size):
             cut = self.pick(size // 2, 16 if size > 16 else 1, self.rng.randint(1, size - 1))

@@ -62,6 +62,8 @@ class Mixture(Writer):
         self.statements(self.rng.randint(2, 6))
         for tile in sorted(self.defined & set(self.tiles))[:2] or [self.load()]:
             self.emit(f"T.copy({tile}, Y[{self.rng.randrange(PLANES)}, top, {self.left()}])")
+        if self.chance(0.6):  # nothing is dead, which shows more faults but leaves the passes less room
+            self.show_all()
         return self.finish(
             {
                 "gpu": f"with T.Kernel({self.blocks}, threads=128) as bx:",
@@ -70,21 +72,29 @@ class Mixture(Writer):
             }[self.style]
         )
 
+    def show_all(self):
+        rows, columns = self.rows, self.columns
+        self.tensors["Shown"] = Tensor((len(self.tiles) + 3, self.blocks * self.tall, columns), self.dtype)
+        places = dict.fromkeys(self.tiles, "top, 0") | {"down": f"top:top + {rows}, 0", "across": f"top, 0:{columns}"}
+        for plane, (tile, place) in enumerate({**places, "acc": f"bx * {self.tall}, 0"}.items()):
+            if tile in self.defined:
+                self.emit(f"T.copy({tile}, Shown[{plane}, {place}])")
+
     def statements(self, count):
         weights = {self.load: 4, self.store: 4, self.parallel: 4, self.tile_op: 2, self.reduce: 2, self.region: 1.5}
         weights |= {self.row_loop: 1, self.scalar: 1, self.part_in: 1, self.part_out: 1, self.shifted: 1}
         weights |= {self.transpose: 0.6, self.convert: 0.6, self.rotate: 0.8, self.by_hand: 0.3}
-        weights |= {self.flat: 0.4, self.local_tile: 0.5, self.forward: 0.5}
+        weights |= {self.flat: 0.4, self.local_tile: 0.5, self.forward: 0.5, self.scale_and_add: 0.7}
         if self.dtype in ("float32", "int32", "int16"):
             weights[self.atomic] = 0.5
         if self.dtype[-2:] in ("16", "32"):
-            weights[self.masked] = 0.4
+            weights[self.masked] = 0.8
         if len(self.loops) < 3:
-            weights |= {self.loop: 6 - 2 * len(self.loops), self.branch: 2}
+            weights |= {self.loop: 6 - 2 * len(self.loops), self.branch: 3}
         if self.leaves:
             weights[self.leave] = 0.6
         if self.cube:
-            weights |= {self.product: 4, self.chain: 2, self.take: 5}
+            weights |= {self.product: 4, self.chain: 2, self.take: 5, self.steered: 1.5 * (self.style != "vid")}
         self.some(weights, count)
 
     # Indices and operands
@@ -100,14 +110,17 @@ class Mixture(Writer):
 
     def condition(self):
         choices = [f"{self.control()} > 1", "bx % 2 == 0", "count < 2"]
+        choices += [f"Y[{self.step()}, bx * {self.tall}, 1] > 0"] * (self.style != "vid")
         choices += [line for var in self.loops for line in (f"{var} % 2 == 1", f"{var} == 0", f"{var} < 3")]
         if not (self.style == "vid" and self.cube) and (ready := sorted(self.defined & set(self.tiles))):
-            choices += [f"{self.pick(*ready)}[{self.rng.randrange(self.rows)}, 0] > 2"]
+            choices += [f"{self.pick(*ready)}[{self.rng.randrange(self.rows)}, 0] > 2"] * (4 if self.cube else 1)
         return self.pick(*choices)
 
     def source_tile(self):
         ready = sorted(self.defined & set(self.tiles))
-        return self.pick(*ready) if ready else self.load()
+        if len(ready) < 2 and (not ready or self.chance(0.5)):
+            return self.load(self.pick(*(tile for tile in self.tiles if tile not in ready)))
+        return self.pick(*ready)
 
     def target_tile(self):
         tile = self.pick(*self.tiles)
@@ -123,9 +136,10 @@ class Mixture(Writer):
 
     # Copies
 
-    def load(self):
+    def load(self, tile=None):
         where = "X[top" if self.chance(0.8) else f"Y[{self.step()}, top"
-        tile, pad = self.target_tile(), ", pad_value=3" if self.chance(0.15) else ""
+        tile, pad = tile or self.target_tile(), ", pad_value=3" if self.chance(0.15) else ""
+        self.defined.add(tile)
         self.emit(f"T.copy({where}, {self.left()}], {tile}{pad})")
         return tile
 
@@ -224,6 +238,14 @@ class Mixture(Writer):
         for name, axis in (("down", 1), ("across", 0)):
             forms += [f"broadcast({{}}, {name}, axis={axis})"] * (name in self.defined)
         self.emit("T.tile." + self.pick(*forms).format(self.target_tile()))
+
+    def scale_and_add(self):
+        tile, other = self.source_tile(), self.source_tile()
+        self.emit(f"T.tile.mul({tile}, {tile}, {self.pick(2, 2, other)})")
+        addend = self.load(self.pick(*(each for each in self.tiles if each != tile))) if self.chance(0.6) else other
+        self.some({self.load: 1, self.store: 1}, self.pick(0, 0, 0, 1))
+        self.emit(f"T.tile.add({tile}, {tile}, {addend})")
+        self.emit(f"T.tile.clamp({tile}, {tile}, 0, 9)")
 
     def masked(self):
         a, b = self.source_tile(), self.source_tile()
@@ -337,6 +359,16 @@ class Mixture(Writer):
         else:
             self.multiply(init=form == "once")
         self.defined.add("acc")
+
+    def steered(self):
+        """Products that a value in a tile, or in the output, decides on."""
+        if "acc" not in self.defined:
+            self.product()
+        tile = self.source_tile()
+        if self.chance(0.5):
+            self.emit(f"T.copy({tile}, Y[0, top, 0])")
+        with self.under(f"if {self.pick(f'{tile}[{self.rows - 1}, 0]', 'Y[0, top, 0]')} > 0:"):
+            self.multiply()
 
     def chain(self):
         """A product whose left operand the Vector cores make."""

@@ -99,8 +99,9 @@ class Writer:
         if self.chance(0.04):
             self.configs["tl.ascend_memory_planning"] = False
 
-    def finish(self, launch):
-        return Program(self.tensors, self.sizes, launch, self.block, self.chip, self.configs, pressure.choose(self.rng))
+    def finish(self, launch, *pressures):
+        pressures = sorted({*pressures, *pressure.choose(self.rng)})
+        return Program(self.tensors, self.sizes, launch, self.block, self.chip, self.configs, pressures)
 
     def pick(self, *choices):
         return self.rng.choice(choices)
