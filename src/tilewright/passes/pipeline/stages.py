@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import effects_in
 from tilewright.ir.expr import Expr, Var
+from tilewright.ir.instr import Instr
 from tilewright.ir.stmt import Assign, Block, Copy, Dump, For, If, Let, Print, Stmt
 from tilewright.ir.visit import variables_in, walk
 from tilewright.passes.cores import cores_in
@@ -55,6 +56,8 @@ class Body:
                 if isinstance(inner, Assign) or (isinstance(inner, Let) and inner is stmt):
                     self._fixed.add(inner.var)
                     writes.add(inner.var)
+                elif isinstance(inner, Instr):  # the flush of a cache line, which must stay beside its access
+                    writes.update(operand.buffer.root for operand in inner.operands)
                 elif isinstance(inner, (Print, Dump)):
                     writes.add(Print)
             yield Unit(stmt, reads, writes, cores_in((stmt,)))
