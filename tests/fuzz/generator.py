@@ -3,9 +3,10 @@
 from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
 from fuzz.mixtures import Mixture
+from fuzz.stacks import Stack
 from fuzz.sweeps import Sweep
 
-FAMILIES = (Mixture, Matmul, Sweep, Mixture, Matmul, Sweep, Expert)
+FAMILIES = (*(Mixture, Matmul, Sweep) * 2, Expert, *(Mixture, Matmul, Sweep) * 2, Stack)
 
 
 def family_of(seed):

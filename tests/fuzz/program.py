@@ -34,18 +34,22 @@ class Node:
 class Tensor:
     """A parameter, filled with whole numbers from `least` to `most`. A size that is a string is symbolic."""
 
-    shape: tuple
+    shape: tuple | None  # None for a scalar
     dtype: str
     least: int = -9
     most: int = 9
     packed: bool = False  # in the Cube's fractals
 
     def annotation(self):
+        if self.shape is None:
+            return f"T.{self.dtype}"
         return f"T.Tensor({text(self.shape)}, {self.dtype!r}{', layout=' + repr('NZ') if self.packed else ''})"
 
     def array(self, sizes, rng):
         least = max(self.least, 0) if self.dtype.startswith(("uint", "bool")) else self.least
         most = 1 if self.dtype == "bool" else self.most
+        if self.shape is None:
+            return np.dtype(self.dtype).type(rng.integers(least, most + 1))
         values = rng.integers(least, most + 1, [sizes.get(size, size) for size in self.shape], np.int16)
         if self.dtype in ("int4", "float4_e2m1fn"):
             return tilewright.pack_int4(values) if self.dtype == "int4" else tilewright.pack_float4(values)

@@ -208,3 +208,16 @@ def test_a_pipelined_loop_drops_a_cached_line_just_before_it_reads_it():
             T.copy(acc[:8, :], X[0, 0])
 
     agrees(main)
+
+
+def test_tiles_that_are_pinned_over_each_other_keep_their_layout():
+    @T.prim_func
+    def main(X: T.Tensor((8, 32), "float32"), Y: T.Tensor((8, 32), "float32")):
+        with T.Kernel(1):
+            x, y = T.alloc_shared((8, 32), "float32"), T.alloc_shared((8, 32), "float32")
+            T.annotate_address({x: 0, y: 256})
+            T.copy(X, x)
+            T.fill(y, 7)
+            T.copy(x, Y)
+
+    agrees(main)

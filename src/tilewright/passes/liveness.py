@@ -12,7 +12,8 @@ from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.overlap import contains, reach, widen_region
 from tilewright.ir.stmt import Block, For, Gemm, If, Kernel, Stmt, TileCall
-from tilewright.ir.visit import bodies, bound_in, substitute, walk
+from tilewright.ir.visit import bodies, bound_in, buffers_in, substitute, walk
+from tilewright.passes.boxes import share_memory
 
 _MAX_REGIONS = 16  # of one buffer; beyond it, reads count as the whole buffer and older writes are forgotten
 
@@ -111,6 +112,18 @@ class Liveness:
     def is_private(self, buffer: Buffer, loop: For) -> bool:
         """Whether what each trip puts in a buffer matters to that trip alone."""
         return buffer not in self.live_after(loop) and buffer not in self.carried(loop)
+
+    def aliased(self) -> set[Buffer]:
+        """The tiles that are pinned over each other so that what is written to one may be read through the other."""
+        pinned = dict.fromkeys(tile.root for tile in buffers_in(self._body) if tile.root.address is not None)
+        over = {a: others for a in pinned if (others := [b for b in pinned if b is not a and share_memory(a, b)])}
+        if not over:
+            return set()
+        pairs = [(a, b) for a in over.keys() & self.flow(self._body).exposed.keys() for b in over[a]]
+        for stmt in walk(self._body):
+            written = (effect.buffer for effect in own_effects(stmt) if effect.writes)
+            pairs += [(a, b) for a in written for b in over.get(a, ()) if b in self.live_after(stmt)]
+        return {tile for pair in pairs for tile in pair}
 
     def _bits(self, buffers: Iterable[Buffer]) -> int:
         return sum(1 << self._places.setdefault(buffer, len(self._places)) for buffer in buffers)

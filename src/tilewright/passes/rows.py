@@ -42,13 +42,20 @@ class Rows:
     loops: set[int] = field(default_factory=set)
 
     @classmethod
-    def find(cls, block: Block, liveness: Liveness | None = None, *, with_products: bool = False) -> Rows:
+    def find(
+        cls,
+        block: Block,
+        liveness: Liveness | None = None,
+        *,
+        with_products: bool = False,
+        whole: Iterable[Buffer] = (),
+    ) -> Rows:
         """Start from every tile and drop those that some statement needs whole. With `liveness`, try loops too."""
         rows = cls(_candidates(block))
         for gemm in (stmt for stmt in walk(block) if with_products and isinstance(stmt, Gemm)):
             rows.axes.update({gemm.c.buffer: gemm.c.kept[0], gemm.a.buffer: gemm.a.kept[gemm.transpose_a]})
         rows._drop(part for buffer in buffers_in(block) if buffer.base for part in (buffer, buffer.root))
-        rows._drop(buffer for buffer in rows.axes if buffer.space is Space.GM)
+        rows._drop([*whole, *(buffer for buffer in rows.axes if buffer.space is Space.GM)])
         while True:
             count, rows.loops = len(rows.axes), set()
             rows._check(block, liveness)

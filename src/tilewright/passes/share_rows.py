@@ -35,8 +35,9 @@ def share_rows(kernel: Kernel, context: Context) -> Kernel:
         once = stmt.core is not Core.CUBE and (stores or isinstance(stmt, (Print, Dump)))
         return branch(equal(vid, 0), (stmt,), span=stmt.span) if once else (stmt,)
 
-    for liveness in (Liveness(kernel), None):
-        rows = Rows.find(kernel.body, liveness)
+    flows = Liveness(kernel)
+    for liveness in (flows, None):
+        rows = Rows.find(kernel.body, liveness, whole=flows.aliased())
         body = rows.restrict(kernel.body, band, on_first_core)
         if rows.axes and not halves_meet(body, vid, Core.CUBE):
             halves = {buffer: rows.shrunk(buffer, band) for buffer in rows.axes}

@@ -33,6 +33,8 @@ def strip_mine(kernel: Kernel, context: Context) -> Kernel:
         return kernel
     uses = Counter(buffer for stmt in walk(kernel.body) for buffer in own_buffers(stmt))
     liveness = Liveness(kernel)
+    if liveness.aliased():
+        return kernel
     shrunk: dict[Buffer, Buffer] = {}
 
     def in_strips(block: Block) -> Block:
