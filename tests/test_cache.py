@@ -66,6 +66,16 @@ def test_the_least_recently_used_entries_go(monkeypatch):
     assert (old.exists(), used.exists()) == (False, True)
 
 
+def test_binaries_go_before_tuning_records(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_LIMIT_BYTES", 2500)
+    (record := cache.records_folder() / "sweep.json").write_bytes(bytes(1000))
+    binary = cache.entry("kind", "older", Builder())
+    for age, path in enumerate((record, binary, folder / "v1" / "evicted"), 1):
+        os.utime(path, (age, age))
+    cache.entry("kind", "new", Builder())
+    assert (record.exists(), binary.exists()) == (True, False)
+
+
 def test_clear_deletes_only_entries(folder):
     cache.entry("kind", "name", Builder())
     (folder / "notes").write_text("mine")

@@ -243,7 +243,8 @@ def _evict(folder: Path) -> None:
             return
         stamp.touch()
         total = 0
-        for used, place in sorted(((_last_used(place), place) for place in _contents(folder)), reverse=True):
+        ranked = ((place.parent.name == _RECORDS, _last_used(place), place) for place in _contents(folder))
+        for _, used, place in sorted(ranked, reverse=True):  # a record took a whole sweep to make, so those go last
             total += _bytes_in(place)
             if now - used > _IN_USE_SECONDS if _DRAFT in place.name else total > _LIMIT_BYTES:
                 _remove(place)
