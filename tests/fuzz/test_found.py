@@ -221,3 +221,39 @@ def test_tiles_that_are_pinned_over_each_other_keep_their_layout():
             T.copy(x, Y)
 
     agrees(main)
+
+
+def test_a_guarded_store_down_a_column_does_not_move_what_it_leaves_alone():
+    @T.prim_func
+    def main(X: T.Tensor((8, 512), "float16"), Y: T.Tensor((8, 512), "float16")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((8, 512), "float16")
+            for i in T.Parallel(8):
+                if X[i, 5] > 1:
+                    tile[i, 5] = T.clamp(-X[i, 5], -9, 9)
+            T.copy(X, tile)
+            T.copy(tile, Y)
+
+    agrees(main)
+
+
+def test_a_scalar_loop_from_a_run_time_place_does_not_move_what_lies_before_it():
+    @T.prim_func
+    def main(First: T.Tensor((1,), "int32"), X: T.Tensor((256,), "int64"), Y: T.Tensor((256,), "bfloat16")):
+        with T.Kernel(1):
+            for j in T.Parallel(256):
+                if j >= First[0] + 85:
+                    Y[j] = T.cast(X[j], "bfloat16")
+
+    agrees(main)
+
+
+def test_an_inner_parallel_loop_of_one_point_keeps_the_outer_one_on_its_axis():
+    @T.prim_func
+    def main(X: T.Tensor((4, 1), "float32"), Y: T.Tensor((4, 1), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                for j in T.Parallel(T.min(T.cast(X[0, 0], "int32") + 20, 1)):
+                    Y[i, j] = X[i, j] + i
+
+    agrees(main)

@@ -243,7 +243,7 @@ def test_tuning_records_are_private_and_count_towards_the_limit(folder, monkeypa
 
     for key in ("old", "new"):
         Record(key, "kernel", "chip").add(Trial({}, 1.0))
-    monkeypatch.setattr(cache, "_LIMIT_BYTES", cache.size() - 1)
+    monkeypatch.setattr(cache, "_LIMIT_BYTES", (folder / "tuning" / "new.json").stat().st_size + 1)
     for path in (folder / "tuning" / "old.json", folder / "v1" / "evicted"):
         os.utime(path, (1, 1))
     assert (recorded("old"), recorded("new")) == (False, True)

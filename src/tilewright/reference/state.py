@@ -165,8 +165,8 @@ def _as_box(array: np.ndarray, indices: list[Any]) -> np.ndarray | None:
     for at, size in zip(indices, array.shape, strict=True):
         first, length = int(np.ravel(at)[0]), np.size(at)
         if length > 1:
-            axis = int(np.argmax(at.shape))
-            if at.shape[axis] != length or axis <= last or np.any(np.diff(at.ravel()) != 1):
+            axis = int(np.argmax(at.shape)) + len(shape) - at.ndim
+            if max(at.shape) != length or axis <= last or np.any(np.diff(at.ravel()) != 1):
                 return None
             shape[last := axis] = length
         if not 0 <= first <= size - length:

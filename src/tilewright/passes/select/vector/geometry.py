@@ -60,7 +60,8 @@ def flattened(stmt: Map) -> Map:
 
     for part in subexpressions(stmt.value) + [part for at in stmt.indices for part in subexpressions(at)]:
         if isinstance(part, Load) and part not in flat:
-            clamped = any(not moving.isdisjoint(guard.variables) for guard in guards.get(part, ()))
+            guarded = any(not moving.isdisjoint(guard.variables) for guard in guards.get(part, ()))
+            clamped = guarded and part is not target_of(stmt)
             flat[part] = cast(view_of(part, clamped), part.dtype)
     target = view_of(target_of(stmt), False)
     return map_over(box_of(stmt), target, cast(_replaced(stmt.value, flat), target.dtype))

@@ -27,7 +27,7 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import BLOCK_BYTES
-from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32
+from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT16
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.tiles import branch
@@ -211,8 +211,21 @@ def _align(stmt: Map, context: Context) -> list[Stmt] | None:
         return merged
     if isinstance(stmt.value, Load) or Expander(vector_unit(context.chip), stmt.vars).is_scalar(stmt.value):
         return _scalar_loop(stmt, context, "the elements that it writes are scattered")
-    first, result = materialised(box_of(stmt), stmt.value)
-    return [first, map_over(box_of(stmt), target_of(stmt), result)]
+    box, target, first = box_of(stmt), target_of(stmt), list[Stmt]()
+
+    def computed(value: Expr) -> Expr:
+        """The value from tiles that the vector unit has filled. An element that keeps its value is not among them."""
+        if value is target:
+            return value
+        if isinstance(value, Op) and value.name == "select" and target in value.args[1].loads | value.args[2].loads:
+            condition, then, otherwise = value.args
+            return select(less(0, computed(cast(condition, INT16))), computed(then), computed(otherwise))
+        made, result = materialised(box, value)
+        first.append(made)
+        return result
+
+    moved = dataclasses.replace(stmt, value=computed(stmt.value))
+    return [*first, *_scalar_loop(moved, context, "the elements that it writes are scattered")]
 
 
 _RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
