@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir import formats
-from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS
+from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES
 from tilewright.ir.dtypes import FLOAT4, HIFLOAT8
 
 __all__ = [
@@ -30,8 +30,6 @@ __all__ = [
 
 SCALE_DROPPED_BITS = 13  # of a float32's fraction, which Fixpipe ignores
 SCALE_SIGNED_RESULT = 1 << 46
-SPARSE_DEPTH = 64  # values along K that one row of a sparse index stands for
-SPARSE_INDEX_BYTES = 8  # in that row, for each of the N
 
 
 def pack_nz(matrix: Any) -> Any:

@@ -17,7 +17,7 @@ PRESSURES = {
         "passes.liveness._MAX_REGIONS": 2,
         "passes.sync.hazards._REMEMBERED": 4,
         "passes.sync.events.EVENT_IDS": 4,
-        "passes.sync.events.CROSS_CORE_IDS": 5,
+        "passes.sync.events.CROSS_CORE_IDS": 7,
     },
     **{f"tight {at}": {"compiler._ATTEMPTS": compiler._ATTEMPTS[at:]} for at in (3, 5, 8)},
     "few cores": {},

@@ -257,3 +257,28 @@ def test_an_inner_parallel_loop_of_one_point_keeps_the_outer_one_on_its_axis():
                     Y[i, j] = X[i, j] + i
 
     agrees(main)
+
+
+def test_the_calls_of_one_copy_are_ordered_with_automatic_flags_off():
+    @T.prim_func
+    def main(B: T.Tensor((64, 16), "int8")):
+        with T.Kernel(1, is_npu=True):
+            b, b0 = T.alloc_L1((64, 16), "int8"), T.alloc_L0B((64, 16), "int8")
+            T.copy(B, b)
+            T.barrier_all()
+            T.copy(b, b0)
+
+    agrees(main, pass_configs={"tl.ascend_auto_sync": False})
+
+
+def test_a_tensors_element_is_no_operand_of_a_vector_instruction():
+    @T.prim_func
+    def main(N: T.Tensor((1,), "int32"), X: T.Tensor((300,), "float32"), Y: T.Tensor((1, 1, 2), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((1, 1, 2), "float32")
+            T.clear(tile)
+            for h, i, j in T.Parallel(1, T.min(1, N[0] + 9), T.min(2, N[0] + 9)):
+                tile[h, i, j] = T.clamp(T.if_then_else(X[0] == X[0] or X[0] < 2, X[0], X[0]), -9, 9)
+            T.copy(tile, Y)
+
+    agrees(main, pass_configs={"tilewright.reschedule": False})

@@ -15,6 +15,8 @@ from tilewright.ir.expr import Const, Expr, serial_numbers
 
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
+SPARSE_DEPTH = 64  # values along K that one row of a sparse index stands for
+SPARSE_INDEX_BYTES = 8  # in that row, for each of the N
 
 
 class Core(Enum):

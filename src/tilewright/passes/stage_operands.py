@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
-from tilewright.ir.buffer import FRACTAL_ROWS, Buffer, Core, Region, Space, round_up
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES, Buffer, Core, Region, Space, round_up
 from tilewright.ir.dtypes import INT8, UINT8
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
@@ -28,11 +28,10 @@ from tilewright.passes.context import Context
 from tilewright.passes.prepare_products import prepare_products
 from tilewright.passes.select.cube.block_scales import VALUES_PER_SCALE
 from tilewright.passes.select.cube.fractals import Window, aligned, divides, padded_bytes, square_side
-from tilewright.passes.select.cube.l0_loads import INDEX_BYTES_PER_LINE, load_l0, load_sparse
+from tilewright.passes.select.cube.l0_loads import load_l0, load_sparse
 from tilewright.passes.select.cube.unit import CubeUnit, cube_unit
 
 _MAX_DEPTH = 2048  # of one step; Mmad stops at 4095
-_SPARSE_DEPTH = 64
 _LEAST_HALF_BYTES = 4096
 _HALF_ALIGNMENT = 1024  # which block-scaled operands need
 
@@ -155,14 +154,14 @@ def _even_step(size: int, limit: int, multiple: int) -> int:
 def _sparse_depth(gemm: Gemm, depth: Expr) -> int:
     assert gemm.sparse_index is not None
     in_l1 = all(region.buffer.space is Space.L1 for region in (gemm.b, gemm.sparse_index))
-    if gemm.a.buffer.dtype is not INT8 or not (in_l1 and gemm.transpose_b and divides(_SPARSE_DEPTH, depth)):
+    if gemm.a.buffer.dtype is not INT8 or not (in_l1 and gemm.transpose_b and divides(SPARSE_DEPTH, depth)):
         raise CompileError(
             f"a sparse product takes int8 values [N, K/2] and their index from L1, with K a multiple of "
-            f"{_SPARSE_DEPTH}; here they are {gemm.b.buffer.dtype} in {gemm.b.buffer.space.value} and K is {depth}",
+            f"{SPARSE_DEPTH}; here they are {gemm.b.buffer.dtype} in {gemm.b.buffer.space.value} and K is {depth}",
             gemm.span,
             "tilewright.layouts.pack_sparse makes both.",
         )
-    return _SPARSE_DEPTH
+    return SPARSE_DEPTH
 
 
 def _scaled_depth(gemm: Gemm, depth: Expr) -> int:
@@ -266,8 +265,8 @@ class _Stager:
             if sparse is None:
                 loads += load(staged, b, gemm.transpose_b)
             else:
-                lines = (depth[0] // _SPARSE_DEPTH, depth[1] // _SPARSE_DEPTH)
-                where = (columns[0] * INDEX_BYTES_PER_LINE, columns[1] * INDEX_BYTES_PER_LINE)
+                lines = (depth[0] // SPARSE_DEPTH, depth[1] // SPARSE_DEPTH)
+                where = (columns[0] * SPARSE_INDEX_BYTES, columns[1] * SPARSE_INDEX_BYTES)
                 loads += _on_cube(load_sparse(staged, b, _part(sparse, lines, where), gemm.span), gemm)
             product = dataclasses.replace(product, b=staged, transpose_b=False)
         if gemm.bias is not None and init is not FALSE:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tilewright.language as T
-from tilewright.layouts import SPARSE_DEPTH, SPARSE_INDEX_BYTES
+from tilewright.ir.buffer import SPARSE_DEPTH, SPARSE_INDEX_BYTES
 from tilewright.templates.blocks import GlobalView, Staging, transfer_pipeline
 from tilewright.templates.policies import DatatypePolicy, MatMulPolicy
 

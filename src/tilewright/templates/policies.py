@@ -10,8 +10,7 @@ from typing import Any, Literal
 from tilewright.chips import Chip, families_with, get_chip
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
-from tilewright.ir.buffer import FRACTAL_ROWS
-from tilewright.layouts import SPARSE_DEPTH
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH
 from tilewright.passes.select.cube.unit import accumulators, cube_unit
 from tilewright.tune.spaces import ranked_tilings
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
-from tilewright.layouts import SPARSE_DEPTH, SPARSE_INDEX_BYTES
+from tilewright.ir.buffer import SPARSE_DEPTH, SPARSE_INDEX_BYTES
 from tilewright.templates.block_matmul import BlockMatmul
 from tilewright.templates.blocks import GlobalView, Staging, working_tile
 from tilewright.templates.epilogues import Activation, Bias, Epilogue

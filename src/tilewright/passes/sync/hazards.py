@@ -36,7 +36,8 @@ class Policy:
     within_cores: bool
     between_cores: bool
 
-    def covers(self, a: Access, b: Access) -> bool:
+    def covers(self, a: Access, b: Access, is_own_loop: bool = False) -> bool:
+        """`is_own_loop` says that they are in different trips of a loop that their one operation was expanded into."""
         if not (a.writes or b.writes):
             return False
         if a.lane.core is not b.lane.core:
@@ -50,7 +51,7 @@ class Policy:
             and (pipes == (Pipe.M, Pipe.M) or (a.chained == b.chained == "unit" and a.lane != b.lane))
         ):
             return False
-        return self.within_cores or self._beyond_the_author(a, b)
+        return self.within_cores or (is_own_loop and a.origin == b.origin != 0) or self._beyond_the_author(a, b)
 
     def _beyond_the_author(self, a: Access, b: Access) -> bool:
         """With automatic flags off: what bisheng would add, and what the author cannot see to."""
@@ -136,7 +137,8 @@ def _carried(
                 kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
                 if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
                     continue
-                distance = (trips.distance(earlier, later) if exact else 1) if policy.covers(earlier, later) else None
+                covered = policy.covers(earlier, later, is_own_loop=loop.span == later.span)
+                distance = (trips.distance(earlier, later) if exact else 1) if covered else None
                 if distance and (distance, -source) < seen.get(kind, (MAX_DISTANCE + 1, 0)):
                     seen[kind] = (distance, -source)
                     hazards.append(Hazard(earlier, source, later, target, distance))

@@ -10,7 +10,7 @@ import dataclasses
 
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, less, negate
-from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_INDEX_BYTES, Region, Space
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Struct, Use
 from tilewright.ir.stmt import Copy, Pipe, Stmt
@@ -21,7 +21,6 @@ from tilewright.passes.select.cube.fractals import Window, aligned, divides, is_
 from tilewright.passes.select.cube.transfers import Transfer, fills_destination, record, repeat
 from tilewright.passes.select.cube.unit import CubeUnit
 
-INDEX_BYTES_PER_LINE = 8  # two bits for each of the 32 values in a line of a sparse operand
 _BIAS_GRAIN_BYTES = 64
 
 
@@ -257,7 +256,7 @@ def load_sparse(dst: Region, values: Region, positions: Region, span: Span | Non
         operands: tuple[Operand, ...] = (
             strided(to.buffer, Use.WRITE, to.offset + run * to.pitch, to.pitch, ONE, ZERO),
             src.part(0, run * src.line, lines, src.line).operand(Use.READ),
-            where.part(run, 0, 1, lines * INDEX_BYTES_PER_LINE).operand(Use.READ),
+            where.part(run, 0, 1, lines * SPARSE_INDEX_BYTES).operand(Use.READ),
         )
         params = _params_2d(lines // FRACTAL_ROWS, ZERO, False)
         return [

@@ -26,7 +26,7 @@ from tilewright.ir.algebra import (
     rebuild,
     select,
 )
-from tilewright.ir.buffer import BLOCK_BYTES
+from tilewright.ir.buffer import BLOCK_BYTES, Space
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT16
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
@@ -158,10 +158,10 @@ def _branch_on_edge(stmt: Map, context: Context) -> list[Stmt] | None:
 def _name_scalars(stmt: Map, context: Context) -> list[Stmt] | None:
     """Scalars are read before anything is written, and computed once."""
     target, guards = target_of(stmt), guards_of(stmt.value)
-    if not stmt.vars and not stmt.indices[0].loads:
-        return None
-    parts = [*subexpressions(stmt.indices[0]), *(subexpressions(stmt.value) if stmt.vars else ())]
-    for part in parts:
+    parts = subexpressions(stmt.value)
+    if not stmt.vars:  # one element of UB can be an instruction's operand as it lies
+        parts = [part for part in parts if isinstance(part, Load) and part.buffer.space is Space.GM]
+    for part in [*(subexpressions(stmt.indices[0]) if stmt.vars or stmt.indices[0].loads else ()), *parts]:
         if not _moves(part, stmt) and (isinstance(part, Load) or not on_scalar_unit(part)):
             needed = all_of(*(guard for guard in guards.get(part, ()) if not _moves(guard, stmt)))
             before, value = scalar_form(select(needed, part, 0), vector_unit(context.chip), stmt.span)
