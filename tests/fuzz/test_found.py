@@ -282,3 +282,16 @@ def test_a_tensors_element_is_no_operand_of_a_vector_instruction():
             T.copy(tile, Y)
 
     agrees(main, pass_configs={"tilewright.reschedule": False})
+
+
+def test_a_pinned_tile_elsewhere_does_not_spoil_a_product_of_run_time_height():
+    @T.macro
+    def then(a, acc, Y, ids):
+        x = T.alloc_shared((32, 32), "int16")
+        T.annotate_address({x: 0})
+        rows = T.min(T.abs(Y[32, 0]) + 4, 8)
+        T.gemm(a[0:rows, :], a, acc[0:rows, :])
+        T.copy(acc, x)
+        T.copy(x, Y[0, 0])
+
+    agrees(products(then))

@@ -2,7 +2,7 @@
 
 The Cube reads, writes and fills whole lines of 32 bytes, and accumulates into whole fractals. UB has no such grain, and
 `mirror_tiles` brings the part that each product needs from there and back. That is slow, but gives the right values.
-Where the author has placed or synchronised things by hand, selection refuses such parts instead.
+Where the author has pinned the tile, or sets flags or divides work by hand, selection refuses such parts.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.stmt import Copy, Gemm, Kernel, Map, Stmt
 from tilewright.ir.visit import substitute, viewed_in, walk
 from tilewright.passes.context import Context
-from tilewright.passes.freedom import is_laid_out_by_hand
+from tilewright.passes.freedom import is_coordinated_by_hand
 from tilewright.passes.route_copies import filled_from_ub
 from tilewright.passes.select.cube.fractals import Window, divides
 
@@ -24,12 +24,12 @@ from tilewright.passes.select.cube.fractals import Window, divides
 def move_awkward_tiles(kernel: Kernel, context: Context) -> Kernel:
     uses = [(tile, stmt) for stmt in walk(kernel.body) for tile in _misaligned(stmt, kernel)]
     uses += [(load.dst.buffer, load) for load in ragged_splices(kernel)]
-    if not uses or is_laid_out_by_hand(kernel, context):
+    if not uses or is_coordinated_by_hand(kernel, context):
         return kernel
     viewed = viewed_in(kernel.body)
     moved: dict[Buffer, Buffer] = {}
     for tile, stmt in uses:
-        if tile not in moved and tile.root not in viewed and tile.dtype.bits >= 8:
+        if tile not in moved and tile.root not in viewed and tile.address is None and tile.dtype.bits >= 8:
             moved[tile] = dataclasses.replace(tile, space=Space.UB, layout=None)
             context.warn(
                 f"this part of `{tile.name}` does not line up with the Cube's fractals, so the tile is kept in UB and "
