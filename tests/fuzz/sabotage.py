@@ -51,7 +51,7 @@ BREAKS = {
     ),
     "mirror_tiles": Break("mirror_tiles", "if accumulates or any(", "if any(", "Matmul"),
     "fold_clears": Break("fold_clears", "branch(empty, (clear,), (), clear.span)", "()", "Mixture"),
-    "route_copies": Break("route_copies", "relu=copy.relu, scale=copy.scale, span", "scale=copy.scale, span", "Matmul"),
+    "route_copies": Break("route_copies", "return (*result, *late)", "return tuple(result)", "Matmul"),
     "retag_cores": Break(
         "cores", "if core and core is not stmt.core else None", "if not stmt.core else None", "Matmul"
     ),
