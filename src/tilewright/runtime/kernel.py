@@ -31,11 +31,11 @@ from tilewright.runtime.arrays import stored_as
 from tilewright.runtime.faults import blamed
 from tilewright.runtime.profiler import Parameter, Profiler
 from tilewright.runtime.reach import check_reach
+from tilewright.runtime.trials import Trial
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
     from tilewright.simulator import Library, Timer
-    from tilewright.tune import Trial
 
 # An estimate's tensors lie this far apart, at addresses that no real memory has.
 _UNMAPPED_BITS = 52

@@ -1,6 +1,6 @@
 """Choosing a kernel's tile sizes by modelled time, with no card."""
 
-from tilewright.tune.records import Trial
+from tilewright.runtime.trials import Trial
 from tilewright.tune.spaces import combinations, matmul_tilings
 from tilewright.tune.tuner import autotune
 

@@ -21,7 +21,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -47,13 +47,15 @@ class Job:
     keywords: Mapping[str, Any]
     sizes: Mapping[str, Any]
     supply_prog: Callable[..., Any] | None
+    variants: dict[str, Factory] = field(default_factory=dict)  # by their switches; each remembers its kernels
 
     def kernel(self, config: Mapping[str, Any]) -> Kernel:
         """The key "pass_configs" of a configuration adds to the factory's switches; the others are its arguments."""
         arguments, options = dict(config), self.factory.options
         switches = {**(options.pass_configs or {}), **arguments.pop("pass_configs", {})}
-        factory = Factory(self.factory.function, dataclasses.replace(options, pass_configs=switches))
-        return factory(*self.args, **self.keywords, **arguments)
+        if (key := repr(switches)) not in self.variants:
+            self.variants[key] = Factory(self.factory.function, dataclasses.replace(options, pass_configs=switches))
+        return self.variants[key](*self.args, **self.keywords, **arguments)
 
     def supplied(self, kernel: Kernel) -> list[Any] | None:
         params = (Parameter.of(param, for_torch=kernel.signature.lax) for param in kernel.signature.inputs)
@@ -91,7 +93,7 @@ def _pickled(value: Any, sources: dict[str, list[str]]) -> bytes:
 
 
 def source_digest(kernel: Kernel) -> str:
-    """It leaves out comments, which hold line numbers."""
+    """A digest of the Ascend C without its comments, which hold line numbers."""
     return cache.key(*(line.partition("//")[0].strip() for line in kernel.get_kernel_source().splitlines()))
 
 
@@ -118,8 +120,8 @@ def time_apart(packed: bytes, timeout: float, sweep: str) -> dict[str, Any]:
                     _running.get(sweep, set()).discard(child)
         if result.exists():
             return pickle.loads(result.read_bytes())
-        last_words = f": {errors.splitlines()[-1]}" if errors else ""
-        return {"problem": f"its process ended with code {child.returncode}{last_words}", "lasting": False}
+        last_error = f": {errors.splitlines()[-1]}" if errors else ""
+        return {"problem": f"its process ended with code {child.returncode}{last_error}", "lasting": False}
 
 
 def stop(sweep: str) -> None:
@@ -135,7 +137,7 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 
 
 def serve() -> None:
-    """The whole life of a candidate's process."""
+    """The entry point of a candidate's process: reads the job, times it and writes the result."""
     job_path, result_path = map(Path, sys.argv[1:3])
     path, stand_in, sources, call, supply = pickle.loads(job_path.read_bytes())
     sys.path += [entry for entry in path if entry not in sys.path]

@@ -6,7 +6,8 @@ A record is the JSON file `tuning/KEY.json` in the cache folder, in format 1:
      "winners": {SWEEP: CONFIG}}
 
 CONFIG is a configuration as text, `source` a digest of the Ascend C that was timed, and SWEEP a digest of the
-configurations that a winner was chosen from and of how it was checked.
+configurations that a winner was chosen from and of how it was checked. A winner that passed an older or a looser
+check has another SWEEP, so it is checked again; the times are still used.
 """
 
 from __future__ import annotations
@@ -17,25 +18,15 @@ import inspect
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from tilewright import cache
+from tilewright.runtime.trials import Trial
 
 FORMAT = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    """One configuration's modelled time, or the `problem` that ruled it out."""
-
-    config: Mapping[str, Any]
-    time_us: float | None = None
-    problem: str | None = None
-    source: str = field(default="", repr=False)
-    card_us: float | None = None  # by the clock, where there is a card
 
 
 def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
@@ -57,16 +48,17 @@ def describe(value: Any, seen: frozenset[int] = frozenset()) -> str:
         return f"{value.co_code.hex()}{value.co_names}{describe(value.co_consts, inner)}"
     function = getattr(value, "function", value)  # that of a macro or a factory
     if isinstance(function, FunctionType):
-        named = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
-        state = (
-            named | dict(inspect.getclosurevars(function).nonlocals),
-            function.__defaults__,
-            function.__kwdefaults__,
-        )
-        is_library = (function.__module__ or "").partition(".")[0] in ("tilewright", "numpy", "torch")
-        return function.__qualname__ + ("" if is_library else describe((function.__code__, state), inner))
+        return _describe_function(function, inner)
     text = repr(value)
     return f"{type(value).__qualname__}{describe(getattr(value, '__dict__', {}), inner)}" if " at 0x" in text else text
+
+
+def _describe_function(function: FunctionType, seen: frozenset[int]) -> str:
+    if (function.__module__ or "").partition(".")[0] in ("tilewright", "numpy", "torch"):
+        return function.__qualname__
+    named = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    state = (named | dict(inspect.getclosurevars(function).nonlocals), function.__defaults__, function.__kwdefaults__)
+    return function.__qualname__ + describe((function.__code__, state), seen)
 
 
 def _names(code: CodeType) -> set[str]:

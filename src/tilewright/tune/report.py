@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tilewright.tune.records import Trial
+from tilewright.runtime.trials import Trial
 
 _ROWS = 12
 

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.chips import Chip, get_chip
@@ -18,16 +18,17 @@ _SPLITS = (1, 2, 3, 4, 6, 8, 12, 24)
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (16, 32, 64, 128, 256, 512)
 _DEPTHS = (32, 64, 128, 256, 512, 1024)
+_TUNABLE_NAME = re.compile(r"(?i:block|tile|rows)|.*stages$")
 _MOST_NEIGHBOURS = 64
 _REQUEST_BYTES = 512
-_CUBE_BYTES_A_CYCLE = 8192  # 16x16x16 products of 2 bytes each
+_CUBE_BYTES_A_CYCLE = 8192  # 16x16x16 multiplications of 2 bytes each
 _PORT_SHARING = 1.3  # loads into L1 take turns with loads out of it
 _STEP_CYCLES = 100
 _SUMMING_US = 3  # the barrier, and starting the Vector cores
 
 
 class Tiling(NamedTuple):
-    """A product's tile, its stages in L1, and the number of parts that its sum is cut into."""
+    """A matmul's tile, its stages in L1, and the number of parts for split-K."""
 
     m: int
     n: int
@@ -89,37 +90,48 @@ def _fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Ite
 
 
 def _rough_us(M: int, N: int, K: int, tiling: Tiling, item_bytes: float, chip: Chip) -> float:
-    """A quick guess at a product's time, good enough to rank tilings."""
+    """A quick guess at a matmul's time, good enough to rank tilings."""
     m, n, k, _, parts = tiling
 
     def load_cycles(rows: int, columns: int) -> float:
         request = min(columns * item_bytes, _REQUEST_BYTES)  # short rows are bound by latency
         return rows * columns * item_bytes / (chip.l2_read_rate * request / _REQUEST_BYTES)
 
-    blocks = math.ceil(M / m) * math.ceil(N / n) * parts
+    tiles = math.ceil(M / m) * math.ceil(N / n)
+    blocks, iterations = tiles * parts, math.ceil(K / (k * parts))
     loads = load_cycles(min(m, M), k) + load_cycles(k, n)
-    step = max(m * n * k * item_bytes / _CUBE_BYTES_A_CYCLE, loads * _PORT_SHARING) + _STEP_CYCLES
-    busiest = math.ceil(blocks / chip.cube_cores) * (math.ceil(K / (k * parts)) * step + m * n / 32) + loads
-    from_hbm = (M + N) * K * item_bytes / (chip.hbm_rate * min(2 * blocks, chip.cube_cores))
-    products = (max(busiest, from_hbm) + busiest / 8) / chip.clock_mhz
-    summing = math.ceil(blocks / parts / chip.cube_cores) * parts * m * n * 4 / chip.l2_read_rate / chip.clock_mhz
-    return products + (_SUMMING_US + summing if parts > 1 else 0)
+    iteration_cycles = max(m * n * k * item_bytes / _CUBE_BYTES_A_CYCLE, loads * _PORT_SHARING) + _STEP_CYCLES
+    block_cycles = iterations * iteration_cycles + m * n / 32  # the second term stores the result
+    core_cycles = math.ceil(blocks / chip.cube_cores) * block_cycles + loads
+    hbm_cycles = (M + N) * K * item_bytes / (chip.hbm_rate * min(2 * blocks, chip.cube_cores))
+    matmul_us = (max(core_cycles, hbm_cycles) + core_cycles / 8) / chip.clock_mhz
+    if parts == 1:
+        return matmul_us
+    partial_sum_bytes = math.ceil(tiles / chip.cube_cores) * parts * m * n * 4
+    return matmul_us + (_SUMMING_US + partial_sum_bytes / chip.l2_read_rate / chip.clock_mhz)
 
 
-def around_defaults(function: Callable[..., Any], given: Collection[str]) -> list[Config]:
+def tunable_defaults(function: Callable[..., Any]) -> dict[str, int]:
+    """The factory's tile sizes and stage counts, known by their names, with their default values."""
+    return {
+        name: parameter.default
+        for name, parameter in inspect.signature(function).parameters.items()
+        if type(parameter.default) is int and parameter.default > 0 and _TUNABLE_NAME.match(name)
+    }
+
+
+def _neighbours(name: str, default: int) -> list[int]:
+    if name.endswith("stages"):
+        return list(dict.fromkeys((default, 2, 3, 4)))
+    return [default, default * 2, *([default // 2] if default % 2 == 0 else [])]
+
+
+def around_defaults(function: Callable[..., Any]) -> list[Config]:
     """Halves and doubles of the factory's own tile sizes, and nearby stage counts; the fewest changes first."""
-    choices: dict[str, list[int]] = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        default = parameter.default
-        if name in given or type(default) is not int or default < 1:
-            continue
-        if name.endswith("stages"):
-            choices[name] = list(dict.fromkeys((default, 2, 3, 4)))
-        elif re.match(r"block|tile|rows", name, re.IGNORECASE):
-            choices[name] = [default, default * 2, *([default // 2] if default % 2 == 0 else [])]
+    choices = {name: _neighbours(name, default) for name, default in tunable_defaults(function).items()}
     if not choices:
         raise ValueError(
-            f"configs is needed: {function.__name__} has no free parameter with an integer default whose name starts "
+            f"configs is needed: {function.__name__} has no parameter with an integer default whose name starts "
             "with block, tile or rows, or ends with stages"
         )
     configs = combinations(**choices)
