@@ -32,3 +32,20 @@ def chip(request, monkeypatch):
     """Each architecture in turn, as the default chip of this process and of its children."""
     monkeypatch.setenv("TILEWRIGHT_CHIP", request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def cann_home(tmp_path_factory):
+    """The folder of a stand-in for CANN 8.5, the oldest release that is supported."""
+    pytest.importorskip("torch")
+    from stand_in_card import write_cann
+
+    return write_cann(tmp_path_factory.mktemp("cann"))
+
+
+@pytest.fixture
+def card(cann_home, monkeypatch):
+    """A stand-in Ascend910B3, with `torch_npu` and CANN. `stand_in_card` says what it does."""
+    from stand_in_card import install
+
+    return install(monkeypatch, cann_home)
