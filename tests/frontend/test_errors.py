@@ -76,7 +76,6 @@ def test_a_subscript_that_may_stay_inside_is_left_alone(body):
         ("X = a", "stores nothing in the tensor `X`"),
         ("T.barrier_all", "not called"),
         ("a[0, 0] == 1", "not used"),
-        ("X[8, 0] = 1", "has 8 elements, so at 8"),
         ("for j in T.Parallel(16): a[0, j] = 1", "another row"),
         ("with T.Scope('C'), T.Scope('V'): T.clear(a)", "never runs"),
     ],

@@ -161,7 +161,7 @@ def test_literals_take_the_type_beside_them():
         ("x = [1, 2][n]", "known only at run time", "[1, 2][n]"),
         ("x = tile[1]", "needs 2 subscripts, not 1", "tile[1]"),
         ("x = tile[8, 0]", "has 8 elements, but this reaches element 8", "tile[8, 0]"),
-        ("x = X[-1, 0]", "negative", "X[-1, 0]"),
+        ("x = tile[-9, 0]", "reaches element -9", "tile[-9, 0]"),
         ("x = X[0.5, 0]", "must be an integer", "X[0.5, 0]"),
         ("x = T.alloc_ub((n,), 'float32')", "must be constant", "T.alloc_ub"),
         ("x = T.alloc_ub(8, 'flaot32')", "Did you mean 'float32'", "T.alloc_ub"),

@@ -115,16 +115,18 @@ def test_a_tile_that_is_too_small_is_refused(source, pattern):
                 T.copy(source(A), tile)
 
 
-@pytest.mark.parametrize("way", ["reference", "__call__"])
-def test_a_copy_from_a_negative_column_does_not_take_the_row_before(way):
+def test_a_copy_from_a_negative_column_pads_and_a_store_there_is_skipped():
     @T.prim_func
     def main(X: T.Tensor((4, 32), "float32"), column: T.int32, Y: T.Tensor((8,), "float32")):
         with T.Kernel(1):
             x = T.alloc_shared((8,), "float32")
-            T.copy(X[2, column], x)
+            T.copy(X[2, column], x, pad_value=-1)
             T.copy(x, Y)
+            T.fill(x, 7)
+            T.copy(x, X[2, column])
 
-    run, x = getattr(tilewright.compile(main, out_idx=-1), way), np.arange(128, dtype="f4").reshape(4, 32)
-    np.testing.assert_array_equal(run(x, 3), x[2, 3:11])
-    with pytest.raises(tilewright.KernelError, match=r"(?s)out-of-bounds.*T.copy\(X\[2, column\], x\)"):
-        run(x, -3)
+    x = np.arange(128, dtype="f4").reshape(4, 32)
+    wanted = x.copy()
+    wanted[2, :5] = 7
+    assert tilewright.compile(main, out_idx=-1).reference(x, -3).tolist() == [-1, -1, -1, 64, 65, 66, 67, 68]
+    np.testing.assert_array_equal(x, wanted)

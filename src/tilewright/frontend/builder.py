@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.errors import CompileError, Span
+from tilewright.ir.algebra import TRUE, ZERO, less, stride_of
 from tilewright.ir.buffer import Buffer, Core
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Dump, Let, Print, Stmt
+from tilewright.ir.visit import substitute
 
 MAX_STATEMENTS = 20_000
 MAX_NESTING = 64
@@ -45,7 +47,7 @@ class Builder:
     scope: Core | None = None  # of the innermost T.Scope
     deq_scale: Var | None = None
     paddings: dict[Buffer, Any] = field(default_factory=dict)
-    spliced: set[Buffer] = field(default_factory=set)  # tiles that have been loaded somewhere other than their origin
+    padded_loads: dict[Stmt, Stmt] = field(default_factory=dict)  # a load into part of an L1 tile, and into all of it
     held: set[Var] = field(default_factory=set)  # values read for a list, which may never be used
     _blocks: list[list[Stmt]] = field(default_factory=list)
     _statements: int = 0
@@ -152,6 +154,21 @@ def outside_kernel() -> CompileError:
 
 def emit(stmt: Stmt) -> None:
     current().emit(stmt)
+
+
+def less_than(position: Expr, size: Expr) -> Expr:
+    """`position < size`, also proved from the symbolic stops of the loops, which a variable's numeric range lacks."""
+    match position:
+        case Op("floormod", (_, divisor)) if divisor is size and size.lo >= 0:
+            return TRUE
+        case Op("floordiv", (dividend, divisor)) if divisor.lo >= 0 and less_than(dividend, size * divisor) is TRUE:
+            return TRUE
+    stops = current().stops if is_building() else {}
+    rising = (var for var in position.variables if var in stops and (stride_of(position, var) or ZERO).lo > 0)
+    greatest = substitute(position, {var: stops[var] - 1 for var in rising})
+    if less(greatest, size) is TRUE or (greatest is not position and less_than(greatest, size) is TRUE):
+        return TRUE
+    return less(position, size)
 
 
 @contextlib.contextmanager

@@ -88,6 +88,10 @@ def serial_loop(start: Any, stop: Any = None, step: Any = None, *, stages: int =
         raise CompileError("A loop's step cannot be 0.", hint=_AS_RANGE)
 
     def build(body: Body) -> None:
+        if (bounds[2].lo > 0 and (bounds[1] - bounds[0]).hi <= 0) or (
+            bounds[2].hi < 0 and (bounds[1] - bounds[0]).lo >= 0
+        ):
+            return
         builder = current()
         first, last, stride = (builder.snapshot(bound, "bound") for bound in bounds)
         if stride is ONE:

@@ -90,11 +90,13 @@ class EagerFunction:
         inputs = [param for param in parser.params.values() if param is not None]
         params = (*inputs, *builder.outputs)
         results = [] if result is None else list(result) if isinstance(result, (tuple, list)) else [result]
-        if not all(isinstance(each, Tile) and each.is_whole and each.buffer in builder.outputs for each in results):
+        if not all(
+            isinstance(each, Tile) and each.is_whole and each.buffer.root in builder.outputs for each in results
+        ):
             hint = "Make the output with T.empty before T.Kernel, and return it whole."
             span = self._source.span(self._source.tree.body[-1])
             raise CompileError("A kernel can return only tensors that T.empty made.", span, hint)
-        returned = tuple(params.index(each.buffer) for each in results)
+        returned = tuple(params.index(each.buffer.root) for each in results)
         workspaces = tuple(at for at in range(len(inputs), len(params)) if at not in returned)
         return Specialised(finish(parser, params, body), returned, workspaces, isinstance(result, (tuple, list)))
 

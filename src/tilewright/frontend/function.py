@@ -18,7 +18,7 @@ from tilewright.frontend.parser import Parser, surroundings
 from tilewright.frontend.scalars import Scalar, ScalarType, describe, to_dtype
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import find_source
-from tilewright.frontend.tails import zero_unwritten_tails
+from tilewright.frontend.tails import pad_partial_loads, zero_unwritten_tails
 from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
@@ -88,7 +88,9 @@ def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -
         _symbols(params),
         launch.grid,
         launch.block_vars,
-        zero_unwritten_tails(without_unused((*builder.prologue, *body), builder.held)),
+        zero_unwritten_tails(
+            pad_partial_loads(without_unused((*builder.prologue, *body), builder.held), builder.padded_loads)
+        ),
         launch.vid,
         launch.vector_cores,
         tuple(builder.buffers),

@@ -1,14 +1,33 @@
-"""A reduction or a packing pattern may fill only the front of a tile. If nothing else writes it, the rest is zero."""
+"""A load into L1, a reduction or a packing pattern may fill only part of a tile. What nothing writes is then zero."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from tilewright.ir.algebra import const, product
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.effects import effects_in
-from tilewright.ir.stmt import Block, Map, Reduce, Stmt, TileCall, loop_var
+from tilewright.ir.effects import effects_in, own_effects
+from tilewright.ir.stmt import Block, For, Map, Reduce, Stmt, TileCall, While, loop_var
 from tilewright.ir.visit import rewrite, walk
+
+
+def pad_partial_loads(body: Block, padded: Mapping[Stmt, Stmt]) -> Block:
+    """Let a load at the origin of an L1 tile pad all the rest, as tilelang-ascend's kernels expect.
+
+    That is done only where it cannot erase what another statement wrote: the load is the tile's only writer, or it
+    is the first and runs once.
+    """
+    if not padded:
+        return body
+    writers: dict[Buffer, list[Stmt]] = {}
+    for stmt in walk(body):
+        for effect in own_effects(stmt):
+            if effect.writes:
+                writers.setdefault(effect.buffer, []).append(stmt)
+    repeated = {id(stmt) for loop in walk(body) if isinstance(loop, (For, While)) for stmt in walk(loop.body)}
+    safe = {id(first) for first, *others in writers.values() if not others or id(first) not in repeated}
+    return rewrite(body, lambda stmt: padded.get(stmt) if id(stmt) in safe else None)
 
 
 def zero_unwritten_tails(body: Block) -> Block:

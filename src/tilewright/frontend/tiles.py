@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.errors import CompileError, hinting, warn
-from tilewright.frontend.builder import current, emit
+from tilewright.errors import CompileError, hinting
+from tilewright.frontend.builder import emit, less_than
 from tilewright.frontend.scalars import Scalar, ScalarType, convert, describe, from_index, to_dtype, to_index, to_int
-from tilewright.ir.algebra import ZERO, ceildiv, load, maximum
+from tilewright.ir.algebra import ONE, TRUE, ZERO, as_int, ceildiv, load, maximum, minimum, product, stride_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Load, Op
@@ -38,7 +38,10 @@ class Tile:
 
     @classmethod
     def of(cls, buffer: Buffer, *, named: bool = True) -> Tile:
-        return cls(buffer.whole(), is_whole=True, named=named)
+        region = buffer.whole()
+        if not buffer.shape:  # the IR's buffers have at least one axis
+            region = Region(Buffer(buffer.name, (ONE,), buffer.dtype, buffer.space, base=buffer.root), (Axis(ZERO),))
+        return cls(region, is_whole=True, named=named)
 
     @property
     def buffer(self) -> Buffer:
@@ -101,35 +104,56 @@ class Tile:
         old = self.region.axes[at]
         assert old.extent is not None
         if not isinstance(entry, slice):
-            start = to_index(entry)
+            start = _position(entry, old.extent)
             self._check(at, start, start + 1, old.extent)
             return Axis(old.start + start * old.step)
-        start = ZERO if entry.start is None else to_index(entry.start)
-        stop = old.extent if entry.stop is None else to_index(entry.stop)
+        start = ZERO if entry.start is None else _position(entry.start, old.extent)
+        stop = old.extent if entry.stop is None else _position(entry.stop, old.extent)
         step = 1 if entry.step is None else to_int(entry.step, "A slice's step")
         if step < 1:
             raise CompileError(f"A slice's step must be positive, not {step}.", hint="Reverse in a T.Parallel loop.")
         if (stop - start).hi < 0:
-            raise CompileError(f"The slice {start}:{stop} of `{self}` ends before it starts.", hint=_NO_NEGATIVES)
-        extent = maximum(ceildiv(stop - start, step), 0)
+            raise CompileError(f"The slice {start}:{stop} of `{self}` ends before it starts.", hint=_FROM_THE_END)
+        length = stop - start
+        if self._needs_clipping(at, start, length) and less_than(stop - 1, old.extent) is not TRUE:
+            length = minimum(length, old.extent - start)
+        extent = maximum(ceildiv(length, step), 0)
         self._check(at, start, start + (extent - 1) * step + 1, old.extent)
         return Axis(old.start + start * old.step, extent, old.step * step)
 
+    def _needs_clipping(self, at: int, start: Expr, length: Expr) -> bool:
+        """Whether a slice that may pass the end of its axis is cut short there.
+
+        One of constant length keeps it where an overrun is dealt with later: at a tensor's edge, or past a tile's end.
+        """
+        is_part = self.region.axes[at] != self.buffer.whole().axes[at]
+        if self.buffer.space is Space.GM:
+            return as_int(length) is None or is_part
+        has_next_row = is_part or product(self.buffer.shape[:at]) is not ONE
+        return as_int(length) is None or (has_next_row and as_int(start) is None)
+
     def _check(self, at: int, start: Expr, stop: Expr, size: Expr) -> None:
-        """Refuse what is outside on every run. Accesses stop at the end of a tensor, so there it only warns."""
-        if start.hi < 0 and not start.variables:
-            raise CompileError(f"The index {start} of `{self}` is negative.", hint=_NO_NEGATIVES)
-        if self.buffer.space is not Space.GM and (stop - size).lo > 0:
+        """Refuse a part of a tile that is outside it on every run."""
+        is_before, is_past = start.hi < 0 and not start.variables, (stop - size).lo > 0
+        if self.buffer.space is not Space.GM and (is_before or is_past):
+            reached = start - size if is_before else stop - 1
             raise CompileError(
-                f"Axis {at} of `{self}` has {size} elements, but this reaches element {stop - 1}.",
+                f"Axis {at} of `{self}` has {size} elements, but this reaches element {reached}.",
                 hint=f"Its indices run from 0 to {size - 1}. Stay within them, or allocate a larger tile.",
             )
-        if self.buffer.space is Space.GM and not start.variables and start.lo >= size.hi > 0 and stop is not start:
-            message = f"Axis {at} of `{self}` has {size} elements, so at {start} it reads as 0 and is not written."
-            warn(message, current().span)
 
 
-_NO_NEGATIVES = "Indices do not count from the end."
+def _position(entry: Any, size: Expr) -> Expr:
+    """An index as counted from the start of its axis. One that is certain to be negative counts from the end.
+
+    `bx * 64 - 1` is the halo before a block even when the grid has a single block, so it is left as it is.
+    """
+    at = to_index(entry)
+    is_halo = any(var.lo == var.hi and (stride_of(at, var) or ZERO).lo > 0 for var in at.variables)
+    return at + size if at.hi < 0 and not is_halo else at
+
+
+_FROM_THE_END = "A negative bound counts from the end of the axis."
 _MAX_ELEMENTS = 1 << 56  # so that an offset in bits still fits in an index
 
 

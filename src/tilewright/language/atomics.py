@@ -83,7 +83,7 @@ def _swept(add: Store, box: dict[Var, Expr], inside: set[Var]) -> tuple[tuple[Va
     for position in add.indices:
         var = next((var for var in box if var in position.variables), None)
         start = position if var is None else position - var
-        if not start.is_pure or not inside.isdisjoint(start.variables) or (var and start.lo < 0):
+        if not start.is_pure or not inside.isdisjoint(start.variables):
             return None
         axes.append(Axis(start, None if var is None else box[var]))
         order += [] if var is None else [var]

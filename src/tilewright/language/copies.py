@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.frontend.builder import current
+from tilewright.frontend.builder import current, less_than
 from tilewright.frontend.scalars import convert, is_number, to_flag
 from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, as_int, cast, less, minimum, op, select, stride_of
-from tilewright.ir.buffer import Axis, Core, Region, Space
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, at_most, cast, minimum, op, select
+from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Copy, Let
-from tilewright.ir.visit import substitute
 from tilewright.language import regions
 from tilewright.language.elementwise import map_tiles
 from tilewright.language.memory import set_layout
@@ -52,15 +52,19 @@ def copy(
             dst, [src], lambda x: x if x.dtype is target.buffer.dtype else cast(x, target.buffer.dtype, "cast_rint")
         )
         return
-    source, target = fit(source, target, transpose)
-    if isinstance(factor, Region) and differ(count(factor), target.shape[-1]):
-        raise CompileError(
-            f"`scale` has {count(factor)} values, for {target.shape[-1]} columns.", hint="Give it one each."
-        )
     pad = None
     if _in_gm(source) and not _in_gm(target):
         pad = convert(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
-    builder.emit(Copy(target, source, pad, transpose, enable_relu, scale=factor))
+    moved, filled = fit(source, target, transpose)
+    if isinstance(factor, Region) and differ(count(factor), filled.shape[-1]):
+        raise CompileError(
+            f"`scale` has {count(factor)} values, for {filled.shape[-1]} columns.", hint="Give it one each."
+        )
+    stmt = Copy(filled, moved, pad, transpose, enable_relu, scale=factor, span=builder.span)
+    if builder.is_npu and _in_gm(source) and (whole := _whole_matrix(target)):
+        moved, filled = fit(source if source.kept else _from_corner(source, target, transpose), whole, transpose)
+        builder.padded_loads[stmt] = dataclasses.replace(stmt, dst=filled, src=moved)
+    builder.emit(stmt)
 
 
 def set_deq_scale(scale: Any) -> None:
@@ -74,6 +78,10 @@ def set_deq_scale(scale: Any) -> None:
 
 def _in_gm(region: Region) -> bool:
     return region.buffer.space is Space.GM
+
+
+def _feeds_l0(source: Region, target: Region) -> bool:
+    return source.buffer.space is Space.L1 and target.buffer.space in (Space.L0A, Space.L0B)
 
 
 def _scale(scale: Any, source: Region, target: Region) -> Expr | Region | None:
@@ -106,8 +114,8 @@ def _swapped(shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
 
 
 def _is_flat(source: Region, target: Region) -> bool:
-    """Whether this is a copy within UB between tiles of unlike shape, which goes by row-major position."""
-    if any(_in_gm(side) or side.buffer.space.core is Core.CUBE for side in (source, target)):
+    """Whether this is a copy on chip between tiles of unlike shape, which goes by row-major position."""
+    if _in_gm(source) or _in_gm(target) or _feeds_l0(source, target):
         return False
     if not source.kept or not target.kept:
         corner, other = (source, target) if target.kept else (target, source)
@@ -153,19 +161,15 @@ def _with_rank(region: Region, rank: int) -> Region:
     return keeping(region, long + units[: rank - len(long)])
 
 
-def _clamped(written: Region, region: Region) -> Region:
-    """A tensor's region, made empty where a row, a column or a slice that is not in its shape lies past the edge."""
-    if not _in_gm(region) or region.buffer is not written.buffer:
+def _clamped(region: Region) -> Region:
+    """A tensor's region, made empty where an axis that is not in its shape is indexed outside the tensor."""
+    if not _in_gm(region):
         return region
-    edges = {*written.kept, *range(len(region.axes))[-2:]}.difference(region.kept)
-    inside = all_of(*(_is_below(region.starts[at], region.buffer.shape[at]) for at in sorted(edges)))
+    dropped = [
+        (axis.start, size) for axis, size in zip(region.axes, region.buffer.shape, strict=True) if not axis.extent
+    ]
+    inside = all_of(*(all_of(at_most(0, at), less_than(at, size)) for at, size in dropped))
     return region.part(0, 0, select(inside, region.shape[0], 0))
-
-
-def _is_below(position: Expr, size: Expr) -> Expr:
-    """A variable's own range is numeric, so one that stops at a symbolic size is judged by its last value."""
-    last = {var: stop - 1 for var, stop in current().stops.items() if (stride_of(position, var) or ZERO).lo > 0}
-    return TRUE if less(substitute(position, last), size) is TRUE else less(position, size)
 
 
 def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
@@ -175,17 +179,19 @@ def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region
     elif target.kept and not source.kept:
         source = _from_corner(source, target, transpose)
     if _in_gm(source) and not _in_gm(target):
-        target = _tile_for(_whole_if_padded(target), source, transpose)
+        target = _tile_for(target, source, transpose)
     elif _in_gm(target) and not _in_gm(source):
         source = _tile_for(source, target, transpose)
+    elif _feeds_l0(source, target) and count(source) is count(target):
+        source = _tile_for(source, target, transpose)
     rank = max(len(long_axes(source)), len(long_axes(target)), 2 if transpose else 1)
-    source, target = _clamped(source, _with_rank(source, rank)), _clamped(target, _with_rank(target, rank))
+    source, target = _clamped(_with_rank(source, rank)), _clamped(_with_rank(target, rank))
     if _in_gm(source) != _in_gm(target):
         tensor, tile = (source, target) if _in_gm(source) else (target, source)
         tile = _holding(tile, tensor, transpose)
         return (tensor, tile) if _in_gm(source) else (tile, tensor)
     wanted = _swapped(target.shape) if transpose else target.shape
-    if source.buffer.space is Space.L1 and target.buffer.space in (Space.L0A, Space.L0B):
+    if _feeds_l0(source, target):
         source = resized(source, [minimum(a, b) for a, b in zip(wanted, _space_left(source), strict=True)])
     for side in (source, target) if not _in_gm(source) else ():
         if any((extent - left).lo > 0 for extent, left in zip(side.shape, _space_left(side), strict=True)):
@@ -193,21 +199,18 @@ def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region
     return source, target
 
 
-def _whole_if_padded(tile: Region) -> Region:
-    """In tilelang-ascend a load to the origin of an L1 tile zeroes all the rest, and kernels count on it."""
-    builder, buffer = current(), tile.buffer
-    if any(start is not ZERO for start in tile.starts[-2:]):
-        builder.spliced.add(buffer)
+def _whole_matrix(tile: Region) -> Region | None:
+    """The whole of an L1 tile's matrix, if this is a slice at its origin."""
     at_origin = all(axis.start is ZERO and axis.step == 1 for axis in tile.axes)
-    if not (builder.is_npu and buffer.space is Space.L1 and at_origin) or buffer in builder.spliced:
-        return tile
-    return Region(buffer, (*tile.axes[:-2], *buffer.whole().axes[-2:]))
+    if tile.buffer.space is not Space.L1 or not at_origin:
+        return None
+    return Region(tile.buffer, (*tile.axes[:-2], *tile.buffer.whole().axes[-2:]))
 
 
 def _tile_for(tile: Region, tensor: Region, transpose: bool) -> Region:
     """The tile, seen in the tensor's shape where one side is a single run of the elements of the other's rows."""
     have, moved = squeezed(tile).shape, squeezed(tensor).shape
-    if transpose or tile.buffer.space.core is Core.CUBE or not moved or not regions.is_contiguous(tile):
+    if transpose or not moved or not regions.is_contiguous(tile):
         return tile
     if len(moved) == 1 and (moved[0] - tile.buffer.shape[-1]).lo > 0 and long_axes(tensor) == [len(tensor.axes) - 1]:
         if len(have) > 1 or (long_axes(tile) == [len(tile.axes) - 1] and len(tile.axes) > 1):

@@ -10,7 +10,7 @@ from tilewright.frontend.builder import amend, current, outside_launch
 from tilewright.frontend.scalars import Scalar, Variable, convert, describe, to_dtype, to_int
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
-from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.dtypes import DTYPES
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Let
@@ -84,9 +84,9 @@ def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None
 
 
 def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
-    if buffer.space.core is Core.CUBE or buffer.layout in ("zN", "nZ"):
-        message = f"`{buffer.name}` is stored in fractals, so it cannot be seen with another shape or type."
-        raise CompileError(message, hint="Allocate it in the shape that is needed, or T.copy it to a tile that has it.")
+    if buffer.space is Space.GM and buffer.layout in ("zN", "nZ"):
+        message = f"`{buffer.name}` is packed in fractals, so it cannot be seen with another shape or type."
+        raise CompileError(message, hint="Pack it in the shape that is needed, or T.copy it to a tile first.")
     view = Buffer(name, to_shape(shape), to_dtype(dtype), buffer.space, current().span, base=buffer.root, declared=True)
     if buffer.space is not Space.GM:
         _check_tile_shape(view.shape)

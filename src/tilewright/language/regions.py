@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tilewright.errors import CompileError
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import ONE, ZERO, as_int, const, flatten, product
-from tilewright.ir.buffer import Axis, Buffer, Core, Region
+from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Expr
 
 
@@ -80,7 +80,7 @@ def reshaped(region: Region, shape: Sequence[Expr]) -> Region:
     """A region of that shape over the consecutive elements from this one's corner on."""
     buffer, row = region.buffer, [as_int(size) or 0 for size in shape[1:]]
     pitch = math.prod(row)
-    if not is_contiguous(region) or buffer.space.core is Core.CUBE or not pitch or offset(region) % pitch is not ZERO:
+    if not is_contiguous(region) or not pitch or offset(region) % pitch is not ZERO:
         raise CompileError(
             f"This part of `{buffer.name}` has shape {shape_text(region.shape)}, and cannot stand for "
             f"{shape_text(shape)}.",

@@ -290,6 +290,8 @@ def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
     sizes = [to_index(extent, "A loop's extent") for extent in extents]
 
     def build(body: Body) -> None:
+        if any(size.hi <= 0 for size in sizes):
+            return
         builder = current()
         box = tuple(builder.snapshot(size, "extent") for size in sizes)
         points = tuple(map(counter, box))

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright import layouts
 from tilewright.ir import formats
 from tilewright.ir.algebra import flatten, stride_of
-from tilewright.ir.buffer import Region, Space
+from tilewright.ir.buffer import Region
 from tilewright.ir.dtypes import FLOAT32, UINT64
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import (
@@ -32,7 +32,7 @@ from tilewright.ir.stmt import (
     TileCall,
 )
 from tilewright.ir.visit import bodies, bound_in, walk
-from tilewright.reference.arithmetic import convert
+from tilewright.reference.arithmetic import convert, numpy_type
 from tilewright.reference.state import State
 from tilewright.reference.tile_calls import run_tile_call
 
@@ -137,37 +137,41 @@ def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
 
 
 def _copy(copy: Copy, state: State) -> None:
-    def turned(shape: Sequence[int]) -> list[int]:
-        return [*shape[:-2], *shape[:-3:-1]] if copy.transpose else list(shape)
+    def turned(entries: Sequence[Any]) -> list[Any]:
+        return [*entries[:-2], *entries[:-3:-1]] if copy.transpose else list(entries)
 
     shape = list(map(min, state.integers(copy.dst.shape), turned(state.integers(copy.src.shape))))
-    if copy.src.buffer.space is Space.GM:
-        shape = turned(state.view(copy.src, turned(shape)).shape)
-    target = state.view(copy.dst, shape)
-    values = state.view(copy.src, turned(target.shape))
+    sides = zip(state.inside(copy.dst, shape), turned(state.inside(copy.src, turned(shape))), strict=True)
+    moved = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides]
+    values = state.view(copy.src, turned(moved)).copy() if all(moved) else None
+    if copy.pad is not None:
+        state.view(copy.dst)[...] = state.value(copy.pad)
+    if values is None:
+        return
     values = values.swapaxes(-1, -2) if copy.transpose else values
     given = copy.src.buffer.dtype
     if copy.scale is not None:
-        values, given = values.astype(np.float32) * _scales(copy.scale, state, values.shape[-1]), FLOAT32
+        values, given = values.astype(np.float32) * _scales(copy.scale, state, moved[-1]), FLOAT32
     if copy.relu:
         values = np.maximum(values, values.dtype.type(0))
     if given is not copy.dst.buffer.dtype:
         values = convert(values, given, copy.dst.buffer.dtype, "cast_rint")
-    if copy.pad is not None and list(target.shape) != state.integers(copy.dst.shape):
-        state.view(copy.dst)[...] = state.value(copy.pad)
+    target = state.view(copy.dst, moved)
     target[...] = target + values if copy.atomic else values
 
 
-def _scales(scale: Expr | Region, state: State, columns: int) -> Any:
+def _scales(scale: Expr | Region, state: State, columns: range) -> Any:
     if isinstance(scale, Expr):
         return state.value(scale)
-    row = _row(scale, state, columns)
+    row = _row(scale, state, columns.stop)[columns.start :]
     return layouts.unpack_scales(row) if scale.buffer.dtype is UINT64 else row
 
 
 def _row(region: Region, state: State, columns: int) -> np.ndarray:
-    row = state.view(region, [columns])
-    return np.pad(row, (0, columns - len(row)))
+    """The first `columns` of a row, with zeros outside a tensor."""
+    row, (inside,) = np.zeros(columns, numpy_type(region.buffer.dtype)), state.inside(region, [columns])
+    row[inside] = state.view(region, [inside])
+    return row
 
 
 def _gemm(gemm: Gemm, state: State) -> None:

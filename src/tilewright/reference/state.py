@@ -66,21 +66,34 @@ class State:
     def integers(self, exprs: Sequence[Expr]) -> list[int]:
         return [int(self.value(expr)) for expr in exprs]
 
-    def view(self, region: Region, shape: Sequence[int] | None = None) -> np.ndarray:
-        """The elements of a region, or of a box of `shape` at its corner. In GM it is cut short where an axis ends."""
-        array, extents = self.array(region.buffer), iter(self.integers(region.shape) if shape is None else shape)
-        slices, whole = [], []
-        for axis in region.axes:
-            start, extent = int(self.value(axis.start)), 1 if axis.extent is None else max(next(extents), 0)
-            slices.append(slice(start, start + extent * axis.step, axis.step) if start >= 0 else slice(0))
-            whole.append(extent)
-        box = array[tuple(slices)] if slices else array
-        kept = [box.shape[at] for at in region.kept]
-        if box.size != math.prod(whole):
-            starts = self.integers(region.starts)
-            if region.buffer.space is not Space.GM or min(starts) < 0 or box.size != math.prod(kept):
-                raise out_of_bounds(region.buffer, f"a box of {tuple(whole)} at {tuple(starts)}", array)
-        return box.reshape(kept)
+    def inside(self, region: Region, shape: Sequence[int]) -> list[range]:
+        """The positions, along each dimension of a box at the region's corner, that are not outside a tensor."""
+        if region.buffer.space is not Space.GM:
+            return list(map(range, shape))
+        extents, ranges = iter(shape), []
+        for axis, size in zip(region.axes, self.array(region.buffer).shape, strict=True):
+            start = int(self.value(axis.start))
+            if axis.extent is not None:
+                first, stop = (math.ceil((edge - start) / axis.step) for edge in (0, size))
+                ranges.append(range(max(first, 0), min(stop, next(extents))))
+            elif not 0 <= start < size:
+                return [range(0)] * len(shape)
+        return ranges
+
+    def view(self, region: Region, part: Sequence[range] | None = None) -> np.ndarray:
+        """The elements of a region, or those at the given positions along each dimension from its corner."""
+        array = self.array(region.buffer)
+        part = list(map(range, self.integers(region.shape))) if part is None else part
+        if not all(part):
+            return np.empty(list(map(len, part)), array.dtype)
+        positions, slices, starts = iter(part), [], self.integers(region.starts)
+        for axis, start, size in zip(region.axes, starts, array.shape, strict=True):
+            along = range(1) if axis.extent is None else next(positions)
+            first, last = start + along[0] * axis.step, start + along[-1] * axis.step
+            if first < 0 or last >= size:
+                raise out_of_bounds(region.buffer, f"a box of {tuple(map(len, part))} at {tuple(starts)}", array)
+            slices.append(slice(first, last + 1, axis.step))
+        return array[(*slices, ...)].reshape(list(map(len, part)))
 
     def run(self, region: Region) -> np.ndarray:
         """The elements from the corner of a region to the end of its buffer."""
