@@ -29,7 +29,7 @@ gpt2: $(VENV)/.installed-dev
 SEED ?= 0
 KERNELS ?= 1000
 fuzz: $(VENV)/.installed
-	PYTHONPATH=tests $(BIN)/python -m fuzz.differential $(SEED) $(KERNELS)
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzz.differential $(SEED) $(KERNELS)
 
 fuzz-breaks: $(VENV)/.installed
 	PYTHONPATH=tests $(BIN)/python -m fuzz.sabotage

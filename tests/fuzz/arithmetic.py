@@ -13,7 +13,7 @@ import sys
 
 import ml_dtypes
 import numpy as np
-from fuzz.differential import build
+from fuzz.building import build
 from fuzz.expressions import COLUMNS, EITHER_ZERO, FLOATS, ROWS, numpy_type, operands, random_cases, table_cases
 
 import tilewright

@@ -1,162 +1,97 @@
-"""Run random kernels on the simulator, checker on, against the reference interpreter; shrink those that differ.
+"""Run random kernels three ways, shrink those that fail, and count the faults.
 
 python -m fuzz.differential FIRST COUNT, with `src` and `tests` on the path
 """
 
 import argparse
 import collections
-import copy
 import functools
 import itertools
 import multiprocessing
 import os
-import signal
 import sys
-import warnings
-from unittest import mock
+import tempfile
+from pathlib import Path
 
-import numpy as np
+from fuzz.building import unoptimised
+from fuzz.compare import FAILED, MATCHED, REFUSED, outcome
 from fuzz.generator import FAMILIES, family_of, generate
-from fuzz.pressure import pressed
+from fuzz.shrinking import shrink
 
-import tilewright
-from tilewright.reference import state
-from tilewright.simulator import library
+from tilewright import cache
 
-_PATIENCE_SECONDS = 180  # the first kernel may have to build the simulator
-
-
-def build(source, **options):
-    """The kernel `main` of some source text."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tilewright.KernelWarning)
-        exec(source, namespace := {})
-        return tilewright.compile(namespace["main"], **options)
+_REPORT_EVERY = 500
+_KERNELS_FOR_A_WORKER = 200  # then it is replaced, and with it the temporary folder of its builds
 
 
-def _after(run, program):
-    arguments = program.arguments()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tilewright.KernelWarning)
-        run(*arguments.values())
-    return {name: array.astype(np.float32) if array.dtype.kind == "V" else array for name, array in arguments.items()}
+def _start_worker(scratch):
+    """Thousands of kernels that run once would crowd the user's cache, and make each later build slower."""
+    cache.disable()
+    tempfile.tempdir = scratch
 
 
-def check(program, shrunk=False):
-    """Raise if the simulator finds a fault or disagrees. False for a kernel that is too large for the chip."""
-    try:
-        with pressed(program.pressures, program.chip) as chip:
-            kernel = build(program.source(), chip=chip, **program.options())
-    except tilewright.CompileError as error:
-        if "buffer size exceeded" in str(error):
-            return False
-        raise
-    expected = _after(kernel.reference, program)
-    if shrunk:  # which may have removed a write that something reads
-        with mock.patch.object(state, "_POISON", 1):
-            if not all(map(np.array_equal, expected.values(), _after(kernel.reference, program).values())):
-                return False
-    for name, got in _after(kernel, program).items():
-        if not np.array_equal(got, expected[name]):
-            np.testing.assert_array_equal(got, expected[name], err_msg=f"{name} differs")
-    return True
-
-
-def outcome(program, shrunk=False):
-    """ "passed", "too large", or the error."""
-    signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(_PATIENCE_SECONDS)
-    try:
-        return "passed" if check(program, shrunk) else "too large"
-    except Exception as error:
-        return error
-    finally:
-        signal.alarm(0)
-
-
-def _give_up(*_):
-    raise TimeoutError(f"no result after {_PATIENCE_SECONDS} s")
-
-
-def _kind(found):
-    """What a smaller kernel must still show."""
-    words = "".join(filter(str.isalpha, str(found)[:400].partition("\n")[0]))
-    return type(found), getattr(found, "kind", None), isinstance(found, tilewright.CompileError) and words
-
-
-def _paths(nodes, prefix=()):
-    for at in reversed(range(len(nodes))):
-        yield (*prefix, at)
-        yield from _paths(nodes[at].children, (*prefix, at))
-
-
-def _edited(program, path, keep_children):
-    smaller = copy.deepcopy(program)
-    nodes = smaller.body
-    for at in path[:-1]:
-        nodes = nodes[at].children
-    nodes[path[-1] : path[-1] + 1] = nodes[path[-1]].children if keep_children else []
-    return smaller
-
-
-def shrink(program, fault):
-    """The program less every statement, loop and branch that its fault can do without."""
-    removed = []
-    for path in list(_paths(program.body)):
-        if not any(path[: len(gone)] == gone for gone in removed):
-            smaller = _edited(program, path, keep_children=False)
-            if _kind(outcome(smaller, shrunk=True)) == _kind(fault):
-                program = smaller
-                removed.append(path)
-    for path in sorted(_paths(program.body), reverse=True):
-        smaller = _edited(program, path, keep_children=True)
-        if smaller != _edited(program, path, keep_children=False):
-            program = smaller if _kind(outcome(smaller, shrunk=True)) == _kind(fault) else program
-    return program
-
-
-def unoptimised():
-    """Kernels are built at -O0 meanwhile, which halves the time of one that runs only once."""
-    flags = library.kernel_flags
-    return mock.patch.object(library, "kernel_flags", lambda chip: [*flags(chip), "-O0"])
-
-
-def _trial(seed, shrinks):
+def _trial(seed, shrinks, folder):
+    """The outcome, and what to print about it."""
     program = generate(seed)
     with unoptimised():
         found = outcome(program)
-        if isinstance(found, str):
+        if found.verdict != FAILED:
             return found, ""
         if shrinks:
             program = shrink(program, found)
-            found = outcome(program)
-    settings = (program.chip, program.sizes, program.pass_configs, program.pressures)
-    shown = f"{program.source()}# {' '.join(map(str, settings))}\n" if shrinks else ""
-    return "failed", f"{shown}seed {seed}: {type(found).__name__}: {found}\n\n"
+            found = smaller if (smaller := outcome(program)).verdict == FAILED else found
+    if folder:
+        (folder / f"seed_{seed}.py").write_text(program.script(found.detail))
+    shown = f"{program.source()}# {program.settings()}\n" if shrinks else ""
+    return found, f"{shown}seed {seed} ({family_of(seed).__name__}): {found.detail}\n\n"
 
 
-def main():
+def summary(outcomes):
+    """The counts by reason, and then the totals on one line."""
+    verdicts = collections.Counter(each.verdict for each in outcomes)
+    reasons = collections.Counter((each.verdict, each.reason) for each in outcomes if each.reason)
+    totals = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in (MATCHED, REFUSED, FAILED))
+    rate = 1000 * verdicts[FAILED] / len(outcomes)
+    lines = [f"{count:7} {verdict}: {reason}" for (verdict, reason), count in sorted(reasons.items())]
+    return "\n".join([*lines, f"{len(outcomes)} kernels: {totals}; {rate:.1f} faults per thousand"])
+
+
+def _options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--family", choices=sorted({family.__name__ for family in FAMILIES}), help="skip other seeds")
+    parser.add_argument(
+        "--family", action="append", choices=sorted({each.__name__ for each in FAMILIES}), help="skip other seeds"
+    )
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument("--stop", action="store_true", help="at the first failure")
-    options = parser.parse_args()
-    wanted = (seed for seed in itertools.count(options.first) if options.family in (None, family_of(seed).__name__))
-    seeds, counts = list(itertools.islice(wanted, options.count)), collections.Counter()
-    with multiprocessing.Pool(options.jobs, maxtasksperchild=200) as pool:
-        for result, report in pool.imap(functools.partial(_trial, shrinks=not options.no_shrink), seeds):
-            counts[result] += 1
+    parser.add_argument("--save", type=Path, metavar="DIR", help="write there a script that repeats each failure")
+    return parser.parse_args()
+
+
+def main():
+    options = _options()
+    os.environ["TILEWRIGHT_CHECK"] = "1"
+    os.environ.setdefault("TILEWRIGHT_THREADS", "1")  # the workers already fill the CPUs
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+    seeds = itertools.count(options.first)
+    wanted = (seed for seed in seeds if not options.family or family_of(seed).__name__ in options.family)
+    trial, outcomes = functools.partial(_trial, shrinks=not options.no_shrink, folder=options.save), []
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        multiprocessing.Pool(options.jobs, _start_worker, (scratch,), _KERNELS_FOR_A_WORKER) as pool,
+    ):
+        for found, report in pool.imap(trial, list(itertools.islice(wanted, options.count))):
+            outcomes.append(found)
             print(report, end="", flush=True)
-            stops = options.stop and counts["failed"]
-            if stops or counts.total() % 500 == 0 or counts.total() == len(seeds):
-                tally = ", ".join(f"{counts[name]} {name}" for name in ("passed", "too large", "failed"))
-                print(f"{counts.total()} kernels: {tally}", flush=True)
-            if stops:
+            if options.stop and found.verdict == FAILED:
                 break
-    return 1 if counts["failed"] else 0
+            if len(outcomes) % _REPORT_EVERY == 0 and len(outcomes) < options.count:
+                print(summary(outcomes).splitlines()[-1], flush=True)
+    print(summary(outcomes))
+    return int(any(each.verdict == FAILED for each in outcomes))
 
 
 if __name__ == "__main__":

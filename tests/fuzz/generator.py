@@ -1,4 +1,6 @@
-"""Random valid kernels. A seed's remainder chooses the family."""
+"""Random valid kernels. A seed's remainders choose the family, and whether the compiler's thresholds are lowered."""
+
+import dataclasses
 
 from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
@@ -7,6 +9,7 @@ from fuzz.stacks import Stack
 from fuzz.sweeps import Sweep
 
 FAMILIES = (*(Mixture, Matmul, Sweep) * 2, Expert, *(Mixture, Matmul, Sweep) * 2, Stack)
+_REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth
 
 
 def family_of(seed):
@@ -14,4 +17,5 @@ def family_of(seed):
 
 
 def generate(seed):
-    return family_of(seed)(seed).program()
+    program = family_of(seed)(seed).program()
+    return dataclasses.replace(program, pressures=[]) if seed % _REAL_THRESHOLDS_EVERY == 0 else program

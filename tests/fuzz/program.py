@@ -2,11 +2,12 @@
 
 import contextlib
 import random
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
-import ml_dtypes
 import numpy as np
 from fuzz import pressure
+from oracle import dtypes
 
 import tilewright
 
@@ -32,29 +33,56 @@ class Node:
 
 @dataclass
 class Tensor:
-    """A parameter, filled with whole numbers from `least` to `most`. A size that is a string is symbolic."""
+    """A parameter. A size that is a string is symbolic.
+
+    Its `data` is "whole" numbers or "real" ones from `least` to `most`, or values near the "ends" of its type.
+    """
 
     shape: tuple | None  # None for a scalar
     dtype: str
-    least: int = -9
-    most: int = 9
+    least: float = -9
+    most: float = 9
     packed: bool = False  # in the Cube's fractals
+    data: str = "whole"
+    last_bit_is_open: bool = False  # it holds quotients, whose last bit the compiler may change
+
+    @property
+    def is_repacked(self):
+        return self.packed or self.dtype in ("int4", "float4_e2m1fn")
 
     def annotation(self):
         if self.shape is None:
             return f"T.{self.dtype}"
         return f"T.Tensor({text(self.shape)}, {self.dtype!r}{', layout=' + repr('NZ') if self.packed else ''})"
 
-    def array(self, sizes, rng):
+    def values(self, sizes, rng):
+        shape, kind = [sizes.get(size, size) for size in self.shape or ()], dtypes.numpy_type(self.dtype)
         least = max(self.least, 0) if self.dtype.startswith(("uint", "bool")) else self.least
-        most = 1 if self.dtype == "bool" else self.most
-        if self.shape is None:
-            return np.dtype(self.dtype).type(rng.integers(least, most + 1))
-        values = rng.integers(least, most + 1, [sizes.get(size, size) for size in self.shape], np.int16)
+        if self.data == "ends":
+            values = rng.choice(np.array(ends_of(self.dtype), kind), shape)
+        elif self.data == "real":
+            values = rng.uniform(least, self.most, shape).astype(np.float32)
+        else:
+            values = rng.integers(least, (1 if self.dtype == "bool" else self.most) + 1, shape, np.int32)
+        return np.asarray(values).astype(kind)[()]
+
+    def stored(self, values):
+        """The values as a kernel takes them."""
         if self.dtype in ("int4", "float4_e2m1fn"):
             return tilewright.pack_int4(values) if self.dtype == "int4" else tilewright.pack_float4(values)
-        values = values.astype(getattr(ml_dtypes, self.dtype, self.dtype))
         return tilewright.pack_nz(values) if self.packed else values
+
+    def array(self, sizes, rng):
+        return self.stored(self.values(sizes, rng))
+
+
+def ends_of(dtype):
+    """Finite values at and near the ends of a type, and a few ordinary ones."""
+    least, most = dtypes.limits(dtype)
+    if dtype in INTEGERS:
+        wanted = [least, least + 1, most, most - 1, most // 2 + 1, most // 3, 0, 1, 2, 3, 7, 100, -1, -2, -7, -100]
+        return [value for value in (*wanted, 2049, 70000, -70000, 2**24 + 1) if least <= value <= most]
+    return [0, 1, -1, 3, 0.5, -2.5, 0.001, 1e-4, 41, 300, -2049, 35000, 60000, -65000]
 
 
 @dataclass
@@ -68,19 +96,49 @@ class Program:
     chip: str
     pass_configs: dict
     pressures: list
+    prelude: list = field(default_factory=list)  # the text of each global and macro
+    refusals: dict = field(default_factory=dict)  # for what the language may refuse: a reason, and a pattern
+    seed: int = 0
 
     def source(self):
         params = ", ".join(f"{name}: {tensor.annotation()}" for name, tensor in self.tensors.items())
         head = ["import tilewright.language as T", *(f"{name} = T.symbolic({name!r})" for name in self.sizes)]
-        return "\n".join([*head, "@T.prim_func", f"def main({params}):", *Node(self.launch, self.body).lines(1), ""])
+        function = ["@T.prim_func", f"def main({params}):", *Node(self.launch, self.body).lines(1)]
+        return "\n".join([*head, *self.prelude, *function, ""])
+
+    def settings(self):
+        return f"chip {self.chip}, sizes {self.sizes}, pass_configs {self.pass_configs}, pressures {self.pressures}"
+
+    def script(self, remark):
+        """A program that shows this kernel and checks it again."""
+        shown = f"{self.source()}\n{self.settings()}\n{remark}"
+        head = ["from fuzz.compare import check", "from fuzz.program import Node, Program, Tensor"]
+        return "\n".join([*(f"# {line}" for line in shown.splitlines()), *head, f"check({self!r})", ""])
+
+    def without_unused(self):
+        """Without the parameters, globals and macros that the body never names."""
+        names = set(re.findall(r"\w+", "\n".join(Node(self.launch, self.body).lines(0))))
+        prelude = []
+        for part in reversed(self.prelude):
+            if re.search(r"(\w+)(\(| =)", part)[1] in names:
+                prelude.insert(0, part)
+                names |= set(re.findall(r"\w+", part))
+        return replace(self, prelude=prelude, tensors={name: it for name, it in self.tensors.items() if name in names})
 
     def options(self):
         workspaces = [at for at, name in enumerate(self.tensors) if name.startswith("Work")]
         return {"pass_configs": self.pass_configs, "workspace_idx": workspaces}
 
+    def values(self):
+        """Each argument's values depend on its name, and so outlast the removal of others."""
+        return {
+            name: tensor.values(self.sizes, np.random.default_rng([self.seed, *name.encode()]))
+            for name, tensor in self.tensors.items()
+            if not name.startswith("Work")
+        }
+
     def arguments(self):
-        rng = np.random.default_rng(0)
-        return {name: it.array(self.sizes, rng) for name, it in self.tensors.items() if not name.startswith("Work")}
+        return {name: self.tensors[name].stored(values) for name, values in self.values().items()}
 
 
 def text(shape):
@@ -88,11 +146,11 @@ def text(shape):
 
 
 class Writer:
-    """Writes one kernel. All values stay small whole numbers, so no order of a sum can change a result."""
+    """Writes one kernel. Unless a family says otherwise, values stay small whole numbers, whose sums never round."""
 
     def __init__(self, seed):
-        self.rng = random.Random(seed)
-        self.block = []
+        self.seed, self.rng = seed, random.Random(seed)
+        self.block, self.prelude, self.refusals = [], [], {}
         self.tensors = {"Control": Tensor((CONTROLS,), "int32", 0, 4)}
         self.sizes = {}
         self.defined = set()  # tiles that are written on every path to here
@@ -105,7 +163,8 @@ class Writer:
 
     def finish(self, launch, *pressures):
         pressures = sorted({*pressures, *pressure.choose(self.rng)})
-        return Program(self.tensors, self.sizes, launch, self.block, self.chip, self.configs, pressures)
+        settings = (self.chip, self.configs, pressures, self.prelude, self.refusals, self.seed)
+        return Program(self.tensors, self.sizes, launch, self.block, *settings)
 
     def pick(self, *choices):
         return self.rng.choice(choices)
