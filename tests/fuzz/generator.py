@@ -2,13 +2,18 @@
 
 import dataclasses
 
+from fuzz.edges import Edge
 from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
 from fuzz.mixtures import Mixture
+from fuzz.promotions import Promotion
+from fuzz.reals import RealMatmul, RealRows
+from fuzz.scripts import Script
 from fuzz.stacks import Stack
 from fuzz.sweeps import Sweep
+from fuzz.views import View
 
-FAMILIES = (*(Mixture, Matmul, Sweep) * 2, Expert, *(Mixture, Matmul, Sweep) * 2, Stack)
+FAMILIES = (*(Mixture, Matmul, Sweep, View) * 3, *(Script, Promotion, Edge) * 2, Expert, Stack, RealMatmul, RealRows)
 _REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth
 
 

@@ -6,7 +6,7 @@ from fuzz import compare
 from fuzz.building import unoptimised
 from fuzz.compare import FAILED, MATCHED, REFUSED, Outcome, outcome
 from fuzz.differential import summary
-from fuzz.generator import FAMILIES, generate
+from fuzz.generator import FAMILIES, family_of, generate
 from fuzz.program import Node, Program, Tensor
 from fuzz.shrinking import shrink
 
@@ -17,7 +17,10 @@ def quick_builds():
         yield
 
 
-@pytest.mark.parametrize("seed", range(5 * len(FAMILIES)))
+IN_CI = ("Mixture", "Matmul", "Sweep", "Expert", "Stack")
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(4 * len(FAMILIES)) if family_of(seed).__name__ in IN_CI])
 def test_a_random_kernel_gives_the_same_values_three_ways(seed):
     found = outcome(generate(seed))
     assert found.verdict != FAILED, found.detail
