@@ -104,7 +104,7 @@ class Script(Writer):
         for name in self.known.lists:
             self.show(f"sum({name}) + len({name})")
         options = self.pick("threads=128", "threads=128", "threads=1, is_npu=True", "threads=2, is_npu=True")
-        return self.finish(f"with T.Kernel({blocks}, {options}) as bx:")
+        return self.finish(f"with T.Kernel({blocks}, {options}) as bx:").without_unused()
 
     def statements(self, count):
         weights = {self.bind: 4, self.rebind: 5, self.variable: 1, self.assign: 2, self.call: 3, self.listing: 2}
