@@ -60,6 +60,7 @@ def run(
     blocks=1,
     which=0,
     auto_sync=False,
+    paired=False,
     fresh=(),
     check=True,
     threads=2,
@@ -72,6 +73,7 @@ def run(
         source(body, {name: C_TYPES[array.dtype] for name, array in arrays.items()}, kind),
         get_chip(chip),
         auto_sync=auto_sync,
+        paired=paired,
     )
     memories = [
         memory(name, array, initialized=name not in fresh, workspace=name == "work") for name, array in arrays.items()

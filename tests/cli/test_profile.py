@@ -32,6 +32,7 @@ int main() {
     float host[8] = {};
     aclrtMalloc(&device, 32, ACL_MEM_MALLOC_HUGE_FIRST);
     fill<<<1, nullptr, nullptr>>>((uint8_t*)device);
+    aclrtSynchronizeStream(nullptr);
     aclrtMemcpy(host, 32, device, 32, ACL_MEMCPY_DEVICE_TO_HOST);
     std::printf("last %g\\n", host[7]);
     return 4;

@@ -69,11 +69,12 @@ def kernels_in(folder):
 
 
 def compile_with(monkeypatch, script):
-    """Runs a shell script in the compiler's place, under the same identity. `$CXX` there is the real one."""
+    """Runs a shell script as a kernel's compiler, under the same identity. `$CXX` there is the real one."""
 
-    def run(compiler, *arguments):
+    def run(compiler, *arguments, **options):
         command = ("sh", "-c", f"CXX={compiler.command[0]}; {script}", "sh", *compiler.command[1:])
-        return REAL_RUN(Compiler(command, compiler.identity), *arguments)
+        chosen = Compiler(command, compiler.identity) if "kernel.cpp" in arguments[0] else compiler
+        return REAL_RUN(chosen, *arguments, **options)
 
     monkeypatch.setattr(Compiler, "run", run)
 
@@ -153,8 +154,8 @@ def test_a_loaded_kernel_outlives_its_entry(folder):
         ("head -c 100000 /dev/zero | tr '\\0' '\\377' >&2; exit 1", "exited with 1\n\ufffd+$"),
         ("kill -KILL $$", "stopped by signal 9"),
         ("true", "reported success, but kernel.so was not written"),
-        ("yes | head -c 9999 > kernel.so", "kernel.so is not machine code"),
-        (f"head -c 5000 {os.path.realpath(sys.executable)} > kernel.so", "kernel.so is cut short"),
+        ("yes | head -c 9999 > kernel.so", "could not read back the kernel.so"),
+        (f"head -c 5000 {os.path.realpath(sys.executable)} > kernel.so", "could not read back the kernel.so"),
         ("echo | $CXX -x c++ -shared - -o kernel.so", "no launcher"),
     ],
 )

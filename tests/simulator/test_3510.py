@@ -155,6 +155,18 @@ def test_subnormals_are_flushed_and_an_empty_count_is_a_warning():
     assert x.tolist() == [0, 2] * 4
 
 
+def test_the_exact_forms_keep_subnormals():
+    x = np.array([2.0**-140, 4] * 4, "float32")
+    y = np.zeros((3, 8), "float32")
+    body = """static constexpr SqrtConfig root = {SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
+        static constexpr LnConfig log = {LnAlgo::PRECISION_1ULP_FTZ_FALSE};
+        static constexpr DivConfig divide = {DivAlgo::PRECISION_1ULP_FTZ_FALSE};
+        DataCopy(ub(256), x, 8); ALL; Sqrt<float, root>(ub(0), ub(256), 8); Ln<float, log>(ub(32), ub(256), 8); ALL;
+        Div<float, true, divide>(ub(64), ub(256), ub(0), 8, 1, {}); ALL; DataCopy(y, ub(0), 24);"""
+    run(body, chip="950", x=x, y=y)
+    np.testing.assert_allclose(y, [np.sqrt(x), np.log(x), np.sqrt(x)], rtol=2e-7)
+
+
 def test_a_transposing_padded_copy_and_scalar_atomics():
     x, y, total = np.arange(24, dtype="float32"), np.zeros((6, 8), "float32"), np.array([5, 0], "int32")
     body = """if (AtomicAdd(total.GetPhyAddr(), 1) != 5) return;

@@ -294,3 +294,35 @@ def test_a_race_names_both_accesses_in_the_users_terms():
         run("DataCopy(ub(64), x, 64);\nAbs(ub(512), ub(64), 64);", names=Names(), x=np.zeros(64, np.float32))
     for part in ("Vector core 0 of block 0", "tile_UB_64", "DataCopy", "Abs", "kernel.py:0", "kernel.py:1"):
         assert part in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("race", "read before load"), ("uninitialized", "garbage stored"), ("deadlock", "set twice")],
+)
+def test_one_kind_of_check_is_turned_off_alone(kind, name, monkeypatch):
+    others = {"race", "uninitialized", "deadlock", "out-of-bounds"} - {kind}
+    for setting in (f"no-{kind}", ", ".join(others), "0"):
+        monkeypatch.setenv("TILEWRIGHT_CHECK", setting)
+        run_case("vector", name, check=None)
+    for setting in (kind, ",".join(f"no-{other}" for other in others), ""):
+        monkeypatch.setenv("TILEWRIGHT_CHECK", setting)
+        with pytest.raises(KernelError, match=kind):
+            run_case("vector", name, check=None)
+
+
+def test_an_unknown_check_is_named():
+    with pytest.raises(ValueError, match="TILEWRIGHT_CHECK has 'no-races'"):
+        run_case("vector", "in order", check="no-races")
+
+
+@pytest.mark.parametrize(
+    ("writers", "words"),
+    [
+        ("me >= 2", r"(?s)Vector core 0 of block 1.*Vector core 1 of block 1.*\(vid\)"),
+        ("me % 2", r"(?s)Vector core 1 of block 0.*Vector core 1 of block 1.*Give each block"),
+    ],
+)
+def test_paired_blocks_are_named_as_the_author_knows_them(writers, words):
+    with pytest.raises(KernelError, match=words):
+        run(f"{OWN} if ({writers}) DataCopy(y, ub(0), 8);", blocks=4, threads=1, paired=True, y=np.zeros(8, "float32"))

@@ -106,6 +106,7 @@ def test_a_launcher_with_a_workspace_and_scalars():
         float* between; aclrtMalloc((void**)&between, 4, ACL_MEM_MALLOC_HUGE_FIRST);
         put<float><<<1, nullptr, stream>>>(between, nullptr, scale);  // k<<<1>>>( in a comment is left alone
         put<<<1, nullptr, stream>>>(out, between, scale);
+        aclrtSynchronizeStream(stream);
         aclrtFree(between);
     }}"""
     out = np.zeros(1, "float32")

@@ -16,6 +16,7 @@ int main() {
     aclrtMalloc((void**)&out, sizeof y, ACL_MEM_MALLOC_HUGE_FIRST);
     aclrtMemcpy(in, sizeof x, x, sizeof x, ACL_MEMCPY_HOST_TO_DEVICE);
     kernel<<<2, nullptr, nullptr>>>(in, out);
+    aclrtSynchronizeStream(nullptr);
     aclrtMemcpy(y, sizeof y, out, sizeof y, ACL_MEMCPY_DEVICE_TO_HOST);
     AscendC::printf("%g %g\\n", y[1], y[511]);
 }

@@ -18,7 +18,7 @@ from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
-from tilewright.simulator.library import machine_options
+from tilewright.simulator.settings import machine_settings
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _ENTRY = 'extern "C" void call('
@@ -96,7 +96,7 @@ def _fields(program: Program, chip: Chip, name: str, target: str) -> dict[str, s
         "arguments": ", ".join([*passed, "stream"]),
         "extents": "\n".join(extents),
         "source": to_cpp(program.kernel_source).replace(_ENTRY, "static void tilewright_launch("),
-        "options": ", ".join(map(str, machine_options(chip, False)[:-3])),  # without check, compute and threads
+        "options": machine_settings(chip),
         "cann_flags": " ".join(f'"{flag}"' for flag in cann.flags(chip, "$ENV{ASCEND_HOME_PATH}")),
         "common_flags": " ".join(toolchain.COMMON_FLAGS),
         "kernel_flags": ";".join(flag for flag in kernel_flags(chip) if not flag.startswith("-I")),

@@ -1,4 +1,4 @@
-"""Finding a C++ compiler, running it, and not taking its word for what it made."""
+"""Finding a C++ compiler, running it, and wording its failures."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 import signal
-import struct
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +17,6 @@ from tilewright.locks import lasting_lock
 
 _INSTALL = "Install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`), or name one in CXX."
 _MOST_LINES, _MOST_CHARACTERS = 40, 8000
-# Mach-O, alone or for several CPUs; and LLVM's bitcode, bare or wrapped.
-_OTHER_FORMATS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
-_ELF_64 = struct.Struct("=40xQ10xHH2x")  # the section table's offset, the size of its entries, and their number
 _starting = lasting_lock()  # a child forked meanwhile would keep the compiler's pipes open for as long as it lived
 
 
@@ -31,8 +27,10 @@ class Compiler:
     command: tuple[str, ...]
     identity: str
 
-    def run(self, arguments: Sequence[str | Path], what: str, directory: Path | None = None) -> str:
-        """The compiler's output. `what` names the work, for the error if it fails."""
+    def run(
+        self, arguments: Sequence[str | Path], what: str, directory: Path | None = None, *, log: Path | None = None
+    ) -> str:
+        """The compiler's output. `what` names the work, for the error if it fails. Its warnings go to `log`."""
         words = list(map(str, arguments))
         try:
             status, output, complaint = _finish([*self.command, *words], directory)
@@ -43,9 +41,11 @@ class Compiler:
             ending = f"it was stopped by signal {-status} ({signal.strsignal(-status)})"
         elif status:
             ending = f"it exited with {status}"
-        elif "-o" in words and (flaw := _flaw(binary := Path(directory or "", words[words.index("-o") + 1]))):
-            ending = f"it reported success, but {binary.name} {flaw}"
+        elif "-o" in words and not (binary := Path(directory or "", words[words.index("-o") + 1])).exists():
+            ending = f"it reported success, but {binary.name} was not written"
         else:
+            if log:
+                log.write_bytes(complaint)
             return output.decode(errors="surrogateescape")
         for full in (errno.ENOSPC, errno.EDQUOT):
             if os.strerror(full) in said:
@@ -65,20 +65,6 @@ def _finish(command: list[str], directory: Path | None) -> tuple[int, bytes, byt
         finally:
             process.kill()
     return process.returncode, output, complaint
-
-
-def _flaw(binary: Path) -> str | None:
-    """Loading a library that is cut short kills the process, and caching one would spoil every later run."""
-    if not binary.is_file():
-        return None if binary.exists() else "was not written"
-    with binary.open("rb") as file:
-        header = file.read(_ELF_64.size)
-    if len(header) < _ELF_64.size or not header.startswith((b"\x7fELF", *_OTHER_FORMATS)):
-        return "is not machine code"
-    table, entry_bytes, entries = _ELF_64.unpack(header)
-    if header.startswith(b"\x7fELF\2") and binary.stat().st_size < table + entry_bytes * entries:
-        return "is cut short"
-    return None
 
 
 def find_compiler() -> Compiler:

@@ -1,7 +1,7 @@
 """Turning Ascend C's two extensions of C++ into plain C++, with every line keeping its number.
 
 `__global__ __mix__(1, 2) void k(...) {` becomes `void k(...) { if (::tw::announce(1, 2)) return;`, and
-`k<T><<<n, l2, stream>>>(a, b)` becomes `::tw::Launcher(n, l2, stream)([&](auto... a) { k<T>(a...); }, a, b)`.
+`k<T><<<n, l2, stream>>>(a, b)` becomes `::tw::Launcher(n, l2, stream)([=](auto... a) { k<T>(a...); }, a, b)`.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ def kernel_flags(chip: Chip) -> list[str]:
     return [
         *COMMON_FLAGS,
         "-O1",
+        "-w",  # the host's warnings say nothing of what the vendor's compiler would think of the source
         "-fwrapv",
         "-fvisibility-inlines-hidden",
         f"-D__NPU_ARCH__={chip.arch}",
@@ -98,7 +99,7 @@ def _launch_edits(code: str) -> list[_Edit]:
         start = _callee_start(code, match.start())
         kernel = code[start : match.start()]
         lines = "\n" * code.count("\n", match.end(1), match.end())
-        call = f"::tw::Launcher({match[1]})([&](auto... tw_arguments) {{ {kernel}(tw_arguments...); }}{lines}"
+        call = f"::tw::Launcher({match[1]})([=](auto... tw_arguments) {{ {kernel}(tw_arguments...); }}{lines}"
         edits.append((start, match.end(), call if match[2] else f"{call}, "))
     return edits
 

@@ -15,22 +15,21 @@ from pathlib import Path
 from tilewright.chips import Chip, get_chip
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
-from tilewright.simulator.library import machine_options
+from tilewright.simulator.settings import machine_settings
+from tilewright.simulator.timer import Timer
 
 _VECTOR = {2201: ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"), 3510: ("-D__DAV_VEC__", "-D__DAV_C310_VEC__")}
 _CUBE = {2201: ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), 3510: ("-D__DAV_CUBE__", "-D__DAV_C310_CUBE__")}
 
 _MARK = "tilewright program for "
 _STARTUP = """\
-#include <stddef.h>
-#include <stdint.h>
+#include "tilewright/session.h"
 __attribute__((used)) static const char mark[] = "{mark}{chip};";
-extern "C" void tw_configure(const int64_t* options);
 extern "C" void tw_allow_division_by_zero();
 extern "C" void tw_load_cube_variant(const char* library, size_t bytes);
 __attribute__((constructor(101))) static void configure() {{
-    const int64_t options[] = {{{options}}};
-    tw_configure(options);
+    tw_configure("{settings}");
+    tw_configure_timing("{timing}");
     tw_allow_division_by_zero();
 }}
 """
@@ -70,7 +69,10 @@ def build_program(
             return units
 
         startup = _STARTUP.format(
-            options=", ".join(map(str, machine_options(chip, auto_sync))), mark=_MARK, chip=chip.name
+            settings=machine_settings(chip, auto_sync=auto_sync),
+            timing=Timer(chip).settings,
+            mark=_MARK,
+            chip=chip.name,
         )
         texts = expand(*_VECTOR[chip.arch])
         if texts != expand(*_CUBE[chip.arch]):

@@ -11,6 +11,7 @@ from tilewright.chips.timing import timing_constants
 
 _VERSION = 1
 _CHIP_FIGURES = (
+    "clock_mhz",
     "cube_cores",
     "l2_bytes",
     "hbm_rate",

@@ -23,7 +23,9 @@ INCLUDE = Path(__file__).with_name("include")
 _NATIVE = Path(__file__).with_name("native")
 
 # Products and sums round separately, as on the chip, whatever the host could fuse.
-COMMON_FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
+COMMON_FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno")
+WARNING_FLAGS = ("-Wall", "-Wextra")
+_WIDE_VECTORS = "-mprefer-vector-width=512"
 _HOT_FILES = {
     "arithmetic",
     "elementwise",
@@ -81,11 +83,22 @@ def _core_flags(unit: str) -> list[str]:
     x86 = platform.machine() in ("x86_64", "AMD64")
     return [
         *COMMON_FLAGS,
-        *(["-march=native", "-mprefer-vector-width=512"] if x86 else ["-mcpu=native"]),
+        *(["-march=native"] if x86 else ["-mcpu=native"]),
+        *WARNING_FLAGS,
         *("-fvisibility=hidden", "-fno-trapping-math", "-pthread"),
         "-O3" if stem in _HOT_FILES else "-O2",
         *(["-ffp-contract=fast"] if stem == "mmad" else []),
     ]
+
+
+@functools.cache
+def _tuning_flags(compiler: Compiler) -> list[str]:
+    """The flags that only make the core faster, as far as the compiler has them. g++ 7 does not."""
+    try:
+        compiler.run([_WIDE_VECTORS, "-Werror", "-E", "-x", "c++", os.devnull], "take a flag")
+    except ToolchainError:
+        return []
+    return [_WIDE_VECTORS]
 
 
 @functools.cache
@@ -105,7 +118,8 @@ def _core_object(compiler: Compiler, unit: str) -> Path:
     flags = _core_flags(unit)
 
     def compile_unit(directory: Path) -> None:
-        compiler.run([*flags, "-I", INCLUDE, "-c", _NATIVE / unit, "-o", directory / "unit.o"], "build the simulator")
+        arguments = [*flags, *_tuning_flags(compiler), f"-I{INCLUDE}", "-c", str(_NATIVE / unit), "-o", "unit.o"]
+        compiler.run(arguments, "build the simulator", directory, log=directory / "warnings.txt")
         require_unchanged_sources()
 
     name = cache.key(compiler.identity, *_cpu_features(), *flags, *_with_includes(unit, {}).values())

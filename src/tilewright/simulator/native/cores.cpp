@@ -10,7 +10,6 @@ namespace {
 constexpr size_t kMostIdleCores = 32;
 constexpr uint64_t kFixpipeBufferBytes = 7168;
 constexpr uint64_t kTaintShift = 1088;
-constexpr uint8_t kPoison = 0xff;  // NaN in every floating-point type
 
 struct Pool {
     std::mutex mutex;
@@ -67,7 +66,7 @@ void allocate_plane(CoreState& core, Plane plane, int space) {
     if (storage.bytes) return;
     static_assert(kPoison == kPristine);
     storage.map(core.capacities[space] + kHiddenBytes + kTaintShift);
-    // The taint plane is shifted, so that a byte and its twin do not compete for one place in the host's caches.
+    // The taint plane is shifted, so that a byte and its taint do not compete for one place in the host's caches.
     core.planes[int(plane)][space] = storage.bytes + (plane == Plane::Taint ? kTaintShift : 0);
     std::memset(core.planes[int(plane)][space], kPoison, core.capacities[space] + kHiddenBytes);
 }
@@ -98,7 +97,7 @@ Mapping::~Mapping() {
 
 CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_block) {
     Options options = launch.session.options;
-    if (launch.trial) options.compute = options.check = false;
+    if (launch.trial) options.compute = false, options.checks = 0;
     CoreState& core = *find_or_make(options, is_cube);
     static_cast<Registers&>(core) = {};
     core.arch = options.arch, core.is_cube = is_cube, core.block = group.block, core.blocks = launch.blocks;
@@ -123,7 +122,7 @@ CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_bloc
     for (int space = 1; space < kSpaces && options.compute; ++space) {
         if (!runs_on(core, Space(space))) continue;
         allocate_plane(core, Plane::Data, space);
-        if (options.check) allocate_plane(core, Plane::Taint, space);
+        if (options.checks) allocate_plane(core, Plane::Taint, space);
     }
     return &core;
 }
@@ -178,14 +177,15 @@ uint32_t CoreState::number(Call call) {
     return found;
 }
 
-Text core_name(int block, int lane) {
+Text Session::core_name(int block, int lane) const {
+    if (options.paired) return text("Vector core %d of block %d", block % 2, block / 2);
     if (lane < kCoreLanes) return text("the Cube core of block %d", block);
     return text("Vector core %d of block %d", lane / kCoreLanes - 1, block);
 }
 
 // During a trial it is not yet known which kind of core the kernel is for.
 Text CoreState::name() const {
-    return launch->trial ? text("a core of block %d", block) : core_name(block, first_lane);
+    return launch->trial ? text("a core of block %d", block) : session().core_name(block, first_lane);
 }
 
 }  // namespace tw

@@ -113,7 +113,7 @@ double Costs::repeat_cycles(const Record& record) const {
         case VectorOp::Exp:
         case VectorOp::Ln:
         case VectorOp::Sqrt:
-        case VectorOp::Div: return lanes / constants_.slow_elements;
+        case VectorOp::Div: return lanes / constants_.slow_elements + record.extra_steps;
         case VectorOp::MulAddDst: return constants_.multiply_add_cycles;
         default: return 1;
     }

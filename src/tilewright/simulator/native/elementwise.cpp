@@ -75,9 +75,9 @@ bool reads_destination(Op op) {
 struct Instruction {
     LaneWork work;
     Shape shape;
-    Operand dst, a, b, c;
-    bool overlaps, reads_ahead, selector_by_address;
-    Ref scalar_at;
+    Operand dst = {}, a = {}, b = {}, c = {};
+    bool overlaps = false, reads_ahead = false, selector_by_address = false;
+    Ref scalar_at = {};
 
     // A lane is tainted by the same lane of its sources; Select takes only the chosen one's.
     void spread(const LaneArguments& lanes, const uint8_t* choices) const {
@@ -135,7 +135,7 @@ struct Instruction {
             c.dense(shape)) {
             return compute(what, {base(dst), base(a), base(b), base(third), count, 0});
         }
-        alignas(64) uint8_t spare[4][kRepeat];
+        alignas(64) uint8_t staging[4][kRepeat];
         const uint8_t* source = base(a);
         if (reads_ahead)
             source = static_cast<uint8_t*>(
@@ -143,15 +143,15 @@ struct Instruction {
         for (uint64_t repeat = 0; repeat < shape.repeats; ++repeat) {
             const bool direct =
                 plane == Plane::Data && !overlaps && dst.block == kBlock && shape.of(repeat) == leading(shape.lanes);
-            const LaneArguments lanes = {direct ? base(dst) + repeat * dst.repeat : spare[0],
-                                         a.view(source, shape, repeat, spare[1]),
-                                         b.view(base(b), shape, repeat, spare[2]),
-                                         third.view(base(third), shape, repeat, spare[3]),
+            const LaneArguments lanes = {direct ? base(dst) + repeat * dst.repeat : staging[0],
+                                         a.view(source, shape, repeat, staging[1]),
+                                         b.view(base(b), shape, repeat, staging[2]),
+                                         third.view(base(third), shape, repeat, staging[3]),
                                          shape.lanes,
                                          repeat * shape.lanes};
             if (plane == Plane::Data) compute(what, lanes);
             else spread(lanes, selects(work.op) ? core.data(third.ref) + repeat * third.repeat : nullptr);
-            if (!direct) dst.put(base(dst), shape, repeat, spare[0]);
+            if (!direct) dst.put(base(dst), shape, repeat, staging[0]);
         }
     }
 };
@@ -222,6 +222,87 @@ void require_mode(Core& core, const Elementwise& what, Type from) {
     if ((selects(op) && SELMODE(what.mode) != SELMODE::VSEL_CMPMASK_SPR) || op == Op::AddDeqRelu) use_reserved_ub(core);
 }
 
+bool generates(Op op) { return op == Op::Duplicate || op == Op::Index; }
+
+bool has_two_sources(const Elementwise& what) {
+    const Op op = what.op;
+    const bool shifts_by_tensor = (op == Op::ShiftLeft || op == Op::ShiftRight) && what.b.ref.space != Space::MAX;
+    return op <= Op::MulAddRelu || op == Op::Compare || op == Op::Select || shifts_by_tensor;
+}
+
+Type source_type(const Elementwise& what) { return (generates(what.op) ? what.dst : what.a).ref.type; }
+
+void require_operand_types(Core& core, const Elementwise& what, Type from) {
+    const Op op = what.op;
+    const bool later = core.has().register_vectors;
+    if (op >= Op::Subs) require_feature(core, later, "such call");
+    require_type(core, generates(op) ? "dst" : "src", from, source_types(op) | (later ? later_source_types(op) : 0));
+    require_type(core, "dst", what.dst.ref.type, destination_types(op, from));
+    require_mode(core, what, from);
+}
+
+LaneWork lane_work(const Core& core, const Elementwise& what, Type from) {
+    const Op op = what.op;
+    const Type to = what.dst.ref.type;
+    const bool later = core.has().register_vectors;
+    const bool dequantises = op == Op::AddDeqRelu || (op == Op::Cast && from == Type::I32 && to == Type::F16);
+    const bool only_moves = op == Op::Copy || op == Op::Duplicate || selects(op);
+    const bool approximates =
+        op == Op::Div || op == Op::Exp || op == Op::Ln || (op >= Op::Reciprocal && op <= Op::Sqrt);
+    LaneWork work = {op, to, from, what.mode, dequantises ? to_bits(core.dequant_scale) : what.scalar};
+    work.saturates = !only_moves && (later && types(to) & kIntegers ? core.saturate_integers : core.saturate);
+    work.flushes = later && approximates && !what.refinement.keeps_subnormals;
+    work.scalar_first = what.scalar_first;
+    return work;
+}
+
+Shape shape_of(Core& core, const Elementwise& what, uint32_t lanes) {
+    Shape shape = resolve(core, what.lanes, lanes);
+    // Comparisons ignore the mask.
+    if (compares(what.op) && what.lanes.form != Lanes::Count) {
+        if (!core.mask_counts) shape.repeats = what.lanes.repeats;
+        store(shape.mask, leading(lanes));
+        store(shape.last_mask, leading(lanes));
+    }
+    return shape;
+}
+
+void find_operands(Core& core, const Elementwise& what, uint32_t lanes, Instruction& in) {
+    const Op op = what.op;
+    in.dst = operand(core, "dst", what.dst, lanes);
+    if (compares(op)) in.dst = {what.dst.ref, 1, kBlock, lanes / 8};
+    if (!generates(op)) in.a = operand(core, has_two_sources(what) ? "src0" : "src", what.a, lanes);
+    if (has_two_sources(what)) in.b = operand(core, "src1", what.b, lanes);
+    if (reads_destination(op)) in.c = in.dst;
+    in.scalar_at = what.scalar_at;
+    if (in.scalar_at.space != Space::MAX)
+        require_place(core, "the scalar", in.scalar_at, Space::UB, size_of(in.work.from));
+    if (!selects(op)) return;
+    const bool fixed = SELMODE(what.mode) == SELMODE::VSEL_CMPMASK_SPR;
+    require_place(core, "selMask", what.selector, Space::UB, kBlock);
+    in.c = {what.selector, 1, kBlock, fixed ? 0 : lanes / 8};
+    if (op == Op::Selects && what.b.ref.bound == kInRegister) in.scalar_at = what.b.ref;
+    in.selector_by_address = !fixed && what.selector.bound == kInRegister;
+}
+
+void require_whole_pairs(Core& core, const Instruction& in) {
+    if (bits_of(in.work.to) != 4 && bits_of(in.work.from) != 4) return;
+    const LaneMask mask = in.shape.of(in.shape.repeats - 1), even = ~LaneMask(0) / 3;
+    if ((mask & even) != (mask >> 1 & even))
+        refuse(core, "4-bit elements come in pairs, so the count or mask must too");
+}
+
+void check_overlaps(Core& core, const Elementwise& what, Instruction& in) {
+    const Op op = what.op;
+    const bool may_accumulate =
+        op <= Op::SubRelu && op != Op::Div && op != Op::And && op != Op::Or && in.work.from != Type::I16;
+    const bool widens_in_place = op == Op::Cast && what.lanes.form == Lanes::Count && in.dst.bits > in.a.bits &&
+                                 in.shape.repeats > 1 && in.dst.ref.address == in.a.ref.address;
+    in.reads_ahead = widens_in_place && tolerate(core, "widens in place, which can give wrong values on a card");
+    in.overlaps = check_overlap(core, in, in.a, has_two_sources(what) ? "src0" : "src", in.reads_ahead);
+    in.overlaps |= check_overlap(core, in, in.b, "src1", may_accumulate && (!in.b.repeat || !in.dst.repeat));
+}
+
 }  // namespace
 
 Ref compare_register() { return {capacity(Space::UB), kInRegister, Space::UB, Type::U8}; }
@@ -250,67 +331,25 @@ void move_compare_register(Call call, Ref dst, Ref src) {
 void elementwise(Call call, const Elementwise& what) {
     Core& core = begin(call);
     if (core.is_cube) return;
-    const Op op = what.op;
-    const bool generates = op == Op::Duplicate || op == Op::Index;
-    const bool shifts = op == Op::ShiftLeft || op == Op::ShiftRight, later = core.has().register_vectors;
-    const bool binary =
-        op <= Op::MulAddRelu || op == Op::Compare || op == Op::Select || (shifts && what.b.ref.space != Space::MAX);
-    if (op >= Op::Subs) require_feature(core, later, "such call");
-    const Type to = what.dst.ref.type, from = generates ? to : what.a.ref.type;
-    require_type(core, generates ? "dst" : "src", from, source_types(op) | (later ? later_source_types(op) : 0));
-    require_type(core, "dst", to, destination_types(op, from));
-    require_mode(core, what, from);
-    const uint32_t widest = greater(bits_of(to), bits_of(from)), lanes = lesser(2048 / widest, 128);
+    const Type from = source_type(what);
+    require_operand_types(core, what, from);
+    const uint32_t widest = greater(bits_of(what.dst.ref.type), bits_of(from)), lanes = lesser(2048 / widest, 128);
     if (widest == 8 && what.lanes.form != Lanes::Count)
         refuse(core, "%s takes only the form with an element count", name_of(from));
 
-    Instruction in = {{op, to, from, what.mode, what.scalar}, resolve(core, what.lanes, lanes)};
-    if (op == Op::AddDeqRelu || (op == Op::Cast && from == Type::I32 && to == Type::F16))
-        in.work.scalar = to_bits(core.dequant_scale);
-    // Comparisons ignore the mask.
-    if (compares(op) && what.lanes.form != Lanes::Count) {
-        if (!core.mask_counts) in.shape.repeats = what.lanes.repeats;
-        store(in.shape.mask, leading(lanes)), store(in.shape.last_mask, leading(lanes));
-    }
+    Instruction in = {lane_work(core, what, from), shape_of(core, what, lanes)};
     if (!in.shape.repeats) return;
-    in.dst = operand(core, "dst", what.dst, lanes);
-    if (compares(op)) in.dst = {what.dst.ref, 1, kBlock, lanes / 8};
-    if (!generates) in.a = operand(core, binary ? "src0" : "src", what.a, lanes);
-    if (binary) in.b = operand(core, "src1", what.b, lanes);
-    if (reads_destination(op)) in.c = in.dst;
-    in.scalar_at = what.scalar_at;
-    if (in.scalar_at.space != Space::MAX) require_place(core, "the scalar", in.scalar_at, Space::UB, size_of(from));
-    if (selects(op)) {
-        const bool fixed = SELMODE(what.mode) == SELMODE::VSEL_CMPMASK_SPR;
-        require_place(core, "selMask", what.selector, Space::UB, kBlock);
-        in.c = {what.selector, 1, kBlock, fixed ? 0 : lanes / 8};
-        if (op == Op::Selects && what.b.ref.bound == kInRegister) in.scalar_at = what.b.ref;
-        in.selector_by_address = !fixed && what.selector.bound == kInRegister;
-    }
-    if (bits_of(to) == 4 || bits_of(from) == 4) {
-        const LaneMask mask = in.shape.of(in.shape.repeats - 1), even = ~LaneMask(0) / 3;
-        if ((mask & even) != (mask >> 1 & even))
-            refuse(core, "4-bit elements come in pairs, so the count or mask must too");
-    }
-    const bool saturating = later && types(to) & kIntegers ? core.saturate_integers : core.saturate;
-    in.work.saturates = saturating && op != Op::Copy && op != Op::Duplicate && !selects(op);
-    in.work.flushes =
-        later && (op == Op::Div || op == Op::Exp || op == Op::Ln || (op >= Op::Reciprocal && op <= Op::Sqrt));
-    in.work.scalar_first = what.scalar_first;
+    find_operands(core, what, lanes, in);
+    require_whole_pairs(core, in);
 
     Record& record = describe(core, Kind::Elementwise, PIPE_V, from, in.shape.repeats);
-    record.op = op;
+    record.op = what.op;
+    record.extra_steps = what.refinement.extra_steps;
     add_accesses(record, in.dst, in.shape, true);
     for (const Operand* source : {&in.a, &in.b, &in.c}) add_accesses(record, *source, in.shape, false);
     if (what.scalar_at.space != Space::MAX) record.reads(what.scalar_at, 0, size_of(from));
     for (const Access& access : record.accesses) require_inside(core, access);
-    const bool may_accumulate =
-        op <= Op::SubRelu && op != Op::Div && op != Op::And && op != Op::Or && from != Type::I16;
-    in.reads_ahead = op == Op::Cast && what.lanes.form == Lanes::Count && in.dst.bits > in.a.bits &&
-                     in.shape.repeats > 1 && in.dst.ref.address == in.a.ref.address &&
-                     tolerate(core, "widens in place, which can give wrong values on a card");
-    in.overlaps = check_overlap(core, in, in.a, binary ? "src0" : "src", in.reads_ahead);
-    in.overlaps |= check_overlap(core, in, in.b, "src1", may_accumulate && (!in.b.repeat || !in.dst.repeat));
+    check_overlaps(core, what, in);
     issue(core, in);
 }
 

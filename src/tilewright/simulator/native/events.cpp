@@ -43,7 +43,7 @@ void issue_flag(Call call, Kind kind, AscendC::HardEvent event, int32_t id) {
     record.peer = sets ? to : from, record.id = id;
     Event& flag = event_of(core, record);
     flag.issued += sets ? 1 : -1;
-    if (flag.issued > 1 && core.options.check) {
+    if (flag.issued > 1 && core.options.looks_for(Check::Deadlock)) {
         fail(core, kDeadlock,
              text("event %s_%s %d is set twice with no wait between, which can hang the core; wait for it first, or "
                   "use another id\n  first set by %s at %s\n  and again",
@@ -114,7 +114,7 @@ bool can_start(CoreState& core, const Record& record) {
 }
 
 void synchronise_before(CoreState& core, const Record& record) {
-    if (!core.options.check) return;
+    if (!core.options.checks) return;
     if (orders_itself(record) || (record.pipe == PIPE_V && core.options.auto_sync))
         core.seal(record.pipe, core.clock(record.pipe));
     if (!uses_unit_flags(record)) return;
@@ -125,7 +125,7 @@ void synchronise_before(CoreState& core, const Record& record) {
 }
 
 void synchronise_after(CoreState& core, const Record& record) {
-    const bool checks = core.options.check;
+    const bool checks = core.options.checks;
     switch (record.kind) {
         case Kind::SetFlag: {
             Event& event = event_of(core, record);
@@ -161,10 +161,7 @@ void synchronise_after(CoreState& core, const Record& record) {
     if (record.kind == Kind::Mmad) core.unit_flag_setter = record.call;
 }
 
-void finish_core(CoreState& core) {
-    describe(begin({"the kernel's end", core.launch->site}), Kind::Barrier, PIPE_ALL, Type::U8, 0);
-    issue_body(core, {});
-    if (!core.options.check) return;
+static void check_reserved_ub(CoreState& core) {
     const uint64_t used = core.touched[int(Space::UB)], usable = core.capacities[int(Space::UB)] - kReservedUbBytes;
     if (core.reserved_ub_user.name && !core.has().register_vectors && used > usable) {
         begin(core.reserved_ub_user);
@@ -172,6 +169,9 @@ void finish_core(CoreState& core) {
              text("it keeps temporaries in the top 8 KiB of UB, from byte %llu, but the kernel uses UB up to byte %llu",
                   (unsigned long long)usable, (unsigned long long)used));
     }
+}
+
+static void check_flags_are_clear(CoreState& core) {
     for (int from = 0; from < kPipes; ++from) {
         for (int to = 0; to < kPipes; ++to) {
             for (int id = 0; id < 8; ++id) {
@@ -191,6 +191,13 @@ void finish_core(CoreState& core) {
              text("unit flags of L0C are left set at exit; drain all that was computed with a Fixpipe whose unitFlag "
                   "is 3"));
     }
+}
+
+void finish_core(CoreState& core) {
+    describe(begin({"the kernel's end", core.launch->site}), Kind::Barrier, PIPE_ALL, Type::U8, 0);
+    issue_body(core, {});
+    if (core.options.looks_for(Check::OutOfBounds)) check_reserved_ub(core);
+    if (core.options.looks_for(Check::Deadlock)) check_flags_are_clear(core);
 }
 
 std::string describe_waits(CoreState& core) {

@@ -1,73 +1,58 @@
 // Accesses are kept as byte ranges in the pages that they touch. Reads of memory that nothing has written in this
-// launch cannot race yet, so they are only logged, and indexed if a write comes. Both stores are bounded: past the
-// bound the oldest entries go, which can hide a race but never invents one.
+// launch cannot race yet, so they are only logged, and indexed if a write comes.
 #include "global.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <tuple>
 #include <utility>
 
+#include "device.h"
 #include "numeric.h"
 
 namespace tw {
 namespace {
 
-constexpr int64_t kMostTouches = 2 << 20, kMostLoggedReads = 1 << 19;
-constexpr size_t kMostTouchesInPage = 512, kMostPages = 1 << 15, kLocks = 64;
-constexpr uint64_t kLine = 64;
-
-// Accesses of the same kind do not clash, except for plain writes. A flag bypasses the scalar cache to synchronise.
-enum Use : uint8_t { kRead, kWrite, kAdd, kMax, kMin, kFlagRead, kFlagWrite };
-
-bool only_reads(Use use) { return use == kRead || use == kFlagRead; }
-
-bool clash(Use a, Use b) {
-    if (a >= kFlagRead && b >= kFlagRead) return false;
-    return a == kWrite || b == kWrite || (a != b && !(only_reads(a) && only_reads(b)));
-}
+// Pages grow until a region has at most this many.
+constexpr size_t kMostPages = 1 << 15;
+constexpr size_t kLocks = 64;
 
 struct Stain {
     uint32_t begin, end, call;
     uint8_t taint;
 };
 
+void add_logged_reads(std::vector<ReadLog::Read> reads, Footprint& footprint) {
+    const auto key = [](const ReadLog::Read& r) {
+        return std::tie(r.address, r.bytes, r.count, r.stride, r.touch.use);
+    };
+    std::sort(reads.begin(), reads.end(), [&](const auto& a, const auto& b) { return key(a) < key(b); });
+    for (size_t i = 0; i < reads.size(); ++i) {
+        const ReadLog::Read& read = reads[i];
+        if (i && key(read) == key(reads[i - 1])) continue;
+        for (uint64_t run = 0; run < read.count; ++run)
+            footprint.add(read.touch.use, read.address + run * read.stride, read.bytes);
+    }
+}
+
 }  // namespace
 
-struct GlobalMemory::Touch {
-    uint32_t begin, end, epoch, call;
-    uint16_t block;
-    uint8_t lane;
-    Use use;
+void poison(uint64_t address, uint64_t bytes) { std::memset(reinterpret_cast<void*>(address), kPoison, bytes); }
 
-    Touch(CoreState& core, bool writes) : begin(0), end(0), call(core.number(core.running->call)), block(core.block) {
-        const Record& record = *core.running;
-        const bool is_flag = record.pipe == PIPE_S && record.mode;
-        const int own = record.pipe != PIPE_S ? record.pipe : writes && !is_flag ? kCacheLane : kProgramLane;
-        core.program_lane_used |= own == kProgramLane;
-        lane = core.first_lane + own, epoch = core.epochs[own];
-        use = is_flag ? Use(kFlagRead + writes) : writes ? Use(kWrite + int(record.atomic)) : kRead;
-    }
-    int role() const { return lane % kCoreLanes; }
-    bool is_scalar() const { return role() >= kProgramLane; }
-    bool on(const CoreState& core) const { return block == core.block && lane - role() == core.first_lane; }
+bool is_poison(uint64_t begin, uint64_t end) {
+    return std::all_of(reinterpret_cast<uint8_t*>(begin), reinterpret_cast<uint8_t*>(end),
+                       [](uint8_t byte) { return byte == kPoison; });
+}
 
-    bool before(const CoreState& core) const {
-        const pipe_t pipe = core.running->pipe;
-        if (on(core) && pipe == PIPE_S && (is_scalar() || (core.options.auto_sync && !core.is_cube))) return true;
-        const Clock& clock = core.pipes[pipe].clock;
-        return epoch <= (block == core.block ? clock.local.of[lane] : clock.known_of_block(block, lane));
-    }
-};
+uint64_t Extent::element_bytes() const {
+    uint64_t bytes = end - begin;
+    for (const int64_t size : shape) bytes /= greater<int64_t>(size, 1);
+    return shape.empty() || !bytes ? 1 : bytes;
+}
 
 struct GlobalMemory::Page {
-    std::vector<Touch> touches;
+    History history;
     std::vector<Stain> stains;  // in order of address
     bool stained = false;       // until then, the page is as its region began
-};
-
-struct GlobalMemory::Read {
-    Touch touch;
-    uint64_t address, bytes, count, stride;
 };
 
 struct GlobalMemory::Region {
@@ -76,16 +61,16 @@ struct GlobalMemory::Region {
     bool initialized, writable;
     std::atomic<bool> tainted, indexed{false};
     std::mutex mutex;  // for opening it, and for the log
-    std::vector<Read> log;
-    size_t oldest = 0;
+    ReadLog log;
     std::vector<Page> pages;
-    struct alignas(64) Lock : std::mutex {
+    struct Lock : std::mutex {
+        char padding[64];  // keeps neighbours out of one line of the host's cache
     } locks[kLocks];
 
     Region(uint64_t begin, uint64_t end, bool initialized, bool writable)
         : begin(begin),
           end(end),
-          base(begin / kLine * kLine),
+          base(begin / kCacheLine * kCacheLine),
           initialized(initialized),
           writable(writable),
           tainted(!initialized) {
@@ -113,15 +98,14 @@ struct GlobalMemory::Region {
 
 GlobalMemory::GlobalMemory(Session& session) : session_(session) {}
 
-GlobalMemory::~GlobalMemory() {
-    for (const Extent& extent : extents_) {
-        if (extent.owned) std::free(reinterpret_cast<void*>(extent.begin));
-    }
-}
+GlobalMemory::~GlobalMemory() = default;
 
 void GlobalMemory::add(const Extent& extent) {
     extents_.push_back(extent);
     if (extent.begin == extent.end) return;
+    // Where the checker follows every undefined byte to the caller, it is enough to poison those that get there.
+    const bool followed = session_.hosted && session_.options.looks_for(Check::Uninitialized);
+    if (!extent.initialized && !followed && session_.options.compute) poison(extent.begin, extent.end - extent.begin);
     Extent all = extent;
     for (size_t i = regions_.size(); i--;) {
         const Region& other = *regions_[i];
@@ -133,15 +117,10 @@ void GlobalMemory::add(const Extent& extent) {
     regions_.push_back(std::make_unique<Region>(all.begin, all.end, all.initialized, all.writable));
 }
 
-bool GlobalMemory::remove(uint64_t begin) {
-    const auto at = std::find_if(extents_.begin(), extents_.end(),
-                                 [&](auto& extent) { return extent.owned && extent.begin == begin; });
-    if (at == extents_.end()) return false;
-    extents_.erase(at);
+void GlobalMemory::remove(uint64_t begin) {
+    extents_.erase(std::find_if(extents_.begin(), extents_.end(), [&](auto& extent) { return extent.begin == begin; }));
     regions_.erase(
         std::find_if(regions_.begin(), regions_.end(), [&](auto& region) { return region->begin == begin; }));
-    std::free(reinterpret_cast<void*>(begin));
-    return true;
 }
 
 const Extent* GlobalMemory::find(uint64_t address) const {
@@ -182,10 +161,16 @@ void GlobalMemory::check_bounds(CoreState& core, const Access& access) const {
         const bool inside = extent.begin <= access.address && access.address < end && end <= extent.end;
         if (inside && (extent.writable || !access.writes)) return;
     }
+    const char* verb = access.writes ? "writes" : "reads";
+    if (const auto* allocation = session_.device->allocator.find(origin); allocation && allocation->freed) {
+        fail(core, kOutOfBounds,
+             text("use after free: it %s %s, which has been freed. aclrtFree waits for no stream, and a graph needs "
+                  "its memory for as long as it is replayed",
+                  verb, allocation->name.c_str()));
+    }
     for (const Extent& extent : extents_) {
         if (!meant && origin - extent.end < 1 << 20) meant = &extent;
     }
-    const char* verb = access.writes ? "writes" : "reads";
     if (!meant)
         fail(core, kOutOfBounds,
              text("it %s at address %#llx, which is in no argument and no aclrtMalloc allocation", verb,
@@ -203,114 +188,86 @@ void GlobalMemory::open(Region& region) {
     std::lock_guard lock(region.mutex);
     if (region.indexed) return;
     region.make_pages();
-    for (const Read& read : region.log) {
+    for (const ReadLog::Read& read : region.log.take()) {
         for (uint64_t run = 0; run < read.count; ++run)
-            index(region, nullptr, read.touch, read.address + run * read.stride, read.bytes);
+            note_run(region, nullptr, read.touch, read.address + run * read.stride, read.bytes);
     }
-    logged_ -= region.log.size();
-    region.log = {};
     region.indexed = true;
 }
 
 void GlobalMemory::note_read(CoreState& core, const Access& access) {
     Region& region = *region_at(access.address);
-    if (!region.writable) return;
+    if (!region.writable || !core.options.looks_for(Check::Race)) return;
     const Touch touch(core, false);
     if (!region.indexed) {
         std::lock_guard lock(region.mutex);
-        if (!region.indexed) {
-            Read* last = region.log.empty() ? nullptr : &region.log.back();
-            const Read read = {touch, access.address, access.bytes, access.count, access.stride};
-            if (last && last->count == 1 && read.count == 1 && !std::memcmp(&last->touch, &touch, sizeof touch) &&
-                read.address - last->address <= last->bytes) {
-                last->bytes = greater(last->bytes, read.address + read.bytes - last->address);
-            } else if (!last || logged_ < kMostLoggedReads) {
-                region.log.push_back(read), ++logged_;
-            } else {
-                region.log[region.oldest++ % region.log.size()] = read;
-            }
-            return;
-        }
+        if (!region.indexed) return region.log.add({touch, access.address, access.bytes, access.count, access.stride});
     }
     for (uint64_t run = 0; run < access.count; ++run)
-        index(region, &core, touch, access.address + run * access.stride, access.bytes);
+        note_run(region, &core, touch, access.address + run * access.stride, access.bytes);
 }
 
-void GlobalMemory::index(Region& region, CoreState* core, Touch touch, uint64_t address, uint64_t bytes) {
+void GlobalMemory::note_run(Region& region, CoreState* core, Touch touch, uint64_t address, uint64_t bytes) {
     region.each_part(address, bytes, [&](Page& page, uint64_t base, uint32_t begin, uint32_t end) {
         touch.begin = begin, touch.end = end;
-        if (core) check(region, page, base, *core, touch, nullptr);
-        remember(page, touch, core);
+        note(region, page, base, core, touch, nullptr);
     });
 }
 
-void GlobalMemory::check(Region& region, Page& page, uint64_t base, CoreState& core, const Touch& touch,
-                         const uint8_t* data) {
+// Checks an access to one page, unless it comes from the log and so has no core, and remembers it.
+void GlobalMemory::note(Region& region, Page& page, uint64_t base, CoreState* core, Touch touch, const uint8_t* data) {
+    const uint32_t first = touch.begin;
+    page.history.each_cell(region.shift, touch.begin, touch.end, [&](History& cell, uint32_t begin, uint32_t end) {
+        touch.begin = begin, touch.end = end;
+        if (core) check(cell, base, *core, touch, data ? data + (begin - first) : nullptr);
+        cell.add(touch, core);
+    });
+}
+
+void GlobalMemory::check(const History& cell, uint64_t base, CoreState& core, const Touch& touch, const uint8_t* data) {
+    // A cached scalar write goes to memory as a whole line.
     const bool cached = touch.role() == kCacheLane;
-    const uint32_t low = cached ? touch.begin / kLine * kLine : touch.begin,
-                   high = cached ? round_up(touch.end, kLine) : touch.end;
-    for (const Touch& other : page.touches) {
-        if (other.end <= low || high <= other.begin || !clash(other.use, touch.use)) continue;
+    const uint32_t low = cached ? touch.begin / kCacheLine * kCacheLine : touch.begin;
+    const uint32_t high = cached ? round_up(touch.end, kCacheLine) : touch.end;
+    bool repeats_a_store = false;
+    cell.each_rival(touch.use, [&](const Touch& other) {
+        if (other.end <= low || high <= other.begin || !clash(other.use, touch.use)) return;
         const uint32_t begin = greater(other.begin, touch.begin), end = lesser(other.end, touch.end);
-        const bool only_shares_line = begin >= end, elsewhere = !other.on(core);
-        if (only_shares_line && !(elsewhere && other.is_scalar() && other.use == kWrite)) continue;
-        if (other.before(core) || session_.stopped) continue;
+        const bool only_shares_line = begin >= end, stored_elsewhere = other.use == kWrite && !other.on(core);
+        if (only_shares_line && !(stored_elsewhere && other.is_scalar())) return;
+        if (other.before(core) || session_.stopped) return;
         const bool polled =
             (touch.use == kFlagRead && other.is_scalar()) || (other.use == kFlagRead && touch.is_scalar());
-        if (polled && tolerate(core, "races with another core's scalar access, and is taken for polling")) continue;
+        if (polled && tolerate(core, "races with another core's scalar access, and is taken for polling")) return;
 
-        const auto verb = [](Use use) {
-            return only_reads(use) ? "reads it" : use == kWrite || use == kFlagWrite ? "writes it" : "updates it";
-        };
-        const Text place = name(greater(base + (only_shares_line ? touch.begin : begin), region.begin));
-        const Text both = text("on %s, %s\n  on %s, %s", *core_name(other.block, other.lane),
-                               *session_.where(session_.call(other.call), verb(other.use), other.role()), *core.name(),
-                               *session_.where(core.running->call, verb(touch.use), touch.role()));
-        if (only_shares_line) {
-            session_.report(kRace, text("two cores write scalars to the 64-byte cache line of %s, and one can undo the "
-                                        "other\n  %s\n  Give each core whole lines, or write with DataCopyPad.",
-                                        *place, *both));
-        } else if (elsewhere && other.use == kWrite && touch.use == kWrite &&
-                   !std::memcmp(reinterpret_cast<void*>(base + begin), data + (begin - touch.begin), end - begin)) {
-            session_.warn(text("two cores store the same values to %s, with nothing to order them\n  at %s",
-                               find(base + begin)->name.c_str(), *session_.where(core.running->call.site)));
-        } else {
-            session_.report(kRace,
-                            text("nothing orders two accesses to %s\n  %s\n  %s", *place, *both,
-                                 *race_advice(other.role(), touch.role(), !elsewhere, other.block == core.block)));
-        }
+        const bool equal =
+            !only_shares_line && stored_elsewhere && touch.use == kWrite &&
+            !std::memcmp(reinterpret_cast<void*>(base + begin), data + (begin - touch.begin), end - begin);
+        if (equal) repeats_a_store = true;
+        else report_race(core, other, touch, base + (only_shares_line ? touch.begin : begin), only_shares_line);
+    });
+    if (repeats_a_store) {
+        session_.warn(text("two cores store the same values to %s, with nothing to order them\n  at %s",
+                           find(base + touch.begin)->name.c_str(), *session_.where(core.running->call.site)));
     }
 }
 
-void GlobalMemory::remember(Page& page, const Touch& touch, const CoreState* core) {
-    std::vector<Touch>& touches = page.touches;
-    const size_t count = touches.size();
-    // Whatever would race with an access that this one covers and follows races with this one too.
-    const auto superseded = [&](const Touch& other) {
-        if (other.begin < touch.begin || touch.end < other.end) return false;
-        if (other.block == touch.block && other.lane == touch.lane && other.use == touch.use)
-            return other.epoch <= touch.epoch;
-        return touch.use == kWrite && other.before(*core);
+void GlobalMemory::report_race(CoreState& core, const Touch& earlier, const Touch& later, uint64_t address,
+                               bool only_shares_line) {
+    const auto verb = [](Use use) {
+        return only_reads(use) ? "reads it" : use == kWrite || use == kFlagWrite ? "writes it" : "updates it";
     };
-    touches.erase(std::remove_if(touches.begin(), touches.end(), superseded), touches.end());
-    const auto adjoins = [&](const Touch& other) {
-        return other.begin <= touch.end && touch.begin <= other.end && other.epoch == touch.epoch &&
-               other.call == touch.call && other.block == touch.block && other.lane == touch.lane &&
-               other.use == touch.use;
-    };
-    if (const auto at = std::find_if(touches.begin(), touches.end(), adjoins); at != touches.end()) {
-        at->begin = lesser(at->begin, touch.begin), at->end = greater(at->end, touch.end);
-    } else {
-        if (touches.size() >= kMostTouchesInPage ||
-            (touches.size() >= 4 && touches_.load(std::memory_order_relaxed) > kMostTouches)) {
-            const auto read =
-                std::find_if(touches.begin(), touches.end(), [](const Touch& other) { return only_reads(other.use); });
-            touches.erase(read == touches.end() ? touches.begin() : read);
-        }
-        touches.push_back(touch);
+    const Text both = text("on %s, %s\n  on %s, %s", *session_.core_name(earlier.block, earlier.lane),
+                           *session_.where(session_.call(earlier.call), verb(earlier.use), earlier.role()),
+                           *core.name(), *session_.where(core.running->call, verb(later.use), later.role()));
+    if (only_shares_line) {
+        return session_.report(kRace,
+                               text("two cores write scalars to the 64-byte cache line of %s, and one can undo the "
+                                    "other\n  %s\n  Give each core whole lines, or write with DataCopyPad.",
+                                    *name(address), *both));
     }
-    // Counting in eights keeps the threads from fighting over the total.
-    if (const int64_t change = int64_t(touches.size() / 8) - int64_t(count / 8)) touches_ += change * 8;
+    session_.report(kRace, text("nothing orders two accesses to %s\n  %s\n  %s", *name(address), *both,
+                                *race_advice(core, earlier.block, earlier.lane, later.role())));
 }
 
 void GlobalMemory::stain(Region& region, Page& page, uint32_t begin, uint32_t end, const uint8_t* taint, uint8_t label,
@@ -353,38 +310,40 @@ static void copy_and_prefetch(void* to, const void* from, uint64_t bytes, uint64
     std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes - done);
 }
 
+// An atomic update of never-written bytes gives undefined values. The vendor's programs count on fresh memory being
+// zero.
+void GlobalMemory::update_unwritten(Region& region, Page& page, uint64_t base, CoreState& core, const Touch& touch) {
+    for (const Stain& old : std::vector<Stain>(region.stains(page))) {
+        const uint32_t from = greater(old.begin, touch.begin), to = lesser(old.end, touch.end);
+        if (from >= to || old.taint != kPristine) continue;
+        if (tolerate(core, "updates memory that was never set, which need not be zero on a card")) {
+            if (is_poison(base + from, base + to)) std::memset(reinterpret_cast<void*>(base + from), 0, to - from);
+            stain(region, page, from, to, nullptr, 0, 0);
+            continue;
+        }
+        const std::vector<uint8_t> undefined(to - from,
+                                             session_.taint_for({core.running->call, Space::GM, base + from}));
+        stain(region, page, from, to, undefined.data(), 0, touch.call);
+    }
+}
+
 void GlobalMemory::store(CoreState& core, uint64_t address, const uint8_t* data, const uint8_t* taint, uint64_t bytes) {
     const Record& record = *core.running;
     Region& region = *region_at(address);
     open(region);
-    const bool checks = core.options.check, updates = record.atomic != Atomic::None;
+    const bool checks = core.options.checks, updates = record.atomic != Atomic::None;
     Touch touch(core, true);
     const int64_t stride = likely_stride(core, address);
     const uint8_t label = taint && worst(taint, bytes) == kPristine ? session_.taint_for(core.taint_origin) : 0;
     region.each_part(address, bytes, [&](Page& page, uint64_t base, uint32_t begin, uint32_t end) {
         const uint64_t done = base + begin - address;
         auto* target = reinterpret_cast<uint8_t*>(base + begin);
-        if (checks) {
-            touch.begin = begin, touch.end = end;
-            check(region, page, base, core, touch, data + done);
-            remember(page, touch, &core);
-            if (!updates || (taint && worst(taint + done, end - begin))) {
-                if (taint || region.tainted)
-                    stain(region, page, begin, end, taint ? taint + done : nullptr, label, touch.call);
-            } else if (region.tainted) {
-                // Updating never-written bytes gives undefined values.
-                for (const Stain& old : std::vector<Stain>(region.stains(page))) {
-                    const uint32_t from = greater(old.begin, begin), to = lesser(old.end, end);
-                    if (from >= to || old.taint != kPristine) continue;
-                    if (tolerate(core, "updates memory that was never set, which need not be zero on a card")) {
-                        stain(region, page, from, to, nullptr, 0, 0);
-                        continue;
-                    }
-                    const std::vector<uint8_t> undefined(to - from,
-                                                         session_.taint_for({record.call, Space::GM, base + from}));
-                    stain(region, page, from, to, undefined.data(), 0, touch.call);
-                }
-            }
+        touch.begin = begin, touch.end = end;
+        if (core.options.looks_for(Check::Race)) note(region, page, base, &core, touch, data + done);
+        if (checks && (taint || region.tainted)) {
+            const bool keeps_taint = updates && !(taint && worst(taint + done, end - begin));
+            if (keeps_taint) update_unwritten(region, page, base, core, touch);
+            else stain(region, page, begin, end, taint ? taint + done : nullptr, label, touch.call);
         }
         if (updates) apply_atomic(record.atomic, record.atomic_type, target, data + done, end - begin);
         else copy_and_prefetch(target, data + done, end - begin, base + begin + stride);
@@ -399,18 +358,10 @@ void GlobalMemory::read(uint8_t* to, uint64_t address, uint64_t bytes) {
 
 void GlobalMemory::publish_line(CoreState& core, uint64_t line) {
     for (const auto& region : regions_) {
-        if (!region->indexed || line + kLine <= region->begin || region->end <= line) continue;
-        region->each_part(line, kLine, [&](Page& page, uint64_t, uint32_t begin, uint32_t end) {
-            for (size_t i = 0; i < page.touches.size(); ++i) {
-                const Touch dirty = page.touches[i];
-                if (!dirty.on(core) || dirty.role() != kCacheLane || dirty.end <= begin || end <= dirty.begin) continue;
-                Touch &clean = page.touches[i], left = dirty, right = dirty;
-                clean.begin = left.end = greater(dirty.begin, begin), clean.end = right.begin = lesser(dirty.end, end);
-                clean.lane = core.first_lane + kProgramLane, clean.epoch = core.epochs[kProgramLane];
-                core.program_lane_used = true;
-                if (left.begin < left.end) page.touches.push_back(left);
-                if (right.begin < right.end) page.touches.push_back(right);
-            }
+        if (!region->indexed || line + kCacheLine <= region->begin || region->end <= line) continue;
+        region->each_part(line, kCacheLine, [&](Page& page, uint64_t, uint32_t begin, uint32_t end) {
+            page.history.each_cell(region->shift, begin, end,
+                                   [&](History& cell, uint32_t from, uint32_t to) { cell.publish(core, from, to); });
         });
     }
 }
@@ -456,43 +407,44 @@ void GlobalMemory::copy_taint(uint64_t to, uint64_t from, uint64_t bytes) {
     }
 }
 
-// A program's buffers have no declared shape, so there, less than a repeat of garbage after real values is taken for
-// the unused tail of a result, which whole-block copies cannot leave out.
-void GlobalMemory::report_undefined(const Extent& extent, uint64_t begin, uint64_t end) {
+std::vector<UndefinedRun> GlobalMemory::undefined_in(uint64_t begin, uint64_t end) {
+    std::vector<UndefinedRun> runs;
     Region* region = region_at(begin);
-    if (!region || !region->tainted || region->pages.empty()) return;
-    uint64_t garbage_begin = begin, garbage_end = begin;
+    if (!region || !region->tainted) return runs;
+    const auto add = [&](const UndefinedRun& run) {
+        UndefinedRun* last = runs.empty() ? nullptr : &runs.back();
+        const bool continues = last && last->end == run.begin && last->taint == run.taint && last->call == run.call;
+        if (continues) last->end = run.end;
+        else if (run.begin < run.end) runs.push_back(run);
+    };
+    region->make_pages();
     region->each_part(begin, end - begin, [&](Page& page, uint64_t base, uint32_t low, uint32_t high) {
-        for (const Stain& stain : page.stains) {
-            if (stain.end <= low || high <= stain.begin || session_.stopped) continue;
-            const uint64_t first = base + greater(stain.begin, low);
-            if (first != garbage_end) garbage_begin = first;
-            garbage_end = base + lesser(stain.end, high);
-            const bool is_tail = !session_.hosted && garbage_begin != begin && garbage_end - garbage_begin < kRepeat;
-            if (stain.taint == kPristine || is_tail) continue;
-            const Call store = session_.call(stain.call);
-            session_.report(kUninitialized,
-                            text("byte %llu of %s, stored by %s\n  at %s\n  %s\n  Write those bytes first, or leave "
-                                 "them out of what is stored.",
-                                 (unsigned long long)(first - extent.begin), extent.name.c_str(), store.name,
-                                 *session_.where(store.site), *session_.origin_of(stain.taint)));
+        for (const Stain& stain : region->stains(page)) {
+            if (stain.end <= low || high <= stain.begin) continue;
+            add({base + greater(stain.begin, low), base + lesser(stain.end, high), stain.call, stain.taint});
         }
     });
+    return runs;
 }
 
-void GlobalMemory::check_outputs() {
-    for (const Extent& extent : extents_) {
-        if (extent.is_output) report_undefined(extent, extent.begin, extent.end);
-    }
-}
-
-void GlobalMemory::end_launch() {
+void GlobalMemory::end_launch(Footprint& footprint) {
     for (const auto& region : regions_) {
-        for (Page& page : region->pages) page.touches = {};
-        region->log = {};
-        region->indexed = false;
+        std::vector<ReadLog::Read> reads = region->log.take();
+        if (footprint.wanted) add_logged_reads(std::move(reads), footprint);
+        if (!region->indexed.exchange(false)) continue;
+        uint64_t base = region->base;
+        for (Page& page : region->pages) {
+            if (footprint.wanted) {
+                page.history.each_cell(region->shift, 0, 1u << region->shift, [&](History& cell, uint32_t, uint32_t) {
+                    cell.each_rival(kWrite, [&](const Touch& touch) {
+                        footprint.add(touch.use, base + touch.begin, touch.end - touch.begin);
+                    });
+                });
+            }
+            page.history = History();
+            base += uint64_t(1) << region->shift;
+        }
     }
-    touches_ = logged_ = 0;
 }
 
 void load_global(Core& reader, Plane plane, uint8_t* to, uint64_t address, uint64_t bytes) {
@@ -509,7 +461,7 @@ void load_global(Core& reader, Plane plane, uint8_t* to, uint64_t address, uint6
 
 void store_global(Core& writer, uint64_t address, const uint8_t* data, const uint8_t* taint, uint64_t bytes) {
     CoreState& core = state(writer);
-    if (core.options.check || core.running->atomic != Atomic::None)
+    if (core.options.checks || core.running->atomic != Atomic::None)
         core.session().memory->store(core, address, data, taint, bytes);
     else copy_and_prefetch(reinterpret_cast<void*>(address), data, bytes, address + likely_stride(core, address));
 }

@@ -1,17 +1,30 @@
 // Global memory: the extent of each argument and allocation, who has touched which bytes, and which hold no value.
 #pragma once
 
-#include "machine.h"
+#include "footprint.h"
 
 namespace tw {
 
 struct Extent {
     std::string name;
-    uint64_t begin, end;
-    bool initialized, writable;
-    bool is_output;  // undefined values may not be left in it
-    bool owned;      // from aclrtMalloc
+    uint64_t begin = 0, end = 0;
+    bool initialized = false, writable = true;
+    bool is_output = false;        // undefined values may not be stored in it
+    bool must_be_written = false;  // nor may any of it be left as it was
+    std::vector<int64_t> shape;    // if it is known
+
+    uint64_t element_bytes() const;
 };
+
+// Neighbouring bytes that hold no value, for one reason. `call` stored them, unless they were never written.
+struct UndefinedRun {
+    uint64_t begin, end;
+    uint32_t call;
+    uint8_t taint;
+};
+
+void poison(uint64_t address, uint64_t bytes);
+bool is_poison(uint64_t begin, uint64_t end);
 
 class GlobalMemory {
 public:
@@ -20,15 +33,15 @@ public:
 
     // Between launches.
     void add(const Extent& extent);
-    bool remove(uint64_t begin);
+    void remove(uint64_t begin);
+    Extent& last_added() { return extents_.back(); }
     const Extent* find(uint64_t address) const;
     const Extent* holding(const Access& access) const;
     const std::vector<Extent>& extents() const { return extents_; }
     void copy_taint(uint64_t to, uint64_t from, uint64_t bytes);
-    void clear_taint(uint64_t address, uint64_t bytes);
-    void report_undefined(const Extent& extent, uint64_t begin, uint64_t end);
-    void check_outputs();
-    void end_launch();
+    std::vector<UndefinedRun> undefined_in(uint64_t begin, uint64_t end);
+    // Forgets the launch's accesses, once it has added them to the footprint.
+    void end_launch(Footprint& footprint);
 
     // During one. Only `check_bounds` does not return after a finding.
     void check_bounds(CoreState& core, const Access& access) const;
@@ -42,23 +55,28 @@ public:
     Text name(uint64_t address) const;
 
 private:
-    struct Touch;
     struct Page;
     struct Region;
-    struct Read;
 
     Region* region_at(uint64_t address) const;
     void open(Region& region);
-    void index(Region& region, CoreState* core, Touch touch, uint64_t address, uint64_t bytes);
-    void check(Region& region, Page& page, uint64_t base, CoreState& core, const Touch& touch, const uint8_t* data);
-    void remember(Page& page, const Touch& touch, const CoreState* core);
+    void clear_taint(uint64_t address, uint64_t bytes);
+    void note(Region& region, Page& page, uint64_t base, CoreState* core, Touch touch, const uint8_t* data);
+    void note_run(Region& region, CoreState* core, Touch touch, uint64_t address, uint64_t bytes);
+    void check(const History& cell, uint64_t base, CoreState& core, const Touch& touch, const uint8_t* data);
+    void report_race(CoreState& core, const Touch& earlier, const Touch& later, uint64_t address,
+                     bool only_shares_line);
+    void update_unwritten(Region& region, Page& page, uint64_t base, CoreState& core, const Touch& touch);
     void stain(Region& region, Page& page, uint32_t begin, uint32_t end, const uint8_t* taint, uint8_t label,
                uint32_t call);
 
     Session& session_;
     std::vector<Extent> extents_;
     std::vector<std::unique_ptr<Region>> regions_;  // extents that overlap share one
-    std::atomic<int64_t> touches_{0}, logged_{0};
 };
+
+// outputs.cpp
+void check_outputs(Session& session);
+void check_copy_to_host(Session& session, const Extent& source, uint64_t to, uint64_t from, uint64_t bytes);
 
 }  // namespace tw

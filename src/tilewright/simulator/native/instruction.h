@@ -81,11 +81,12 @@ constexpr int kPairedFlags = 32;
 
 // Everything about an instruction that its order, its checks and its time depend on.
 struct Record {
-    Call call;
-    Kind kind;
-    pipe_t pipe;
+    Call call = {};
+    Kind kind = Kind::Scalar;
+    pipe_t pipe = PIPE_S;
     Type type = Type::U8;  // of the source, or else of the destination
-    VectorOp op = {};      // for Elementwise
+    VectorOp op = {};      // for Elementwise, with the extra steps of its Refinement
+    uint8_t extra_steps = 0;
     // Mmad: the matrix sizes. Fixpipe and Nd2Nz: rows, columns and matrices. Copy and Fill: bursts, and bytes in each.
     // Loads: fractals in `m`. The Vector unit: repeats in `m`.
     uint32_t m = 0, n = 0, k = 0;
@@ -109,11 +110,13 @@ struct Record {
     void add(Ref ref, uint64_t offset, uint64_t bytes, uint64_t count, uint64_t stride, bool writes);
 };
 
-// Each on-chip byte has a twin in the taint plane: 0 if it holds a defined value, kPristine if it was never written,
-// and otherwise the number of the instruction that first read the never-written bytes that it derives from.
+// Each on-chip byte has a shadow byte in the taint plane: 0 if it holds a defined value, kPristine if it was never
+// written, and otherwise the number of the instruction that first read the never-written bytes that it derives from.
 // Combining taints is taking their maximum.
 enum class Plane : uint8_t { Data, Taint };
 constexpr uint8_t kPristine = 255;
+// What memory holds until it is written, and once it is freed: NaN in every floating-point type.
+constexpr uint8_t kPoison = 0xff;
 
 struct VectorResults {
     uint64_t sum, extreme, extreme_index, merged;

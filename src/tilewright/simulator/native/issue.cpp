@@ -25,7 +25,10 @@ int lane_of(const CoreState& owner, int user) {
     return owner.is_cube ? (1 + user - kPipes) * kCoreLanes + PIPE_MTE3 : int(PIPE_FIX);
 }
 
+bool is_fill(Call call) { return !std::strcmp(call.name, "Fill") || !std::strcmp(call.name, "InitConstValue"); }
+
 void check_races(CoreState& core, const Record& record, const Access& access) {
+    if (!core.options.looks_for(Check::Race)) return;
     Clock& clock = core.clock(record.pipe);
     CoreState& owner = owner_of(core, access);
     int excused = -1;
@@ -44,21 +47,20 @@ void check_races(CoreState& core, const Record& record, const Access& access) {
         } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
                    tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
             core.seal(PIPE_MTE1, clock);
-        } else if (record.pipe == PIPE_MTE1 && !core.has().older_cube_paths &&
-                   !std::strcmp(session.call(earlier.call).name, "Fill") &&
+        } else if (record.pipe == PIPE_MTE1 && !core.has().older_cube_paths && is_fill(session.call(earlier.call)) &&
                    tolerate(core, "is not ordered after a Fill of L1, which the documents put on MTE2")) {
             excused = earlier.user;
         } else if (&owner != &core && !same_core && earlier.user >= kPipes &&
                    tolerate(core, "writes bytes of L1 that the other Vector core writes too")) {
             excused = earlier.user;
         } else {
-            const Text elsewhere = same_core ? Text{} : text("on %s, ", *core_name(core.block, lane));
+            const Text elsewhere = same_core ? Text{} : text("on %s, ", *session.core_name(core.block, lane));
             session.report(
                 kRace, text("on %s, nothing orders two accesses to %s\n  %s%s\n  %s\n  %s", *core.name(),
                             *session.buffer(record.call.site, access.space, earlier.address), *elsewhere,
                             *session.where(session.call(earlier.call), earlier.wrote ? "writes it" : "reads it", pipe),
                             *session.where(record.call, access.writes ? "writes it" : "reads it", record.pipe),
-                            *race_advice(pipe, record.pipe, same_core, true)));
+                            *race_advice(core, core.block, lane, record.pipe)));
             abandon(core);
         }
     }
@@ -147,7 +149,7 @@ void spread_taint(CoreState& core, const Record& record, Body body) {
 
 void run(CoreState& core, const Record& record, Body body, const Clock& issued) {
     core.running = &record;
-    const bool checks = core.options.check;
+    const bool checks = core.options.checks;
     if (checks && record.pipe != PIPE_S && record.pipe != PIPE_ALL) core.clock(record.pipe).join(issued);
     synchronise_before(core, record);
     for (const Access& access : record.accesses) check_bounds(core, access);
@@ -172,10 +174,18 @@ void run(CoreState& core, const Record& record, Body body, const Clock& issued) 
 
 }  // namespace
 
-Text race_advice(int earlier, int later, bool same_core, bool same_block) {
+Text race_advice(const CoreState& core, int earlier_block, int earlier_lane, int later) {
+    const int earlier = earlier_lane % kCoreLanes, blocks_as_one = core.options.paired ? 2 : 1;
+    const bool same_core = earlier_block == core.block && earlier_lane - earlier == core.first_lane;
+    const bool same_block = earlier_block / blocks_as_one == core.block / blocks_as_one;
+    const bool both_vectors = !core.is_cube && earlier_lane >= kCoreLanes;
     if (earlier == kCacheLane)
         return text("Publish the scalar write with DataCacheCleanAndInvalid, and then order the two.");
     if (!same_block) return text("Give each block bytes of its own, or order the blocks with SyncAll.");
+    if (!same_core && both_vectors)
+        return text(
+            "Both Vector cores of a block run the kernel. Use the sub-block index (vid) to give each bytes of its own, "
+            "or to leave the work to one of them.");
     if (!same_core)
         return text(
             "Order the two cores with CrossCoreSetFlag, on the pipe of the earlier access, and CrossCoreWaitFlag.");
@@ -191,7 +201,7 @@ void check_bounds(CoreState& core, const Access& access) {
     const uint64_t end = access.end(), capacity = core.capacities[space];
     const bool in_memory = access.address < end && end <= capacity;
     if (in_memory) owner_of(core, access).touched[space] = greater(owner_of(core, access).touched[space], end);
-    if (in_memory && (!core.options.check || end <= round_up(access.bound, kBlock))) return;
+    if (in_memory && (!core.options.looks_for(Check::OutOfBounds) || end <= round_up(access.bound, kBlock))) return;
     Session& session = core.session();
     const Call call = core.running->call;
     if (in_memory && core.is_cube && tolerate(core, "reaches past the end of its tensor")) return;
@@ -255,7 +265,8 @@ Core& begin(Call call) {
     Record& record = running_core->record;
     std::vector<Access> accesses = std::move(record.accesses);
     accesses.clear();
-    record = {call, Kind::Scalar, PIPE_S};
+    record = {};
+    record.call = call;
     record.accesses = std::move(accesses);
     return *running_core;
 }
@@ -322,7 +333,7 @@ void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bo
     const Access access = {
         ref.address + offset, bytes, 1, 0, core.capacities[int(ref.space)], ref.space, writes, false};
     check_bounds(core, access);
-    if (!core.options.check) return;
+    if (!core.options.checks) return;
     check_races(core, *core.running, access);
     note_access(core, *core.running, access);
     if (writes) return mark_suspect(core, access);
@@ -333,13 +344,13 @@ void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bo
 
 bool computing(const Core& core) { return static_cast<const CoreState&>(core).options.compute; }
 
-bool checking(const Core& core) { return static_cast<const CoreState&>(core).options.check; }
+bool checking(const Core& core) { return static_cast<const CoreState&>(core).options.checks; }
 
 bool tainted(const Core& core) { return checking(core) && static_cast<const CoreState&>(core).source_taint; }
 
 void require_defined(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, const char* use) {
     CoreState& core = state(reader);
-    if (!tainted(core)) return;
+    if (!tainted(core) || !core.options.looks_for(Check::Uninitialized)) return;
     const uint8_t taint = worst(core.at(Plane::Taint, ref) + offset, bytes);
     if (!taint) return;
     fail(core, kUninitialized,

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 
+#include "options.h"
 #include "order.h"
 #include "timer.h"
 
@@ -17,17 +18,13 @@ struct Text {
     const char* operator*() const { return chars; }
 };
 Text text(const char* format, ...) TW_FORMAT(1);
+std::string json_string(const char* words);
 
 constexpr const char *kRace = "race", *kDeadlock = "deadlock", *kOutOfBounds = "out-of-bounds",
                      *kUninitialized = "uninitialized", *kIllegal = "illegal-instruction";
 
-// The chip and the settings. simulator/library.py lays out the same fields.
-struct Options {
-    int64_t arch, cube_cores, vector_cores;
-    int64_t ub_bytes, l1_bytes, l0a_bytes, l0b_bytes, l0c_bytes, bias_table_bytes;
-    int64_t auto_sync, check, compute, threads;
-};
-
+class Device;
+class Footprint;
 class GlobalMemory;
 class Signals;
 struct Fiber;
@@ -44,17 +41,19 @@ struct Origin {
 
 // One call from Python, or the whole life of a stand-alone program.
 struct Session {
-    Session(const Options& options, bool hosted);
+    Session(const std::string& settings, bool hosted);
     ~Session();
 
     Options options;
     const bool hosted;  // Python words the source positions and shows the findings
     std::unique_ptr<GlobalMemory> memory;
+    std::unique_ptr<Device> device;
     std::atomic<bool> stopped{false};
     std::atomic<bool> divided_by_zero{false};  // set in a signal handler, which may neither lock nor allocate
-    int allocations = 0;
-    std::mutex updating;          // makes scalar atomics atomic
-    std::string timing, timings;  // the timer's settings, if launches are timed; and a line of JSON for each
+    std::mutex updating;                       // makes scalar atomics atomic
+    std::string timing, timings;    // the timer's settings, if launches are timed; and a line of JSON for each
+    std::string timing_for_events;  // the settings to use once a program asks for the time
+    double device_us = 0;           // the modelled time of all the timed launches so far
 
     std::mutex mutex;  // for the members below
     std::string kind, finding, warnings, output;
@@ -64,6 +63,7 @@ struct Session {
     void report(const char* kind, const Text& message);
     void warn(const Text& message);
     Call call(uint32_t number);
+    Text core_name(int block, int lane) const;
     Text where(Site site) const;
     Text where(Call call, const char* verb, int lane) const;
     Text buffer(Site site, Space space, uint64_t address) const;
@@ -74,7 +74,7 @@ struct Session {
 };
 Session& session();
 // Held while a stand-alone program's thread uses the one session that they all share.
-std::unique_lock<std::mutex> own(Session& session);
+std::unique_lock<std::recursive_mutex> own_shared_device();
 
 struct Deferred {
     Record record;
@@ -163,7 +163,6 @@ struct CoreState : Core {
     Text name() const;
 };
 inline CoreState& state(Core& core) { return static_cast<CoreState&>(core); }
-Text core_name(int block, int lane);
 
 struct Group {
     int block;
@@ -189,6 +188,9 @@ struct Launch {
 inline Session& CoreState::session() const { return launch->session; }
 
 // scheduler.cpp
+void run_launch(Launch launch, Footprint& footprint);
+// While this is set, calling a kernel only states its kinds of core here.
+extern thread_local Launch* announcing;
 extern thread_local CoreState* running_core;
 void yield(CoreState& core);
 void note_progress(CoreState& core);
@@ -210,7 +212,8 @@ void publish_program_order(CoreState& core);
 void check_bounds(CoreState& core, const Access& access);
 // Reports the running instruction, and does not return.
 [[noreturn]] void fail(CoreState& core, const char* kind, const Text& cause);
-Text race_advice(int earlier_lane, int later_lane, bool same_core, bool same_block);
+// How to order an earlier access, on that lane of that block, before one on the core's own lane `later_role`.
+Text race_advice(const CoreState& core, int earlier_block, int earlier_lane, int later_role);
 
 // Holds the scalar unit until `ready()`, while the core's pipes and the other cores go on.
 template <class Ready>

@@ -17,14 +17,14 @@ constexpr int kLanes = 4, kRows = 2, kStrips = 1;
 typedef float Lane __attribute__((vector_size(4 * kLanes), may_alias));
 constexpr uint64_t kSquare = 256, kExactDepth = 1024, kAccumulatorFractal = 1024;
 
-// A product's operands, and where their fractals lie.
-struct Product {
+// A matmul's operands, and where their fractals lie.
+struct Matmul {
     Ref c, a, b, bias;
     uint64_t m, n, k;
-    uint64_t c0;                        // elements of K in a fractal
-    uint64_t tall, wide, deep;          // fractals along M, N and K
-    uint64_t a_down, a_across, b_deep;  // bytes between A's fractals, and B's fractals along K
-    bool gemv, sparse, scaled, accumulates, hf32, ties_to_zero;
+    uint64_t c0;                                    // elements of K in a fractal
+    uint64_t tall = 0, wide = 0, deep = 0;          // fractals along M, N and K
+    uint64_t a_down = 0, a_across = 0, b_deep = 0;  // bytes between A's fractals, and B's fractals along K
+    bool gemv = false, sparse = false, scaled = false, accumulates = false, hf32 = false, ties_to_zero = false;
 
     uint64_t squares() const { return ceil_div(deep * c0, 16); }
     uint64_t a_at(uint64_t i, uint64_t j) const { return i * a_down + j * a_across; }
@@ -32,7 +32,7 @@ struct Product {
 };
 
 // A as [row of fractals][16 of K][row][k].
-void pack_a(const Product& p, const uint8_t* a, float* packed) {
+void pack_a(const Matmul& p, const uint8_t* a, float* packed) {
     const uint64_t squares = p.squares();
     float values[1024];
     if (p.gemv) std::memset(packed, 0, squares * kSquare * sizeof(float));
@@ -54,7 +54,7 @@ void pack_a(const Product& p, const uint8_t* a, float* packed) {
 }
 
 // B as [16 columns][k][column]. Sparse B is spread back out to its full depth.
-void pack_b(const Product& p, const uint8_t* b, const uint8_t* indices, float* packed) {
+void pack_b(const Matmul& p, const uint8_t* b, const uint8_t* indices, float* packed) {
     const uint64_t strip_floats = p.squares() * kSquare;
     alignas(64) float values[1024];
     if (p.sparse) std::memset(packed, 0, p.wide * strip_floats * sizeof(float));
@@ -80,11 +80,11 @@ void pack_b(const Product& p, const uint8_t* b, const uint8_t* indices, float* p
 }
 
 // Where the block scale of 32 elements of K lies, for a row of A or a column of B.
-uint64_t scale_at(const Product& p, uint64_t line, uint64_t block) {
+uint64_t scale_at(const Matmul& p, uint64_t line, uint64_t block) {
     return (line / 16 * (p.k / 64) + block / 2) * kBlock + line % 16 * 2 + block % 2;
 }
 
-void apply_scales(const Product& p, const uint8_t* of_a, const uint8_t* of_b, float* a, float* b) {
+void apply_scales(const Matmul& p, const uint8_t* of_a, const uint8_t* of_b, float* a, float* b) {
     const auto factor = [](uint8_t exponent) {
         return exponent == 255 ? __builtin_nanf("") : exponent ? bit_cast<float>(uint32_t(exponent) << 23) : 0x1p-127f;
     };
@@ -140,7 +140,7 @@ void multiply_block(float* c, uint64_t c_step, const float* a, const float* b, u
     for (int i = 0; i < kRows * kWide; ++i) *at(i / kWide, i % kWide) = sums[i / kWide][i % kWide];
 }
 
-void multiply(const Product& p, float* c, const float* a, const float* b, uint64_t first, uint64_t depth,
+void multiply(const Matmul& p, float* c, const float* a, const float* b, uint64_t first, uint64_t depth,
               bool accumulates) {
     const uint64_t c_step = p.tall * kSquare, step = p.squares() * kSquare;
     for (uint64_t strip = 0; strip < p.wide;) {
@@ -156,7 +156,7 @@ void multiply(const Product& p, float* c, const float* a, const float* b, uint64
 }
 
 // Puts the bias into every row of C, unless it is C itself.
-void start_from_bias(Core& core, Plane plane, const Product& p) {
+void start_from_bias(Core& core, Plane plane, const Matmul& p) {
     uint8_t* c = core.at(plane, p.c);
     if (p.bias.space == Space::L0C) std::memmove(c, core.at(plane, p.bias), p.tall * p.wide * kAccumulatorFractal);
     for (uint64_t strip = 0; p.bias.space == Space::BIAS && strip < p.wide; ++strip) {
@@ -165,7 +165,7 @@ void start_from_bias(Core& core, Plane plane, const Product& p) {
     }
 }
 
-void compute(Core& core, const Product& p) {
+void compute(Core& core, const Matmul& p) {
     const uint64_t a_floats = p.tall * p.squares() * kSquare, b_floats = p.wide * p.squares() * kSquare,
                    c_count = p.tall * p.wide * kSquare;
     float *a = reinterpret_cast<float*>(scratch(core, (a_floats + b_floats + c_count) * sizeof(float))),
@@ -186,7 +186,7 @@ void compute(Core& core, const Product& p) {
 }
 
 // An element of C is tainted by its row of A and its column of B.
-void spread(Core& core, const Product& p) {
+void spread(Core& core, const Matmul& p) {
     const uint64_t bytes = ceil_div(p.k * bits_of(p.a.type), 8);
     const auto line = [&](const uint8_t* first, uint64_t step, uint64_t length) {
         uint8_t taint = 0;
@@ -269,7 +269,7 @@ void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& p
     }
     if (zeroes) bias = {};
 
-    Product p = {c, a, b, bias, params.m, params.n, params.k, 256 / bits_of(a.type)};
+    Matmul p = {c, a, b, bias, params.m, params.n, params.k, 256 / bits_of(a.type)};
     p.tall = ceil_div(p.m, 16), p.wide = ceil_div(p.n, 16), p.deep = ceil_div(p.k, p.c0);
     p.b_deep = ceil_div(p.deep, 1 + sparse), p.a_across = kFractal;
     p.a_down = (params.kDirectionAlign && a.type == Type::F32 ? round_up(p.deep, 2) : p.deep) * kFractal;

@@ -4,7 +4,7 @@
 #include <immintrin.h>
 #endif
 
-#if __has_builtin(__builtin_shufflevector)
+#if TW_HAS_BUILTIN(__builtin_shufflevector)
 #define TW_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define TW_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, decltype(a){__VA_ARGS__})

@@ -61,6 +61,28 @@ uint32_t Shadow::mask(uint64_t cell, uint64_t begin, uint64_t end) const {
     return uint32_t((1ull << last) - (1ull << first));
 }
 
+// Sets only the call and the address of `found`.
+bool Shadow::conflict_in_cell(const History& history, uint64_t cell, uint32_t parts, uint32_t complete,
+                              Conflict& found) const {
+    for (; parts; parts &= parts - 1) {
+        const int bit = __builtin_ctz(parts);
+        const uint64_t part = cell * 32 + bit;
+        if (history.masks[cell] >> bit & 1) found.call = history.calls[cell];
+        else if (history.has_earlier && history.earlier[part].epoch > complete) found.call = history.earlier[part].call;
+        else continue;
+        found.address = part << (shift_ - 5);
+        return true;
+    }
+    return false;
+}
+
+void Shadow::keep_earlier(History& history, uint64_t cell, uint32_t parts) const {
+    history.earlier.resize(cells_ * 32);
+    history.has_earlier = true;
+    for (; parts; parts &= parts - 1)
+        history.earlier[cell * 32 + __builtin_ctz(parts)] = {history.epochs[cell], history.calls[cell]};
+}
+
 bool Shadow::find_conflict(const Access& access, int user, const uint32_t* known, Conflict& found) const {
     for (int other = 0; other < kUsers; ++other) {
         for (int wrote = !access.writes; wrote < 2; ++wrote) {
@@ -72,10 +94,11 @@ bool Shadow::find_conflict(const Access& access, int user, const uint32_t* known
                 uint32_t newest = 0;
                 for (uint64_t cell = first; cell <= last; ++cell) newest = greater(newest, epochs[cell]);
                 for (uint64_t cell = first; newest > complete && cell <= last; ++cell) {
-                    const uint32_t shared = epochs[cell] > complete ? history.masks[cell] & mask(cell, begin, end) : 0;
-                    if (!shared) continue;
-                    found = {other, bool(wrote), history.calls[cell],
-                             (cell * 32 + __builtin_ctz(shared)) << (shift_ - 5)};
+                    if (epochs[cell] <= complete ||
+                        !conflict_in_cell(history, cell, mask(cell, begin, end), complete, found))
+                        continue;
+                    found.user = other;
+                    found.wrote = wrote;
                     return true;
                 }
             }
@@ -90,7 +113,9 @@ void Shadow::note(const Access& access, int user, uint32_t epoch, uint32_t call)
     history.latest = epoch;
     uint32_t *epochs = history.epochs.data(), *masks = history.masks.data(), *calls = history.calls.data();
     const auto note_part = [&](uint64_t cell, uint64_t begin, uint64_t end) {
-        masks[cell] = (epochs[cell] == epoch ? masks[cell] : 0) | mask(cell, begin, end);
+        const uint32_t parts = mask(cell, begin, end), others = epochs[cell] ? masks[cell] & ~parts : 0;
+        if (others && epochs[cell] != epoch) keep_earlier(history, cell, others);
+        masks[cell] = epochs[cell] == epoch ? others | parts : parts;
         epochs[cell] = epoch, calls[cell] = call;
     };
     for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
@@ -104,7 +129,10 @@ void Shadow::note(const Access& access, int user, uint32_t epoch, uint32_t call)
 void Shadow::clear(uint64_t bytes) {
     for (auto& of_pipe : histories_) {
         for (History& history : of_pipe) {
-            if (history.latest) std::fill_n(history.epochs.begin(), ceil_div(bytes, 1 << shift_), 0);
+            const uint64_t cells = ceil_div(bytes, 1 << shift_);
+            if (history.latest) std::fill_n(history.epochs.begin(), cells, 0);
+            if (history.has_earlier) std::fill_n(history.earlier.begin(), cells * 32, History::Part{});
+            history.has_earlier = false;
             history.latest = 0;
         }
     }

@@ -61,12 +61,21 @@ public:
     void clear(uint64_t bytes);
 
 private:
-    // One entry a cell. A mask has a bit for each thirty-second of the cell.
+    // One entry a cell, for its latest epoch. A mask has a bit for each part, a thirty-second, of the cell.
     struct History {
         std::vector<uint32_t> epochs, masks, calls;
+        // One entry a part, for accesses of earlier epochs that the cell's latest does not cover. Made when needed.
+        struct Part {
+            uint32_t epoch, call;
+        };
+        std::vector<Part> earlier;
+        bool has_earlier = false;
         uint32_t latest = 0;
     };
     uint32_t mask(uint64_t cell, uint64_t begin, uint64_t end) const;
+    bool conflict_in_cell(const History& history, uint64_t cell, uint32_t parts, uint32_t complete,
+                          Conflict& found) const;
+    void keep_earlier(History& history, uint64_t cell, uint32_t parts) const;
 
     History histories_[kUsers][2];
     uint64_t cells_ = 0;

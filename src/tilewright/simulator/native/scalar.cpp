@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-constexpr uint64_t kLine = 64, kCacheLines = 256, kMostPolls = 1 << 22;
+constexpr uint64_t kCachedLines = 256, kMostPolls = 1 << 22;
 constexpr int64_t kMostWatchedStores = 1 << 12;
 constexpr size_t kMostOutputBytes = 1 << 20;
 
@@ -22,16 +22,16 @@ Record& describe_scalar(Core& core, Ref ref, bool writes, bool bypass_cache) {
 }
 
 CacheLine& slot_for(CoreState& core, uint64_t address) {
-    core.cache.resize(kCacheLines);
-    return core.cache[address / kLine % kCacheLines];
+    core.cache.resize(kCachedLines);
+    return core.cache[address / kCacheLine % kCachedLines];
 }
 
 // The cached copy of the bytes at `address`. Only bytes of the same argument are fetched with them.
 uint8_t* through_cache(CoreState& core, uint64_t address) {
     CacheLine& line = slot_for(core, address);
-    const uint64_t start = address / kLine * kLine;
+    const uint64_t start = address / kCacheLine * kCacheLine;
     const Extent& extent = *core.session().memory->find(address);
-    const uint64_t begin = greater(start, extent.begin), end = lesser(start + kLine, extent.end);
+    const uint64_t begin = greater(start, extent.begin), end = lesser(start + kCacheLine, extent.end);
     if (line.address != begin) {
         line.address = begin, line.filled = core.running->call.site;
         core.session().memory->read(line.bytes + (begin - start), begin, end - begin);
@@ -77,7 +77,7 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
         return bits;
     }
     await_result(core, PIPE_S);
-    const bool refreshed = std::exchange(core.cleaned_line, 0) == from.address / kLine;
+    const bool refreshed = std::exchange(core.cleaned_line, 0) == from.address / kCacheLine;
     if (from.space == Space::GM) poll(core, from.address, bypass_cache || refreshed);
     // A program may wait for another core by cleaning a line and reading it, over and over.
     const bool polls = refreshed && !core.session().hosted;
@@ -93,7 +93,7 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
         }
         if (plane == Plane::Taint) {
             session.memory->load_taint(value, from.address, bytes);
-            if (!*result) return;
+            if (!*result || !core.options.looks_for(Check::Uninitialized)) return;
             fail(core, kUninitialized,
                  text("it takes a value for the scalar unit from %s, which %s", *session.memory->name(from.address),
                       *session.origin_of(worst(value, bytes))));
@@ -101,7 +101,7 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
         session.memory->read(value, from.address, bytes);
         if (bypass_cache || polls) acquire_at(core, from.address);
         if (bypass_cache) return;
-        if (!core.options.check || from.address % bytes ||
+        if (!core.options.looks_for(Check::Race) || from.address % bytes ||
             !std::memcmp(through_cache(core, from.address), value, bytes))
             return;
         fail(core, kRace,
@@ -122,9 +122,9 @@ void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache) {
         const uint32_t bytes = size_of(to.type);
         if (to.space != Space::GM) return void(std::memcpy(core.data(to), &bits, bytes));
         if (bypass_cache ||
-            (core.options.check && !core.session().hosted && ++core.watched_stores < kMostWatchedStores))
+            (core.options.checks && !core.session().hosted && ++core.watched_stores < kMostWatchedStores))
             release_at(core, to.address);
-        if (!bypass_cache && core.options.check && to.address % bytes == 0)
+        if (!bypass_cache && core.options.checks && to.address % bytes == 0)
             std::memcpy(through_cache(core, to.address), &bits, bytes);
         core.session().memory->store(core, to.address, reinterpret_cast<const uint8_t*>(&bits), nullptr, bytes);
         if (bypass_cache) wake_all(*core.launch);
@@ -162,18 +162,18 @@ uint64_t update_scalar(Call call, Ref at, Update how, uint64_t bits, uint64_t ex
 
 void clean_cache(Call call, Ref line, bool entire) {
     Core& core = begin(call);
-    state(core).cleaned_line = line.address / kLine;
-    describe(core, Kind::CleanCache, PIPE_S, line.type, entire ? kCacheLines : 1);
+    state(core).cleaned_line = line.address / kCacheLine;
+    describe(core, Kind::CleanCache, PIPE_S, line.type, entire ? kCachedLines : 1);
     issue(core, [=](Core& owner, Plane) {
         CoreState& core = state(owner);
-        if (!core.options.check) return;
+        if (!core.options.checks) return;
         if (entire) {
             core.cache.clear();
             return core.seal(kCacheLane, core.clock(PIPE_S));
         }
         CacheLine& cached = slot_for(core, line.address);
-        if (cached.address / kLine == line.address / kLine) cached.address = 0;
-        core.session().memory->publish_line(core, line.address / kLine * kLine);
+        if (cached.address / kCacheLine == line.address / kCacheLine) cached.address = 0;
+        core.session().memory->publish_line(core, line.address / kCacheLine * kCacheLine);
     });
 }
 

@@ -12,6 +12,7 @@
 namespace tw {
 
 thread_local CoreState* running_core = nullptr;
+thread_local Launch* announcing = nullptr;
 
 namespace {
 
@@ -37,13 +38,6 @@ struct Schedule : Launch {
         changed.notify_all();
     }
 };
-
-thread_local Launch* announcing = nullptr;
-
-std::map<std::string, Entry>& cube_variants() {
-    static std::map<std::string, Entry> variants;
-    return variants;
-}
 
 void run_core() {
     CoreState& core = *running_core;
@@ -171,10 +165,12 @@ private:
         std::sort(stuck.begin(), stuck.end(), [](Group* a, Group* b) { return a->block < b->block; });
         std::string waits;
         for (CoreState* core : stuck.front()->cores) waits += describe_waits(*core);
-        if (stuck.size() > 1) waits += *text("\n  %zu more blocks wait as well.", stuck.size() - 1);
+        const int blocks_as_one = schedule.session.options.paired ? 2 : 1;
+        if (stuck.size() > size_t(blocks_as_one))
+            waits += *text("\n  %zu more blocks wait as well.", (stuck.size() - 1) / blocks_as_one);
         if (schedule.next_block < schedule.blocks && waits.find("every block") != std::string::npos) {
-            waits += *text("\n  The chip holds %d of the %d blocks at once, so they cannot all meet.", schedule.room,
-                           schedule.blocks);
+            waits += *text("\n  The chip holds %d of the %d blocks at once, so they cannot all meet.",
+                           schedule.room / blocks_as_one, schedule.blocks / blocks_as_one);
         }
         schedule.session.report(kDeadlock, text("no core can go on.%s", waits.c_str()));
     }
@@ -207,7 +203,8 @@ static void run_blocks(const Launch& launch) {
 
     if (!host.stopped) check_signals_taken(schedule, -1);
     if (!host.stopped && timer) timer->report();
-    for (const auto& [block, output] : schedule.outputs) host.output += output;
+    for (const auto& entry : schedule.outputs) host.output += entry.second;
+    if (schedule.output_bytes > kMostOutputBytes) host.output += "\n[the rest of this launch's output is dropped]\n";
 }
 
 void yield(CoreState& core) { core.fiber->suspend(); }
@@ -245,45 +242,17 @@ void try_out(CoreState& core) {
     if (uses[core.is_cube] || ++core.polls > kPatience) abandon(core);
 }
 
-bool add_cube_variant(const char* name, Entry kernel) {
-    cube_variants()[name] = kernel;
-    return true;
-}
-
-void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char* name) {
-    Session& host = session();
-    const auto owned = own(host);
-    if (blocks < 1 || blocks > 65535) {
-        host.report(kIllegal,
-                    text("a launch has 1 to 65535 blocks, not %lld\n  at %s", (long long)blocks, *host.where(site)));
-    }
-    if (name && !cube_variants().count(name)) {
-        host.report(kIllegal, text("this launch is missing when the source is compiled for Cube cores\n  at %s",
-                                   *host.where(site)));
-    }
-    if (host.stopped) return host.flush();
-
-    Launch launch = {host, site, int(blocks), 0, 0, {kernel, name ? cube_variants().at(name) : kernel}, arguments};
-    announcing = &launch;
-    kernel(arguments);
-    announcing = nullptr;
-    if (!launch.cubes && !launch.vectors && !architecture(host.options.arch).infers_kernel_kind) {
-        host.report(kIllegal, text("this chip needs the kernel marked __cube__, __vector__ or __mix__\n  at %s",
-                                   *host.where(site)));
-    }
+void run_launch(Launch launch, Footprint& footprint) {
     if (!launch.cubes && !launch.vectors) {
         Trial trial;
         launch.cubes = 1, launch.vectors = 2, launch.trial = &trial;
         run_blocks(launch);
-        launch.cubes = trial.uses[1], launch.vectors = !trial.uses[1] ? 1 : 2 * trial.uses[0], launch.trial = nullptr;
-    }
-    if (launch.cubes > 1 || launch.vectors > 1 + launch.cubes || launch.cubes < 0 || launch.vectors < 0) {
-        host.report(kIllegal,
-                    text("this chip has no __mix__(%d, %d)\n  at %s", launch.cubes, launch.vectors, *host.where(site)));
+        launch.cubes = trial.uses[1];
+        launch.vectors = !trial.uses[1] ? 1 : 2 * trial.uses[0];
+        launch.trial = nullptr;
     }
     run_blocks(launch);
-    host.memory->end_launch();
-    host.flush();
+    launch.session.memory->end_launch(footprint);
 }
 
 }  // namespace tw

@@ -1,13 +1,13 @@
-// Findings and their wording, and the C interface that Python and acl.h call.
+// Findings and their wording, and the C interface of tilewright/session.h.
+#include "tilewright/session.h"
+
 #include <unistd.h>
 
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
-#include "acl/acl.h"
-#include "global.h"
+#include "device.h"
 
 namespace tw {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMostWarningBytes = 16384;
 
 thread_local Session* hosted_session = nullptr;
-Options program_options;
+const char *program_settings = "", *program_timing = "";
 
 Text source_line(Site site) {
     Text line = {};
@@ -30,21 +30,22 @@ Text source_line(Site site) {
     return text("\n      %s", *line);
 }
 
-int64_t setting(const char* name, int64_t otherwise) {
-    const char* value = std::getenv(name);
-    return value && *value >= '0' && *value <= '9' ? std::atoll(value) : otherwise;
+// Work that a program never waited for still runs, so that its findings are not lost.
+void finish_program() { DeviceCall()->wait_for_all(); }
+
+Session* open_program() {
+    // `tilewright profile` sets these.
+    const char *timing = std::getenv("TILEWRIGHT_TIMER"), *computes = std::getenv("TILEWRIGHT_TIMER_COMPUTES");
+    const bool without_data = timing && computes && *computes == '0';
+    auto* opened = new Session(std::string(program_settings) + (without_data ? " compute=0" : ""), false);
+    opened->timing = timing ? timing : "";
+    opened->timing_for_events = program_timing;
+    opened->flush();
+    std::atexit(finish_program);
+    return opened;
 }
 
-// Whether the range lies within the device memory that it starts in, if it starts in any.
-bool fits(Session& host, const void* pointer, size_t bytes) {
-    const auto address = reinterpret_cast<uint64_t>(pointer);
-    const Extent* extent = host.memory->find(address);
-    if (!extent || bytes <= extent->end - address) return true;
-    host.report(kOutOfBounds, text("the host copies or sets %zu bytes from %s, which has %llu bytes", bytes,
-                                   *host.memory->name(address), (unsigned long long)(extent->end - extent->begin)));
-    host.flush();
-    return false;
-}
+Session& session_of(void* handle) { return *static_cast<Session*>(handle); }
 
 }  // namespace
 
@@ -76,32 +77,24 @@ const char* name_of(pipe_t pipe) {
     return names[pipe];
 }
 
-Session::Session(const Options& settings, bool hosted)
-    : options(settings), hosted(hosted), memory(new GlobalMemory(*this)) {
-    if (!options.compute) options.check = false;
+Session::Session(const std::string& settings, bool is_hosted)
+    : hosted(is_hosted), memory(new GlobalMemory(*this)), device(new Device(*this)) {
+    std::string complaint;
+    options = read_options(settings, complaint);
+    if (!complaint.empty()) report("bad-setting", text("%s", complaint.c_str()));
 }
 
 Session::~Session() = default;
 
 Session& session() {
     if (hosted_session) return *hosted_session;
-    static Session* const program = [] {
-        program_options.check = setting("TILEWRIGHT_CHECK", 1);
-        program_options.threads =
-            greater<int64_t>(setting("TILEWRIGHT_THREADS", std::thread::hardware_concurrency()), 1);
-        // `tilewright profile` sets these.
-        const char* timing = std::getenv("TILEWRIGHT_TIMER");
-        program_options.compute = !timing || setting("TILEWRIGHT_TIMER_COMPUTES", 1);
-        auto* opened = new Session(program_options, false);
-        opened->timing = timing ? timing : "";
-        return opened;
-    }();
+    static Session* const program = open_program();
     return *program;
 }
 
-std::unique_lock<std::mutex> own(Session& session) {
-    static std::mutex turn;
-    return session.hosted ? std::unique_lock<std::mutex>() : std::unique_lock(turn);
+std::unique_lock<std::recursive_mutex> own_shared_device() {
+    static std::recursive_mutex turn;
+    return std::unique_lock(turn);
 }
 
 void Session::report(const char* found, const Text& message) {
@@ -111,8 +104,9 @@ void Session::report(const char* found, const Text& message) {
 
 void Session::warn(const Text& message) {
     std::lock_guard lock(mutex);
-    if (warnings.size() < kMostWarningBytes && warnings.find(*message) == std::string::npos)
-        (warnings += *message) += "\f";
+    if (warnings.size() >= kMostWarningBytes || warnings.find(*message) != std::string::npos) return;
+    (warnings += *message) += "\f";
+    if (warnings.size() >= kMostWarningBytes) warnings += "any further warnings of this launch are dropped\f";
 }
 
 Call Session::call(uint32_t number) {
@@ -183,92 +177,52 @@ uint64_t capacity(Space space) { return running_core ? running_core->capacities[
 
 using namespace tw;
 
-#pragma GCC visibility push(default)
-extern "C" {
+void tw_configure(const char* settings) { program_settings = strdup(settings); }
 
-// A stand-alone program calls this before anything else.
-void tw_configure(const int64_t* options) { std::memcpy(&program_options, options, sizeof program_options); }
+void tw_configure_timing(const char* constants) { program_timing = strdup(constants); }
 
-Session* tw_open(const Options* options) { return new Session(*options, true); }
+void* tw_open(const char* settings) { return new Session(settings, true); }
 
-void tw_add_memory(Session* session, const char* name, uint64_t address, uint64_t bytes, int initialized, int writable,
+void tw_add_memory(void* session, const char* name, uint64_t address, uint64_t bytes, int initialized, int writable,
                    int is_output) {
-    session->memory->add({name, address, address + bytes, bool(initialized), bool(writable), bool(is_output), false});
+    Extent extent;
+    extent.name = name;
+    extent.begin = address;
+    extent.end = address + bytes;
+    extent.initialized = initialized;
+    extent.writable = writable;
+    extent.is_output = is_output;
+    session_of(session).memory->add(extent);
 }
 
-// Makes the session the one that this thread's launches and allocations belong to.
-void tw_enter(Session* session) { hosted_session = session; }
+void tw_describe_memory(void* session, const int64_t* shape, int rank, int must_be_written) {
+    Extent& extent = session_of(session).memory->last_added();
+    extent.shape.assign(shape, shape + rank);
+    extent.must_be_written = must_be_written;
+}
 
-void tw_leave(Session* session) {
+void tw_time(void* session, const char* constants) { session_of(session).timing = constants; }
+
+void tw_enter(void* session) { hosted_session = &session_of(session); }
+
+void tw_leave(void* session) {
+    session_of(session).device->wait_for_all();
     hosted_session = nullptr;
-    session->memory->check_outputs();
+    check_outputs(session_of(session));
 }
 
-void tw_time(Session* session, const char* settings) { session->timing = settings; }
+void tw_stop(void* session) { session_of(session).report("interrupted", text("the launch was interrupted")); }
 
-void tw_stop(Session* session) { session->report("interrupted", text("the launch was interrupted")); }
-
-const char* tw_result(Session* session, int which) {
-    const std::string* parts[] = {&session->kind, &session->finding, &session->warnings, &session->output,
-                                  &session->timings};
+const char* tw_result(void* handle, int which) {
+    const Session& session = session_of(handle);
+    const std::string* parts[] = {&session.kind, &session.finding, &session.warnings, &session.output,
+                                  &session.timings};
     return parts[which]->c_str();
 }
 
+void tw_close(void* session) { delete &session_of(session); }
+
 // What the host compiler calls, with the position first in `data`, in place of a division by zero.
-void __ubsan_handle_divrem_overflow_abort(void* data, void*, void*) {
+extern "C" __attribute__((visibility("default"))) void __ubsan_handle_divrem_overflow_abort(void* data, void*, void*) {
     reject({"The scalar unit", *static_cast<Site*>(data)}, kIllegal, "it divides an integer by zero");
 }
-
-void tw_close(Session* session) { delete session; }
-
-aclError tw_device_allocate(void** pointer, size_t bytes) {
-    if (!pointer || !bytes) return ACL_ERROR_INVALID_PARAM;
-    Session& host = session();
-    const auto owned = own(host);
-    if (posix_memalign(pointer, 512, bytes)) {
-        if (host.hosted) host.report("out-of-memory", text("the host cannot allocate a workspace of %zu bytes", bytes));
-        return ACL_ERROR_BAD_ALLOC;
-    }
-    if (!host.hosted) std::memset(*pointer, 0, bytes);
-    const auto begin = reinterpret_cast<uint64_t>(*pointer);
-    host.memory->add({host.hosted ? "the workspace" : *text("allocation %d of aclrtMalloc", ++host.allocations), begin,
-                      begin + bytes, false, true, false, true});
-    return ACL_SUCCESS;
-}
-
-aclError tw_device_free(void* pointer) {
-    const auto owned = own(session());
-    return session().memory->remove(reinterpret_cast<uint64_t>(pointer)) ? ACL_SUCCESS : ACL_ERROR_INVALID_PARAM;
-}
-
-aclError tw_device_copy(void* dst, size_t room, const void* src, size_t bytes) {
-    Session& host = session();
-    const auto owned = own(host);
-    if (!dst || !src || bytes > room || !fits(host, dst, bytes) || !fits(host, src, bytes))
-        return ACL_ERROR_INVALID_PARAM;
-    const auto to = reinterpret_cast<uint64_t>(dst), from = reinterpret_cast<uint64_t>(src);
-    if (host.options.compute) std::memmove(dst, src, bytes);
-    if (!host.options.check) return ACL_SUCCESS;
-    if (host.memory->find(to)) host.memory->copy_taint(to, from, bytes);
-    else if (const Extent* source = host.memory->find(from)) host.memory->report_undefined(*source, from, from + bytes);
-    host.flush();
-    return ACL_SUCCESS;
-}
-
-aclError tw_device_set(void* dst, size_t room, int value, size_t bytes) {
-    Session& host = session();
-    const auto owned = own(host);
-    if (!dst || bytes > room || !fits(host, dst, bytes)) return ACL_ERROR_INVALID_PARAM;
-    if (host.options.compute) std::memset(dst, value, bytes);
-    if (host.options.check) host.memory->clear_taint(reinterpret_cast<uint64_t>(dst), bytes);
-    return ACL_SUCCESS;
-}
-
-float tw_half_to_float(aclFloat16 bits) { return from_bits<half>(bits); }
-
-aclFloat16 tw_float_to_half(float value) { return half(value).bits; }
-
-aclError tw_device_status(void) { return session().stopped ? ACL_ERROR_RT_AICORE_EXCEPTION : ACL_SUCCESS; }
-
-}  // extern "C"
-#pragma GCC visibility pop

@@ -99,7 +99,7 @@ void send_signal(CoreState& core, const Record& record) {
     const bool everywhere = route.scope == kAllBlocks;
     Signal own = {core.clock(record.pipe), record.call, everywhere};
     core.seal(record.pipe, own.clock);
-    if (everywhere && core.options.check) own.clock = own.clock.exported(core.block);
+    if (everywhere && core.options.checks) own.clock = own.clock.exported(core.block);
 
     std::unique_lock lock(signals.mutex);
     auto& senders = signals.gathering(core, record, route).by_sender;
@@ -117,12 +117,12 @@ void send_signal(CoreState& core, const Record& record) {
             const uint64_t number = counter.taken + counter.signals.size();
             const auto [lane, waited] = counter.taken_in[number % kCounterLimit];
             const uint32_t known = everywhere ? own.clock.known_of_block(block, lane) : own.clock.local.of[lane];
-            if (core.options.check && number >= kCounterLimit && known < waited) {
+            if (core.options.looks_for(Check::Deadlock) && number >= kCounterLimit && known < waited) {
                 core.session().report(
                     kDeadlock, text("%s on %s can take the counter of cross-core flag %d past its limit of 15, because "
                                     "nothing holds it back until %s has waited; send a flag back\n  at %s",
-                                    record.call.name, *core.name(), record.id % kPairedFlags, *core_name(block, lane),
-                                    *core.session().where(record.call.site)));
+                                    record.call.name, *core.name(), record.id % kPairedFlags,
+                                    *core.session().core_name(block, lane), *core.session().where(record.call.site)));
             }
             counter.signals.push_back(own);
         }
@@ -176,7 +176,7 @@ void check_signals_taken(Launch& launch, int block) {
     Signals& signals = *launch.signals;
     std::lock_guard lock(signals.mutex);
     const auto complain = [&](const std::deque<Signal>& left, int id) {
-        if (left.empty() || !launch.session.options.check) return;
+        if (left.empty() || !launch.session.options.looks_for(Check::Deadlock)) return;
         launch.session.report(kDeadlock,
                               text("cross-core flag %d is left set at exit (%zu more sets than waits), and would leak "
                                    "into the next kernel; wait for it before the kernel ends\n  at %s",
@@ -189,8 +189,8 @@ void check_signals_taken(Launch& launch, int block) {
         const auto [own_block, core, id] = last->first;
         const Counter& counter = last->second;
         // The vendor's own programs let one Vector core return early, and leave its flags untaken.
-        const auto twin = signals.counters.find({own_block, 3 - core, id});
-        const bool sat_out = !counter.taken && twin != signals.counters.end() && twin->second.taken;
+        const auto sibling = signals.counters.find({own_block, 3 - core, id});
+        const bool sat_out = !counter.taken && sibling != signals.counters.end() && sibling->second.taken;
         if (sat_out && !launch.session.hosted)
             launch.session.warn(text("one Vector core never waits for cross-core flag %d", id % kPairedFlags));
         else complain(counter.signals, id);
@@ -254,7 +254,7 @@ uint64_t release_at(CoreState& core, uint64_t key) {
     publish_program_order(core);
     std::lock_guard lock(signals.mutex);
     Post& entry = signals.posts[key];
-    if (core.options.check) entry.clock.join(core.clock(PIPE_S).exported(core.block));
+    if (core.options.checks) entry.clock.join(core.clock(PIPE_S).exported(core.block));
     return ++entry.count;
 }
 

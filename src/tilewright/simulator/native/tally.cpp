@@ -12,22 +12,13 @@ std::string number(double value) {
     return {digits, size_t(std::snprintf(digits, sizeof digits, "%.12g", value))};
 }
 
-std::string quoted(const char* words) {
-    std::string out = "\"";
-    for (; *words; ++words) {
-        if (*words == '"' || *words == '\\' || uint8_t(*words) < ' ') out += *text("\\u%04x", *words);
-        else out += *words;
-    }
-    return out + '"';
-}
-
 // Collects the items of a JSON list, or the members of an object.
 struct Items {
     std::string joined;
 
     Items& add(const std::string& item) { return (joined += joined.empty() ? "" : ",") += item, *this; }
     Items& add(double value) { return add(number(value)); }
-    Items& add(const char* name, const std::string& value) { return add(quoted(name) + ":" + value); }
+    Items& add(const char* name, const std::string& value) { return add(json_string(name) + ":" + value); }
     Items& add(const char* name, double value) { return add(name, number(value)); }
     std::string list() const { return "[" + joined + "]"; }
     std::string object() const { return "{" + joined + "}"; }
@@ -41,6 +32,15 @@ std::string list_of(const Numbers& numbers) {
 }
 
 }  // namespace
+
+std::string json_string(const char* words) {
+    std::string out = "\"";
+    for (; *words; ++words) {
+        if (*words == '"' || *words == '\\' || uint8_t(*words) < ' ') out += *text("\\u%04x", *words);
+        else out += *words;
+    }
+    return out + '"';
+}
 
 // The stretches of on-chip memory that an instruction touches, as space, whether it writes, begin and end.
 uint16_t Tally::footprint_of(const Record& record) {
@@ -71,6 +71,18 @@ void Tally::add_to_overview(int core, int pipe, double start, double end) {
         overview[core][pipe][bin] += lesser(end, (bin + 1) * bin_cycles) - start;
 }
 
+double Tally::time_us(const Constants& constants) const {
+    int cubes = 0, all = 0;
+    double end = 0;
+    for (size_t i = 0; i < cores.size(); ++i) {
+        cubes += cores[i].used && i % kGroupCores == 0;
+        all += cores[i].used;
+        end = greater(end, cores[i].end);
+    }
+    const int started = cubes ? cubes : (all + 1) / 2;
+    return constants.launch_us + constants.launch_us_per_core * started + end / constants.clock_mhz;
+}
+
 std::string Tally::json(Session& session, const Costs& costs, const Traffic& traffic) const {
     Items all, by_site, by_core, timeline, prints, bins, bytes;
     for (uint32_t id = 0; id < sites.size(); ++id) {
@@ -78,7 +90,7 @@ std::string Tally::json(Session& session, const Costs& costs, const Traffic& tra
         if (!site.count) continue;
         const Call call = session.call(call_of(id));
         Items one;
-        one.add("id", id).add("name", quoted(call.name)).add("file", quoted(call.site.file));
+        one.add("id", id).add("name", json_string(call.name)).add("file", json_string(call.site.file));
         one.add("line", call.site.line).add("on_cube", id >> 3 & 1).add("pipe", id & 7).add("peer", site.peer);
         one.add("count", site.count).add("busy", site.busy).add("waiting", site.waiting).add("lost", site.lost);
         by_site.add(one.add("bytes", site.bytes).object());

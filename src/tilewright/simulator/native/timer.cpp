@@ -83,7 +83,7 @@ struct CoreTimes {
 
 struct Block {
     int number, place = -1, running = 0;
-    CoreTimes cores[kGroupCores];
+    CoreTimes cores[kGroupCores] = {};
 };
 
 struct Appointment {
@@ -164,6 +164,7 @@ public:
         launch_.session.timings += *text("{\"version\":1,\"blocks\":%d,\"line\":%d,\"finished\":%s,", launch_.blocks,
                                          launch_.site.line, blocks_.empty() ? "true" : "false");
         launch_.session.timings += tally_.json(launch_.session, costs_, memory_.traffic()) + "}\n";
+        launch_.session.device_us += tally_.time_us(c_);
     }
 
 private:
@@ -477,7 +478,7 @@ private:
             for (int pipe = 0; pipe < kPipes; ++pipe) {
                 if (core.pipes[pipe].queue.empty()) continue;
                 const Call call = session.call(Tally::call_of(core.pipes[pipe].queue.front().step.site));
-                waits += *text("\n  On %s, %s", *core_name(block.number, core.index * kCoreLanes),
+                waits += *text("\n  On %s, %s", *session.core_name(block.number, core.index * kCoreLanes),
                                *session.where(call, "waits", pipe));
             }
         }

@@ -14,6 +14,7 @@ namespace tw {
 // chips/timing.csv explains the constants, and simulator/timer.py supplies them with the chip's figures and settings.
 // clang-format off
 #define TW_CONSTANTS(X) \
+    X(clock_mhz) X(launch_us) X(launch_us_per_core) \
     X(cube_cores) X(l2_bytes) X(hbm_rate) X(l2_read_rate) X(l2_write_rate) \
     X(ub_bank_bytes) X(ub_bank_groups) X(warm) X(trace_events) X(scalars_are_zero) \
     X(queue_depth) X(issue_cycles) X(flag_issue_cycles) X(flag_latency) X(cross_core_latency) X(block_switch_cycles) \
@@ -180,6 +181,8 @@ struct Tally {
     static uint32_t call_of(uint32_t site) { return site >> 4; }
     uint16_t footprint_of(const Record& record);
     void add_to_overview(int core, int pipe, double start, double end);
+    // From the launch until the last core is done, as profile/launch.py reckons it.
+    double time_us(const Constants& constants) const;
     std::string json(Session& session, const Costs& costs, const Traffic& traffic) const;
 
     std::vector<Site> sites;

@@ -91,8 +91,15 @@ Registers& self();
 bool announce(int cubes, int vectors);
 uint32_t core_count(bool cubes);
 using Entry = void (*)(void* arguments);
-// `name` finds the kernel's Cube variant, in a program that was compiled once for each kind of core.
-void launch(Site site, int64_t blocks, Entry kernel, void* arguments, const char* name);
+// A kernel and its arguments, which the launch copies. `name` finds the kernel's Cube variant, in a program that was
+// compiled once for each kind of core.
+struct BoundKernel {
+    Entry entry;
+    const void* arguments;
+    size_t bytes;
+    const char* name;
+};
+void launch(Site site, int64_t blocks, void* stream, const BoundKernel& kernel);
 bool add_cube_variant(const char* name, Entry kernel);
 
 // Synchronisation.
@@ -190,6 +197,11 @@ struct Strided {
     Ref ref;
     int32_t block = 1, repeat = -1;
 };
+// What a more exact form of a call adds to the plain instruction.
+struct Refinement {
+    bool keeps_subnormals = false;
+    uint8_t extra_steps = 0;  // register instructions in each repeat
+};
 struct Elementwise {
     VectorOp op;
     Lanes lanes;
@@ -199,6 +211,7 @@ struct Elementwise {
     Ref selector = {};
     Ref scalar_at = {};  // where the scalar is, if it is in a tensor
     bool scalar_first = false;
+    Refinement refinement = {};
 };
 void elementwise(Call call, const Elementwise& what);
 void copy_masked(Call call, Lanes lanes, Strided dst, Strided src);

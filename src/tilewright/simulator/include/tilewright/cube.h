@@ -12,7 +12,8 @@ void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& params, TW_S
 }
 template <class T>
 void InitConstValue(const LocalTensor<T>& dst, const InitConstValueParams<T>& params, TW_SITE) {
-    Fill(dst, params, site);
+    tw::fill({"InitConstValue", site}, dst.ref(), params.repeatTimes, params.blockNum, params.dstGap,
+             tw::to_bits(params.initValue));
 }
 
 template <class T>

@@ -47,16 +47,19 @@ struct Bound {
 
 struct Launcher {
     int64_t blocks;
+    void* stream;
     Site site;
 
-    template <class Dynamic = int, class Stream = int>
-    explicit Launcher(int64_t blocks, Dynamic = {}, Stream = {}, Site site = Site::here())
-        : blocks(blocks), site(site) {}
+    template <class Dynamic = int>
+    explicit Launcher(int64_t blocks, Dynamic = {}, void* stream = nullptr, Site site = Site::here())
+        : blocks(blocks), stream(stream), site(site) {}
 
+    // The kernel runs later, on a copy of the closure's bytes, as a card runs it on a copy of its arguments' bytes.
     template <class Kernel, class... Arguments>
     void operator()(Kernel kernel, Arguments... arguments) const {
-        auto closure = [&] { kernel(arguments...); };
-        launch(site, blocks, Bound<decltype(closure)>::run, &closure, Bound<decltype(closure)>::name());
+        auto closure = [=] { kernel(arguments...); };
+        using Closure = decltype(closure);
+        launch(site, blocks, stream, {Bound<Closure>::run, &closure, sizeof closure, Bound<Closure>::name()});
     }
 };
 

@@ -4,6 +4,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// g++ has no __has_builtin before version 10.
+#ifdef __has_builtin
+#define TW_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define TW_HAS_BUILTIN(name) 0
+#endif
+
 namespace AscendC {
 enum class RoundMode : uint8_t {
     CAST_NONE,
@@ -24,7 +31,7 @@ namespace tw {
 
 template <class To, class From>
 constexpr To bit_cast(const From& from) {
-#if __has_builtin(__builtin_bit_cast)
+#if TW_HAS_BUILTIN(__builtin_bit_cast)
     return __builtin_bit_cast(To, from);
 #else
     To to{};

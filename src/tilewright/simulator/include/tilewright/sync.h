@@ -15,6 +15,9 @@ void WaitFlag(int32_t id, TW_SITE) {
 }
 template <pipe_t pipe>
 void PipeBarrier(TW_SITE) {
+#if __NPU_ARCH__ == 3510
+    static_assert(pipe != PIPE_S, "the scalar pipe has no barrier, and needs none");
+#endif
     tw::barrier({"PipeBarrier", site}, pipe);
 }
 // The scalar unit's accesses that bypass its cache are simulated in order, so there is nothing to wait for.

@@ -73,7 +73,9 @@ inline void SetDeqScale(half scale) { tw::self().dequant_scale = scale; }
 TW_BINARY(Add, Add, TW_SAME, T)
 TW_BINARY(Sub, Sub, TW_SAME, T)
 TW_BINARY(Mul, Mul, TW_SAME, T)
+#if __NPU_ARCH__ != 3510  // which has a form with a config
 TW_BINARY(Div, Div, TW_SAME, T)
+#endif
 TW_BINARY(Max, Max, TW_SAME, T)
 TW_BINARY(Min, Min, TW_SAME, T)
 TW_BINARY(And, And, TW_SAME, T)
@@ -131,14 +133,16 @@ TW_WITH_SCALAR(Axpy, TW_MIXED, U)
         tw::elementwise({#Name, site}, {tw::VectorOp::Name, tw::first(count), {dst.ref()}, {src.ref()}, {}});        \
     }
 TW_UNARY(Relu)
-TW_UNARY(Exp)
-TW_UNARY(Ln)
 TW_UNARY(Abs)
 TW_UNARY(Reciprocal)
 TW_UNARY(Rsqrt)
-TW_UNARY(Sqrt)
 TW_UNARY(Not)
 TW_UNARY(Neg)
+#if __NPU_ARCH__ != 3510  // which has forms with a config
+TW_UNARY(Exp)
+TW_UNARY(Ln)
+TW_UNARY(Sqrt)
+#endif
 #undef TW_UNARY
 
 template <class T, class U, bool isSetMask = true>
@@ -281,27 +285,32 @@ TW_REDUCE(ReduceDataBlock, Block)
 TW_REDUCE(ReduceRepeat, Repeat)
 #undef TW_REDUCE
 
-// The older names. The block and pair forms take the repeat count before the mask.
-#define TW_OLD_REDUCE(Name, New, Type, First, Second)                                                            \
-    template <class T, bool isSetMask = true>                                                                    \
-    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, First, Second, int32_t dst_stride,           \
-              int32_t block_stride, int32_t repeat_stride, ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX,   \
-              TW_SITE) {                                                                                         \
-        New<ReduceType::Type, T, T, isSetMask>(dst, src, mask, repeats, dst_stride, block_stride, repeat_stride, \
-                                               order, site);                                                     \
+// The names that CANN 8.5 has. The block and pair forms take the repeat count before the mask, and only the whole
+// forms of the extremes take an order.
+#define TW_OLD_REDUCE(Name, Reach, Type, Order, ...)                                                           \
+    template <class T, bool isSetMask = true>                                                                  \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__, TW_SITE) {                    \
+        tw::reduce({#Name, site}, tw::Span::Reach, ReduceType::Type, mask.over(repeats, isSetMask), dst.ref(), \
+                   dst_stride, {src.ref(), block_stride, repeat_stride}, Order);                               \
     }
-TW_OLD_REDUCE(WholeReduceSum, ReduceRepeat, SUM, tw::Mask mask, int32_t repeats)
-TW_OLD_REDUCE(WholeReduceMax, ReduceRepeat, MAX, tw::Mask mask, int32_t repeats)
-TW_OLD_REDUCE(WholeReduceMin, ReduceRepeat, MIN, tw::Mask mask, int32_t repeats)
-TW_OLD_REDUCE(BlockReduceSum, ReduceDataBlock, SUM, int32_t repeats, tw::Mask mask)
-TW_OLD_REDUCE(BlockReduceMax, ReduceDataBlock, MAX, int32_t repeats, tw::Mask mask)
-TW_OLD_REDUCE(BlockReduceMin, ReduceDataBlock, MIN, int32_t repeats, tw::Mask mask)
-TW_OLD_REDUCE(PairReduceSum, ReducePairElem, SUM, int32_t repeats, tw::Mask mask)
+#define TW_STRIDES int32_t dst_stride, int32_t block_stride, int32_t repeat_stride
+#define TW_DEFAULT_ORDER ReduceOrder::ORDER_VALUE_INDEX
+TW_OLD_REDUCE(WholeReduceSum, Repeat, SUM, TW_DEFAULT_ORDER, tw::Mask mask, int32_t repeats, TW_STRIDES)
+TW_OLD_REDUCE(WholeReduceMax, Repeat, MAX, order, tw::Mask mask, int32_t repeats, TW_STRIDES,
+              ReduceOrder order = TW_DEFAULT_ORDER)
+TW_OLD_REDUCE(WholeReduceMin, Repeat, MIN, order, tw::Mask mask, int32_t repeats, TW_STRIDES,
+              ReduceOrder order = TW_DEFAULT_ORDER)
+TW_OLD_REDUCE(BlockReduceSum, Block, SUM, TW_DEFAULT_ORDER, int32_t repeats, tw::Mask mask, TW_STRIDES)
+TW_OLD_REDUCE(BlockReduceMax, Block, MAX, TW_DEFAULT_ORDER, int32_t repeats, tw::Mask mask, TW_STRIDES)
+TW_OLD_REDUCE(BlockReduceMin, Block, MIN, TW_DEFAULT_ORDER, int32_t repeats, tw::Mask mask, TW_STRIDES)
+TW_OLD_REDUCE(PairReduceSum, Pair, SUM, TW_DEFAULT_ORDER, int32_t repeats, tw::Mask mask, TW_STRIDES)
+#undef TW_DEFAULT_ORDER
+#undef TW_STRIDES
 #undef TW_OLD_REDUCE
 template <class T, bool isSetMask = true>
 void RepeatReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats, int32_t mask, int32_t,
                      int32_t block_stride, int32_t dst_stride, int32_t repeat_stride, TW_SITE) {
-    WholeReduceSum<T, isSetMask>(dst, src, mask, repeats, dst_stride, block_stride, repeat_stride, {}, site);
+    WholeReduceSum<T, isSetMask>(dst, src, mask, repeats, dst_stride, block_stride, repeat_stride, site);
 }
 
 #define TW_REDUCE_ALL(Name, Type)                                                                                     \

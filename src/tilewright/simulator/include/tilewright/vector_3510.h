@@ -12,6 +12,35 @@ struct BinaryConfig {
 constexpr BinaryConfig DEFAULT_BINARY_CONFIG = {1};
 struct BinaryDefaultType {};
 
+// How exact a call is. FTZ_FALSE keeps subnormal sources and results, which the plain instructions flush to zero.
+enum class ExpAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
+enum class LnAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
+enum class SqrtAlgo {
+    INTRINSIC,
+    FAST_INVERSE,
+    PRECISION_1ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_FALSE,
+    PRECISION_1ULP_FTZ_FALSE
+};
+enum class DivAlgo {
+    INTRINSIC,
+    DIFF_COMPENSATION,
+    PRECISION_1ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_FALSE,
+    PRECISION_1ULP_FTZ_FALSE
+};
+#define TW_CONFIG(Name, NAME)                    \
+    struct Name##Config {                        \
+        Name##Algo algo = Name##Algo::INTRINSIC; \
+    };                                           \
+    constexpr Name##Config DEFAULT_##NAME##_CONFIG = {};
+TW_CONFIG(Exp, EXP)
+TW_CONFIG(Ln, LN)
+TW_CONFIG(Sqrt, SQRT)
+TW_CONFIG(Div, DIV)
+#undef TW_CONFIG
+
 }  // namespace AscendC
 
 namespace tw {
@@ -29,9 +58,70 @@ Elementwise with_scalar(VectorOp op, int64_t count, Ref dst, const T& a, const A
     return {op, first(count), {dst}, {b.ref()}, {}, to_bits(a), 0, {}, {}, true};
 }
 
+// The extra steps are counted in the vendor's implementation of each form.
+template <class T, AscendC::ExpAlgo algo>
+constexpr Refinement refinement() {
+    return algo == AscendC::ExpAlgo::PRECISION_1ULP_FTZ_FALSE ? Refinement{true, 5} : Refinement{};
+}
+template <class T, AscendC::LnAlgo algo>
+constexpr Refinement refinement() {
+    return algo == AscendC::LnAlgo::PRECISION_1ULP_FTZ_FALSE ? Refinement{true, 5} : Refinement{};
+}
+template <class T, AscendC::SqrtAlgo algo>
+constexpr Refinement refinement() {
+    using AscendC::SqrtAlgo;
+    constexpr bool scales = algo == SqrtAlgo::PRECISION_1ULP_FTZ_FALSE;
+    constexpr bool iterates = algo == SqrtAlgo::FAST_INVERSE || algo == SqrtAlgo::PRECISION_0ULP_FTZ_FALSE;
+    static_assert(!scales || type_of<T> == Type::F16, "Sqrt takes PRECISION_1ULP_FTZ_FALSE only for half");
+    static_assert(!iterates || type_of<T> == Type::F32, "Sqrt takes this algorithm only for float");
+    return scales ? Refinement{true, 5} : iterates ? Refinement{true, 25} : Refinement{};
+}
+template <class T, AscendC::DivAlgo algo>
+constexpr Refinement refinement() {
+    using AscendC::DivAlgo;
+    constexpr bool keeps = algo == DivAlgo::PRECISION_0ULP_FTZ_FALSE || algo == DivAlgo::PRECISION_1ULP_FTZ_FALSE;
+    constexpr bool corrects = algo == DivAlgo::DIFF_COMPENSATION || algo == DivAlgo::PRECISION_0ULP_FTZ_TRUE ||
+                              algo == DivAlgo::PRECISION_0ULP_FTZ_FALSE;
+    static_assert(!corrects || type_of<T> == Type::F32, "Div takes this algorithm only for float");
+    return {keeps, 98 * keeps + 15 * corrects};
+}
+template <class T, auto algo>
+void refined(Call call, Elementwise what) {
+    what.refinement = refinement<T, algo>();
+    elementwise(call, what);
+}
+
 }  // namespace tw
 
 namespace AscendC {
+
+#define TW_REFINED_UNARY(Name, NAME)                                                                            \
+    template <class T, bool isSetMask = true, const Name##Config& config = DEFAULT_##NAME##_CONFIG>             \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, tw::Mask mask, uint8_t repeats,             \
+              const UnaryRepeatParams& params, TW_SITE) {                                                       \
+        tw::refined<T, config.algo>({#Name, site}, tw::unary(tw::VectorOp::Name, mask.over(repeats, isSetMask), \
+                                                             dst.ref(), src.ref(), params));                    \
+    }                                                                                                           \
+    template <class T, const Name##Config& config = DEFAULT_##NAME##_CONFIG>                                    \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count, TW_SITE) {                   \
+        tw::refined<T, config.algo>({#Name, site},                                                              \
+                                    {tw::VectorOp::Name, tw::first(count), {dst.ref()}, {src.ref()}, {}});      \
+    }
+TW_REFINED_UNARY(Exp, EXP)
+TW_REFINED_UNARY(Ln, LN)
+TW_REFINED_UNARY(Sqrt, SQRT)
+#undef TW_REFINED_UNARY
+template <class T, bool isSetMask = true, const DivConfig& config = DEFAULT_DIV_CONFIG>
+void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, tw::Mask mask, uint8_t repeats,
+         const BinaryRepeatParams& params, TW_SITE) {
+    tw::refined<T, config.algo>({"Div", site}, tw::binary(tw::VectorOp::Div, mask.over(repeats, isSetMask), dst.ref(),
+                                                          a.ref(), b.ref(), params));
+}
+template <class T, const DivConfig& config = DEFAULT_DIV_CONFIG>
+void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, int32_t count, TW_SITE) {
+    tw::refined<T, config.algo>({"Div", site},
+                                {tw::VectorOp::Div, tw::first(count), {dst.ref()}, {a.ref()}, {b.ref()}});
+}
 
 #define TW_EITHER_SCALAR(Name)                                                                                     \
     template <class = BinaryDefaultType, bool = true, const BinaryConfig& config = DEFAULT_BINARY_CONFIG, class T, \
