@@ -54,8 +54,10 @@ class Program:
 
     def line(self, cpp_line: int) -> str | None:
         """The user's line behind a line of the Ascend C."""
-        span = self.source.lines[cpp_line - 1].span if 0 < cpp_line <= len(self.source.lines) else None
-        return f"{span}: {span.text.strip()}" if span else None
+        line = self.source.lines[cpp_line - 1] if 0 < cpp_line <= len(self.source.lines) else None
+        if line is None or line.span is None:
+            return None
+        return f"{line.span}: {line.span.text.strip()}" + (f"\n      {line.reason}" if line.reason else "")
 
     def buffer(self, cpp_line: int, memory: str, offset: int) -> str | None:
         """The name of the tile through which a line of the Ascend C touches that byte."""

@@ -38,6 +38,11 @@ BREAKS = {
     ),
     "vectorise": Break("vectorise", "(negate(condition), stmt.otherwise)", "(condition, stmt.otherwise)", "Sweep"),
     "fuse_rows": Break("fuse_rows", "not trips_are_independent(loop.var, maps, bound_in(maps))", "False", "Mixture"),
+    "unify_cube_views": Break("cube_views", "Axis(row, rows.extent, rows.step)", "rows", "View"),
+    "use_reciprocals": Break(
+        "reciprocals", "flushes_subnormals else 1 / bottom", "flushes_subnormals else bottom", "RealRows"
+    ),
+    "keep_subnormals": Break("subnormals", "/ (y * factor)", "/ y", "RealRows"),
     "fold_stores": Break("fold_stores", "relu=store.relu or first.relu", "relu=store.relu", "Matmul"),
     "defer_transposes": Break(
         "defer_transposes", "stmt.transpose_b != (stmt.b.buffer in turned)", "stmt.transpose_b", "Matmul"

@@ -16,7 +16,7 @@ _RESERVED = frozenset(
     signed sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef
     typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
     assert errno linux unix i386 stdin stdout stderr offsetof major minor math_errhandling printf sqrt half std main
-    block_idx block_num g_coreType AscendC Min Max FloorDiv FloorMod BitCast Truncate
+    block_idx block_num g_coreType AscendC Min Max FloorDiv FloorMod BitCast Truncate TruncateUnsigned UnsignedToFloat
     call stream pipe params blocks workspace bytes
     """.split()
 )

@@ -27,6 +27,13 @@ HELPERS = {
     "BitCast": "T BitCast(U value) { union { U from; T to; } bits{value}; return bits.to; }",
     "Truncate": "T Truncate(float x, T least, T greatest)\n{\n"
     "    return x != x ? 0 : x <= float(least) ? least : x >= float(greatest) ? greatest : T(x);\n}",
+    # The scalar unit converts only between floats and signed integers. A float of 2^63 or more is even, and halving
+    # an integer that large keeps its lowest bit so that it rounds the same way.
+    "TruncateUnsigned": "T TruncateUnsigned(float x)\n{\n"
+    "    return !(x > 0.0f) ? T(0) : x >= 18446744073709551616.0f ? ~T(0)\n"
+    "        : x >= 9223372036854775808.0f ? T(int64_t(x * 0.5f)) * 2 : T(int64_t(x));\n}",
+    "UnsignedToFloat": "T UnsignedToFloat(uint64_t n)\n{\n"
+    "    return int64_t(n) < 0 ? T(int64_t((n >> 1) | (n & 1))) * 2 : T(int64_t(n));\n}",
 }
 _ATOM, _UNARY, _PRODUCT, _SUM, _OTHER = range(5)  # how tightly a piece of text binds
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
@@ -93,7 +100,10 @@ class Scalars:
         if value.name == "cast" or (
             value.name == "cast_rint" and value.dtype.is_float and value.dtype is not value.args[0].dtype
         ):
-            return _converted(self.text(value.args[0]), value.args[0].dtype, value.dtype), _ATOM
+            text, source = self.text(value.args[0]), value.args[0].dtype
+            if source is UINT64 and value.dtype.is_float:
+                text, source = self._call("UnsignedToFloat", "float", text)[0], FLOAT32
+            return _converted(text, source, value.dtype), _ATOM
         return self._float(value) if value.args[0].dtype.is_float else self._integer(value)
 
     def _sum(self, value: Sum) -> Text:
@@ -120,9 +130,11 @@ class Scalars:
 
     def _truncated(self, value: Expr, dtype: DType) -> Text:
         """C leaves a float outside the integer's range undefined; here it saturates, and NaN gives 0."""
-        carrier = UINT64 if dtype is UINT64 else INT64
-        limits = (self.text(const(limit, carrier)) for limit in (INT64 if dtype is INDEX else dtype).limits)
-        text, _ = self._call("Truncate", carrier.c_name, _converted(self.text(value), value.dtype, FLOAT32), *limits)
+        number = _converted(self.text(value), value.dtype, FLOAT32)
+        if dtype is UINT64:
+            return self._call("TruncateUnsigned", dtype.c_name, number)
+        limits = (self.text(const(limit, INT64)) for limit in (INT64 if dtype is INDEX else dtype).limits)
+        text, _ = self._call("Truncate", INT64.c_name, number, *limits)
         return text if dtype.bits == 64 else f"{dtype.c_name}({text})", _ATOM
 
     def _shifted(self, name: str, value: Expr, count: Expr) -> Text:
@@ -192,15 +204,14 @@ def _converted(text: str, source: DType, target: DType) -> str:
             f"one {source} cannot be converted to {target} on its own",
             hint="Convert whole rows or tiles, in a T.Parallel loop or with T.copy.",
         )
-    if source is BFLOAT16 or target is BFLOAT16:
-        if FLOAT32 in (source, target):
-            return f"AscendC::Cast({text})"
+    if {source, target} == {BFLOAT16, FLOAT32}:
+        return f"AscendC::{'ToFloat' if source is BFLOAT16 else 'ToBfloat16'}({text})"
     if FLOAT32 not in (source, target) and (source.is_float or target.is_float):
         return _converted(_converted(text, source, FLOAT32), FLOAT32, target)
     if (
         source.is_float != target.is_float
         and target is not BOOL
-        and not {source.name, target.name} & {"int32", "int64", "uint64", "index"}
+        and not {source.name, target.name} & {"int32", "int64", "index"}
     ):
         text = f"int64_t({text})"
     return f"{c_type(target)}({text})"

@@ -21,10 +21,12 @@ from tilewright.ir.stmt import (
     For,
     If,
     Let,
+    Pipe,
     Print,
     SetCrossFlag,
     SetFlag,
     Stmt,
+    Stop,
     Store,
     SyncAll,
     WaitCrossFlag,
@@ -43,6 +45,7 @@ class Line:
     text: str
     span: Span | None = None
     buffers: tuple[Buffer, ...] = ()
+    reason: str = ""  # why the kernel stops, if it does so here
 
 
 class StatementWriter:
@@ -85,9 +88,10 @@ class StatementWriter:
 
     def _statement(self, stmt: Stmt, depth: int) -> None:
         buffers = () if isinstance(stmt, For) else tuple(buffer.root for buffer in own_buffers(stmt))
+        reason = stmt.reason if isinstance(stmt, Stop) else ""
 
         def put(text: str, deeper: int = 0) -> None:
-            self._lines.append(Line(_INDENT * (depth + deeper) + text, stmt.span, buffers))
+            self._lines.append(Line(_INDENT * (depth + deeper) + text, stmt.span, buffers, reason))
 
         span, text = stmt.span, self.scalars.text
         if isinstance(stmt, (Instr, Store)) and span and span.text and span != self._quoted:
@@ -143,12 +147,16 @@ class StatementWriter:
                 )
             case SetFlag(src, dst, number) | WaitFlag(src, dst, number):
                 return f"AscendC::{type(stmt).__name__}<AscendC::HardEvent::{src.name}_{dst.name}>({text(number)});"
+            case Barrier(Pipe.S):
+                return "// The scalar pipe runs in order, and has no barrier."
             case Barrier(pipe):
                 return f"AscendC::PipeBarrier<PIPE_{pipe.name}>();"
             case SetCrossFlag(pipe, number, mode):
                 return f"AscendC::CrossCoreSetFlag<{mode}, PIPE_{pipe.name}>({text(number)});"
             case WaitCrossFlag(number, held):
                 return f"AscendC::CrossCoreWaitFlag{f'<2, PIPE_{held.name}>' if held else ''}({text(number)});"
+            case Stop(reason):
+                return f"AscendC::Trap();  // {comment(reason)}"
             case SyncAll():
                 return f"AscendC::SyncAll<{'false' if self._has_cube else 'true'}>();"
         assert isinstance(stmt, Print), f"{type(stmt).__name__} was not lowered"

@@ -57,13 +57,16 @@ def _periods(value: Expr) -> dict[Var, int]:
 
 
 def least(value: Expr) -> float:
-    """A lower bound that sees through `x // c * c`."""
+    """A lower bound that sees through `x // c * c` and `x + max(-x, 0)`."""
+    bound = value.lo
     for term, scale in terms_of(value)[0].items():
+        if isinstance(term, Op) and term.name == ("max" if scale > 0 else "min"):
+            bound = max(bound, *((value + (arg - term) * scale).lo for arg in term.args))
         size = as_int(term.args[1]) or 0 if isinstance(term, Op) and term.name == "floordiv" else 0
         if size > 0 and scale % size == 0:
             rest = Var("rest", lo=0, hi=size - 1)
-            return max(value.lo, least(value + (term.operands[0] - rest) * (scale // size) - term * scale))
-    return value.lo
+            return max(bound, least(value + (term.operands[0] - rest) * (scale // size) - term * scale))
+    return bound
 
 
 def reach(axis: Axis) -> Expr:

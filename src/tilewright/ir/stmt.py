@@ -261,6 +261,13 @@ class Dump(Stmt):
     shape: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Stop(Stmt):
+    """Ends the launch with an error."""
+
+    reason: str
+
+
 # Synchronisation, the user's or the compiler's. `note` becomes a comment in the emitted code.
 
 

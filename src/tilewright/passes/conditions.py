@@ -25,6 +25,8 @@ def conjuncts(condition: Expr) -> Conditions:
                 pending += (b, a)
             case Op("not", (Op("or", (a, b)),)):
                 pending += (negate(b), negate(a))
+            case Op("le", (Op("max", (a, b)), limit)) if limit.dtype is INDEX:
+                pending += (at_most(b, limit), at_most(a, limit))
             case _:
                 found[part] = None
     return tuple(found)

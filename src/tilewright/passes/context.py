@@ -25,6 +25,8 @@ _SWITCHES = {
     "tilewright.merge_tiles": "merge_tiles",
     "tilewright.half_handoffs": "half_handoffs",
     "tilewright.advise": "advise",
+    "tilewright.fast_math": "fast_math",
+    "tl.enable_fast_math": "fast_math",
 }
 
 
@@ -41,6 +43,7 @@ class PassConfig:
     merge_tiles: bool = True
     half_handoffs: bool = False
     advise: bool = True
+    fast_math: bool = False
     split_k: int = 1
 
     @classmethod

@@ -17,6 +17,7 @@ from tilewright.ir.stmt import (
     Dump,
     Gemm,
     Kernel,
+    Let,
     Map,
     Parallel,
     Pipe,
@@ -49,6 +50,14 @@ def has_manual_cross_core_sync(block: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt, _CROSS_CORE) for stmt in walk(block))
 
 
+def has_manual_hand_offs(block: Iterable[Stmt]) -> bool:
+    """Whether the author orders one kind of core against the other, so that program order between them means nothing.
+
+    A grid-wide barrier that both kinds of core reach at one place in the program does not count.
+    """
+    return any(isinstance(stmt, _CROSS_CORE) and stmt.core for stmt in walk(block))
+
+
 def has_manual_sync(block: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt, (SetFlag, WaitFlag, Barrier, *_CROSS_CORE)) for stmt in walk(block))
 
@@ -64,9 +73,38 @@ def assign_cores(kernel: Kernel) -> Kernel:
     outside any scope keep no core: they run wherever they are needed.
     """
     scoped = any(isinstance(stmt, Scope) for stmt in walk(kernel.body))
-    body = _place_flags(_flatten_scopes(kernel.body, None))
+    body = _join_barriers(_place_flags(_flatten_scopes(kernel.body, None)))
     kernel = dataclasses.replace(kernel, body=body)
-    return kernel if has_manual_cross_core_sync(body) else interleave(kernel, scoped)
+    return kernel if has_manual_hand_offs(body) else interleave(kernel, scoped)
+
+
+def _join_barriers(block: Block) -> Block:
+    """Where each core's scope has its own `T.sync_all`, make one barrier of each pair, with both cores' work around it.
+
+    That needs every statement among them to belong to one core, or to be a binding that can go first.
+    """
+    block = tuple(map_bodies(stmt, _join_barriers) for stmt in block)
+    halves = [at for at, stmt in enumerate(block) if isinstance(stmt, SyncAll) and stmt.core]
+    if not halves or any(isinstance(stmt, (SetCrossFlag, WaitCrossFlag)) for stmt in walk(block)):
+        return block
+    passed = dict.fromkeys(Core, 0)  # barriers that each core has behind it
+    phases: list[list[Stmt]] = [[] for _ in range(len(halves) + 1)]
+    barriers: dict[int, Stmt] = {}
+    for stmt in block[halves[0] : halves[-1] + 1]:
+        cores = cores_in((stmt,))
+        if isinstance(stmt, SyncAll) and stmt.core:
+            barriers[passed[stmt.core]] = dataclasses.replace(stmt, core=None)
+            passed[stmt.core] += 1
+        elif len(cores) == 1 and not has_manual_cross_core_sync((stmt,)):
+            phases[passed[cores.pop()]].append(stmt)
+        elif isinstance(stmt, Let) and stmt.value.is_pure and not cores:
+            phases[0].append(stmt)
+        else:
+            return block
+    if passed[Core.CUBE] != passed[Core.VECTOR]:
+        return block
+    joined = [stmt for at, phase in enumerate(phases) for stmt in (*phase, *filter(None, [barriers.get(at)]))]
+    return (*block[: halves[0]], *joined, *block[halves[-1] + 1 :])
 
 
 def retag_cores(kernel: Kernel) -> Kernel:

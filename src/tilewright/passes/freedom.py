@@ -23,19 +23,18 @@ def may_rearrange(kernel: Kernel, context: Context) -> bool:
     return context.config.reschedule and places_all_flags(kernel, context)
 
 
-def is_coordinated_by_hand(kernel: Kernel, context: Context) -> bool:
-    """Whether the author synchronises, or divides work between the Vector cores."""
-    tiles = buffers_in(kernel.body)
-    divides_work = kernel.vid is not None and (
-        kernel.vid in variables_in(kernel.body) or any(tile.space.core is Core.VECTOR for tile in tiles)
+def divides_work(kernel: Kernel) -> bool:
+    """Whether the author divides work between the two Vector cores."""
+    return kernel.vid is not None and (
+        kernel.vid in variables_in(kernel.body)
+        or any(tile.space.core is Core.VECTOR for tile in buffers_in(kernel.body))
     )
-    return divides_work or not places_all_flags(kernel, context)
 
 
 def is_scheduled_by_hand(kernel: Kernel, context: Context) -> bool:
-    """Whether the author does that, or has a say in where tiles lie."""
+    """Whether the author synchronises, divides work, or has a say in where tiles lie."""
     pins = any(tile.root.address is not None for tile in buffers_in(kernel.body))
-    return pins or not context.config.memory_planning or is_coordinated_by_hand(kernel, context)
+    return pins or not context.config.memory_planning or divides_work(kernel) or not places_all_flags(kernel, context)
 
 
 def may_reschedule(kernel: Kernel, context: Context) -> bool:

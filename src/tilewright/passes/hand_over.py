@@ -37,6 +37,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.freedom import may_rearrange
 from tilewright.passes.prepare_products import zero_product
 from tilewright.passes.select.cube.transfers import Transfer
+from tilewright.passes.select.edges import early_dimensions
 
 _MAX_ROWS = 512  # up to here one step of a product takes all rows, which an accumulator packed to fit them needs
 
@@ -79,6 +80,8 @@ def _marked(before: Block, drain: Copy) -> Block | None:
     whole = drain.src == tile.whole() and len(tile.shape) == 2 and tile.dims[0] <= _MAX_ROWS
     users = [at for at, stmt in enumerate(before) if tile in buffers_in((stmt,))]
     if not whole or not users or drain.dst.buffer.space is Space.L1 or isinstance(drain.scale, Region):
+        return None
+    if early_dimensions(drain):  # it may then leave out its first rows, but the unit flag needs them all drained
         return None
     inner = set(bound_in(before[users[0] :]))
     if any(not size.is_pure or size.variables & inner for size in (move.rows, move.columns)):

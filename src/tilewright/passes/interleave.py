@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import effects_in, own_effects, written_in
-from tilewright.ir.stmt import Block, For, If, Kernel, Stmt
+from tilewright.ir.stmt import Block, For, If, Kernel, Stmt, SyncAll
 from tilewright.ir.visit import bodies, bound_in, map_bodies, substitute, variables_in, walk
 
 
@@ -88,11 +88,13 @@ def _next_ready(pending: deque[Stmt], unwritten: set[Buffer]) -> Stmt:
     """Take the statement to run next: the first, unless it waits for the other core, which then goes ahead."""
     first = pending[0]
     cores = _cores(first)
-    if len(cores) != 1 or not _awaited(first, unwritten) & written_in(list(pending)[1:]):
+    if len(cores) != 1 or _has_barrier(first) or not _awaited(first, unwritten) & written_in(list(pending)[1:]):
         return pending.popleft()
     skipped = [first]
     for other in list(pending)[1:]:
         others = _cores(other)
+        if _has_barrier(other):
+            break
         if others == cores or (not others and _depends(other, skipped)):
             skipped.append(other)
         elif len(others) == 2 or variables_in((other,)) & set(bound_in(skipped)):
@@ -108,6 +110,10 @@ def _next_ready(pending: deque[Stmt], unwritten: set[Buffer]) -> Stmt:
         else:
             break
     return pending.popleft()
+
+
+def _has_barrier(stmt: Stmt) -> bool:
+    return any(isinstance(inner, SyncAll) for inner in walk((stmt,)))
 
 
 def _remove(pending: deque[Stmt], stmt: Stmt) -> None:

@@ -20,7 +20,7 @@ from tilewright.ir.expr import Const
 from tilewright.ir.overlap import contains
 from tilewright.ir.stmt import Block, Copy, Dump, For, Gemm, If, Kernel, Map, Stmt
 from tilewright.ir.tiles import branch, elementwise, scratch_like
-from tilewright.ir.visit import bodies, buffers_in, rewrite, substitute, walk
+from tilewright.ir.visit import bodies, rewrite, substitute, walk
 from tilewright.passes.coherence import Mirror, for_each_tile
 from tilewright.passes.context import Context
 from tilewright.passes.liveness import Liveness
@@ -36,12 +36,9 @@ def mirror_tiles(kernel: Kernel, context: Context) -> Kernel:
     }
 
     def mirrored(kernel: Kernel, buffer: Buffer) -> Block:
-        if buffer.space not in (Space.L0C, Space.L1) or any(
-            b.base for b in buffers_in(kernel.body) if b.root is buffer
-        ):
-            where = f"is in {buffer.space.value}" if buffer.space in (Space.L0A, Space.L0B) else "has a view"
+        if buffer.space not in (Space.L0C, Space.L1):
             raise CompileError(
-                f"`{buffer.name}` {where}, so only the Cube can use it",
+                f"`{buffer.name}` is in {buffer.space.value}, so only the Cube can use it",
                 shared[buffer].span,
                 "Do element-wise work on a `T.alloc_shared` tile, and pass that to the matmul.",
             )
@@ -108,7 +105,7 @@ def _mirror_operand(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Conte
 def _mirror_accumulator(kernel: Kernel, buffer: Buffer, twin: Buffer, context: Context) -> Block:
     liveness = Liveness(kernel)
     changed = _after_changes(kernel.body, buffer, liveness)
-    gemms = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Gemm) and stmt.c.buffer is buffer]
+    gemms = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Gemm) and stmt.c.buffer.root is buffer]
     accumulates = any(id(gemm) in changed and gemm.init is not TRUE for gemm in gemms)
     if accumulates or any(not contains(gemm.c, buffer.whole()) for gemm in gemms):
         context.explain(f"`{buffer.name}` lives in UB: it is accumulated into after element-wise work", buffer.span)

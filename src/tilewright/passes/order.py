@@ -12,6 +12,7 @@ from tilewright.passes.awkward_tiles import move_awkward_tiles
 from tilewright.passes.cache_hints import hint_cache
 from tilewright.passes.check_types import check_types
 from tilewright.passes.context import Context
+from tilewright.passes.cube_views import unify_cube_views
 from tilewright.passes.defer_transposes import defer_transposes
 from tilewright.passes.exits import structure_exits
 from tilewright.passes.fold_clears import fold_clears
@@ -30,6 +31,7 @@ from tilewright.passes.pad_rows import pad_rows
 from tilewright.passes.pipeline import pipeline_loops
 from tilewright.passes.plan_memory import plan_memory
 from tilewright.passes.realign_loads import realign_loads
+from tilewright.passes.reciprocals import use_reciprocals
 from tilewright.passes.resolve_slots import resolve_slots
 from tilewright.passes.route_copies import route_copies
 from tilewright.passes.scalars import legalise_scalars
@@ -40,6 +42,7 @@ from tilewright.passes.split_blocks import split_blocks
 from tilewright.passes.split_cores import isolate_loads, split_cores
 from tilewright.passes.stage_operands import stage_operands
 from tilewright.passes.strip_mine import strip_mine
+from tilewright.passes.subnormals import keep_subnormals
 from tilewright.passes.sync import insert_sync
 from tilewright.passes.vectorise import vectorise
 
@@ -68,6 +71,7 @@ PASSES: tuple[Pass, ...] = (
     adopt_workspaces,
     vectorise,
     fuse_rows,
+    unify_cube_views,
     fold_stores,
     defer_transposes,
     move_awkward_tiles,
@@ -82,8 +86,10 @@ PASSES: tuple[Pass, ...] = (
     share_rows,
     share_scalars,
     strip_mine,  # after share_rows: what must fit is one core's half
+    use_reciprocals,
     fuse_products,
     legalise_scalars,
+    keep_subnormals,
     pad_rows,
     advise,
     hint_cache,

@@ -20,12 +20,12 @@ from tilewright.ir.stmt import Assign, Block, Kernel, Let, Stmt, Store
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, walk, with_bodies
 from tilewright.passes.context import Context
-from tilewright.passes.cores import cores_in, has_manual_cross_core_sync
+from tilewright.passes.cores import cores_in, has_manual_hand_offs
 from tilewright.passes.split_cores import needed_scalars
 
 
 def share_scalars(kernel: Kernel, context: Context) -> Kernel:
-    automatic = context.config.auto_cross_core_sync and not has_manual_cross_core_sync(kernel.body)
+    automatic = context.config.auto_cross_core_sync and not has_manual_hand_offs(kernel.body)
     if not automatic or len(cores_in(kernel.body)) < 2:
         return kernel
     body = rewrite(kernel.body, _named)

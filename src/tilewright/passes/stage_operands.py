@@ -16,14 +16,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum
+from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, at_most, ceildiv, equal, index, minimum
 from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES, Buffer, Core, Region, Space, round_up
 from tilewright.ir.dtypes import INT8, UINT8
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, Copy, For, Gemm, InSlots, Kernel, Stmt, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, buffers_in, map_bodies, rewrite, walk
-from tilewright.passes.awkward_tiles import ragged_splices, rest_is_unobserved
+from tilewright.passes.awkward_tiles import rest_is_unobserved
 from tilewright.passes.context import Context
 from tilewright.passes.prepare_products import prepare_products
 from tilewright.passes.select.cube.block_scales import VALUES_PER_SCALE
@@ -41,13 +41,6 @@ def stage_operands(kernel: Kernel, context: Context) -> Kernel:
     if not any(buffer.space is Space.L0C for buffer in buffers):
         return kernel
     kernel = prepare_products(kernel, context)
-    for load in ragged_splices(kernel):
-        tile = load.dst.buffer
-        context.warn(
-            f"this copy of {load.dst.shape[-1]} columns also zeroes {tile.name} up to the next multiple of "
-            f"{tile.dtype.per_block} columns, where another copy may have put data",
-            load.span,
-        )
     room = {
         Space.L0A: _half(context.chip.l0a_bytes, Space.L0A, buffers),
         Space.L0B: _half(context.chip.l0b_bytes, Space.L0B, buffers),
@@ -117,10 +110,8 @@ def _plan(gemm: Gemm, room: dict[Space, int], kernel: Kernel, context: Context) 
     depth = a.rows if gemm.transpose_a else a.columns
     side = square_side(a.buffer.dtype)
     unit = _sparse_depth(gemm, depth) if gemm.sparse_index else _scaled_depth(gemm, depth) if gemm.scales else side
-    spare = [handover is not None or rest_is_unobserved(gemm, dimension, kernel) for dimension in (0, 1)]
-    _check_ends(gemm, c, spare, context)
     whole_rows = handover is not None or aligned(c.rows, FRACTAL_ROWS) * FRACTAL_ROWS is c.pitch
-    widened = not whole_rows and spare[0] and a.buffer.space is Space.L1
+    widened = not whole_rows and rest_is_unobserved(gemm, 0, kernel) and a.buffer.space is Space.L1
     m = c.buffer.dims[-2] if widened else max(int(c.rows.hi), 1)
     n, k = max(int(c.columns.hi), 1), max(int(depth.hi), 1)
     if gemm.bias is not None:
@@ -173,19 +164,6 @@ def _scaled_depth(gemm: Gemm, depth: Expr) -> int:
             "Pass tiles from T.alloc_shared.",
         )
     return pair
-
-
-def _check_ends(gemm: Gemm, c: Window, spare: list[bool], context: Context) -> None:
-    for dimension, (name, extent) in enumerate((("rows", c.rows), ("columns", c.columns))):
-        if not (spare[dimension] or c.ends_cleanly(dimension, FRACTAL_ROWS)):
-            message = (
-                f"this product takes {extent} {name} of {c.buffer.name}, but the Cube writes {FRACTAL_ROWS} at a time, "
-                f"and the {name} after them are in use"
-            )
-            hint = f"Multiply whole tiles, or use only those {name} of the result."
-            if as_int(extent) is not None:
-                raise CompileError(message, gemm.span, hint)
-            context.warn(f"{message}. {hint}", gemm.span)
 
 
 @dataclass(slots=True)

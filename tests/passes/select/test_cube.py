@@ -300,7 +300,7 @@ def product_of_parts(parts, dtype="float16"):
 AWKWARD_PARTS = [
     (lambda a, c: (a[:, 8:40], a[0:32, :], c), "multiple of 16, and 8 is not"),
     (lambda a, c: (a[:, 0:64:2], a[0:32, :], c), "with no step"),
-    (lambda a, c: (a[0:24, :], a, c[0:24, :]), "the rows after them are in use"),
+    (lambda a, c: (a[0:24, :], a, c[0:24, :]), "16 rows of `c` at a time, and those after this part are in use"),
     (lambda a, c: (a[0:16, :], a, c[8:24, :]), "starting at a multiple of 16 rows"),
 ]
 

@@ -119,7 +119,7 @@ def test_a_large_tile_is_divided_by_huge_numbers_zero_and_infinity(chip):
     rows = Snippet("for i, j in T.Parallel(8, 256):\n    a[i, j] /= b[i]", {"A": x, "B": by}, {"A": x / by[:, None]})
     tiny = np.full(2048, 3e-40, "float32")
     constant = Snippet("T.tile.div(a, a, 1e-40)", {"A": tiny}, {"A": tiny / np.float32(1e-40)})
-    check([rows, constant][: 1 if chip == "950" else 2], rtol=5e-7)
+    check([rows, constant], rtol=5e-7)
 
 
 def test_a_sort_puts_nan_first():

@@ -10,14 +10,18 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
-from tilewright.ir.algebra import FALSE, all_of, any_of, less
+from tilewright.errors import CompileError
+from tilewright.ir.algebra import all_of, any_of, less, negate
 from tilewright.ir.buffer import Core, Space
+from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Block, Copy, Gemm, Kernel, Map, Pipe, Reduce, Stmt, TileCall
+from tilewright.ir.stmt import Block, Copy, Gemm, If, Kernel, Map, Pipe, Reduce, Stmt, Stop, TileCall
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import bodies, map_bodies, own_buffers, rewrite
+from tilewright.ir.visit import bodies, map_bodies, own_buffers, with_bodies
+from tilewright.passes.conditions import Conditions, conjuncts
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
+from tilewright.passes.select.edges import early_dimensions, from_the_edge, starts_early
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce
 from tilewright.passes.select.vector_copy import select_vector_copy
@@ -28,13 +32,37 @@ _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     origins = itertools.count(1)
 
-    def select(stmt: Stmt) -> Iterable[Stmt] | None:
-        chosen = _select(stmt, context)
-        if chosen is None:
-            return None
-        return tuple(_finished([*_edge_check(stmt), *chosen], stmt, next(origins), context))
+    def select(block: Block, known: Conditions) -> Iterator[Stmt]:
+        """`known` holds all through the block."""
+        for stmt in block:
+            if isinstance(stmt, If):
+                arms = ((stmt.then, stmt.condition), (stmt.otherwise, negate(stmt.condition)))
+                yield with_bodies(stmt, (select(arm, _also(known, holds)) for arm, holds in arms))
+            elif (chosen := _select(stmt, context)) is None:
+                yield map_bodies(stmt, lambda body: select(body, known))
+            else:
+                yield from _clipped(chosen, stmt, known, next(origins), context)
 
-    return dataclasses.replace(kernel, body=rewrite(kernel.body, select))
+    return dataclasses.replace(kernel, body=tuple(select(kernel.body, ())))
+
+
+def _also(known: Conditions, condition: Expr) -> Conditions:
+    return (*known, *(part for part in conjuncts(condition) if part.is_pure))
+
+
+def _clipped(chosen: list[Stmt], stmt: Stmt, known: Conditions, origin: int, context: Context) -> Block:
+    """The instructions for a statement, with another way for a copy that starts before its tensor."""
+    usual = tuple(_finished(chosen, stmt, origin, context))
+    if not (isinstance(stmt, Copy) and (dimensions := early_dimensions(stmt, known))):
+        return usual
+    quiet = dataclasses.replace(context, warnings=[])
+    try:
+        early = tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet))
+    except CompileError:
+        reason = "it starts at a negative index, at which the Cube cannot cut it; copy through a tile in UB instead"
+        moves = all_of(*(less(0, extent) for extent in (*stmt.dst.shape, *stmt.src.shape)))
+        early = branch(moves, [Stop(reason, span=stmt.span, core=stmt.core)], usual, stmt.span)
+    return branch(any_of(*starts_early(stmt, dimensions)), early, usual, stmt.span)
 
 
 def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
@@ -54,15 +82,6 @@ def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
         case Gemm():
             return select_gemm(stmt, context)
     return None
-
-
-def _edge_check(stmt: Stmt) -> Block:
-    """A copy that starts before a row's first element would take the end of the row before, so the kernel stops."""
-    sides = (stmt.src, stmt.dst) if isinstance(stmt, Copy) else ()
-    tensors = [side for side in sides if side.buffer.space is Space.GM and not side.buffer.is_workspace]
-    early = any_of(*(less(start, 0) for side in tensors for start in side.starts[1:]))
-    moves = (less(0, extent) for side in sides for extent in side.shape)
-    return () if early is FALSE else branch(all_of(early, *moves), [Instr("Trap", Pipe.S, ())])
 
 
 def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:

@@ -136,7 +136,9 @@ def _compare(c: _Call) -> list[Stmt]:
     if dtype in (FLOAT16, FLOAT32) and count.divisor % per_repeat(dtype) == 0:
         operands = _read(c.source("a"), count), _read(c.source("b"), count) if has_tile else c.b
         mask = _write(c.target(UINT8, count // 8), count // 8)
-        return [counted("Compare" if has_tile else "Compares", count, mask, *operands, f"AscendC::CMPMODE::{c.mode}")]
+        return [
+            counted("Compare" if has_tile else "CompareScalar", count, mask, *operands, f"AscendC::CMPMODE::{c.mode}")
+        ]
 
     def test(at: Expr) -> Expr:
         pair = _element(c.place("a"), at), _element(c.place("b"), at) if has_tile else c.b
@@ -149,7 +151,12 @@ def _compare(c: _Call) -> list[Stmt]:
         _assign(truth, padded, lambda at: zero),
         _assign(truth, count, test),
         counted(
-            "Compares", index(padded), _write(bits, padded // 8), _read(truth, padded), zero, "AscendC::CMPMODE::GT"
+            "CompareScalar",
+            index(padded),
+            _write(bits, padded // 8),
+            _read(truth, padded),
+            zero,
+            "AscendC::CMPMODE::GT",
         ),
         _assign(c.place("dst", UINT8), ceildiv(count, 8), lambda at: _element(bits, at)),
     ]
@@ -304,11 +311,9 @@ def _reduce(c: _Call, name: str, dst: Lanes, unit: int, results: Expr, *order: s
 
     def part(first: Expr, count: Expr) -> Stmt:
         written = Operand(dst.buffer.root, dst.dtype, Use.WRITE, dst.offset + first * pitch, results, count, pitch)
-        numbers = (cast(n, INT32) for n in (c.mask, count, c.dst_stride, c.block_stride, c.repeat_stride))
-        template = (f"AscendC::ReduceType::{c.op.upper()}",)
-        return _vector(
-            name, written, c.strided(src, Use.READ, first, count, c.mask), *numbers, *order, template=template
-        )
+        sizes = (count, c.mask) if name == "BlockReduce" else (c.mask, count)
+        numbers = (cast(n, INT32) for n in (*sizes, c.dst_stride, c.block_stride, c.repeat_stride))
+        return _vector(name + c.op.title(), written, c.strided(src, Use.READ, first, count, c.mask), *numbers, *order)
 
     return c.repeated(part)
 
@@ -316,14 +321,14 @@ def _reduce(c: _Call, name: str, dst: Lanes, unit: int, results: Expr, *order: s
 def _block_reduce(c: _Call) -> list[Stmt]:
     dst = c.place("dst")
     dst = dst if dst.offset.divisor % REPEAT_BLOCKS == 0 else c.target()
-    return _reduce(c, "ReduceDataBlock", dst, REPEAT_BLOCKS, ceildiv(c.mask, dst.dtype.per_block))
+    return _reduce(c, "BlockReduce", dst, REPEAT_BLOCKS, ceildiv(c.mask, dst.dtype.per_block))
 
 
 def _whole_reduce(c: _Call) -> list[Stmt]:
     dst = c.place("dst")
     unit = {"ORDER_ONLY_VALUE": 1, "ORDER_ONLY_INDEX": 32 // dst.dtype.bits}.get(c.order, 2)
     order = () if c.op == "sum" else (f"AscendC::ReduceOrder::{c.order}",)
-    return _reduce(c, "ReduceRepeat", dst if dst.offset.divisor % unit == 0 else c.target(), unit, index(unit), *order)
+    return _reduce(c, "WholeReduce", dst if dst.offset.divisor % unit == 0 else c.target(), unit, index(unit), *order)
 
 
 def _bilinear(c: _Call) -> list[Stmt]:

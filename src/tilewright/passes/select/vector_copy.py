@@ -253,7 +253,7 @@ class _Transfer:
         return [
             Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)),
             *body,
-            Instr("DisableDmaAtomic", Pipe.S, ()),
+            Instr("SetAtomicNone", Pipe.S, ()),
         ]
 
     def _call(self, inside: Box, row: Expr, rows: Expr, length: Expr, pitches: tuple[Expr, Expr]) -> Instr:

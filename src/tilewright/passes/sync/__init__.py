@@ -13,11 +13,23 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilewright.ir.stmt import Kernel
+from tilewright.ir.stmt import Barrier, Block, Kernel, Pipe, Stmt, WaitCrossFlag
+from tilewright.ir.visit import rewrite
 from tilewright.passes.context import Context
+from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.sync.events import written_out
 from tilewright.passes.sync.plan import plan_kernel
 
 
 def insert_sync(kernel: Kernel, context: Context) -> Kernel:
-    return dataclasses.replace(kernel, body=written_out(plan_kernel(kernel, context), kernel))
+    body = written_out(plan_kernel(kernel, context), kernel)
+    if cube_unit(context.chip).waits_by_pipe:
+        body = rewrite(body, _on_a_named_pipe)
+    return dataclasses.replace(kernel, body=body)
+
+
+def _on_a_named_pipe(stmt: Stmt) -> Block | None:
+    """Where a cross-core wait holds one pipe, that may not be the scalar pipe. A barrier then holds the whole core."""
+    if not (isinstance(stmt, WaitCrossFlag) and stmt.pipe is None):
+        return None
+    return dataclasses.replace(stmt, pipe=Pipe.MTE2), Barrier(Pipe.ALL, span=stmt.span, core=stmt.core)

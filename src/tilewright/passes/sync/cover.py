@@ -15,8 +15,9 @@ from tilewright.passes.sync.sequence import Guard, Sequence
 class Cover:
     """`lanes` holds the lanes on which each statement works."""
 
-    def __init__(self, sequence: Sequence, lanes: list[set[Lane]], ordering: Ordering) -> None:
+    def __init__(self, sequence: Sequence, lanes: list[set[Lane]], ordering: Ordering, waits_by_pipe: bool) -> None:
         self._sequence, self._lanes, self._ordering = sequence, lanes, ordering
+        self._waits_by_pipe = waits_by_pipe
 
     def edges(self, hazards: list[Hazard]) -> list[Edge]:
         """Flags first, the tightest first, since each may imply others; then the barriers that are still missing."""
@@ -35,25 +36,6 @@ class Cover:
                 self._ordering.remove(edge)
             barriers = self._add_missing(within)
         return flags + across + barriers
-
-    def narrow_waits(self, edges: list[Edge], hazards: list[Hazard]) -> None:
-        """Let each cross-core wait hold only its own pipe, unless some hazard relies on it to hold the core.
-
-        The edges must come in pairs between the same two pipes, so that each keeps the other's counter low.
-        """
-        crossing = [edge for edge in edges if edge.crosses_cores]
-        links = {(edge.src, edge.dst) for edge in crossing}
-        if any((dst, src) not in links or dst.pipe is Pipe.S for src, dst in links):
-            return
-        for edge in crossing:
-            self._set_narrow(edge, True)
-            if not all(map(self._is_ordered, hazards)):
-                self._set_narrow(edge, False)
-
-    def _set_narrow(self, edge: Edge, narrow: bool) -> None:
-        self._ordering.remove(edge)
-        edge.holds_one_pipe = narrow
-        self._ordering.add(edge)
 
     def _span(self, link: Hazard | Edge) -> int:
         return link.target + link.distance * len(self._sequence) - link.source
@@ -103,7 +85,7 @@ class Cover:
         kept = []
         for edge in sorted(edges, key=self._span, reverse=True):
             self._ordering.remove(edge)
-            dst = Lane(edge.dst.core, Pipe.S) if edge.crosses_cores else edge.dst
+            dst = Lane(edge.dst.core, Pipe.S) if edge.holds_core else edge.dst
             ends_apart = (self._sequence.innermost(edge.source), self._sequence.innermost(edge.target))
             reached = self._ordering.reached(edge.src, (), edge.source, edge.source + self._span(edge))
             if dst not in reached or ends_apart != (edge.guard, edge.guard):
@@ -124,17 +106,18 @@ class Cover:
         # An end leaves a branch that the other is not in, if that delays no work: the other path then needs no copy.
         source, target = hazard.source, hazard.target
         common = 0 if hazard.distance else len(sequence.shared(source, target))
-        for guard in reversed(sequence.guards[source][common:]):
-            if any(src in self._lanes[at] for at in range(source + 1, guard.closing)):
+        for left in reversed(sequence.guards[source][common:]):
+            if any(src in self._lanes[at] for at in range(source + 1, left.closing)):
                 break
-            source = guard.closing
-        holds_core = dst.pipe is Pipe.S or src.core is not dst.core
-        for guard in reversed(sequence.guards[target][common:]):
-            passed = (lane for at in reversed(range(guard.opening, target)) for lane in self._lanes[at])
+            source = left.closing
+        holds_core = dst.pipe is Pipe.S or (src.core is not dst.core and not self._waits_by_pipe)
+        for left in reversed(sequence.guards[target][common:]):
+            passed = (lane for at in reversed(range(left.opening, target)) for lane in self._lanes[at])
             if any(lane == dst or (holds_core and lane.core is dst.core) for lane in passed):
                 break
-            target = guard.opening
-        return Edge(src, source, dst, target, hazard.distance, shared[-1] if shared else None, _note(hazard))
+            target = left.opening
+        guard = shared[-1] if shared else None
+        return Edge(src, source, dst, target, hazard.distance, guard, _note(hazard), holds_one_pipe=not holds_core)
 
 
 def _note(hazard: Hazard) -> str:

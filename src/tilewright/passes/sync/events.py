@@ -90,8 +90,8 @@ def _assign_ids(events: list[_Event], kernel: Kernel) -> dict[object, int]:
     pools: dict[object, list[_Event]] = {}
     for event in sorted(events, key=lambda event: (-event.depth, not event.edge.distance, event.interval)):
         pools.setdefault(event.pool, []).append(event)
-    for pool, members in pools.items():
-        ids = [*range(CROSS_CORE_IDS)] if pool is None else _unused_ids(members[0].edge, kernel)
+    for members in pools.values():
+        ids = _unused_ids(members[0].edge, kernel)
         if not _share_out(members, ids):
             for key in dict.fromkeys(_spare_key(event.edge) for event in members):
                 if ids:
@@ -105,6 +105,10 @@ def _spare_key(edge: Edge) -> object:
 
 
 def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
+    """The ids of an edge's kind that the author's own flags leave free."""
+    if edge.crosses_cores:
+        theirs = [stmt.id for stmt in walk(kernel.body) if isinstance(stmt, (SetCrossFlag, WaitCrossFlag))]
+        return _other_than(theirs, CROSS_CORE_IDS)
     theirs = [
         stmt.id
         for stmt in walk(kernel.body)
@@ -113,7 +117,11 @@ def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
     ]
     if (edge.src.pipe, edge.dst.pipe) == (Pipe.S, Pipe.V):
         theirs += [ZERO for stmt in walk(kernel.body) if isinstance(stmt, Instr) and stmt.starts_on_scalar]
-    return [number for number in range(EVENT_IDS) if not any(used.lo <= number <= used.hi for used in theirs)]
+    return _other_than(theirs, EVENT_IDS)
+
+
+def _other_than(ids: list[Expr], count: int) -> list[int]:
+    return [number for number in range(count) if not any(used.lo <= number <= used.hi for used in ids)]
 
 
 def _share_out(events: list[_Event], ids: list[int]) -> bool:
@@ -248,6 +256,6 @@ def _set(edge: Edge, number: Expr, place: Stmt) -> list[Stmt]:
 def _wait(edge: Edge, number: Expr, note: str, place: Stmt) -> Stmt:
     if edge.crosses_cores:
         return WaitCrossFlag(
-            number, edge.dst.pipe if edge.holds_one_pipe else None, note, span=place.span, core=edge.dst.core
+            number, None if edge.holds_core else edge.dst.pipe, note, span=place.span, core=edge.dst.core
         )
     return WaitFlag(edge.src.pipe, edge.dst.pipe, number, note, span=place.span, core=edge.dst.core)

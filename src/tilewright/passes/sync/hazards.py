@@ -41,7 +41,7 @@ class Policy:
         if not (a.writes or b.writes):
             return False
         if a.lane.core is not b.lane.core:
-            return self.between_cores
+            return self.between_cores or a.buffer.is_workspace
         pipes = (a.lane.pipe, b.lane.pipe)
         if pipes == (Pipe.S, Pipe.S):
             return False

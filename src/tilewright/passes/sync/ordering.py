@@ -49,6 +49,11 @@ class Edge:
     def crosses_cores(self) -> bool:
         return self.src.core is not self.dst.core
 
+    @property
+    def holds_core(self) -> bool:
+        """Whether its wait holds back all that is issued after it, as one on the scalar pipe does."""
+        return self.dst.pipe in (Pipe.S, Pipe.ALL) or (self.crosses_cores and not self.holds_one_pipe)
+
 
 class Ordering:
     """The edges of a block, which repeat in every trip if it is a loop's body."""
@@ -63,10 +68,8 @@ class Ordering:
     def _places(self, edge: Edge) -> Iterable[tuple[list[Hop], Hop]]:
         hop = (3 * edge.source + 1, 3 * edge.target - 1 + edge.distance * self._period)
         branch = (edge.guard, edge.distance) if edge.guard else None
-        # A wait on the scalar pipe holds back all that is issued after it, and so do most cross-core waits.
-        everything = edge.dst.pipe in (Pipe.S, Pipe.ALL) or (edge.crosses_cores and not edge.holds_one_pipe)
         for src in LANES[edge.src.core] if edge.src.pipe is Pipe.ALL else (edge.src,):
-            for dst in LANES[edge.dst.core] if everything else (edge.dst,):
+            for dst in LANES[edge.dst.core] if edge.holds_core else (edge.dst,):
                 yield self._hops.setdefault(src, {}).setdefault(dst, {}).setdefault(branch, []), hop
 
     def add(self, edge: Edge) -> None:

@@ -14,7 +14,7 @@ from tilewright.ir.expr import MAX_INLINED_DEPTH, Expr, Var
 from tilewright.ir.stmt import Barrier, Block, For, If, Kernel, Let, Pipe, SetFlag, Stmt, SyncAll, WaitFlag
 from tilewright.ir.visit import bodies, own_variables, substitute
 from tilewright.passes.context import Context
-from tilewright.passes.cores import has_manual_cross_core_sync
+from tilewright.passes.cores import has_manual_hand_offs
 from tilewright.passes.select.cube.unit import cube_unit
 from tilewright.passes.split_cores import active_cores
 from tilewright.passes.sync.accesses import Access, Lane, accesses_of
@@ -43,7 +43,7 @@ class Plan:
 
 def plan_kernel(kernel: Kernel, context: Context) -> Plan:
     config = context.config
-    between = config.auto_cross_core_sync and not has_manual_cross_core_sync(kernel.body)
+    between = config.auto_cross_core_sync and not has_manual_hand_offs(kernel.body)
     ids = {*kernel.block_vars, *kernel.symbols, *([kernel.vid] if kernel.vid else [])}
     planner = _Planner(
         kernel.body,
@@ -87,11 +87,9 @@ class _Planner:
         if loop and loop is outermost:
             hazards = [hazard for hazard in hazards if hazard.distance < loop.trips.hi]
         lanes = [{access.lane for access in accesses} for accesses in items]
-        cover = Cover(sequence, lanes, Ordering(sequence, bool(loop), given))
-        plan.edges = cover.edges(hazards)
-        if self.waits_by_pipe and loop and set(plan.edges).issuperset(_cross_edges(plan)):
-            cover.narrow_waits(plan.edges, hazards)
-        plan.edges += _holding_back(plan) if loop else []
+        ordering = Ordering(sequence, bool(loop), given)
+        plan.edges = Cover(sequence, lanes, ordering, self.waits_by_pipe).edges(hazards)
+        plan.edges += _holding_back(plan, ordering) if loop else []
         crossing = next((edge for edge in plan.edges if edge.crosses_cores), None)
         if crossing and divergent:
             raise CompileError(
@@ -122,7 +120,9 @@ class _Planner:
             for core in [stmt.core] if stmt.core else self.cores:
                 if isinstance(stmt, (Barrier, SyncAll)):
                     lane = Lane(core, stmt.pipe if isinstance(stmt, Barrier) else Pipe.ALL)
-                    yield Edge(lane, at - 1, lane, at + 1, guard=sequence.innermost(at))
+                    joined = self.cores if isinstance(stmt, SyncAll) and not stmt.core else [core]
+                    for other in joined:
+                        yield Edge(lane, at - 1, lane._replace(core=other), at + 1, guard=sequence.innermost(at))
                 elif isinstance(stmt, (SetFlag, WaitFlag)) and stmt.id.is_pure:
                     event = (Lane(core, stmt.src), Lane(core, stmt.dst), self._resolved(stmt.id))
                     if isinstance(stmt, SetFlag):
@@ -194,11 +194,16 @@ def _cross_edges(plan: Plan) -> list[Edge]:
     return found
 
 
-def _holding_back(plan: Plan) -> Iterator[Edge]:
-    """A cross-core flag counts only to 15, so a core that signals the other must hear back from it."""
-    edges = _cross_edges(plan)
-    for core, other in (tuple(Core), tuple(Core)[::-1]):
-        answered = any(edge.crosses_cores and edge.src.core is other for edge in plan.edges)
-        if not answered and any(edge.src.core is core for edge in edges):
-            note = f"keeps the {core.value} core within {_RUN_AHEAD} trips of the {other.value} core"
-            yield Edge(Lane(other, Pipe.MTE2), len(plan.sequence) - 1, Lane(core, Pipe.S), 0, _RUN_AHEAD, note=note)
+def _holding_back(plan: Plan, ordering: Ordering) -> Iterator[Edge]:
+    """A cross-core flag counts only to 15, so the pipe that sets one must hear back from the pipe that waits."""
+    last = len(plan.sequence) - 1
+    for edge in _cross_edges(plan):
+        held = LANES[edge.dst.core] if edge.holds_core else ()
+        if edge.src in ordering.reached(edge.dst, held, last, last + len(plan.sequence) * (MAX_DISTANCE + 2)):
+            continue
+        setter, waiter = edge.src.core, edge.dst.core
+        note = f"keeps the {setter.value} core within {_RUN_AHEAD} trips of the {waiter.value} core"
+        src, dst = (edge.dst, edge.src) if edge.holds_one_pipe else (Lane(waiter, Pipe.MTE2), Lane(setter, Pipe.S))
+        answer = Edge(src, last, dst, 0, _RUN_AHEAD, note=note, holds_one_pipe=edge.holds_one_pipe)
+        ordering.add(answer)
+        yield answer

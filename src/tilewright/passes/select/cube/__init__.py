@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tilewright.chips import Chip
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE
-from tilewright.ir.buffer import Space
+from tilewright.ir.buffer import FRACTAL_ROWS, Space
 from tilewright.ir.dtypes import FLOAT8_E8M0
 from tilewright.ir.effects import own_effects
 from tilewright.ir.stmt import Copy, Map, Stmt
@@ -19,6 +19,7 @@ from tilewright.passes.select.cube.l0_loads import load_bias, load_l0
 from tilewright.passes.select.cube.l1_loads import l1_load_obstacle, load_l1
 from tilewright.passes.select.cube.mmad import select_gemm
 from tilewright.passes.select.cube.unit import CubeUnit, cube_unit
+from tilewright.passes.select.edges import has_column_halo
 
 __all__ = ["fixpipe_can", "l1_load_can", "select_cube_copy", "select_cube_fill", "select_gemm"]
 
@@ -35,7 +36,7 @@ _ROUTES: dict[tuple[Space, Space], Callable[[Copy, CubeUnit], list[Stmt]]] = {
 
 def fixpipe_can(copy: Copy, chip: Chip) -> bool:
     """Whether the Cube core can do this copy out of L0C without the Vector cores."""
-    return fixpipe_obstacle(copy, cube_unit(chip)) is None
+    return fixpipe_obstacle(copy, cube_unit(chip)) is None and not has_column_halo(copy, FRACTAL_ROWS)
 
 
 def l1_load_can(copy: Copy, chip: Chip) -> bool:
@@ -45,7 +46,7 @@ def l1_load_can(copy: Copy, chip: Chip) -> bool:
     """
     tensor = copy.src.buffer
     packed = tensor.layout == "zN" or tensor.dtype.bits < 8 or tensor.dtype is FLOAT8_E8M0
-    return packed or l1_load_obstacle(copy) is None
+    return packed or (l1_load_obstacle(copy) is None and not has_column_halo(copy, tensor.dtype.per_block))
 
 
 def select_cube_copy(stmt: Copy, context: Context) -> list[Stmt]:

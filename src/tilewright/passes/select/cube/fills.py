@@ -48,7 +48,7 @@ def fill_blocks(dst: Operand, pattern: Expr) -> Instr:
         dstGap=("uint16_t", ZERO if dst.rows is ONE else (dst.pitch - dst.length) // index(unit)),
         initValue=(pattern.dtype.c_name, pattern),
     )
-    return Instr("Fill", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
+    return Instr("InitConstValue", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
 
 
 def _pattern(value: Expr) -> Expr:

@@ -102,7 +102,7 @@ def drain(copy: Copy, unit: CubeUnit) -> list[Stmt]:
     dst = copy.dst.buffer
     calls = Transfer.of(copy).each(lambda move: [_fixpipe(copy, move, unit)])
     if copy.atomic:
-        return [Instr("SetAtomicAdd", Pipe.S, (), (dst.dtype.c_name,)), *calls, Instr("DisableDmaAtomic", Pipe.S, ())]
+        return [Instr("SetAtomicAdd", Pipe.S, (), (dst.dtype.c_name,)), *calls, Instr("SetAtomicNone", Pipe.S, ())]
     if dst.space is Space.L1 and copy.pad is not None and fills_destination(copy) is not TRUE:
         return [*branch(negate(fills_destination(copy)), fill(copy.dst, copy.pad, copy.span)), *calls]
     return calls

@@ -10,7 +10,7 @@ from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, INT4, INT16, INT
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.passes.select.vector.casts import SIGNED, UNSIGNED, bits_as, nearest, rounds_twice, simpler_cast
-from tilewright.passes.select.vector.functions import FUNCTIONS, gated, whole_power
+from tilewright.passes.select.vector.functions import FUNCTIONS, folded_in, gated, whole_power
 from tilewright.passes.select.vector.series import clamp
 from tilewright.passes.select.vector.unit import Unsupported, VectorUnit
 
@@ -56,8 +56,8 @@ def gather(element: Load, positions: Expr) -> Expr:
 class Expander:
     """Legalises expressions over the variables `moving`; what names none of them is a scalar."""
 
-    def __init__(self, unit: VectorUnit, moving: Collection[Var]) -> None:
-        self.unit, self.moving = unit, frozenset(moving)
+    def __init__(self, unit: VectorUnit, moving: Collection[Var], fast_math: bool = False) -> None:
+        self.unit, self.moving, self.fast_math = unit, frozenset(moving), fast_math
         self._scalar: dict[Expr, bool] = {}
         self._legal: dict[Expr, Expr] = {}
 
@@ -126,6 +126,9 @@ class Expander:
             return plain
         if value.dtype is FLOAT32 and (quotient := gated(value)):
             return quotient
+        if self.fast_math and value.name == "exp2" and value.dtype is FLOAT32:
+            if exponent := folded_in(value.args[0], math.log(2), into_sums=True):
+                return op("exp", exponent)
         call = self.unit.calls.get(value.name)
         if len(value.args) != 2 or call is None or value.dtype not in call.dtypes:
             return None

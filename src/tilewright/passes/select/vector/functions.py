@@ -18,7 +18,6 @@ from tilewright.ir.expr import Const, Expr, Op
 from tilewright.ir.visit import transform
 from tilewright.passes.select.vector.periodic import cosine, quotient, remainder, sine
 from tilewright.passes.select.vector.series import clamp, odd_ratio, polynomial
-from tilewright.passes.select.vector.unit import VectorUnit
 
 # f(x) / x as a ratio of polynomials: erf on [0, 3.92] and tanh on [0, 9] within 3e-8 of its value, atan on [0, 1] too.
 _ERF = (
@@ -122,15 +121,18 @@ def _scaled(value: Expr) -> tuple[float, Expr]:
     return 1.0, value
 
 
-def _folded_in(value: Expr, factor: float) -> Expr | None:
-    """The value times a factor, if it has scalar factors already that can take this one in."""
+def folded_in(value: Expr, factor: float, into_sums: bool = False) -> Expr | None:
+    """The value times a factor, if it has scalar factors already that can take this one in.
+
+    The terms of a sum then round differently, which shows where they cancel.
+    """
     match value:
         case Op("mul", (Const(scale), rest)) | Op("mul", (rest, Const(scale))):
             return rest * (scale * factor)
         case Op("mul", (a, b)) if not (a.loads and b.loads):
             return b * (a * factor) if b.loads else a * (b * factor)
-        case Op("add" | "sub" as name, (a, b)):
-            first, second = _folded_in(a, factor), _folded_in(b, factor)
+        case Op("add" | "sub" as name, (a, b)) if into_sums:
+            first, second = folded_in(a, factor, into_sums), folded_in(b, factor, into_sums)
             return first and second and op(name, first, second)
     return None
 
@@ -193,15 +195,8 @@ def folded(value: Expr) -> Expr:
     return transform(value, fold)
 
 
-def by_reciprocal(top: Expr, bottom: Expr, unit: VectorUnit) -> Expr:
-    """`top / bottom` as a product. The reciprocal of a huge number is subnormal, so `Div` may not be asked for it."""
-    if isinstance(bottom, Const):
-        return top * folded(1 / bottom) if 2**-126 <= abs(bottom.value) <= 2**126 else top / bottom
-    return top * (4 / bottom * 0.25 if unit.flushes_subnormals else 1 / bottom)
-
-
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "exp2": lambda x: op("exp", _folded_in(x, math.log(2)) or x * math.log(2)),
+    "exp2": lambda x: op("exp", folded_in(x, math.log(2)) or x * math.log(2)),
     "exp10": lambda x: op("exp", x * math.log(10)),
     "expm1": lambda x: _tanh(x * 0.5) * (op("exp", x) + 1),
     "log2": lambda x: op("log", x) / math.log(2),

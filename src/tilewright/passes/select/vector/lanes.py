@@ -97,7 +97,7 @@ def if_positive(count: Expr, body: list[Stmt]) -> list[Stmt]:
     return body if count.lo > 0 else [] if count.hi <= 0 else [If(less(0, count), tuple(body))]
 
 
-_UNSIGNED_COUNTS = ("Cast", "Compare", "Compares", "Select", "Gather", "CreateVecIndex", "DataCopy")
+_UNSIGNED_COUNTS = ("Cast", "Compare", "CompareScalar", "Select", "Gather", "CreateVecIndex", "DataCopy")
 
 
 def counted(name: str, count: Expr, *args: Argument) -> Instr:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tilewright.ir.algebra import (
     FALSE,
@@ -27,11 +26,11 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import BLOCK_BYTES, Space
-from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT16
+from tilewright.ir.dtypes import BOOL, FLOAT16, INT16
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import subexpressions, substitute, transform
+from tilewright.ir.visit import subexpressions, substitute
 from tilewright.passes.boxes import (
     box_of,
     even_share,
@@ -52,16 +51,15 @@ from tilewright.passes.context import Context
 from tilewright.passes.select.vector.casts import nearest
 from tilewright.passes.select.vector.emit import LARGE, Emitter
 from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
-from tilewright.passes.select.vector.functions import by_reciprocal, folded
+from tilewright.passes.select.vector.functions import folded
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
 from tilewright.passes.select.vector.rearrange import thinned, transposed
 from tilewright.passes.select.vector.scalar import scalar_form
-from tilewright.passes.select.vector.unit import Unsupported, VectorUnit, vector_unit
+from tilewright.passes.select.vector.unit import Unsupported, vector_unit
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
-_DECIDING = ("floor", "ceil", "trunc", "round", "floordiv", "floormod")
 _FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
 _COSTLY = 64  # elements from which a scalar loop earns a warning
 _WIDE = 32  # columns from which one instruction for each row beats a gather
@@ -324,33 +322,13 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
     return [first, map_over(box, target_of(original), substitute(original.value, {element: narrowed}))]
 
 
-def _by_reciprocals(value: Expr, column: Var, unit: VectorUnit) -> Expr:
-    """Divides float32 rows by multiplying, which takes a third of the time and may differ in the last bit.
-
-    Not where the expression rounds or compares, since there the last bit can decide the result.
-    """
-    parts = [part for part in subexpressions(value) if isinstance(part, Op) and column in part.variables]
-    if any(part.name in _DECIDING or (part.args[0].dtype.is_float and not part.dtype.is_float) for part in parts):
-        return value
-
-    def rule(part: Any) -> Expr | None:
-        if isinstance(part, Op) and part.name == "div" and part.dtype is FLOAT32:
-            top, bottom = part.args
-            return by_reciprocal(top, bottom, unit) if column in top.variables - bottom.variables else None
-        return None
-
-    return transform(value, rule)
-
-
 def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
     stmt = _with_columns(original)
     for element in sorted(stmt.value.loads, key=lambda element: (len(element.loads), element.order)):
         if element.dtype.bits < 16 and _moves(element, original) and not _is_addressable(element, stmt):
             return _widened(original, element, context)
-    expander = Expander(vector_unit(context.chip), stmt.vars)
+    expander = Expander(vector_unit(context.chip), stmt.vars, context.config.fast_math)
     value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
-    if context.config.reschedule and _count(stmt) >= LARGE:
-        value = _by_reciprocals(value, stmt.vars[-1], expander.unit)
     value = expander.stored(value)
     box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()
     if len(box) == 2:

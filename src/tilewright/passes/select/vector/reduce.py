@@ -1,6 +1,6 @@
 """Selects instructions for a reduction.
 
-Along a row, `ReduceDataBlock` shrinks the tile eightfold with each pass, at a seventh of what `ReduceRepeat` takes for
+Along a row, `BlockReduce` shrinks the tile eightfold with each pass, at a seventh of what `WholeReduce` takes for
 a repeat, so the latter only finishes few or scattered results. Down the rows, halves are combined by ordinary Maps.
 """
 
@@ -30,7 +30,7 @@ from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_
 from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
 
 _COMBINE = {"sum": "add", "max": "max", "min": "min"}
-_MANY_ROWS = 8  # from which two passes of ReduceDataBlock finish sooner than one of ReduceRepeat
+_MANY_ROWS = 8  # from which two passes of BlockReduce finish sooner than one of WholeReduce
 
 
 def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
@@ -248,14 +248,14 @@ class _RowReduction:
 
     def _call(self, name: str, *args: Argument | int) -> Instr:
         values = tuple(const(arg, INT32) if isinstance(arg, int) else arg for arg in args)
-        return Instr(name, Pipe.V, values, (f"AscendC::ReduceType::{self.op.upper()}",))
+        return Instr(name + self.op.title(), Pipe.V, values)
 
     def _finish(self, result: Lanes, source: Lanes, part: Repeats) -> Instr:
         written = result.at(part.row, ZERO).operand(Use.WRITE, ONE, part.count)
         order = () if self.op == "sum" else ("AscendC::ReduceOrder::ORDER_ONLY_VALUE",)
         sizes = cast(part.mask, INT32), cast(part.count, INT32)
         strides = result.pitch, 1, part.stride(source, 0)
-        return self._call("ReduceRepeat", written, part.operand(source, Use.READ), *sizes, *strides, *order)
+        return self._call("WholeReduce", written, part.operand(source, Use.READ), *sizes, *strides, *order)
 
     def _each_block(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
         block, width, rows = source.dtype.per_block, per_repeat(source.dtype), self.rows
@@ -266,7 +266,7 @@ class _RowReduction:
             shrunk = dataclasses.replace(part, column=part.column // block, mask=ceildiv(part.mask, block))
             operands = shrunk.operand(result, Use.WRITE), part.operand(source, Use.READ)
             strides = result.pitch // REPEAT_BLOCKS if part.down else 1, 1, part.stride(source, width)
-            return self._call("ReduceDataBlock", *operands, cast(part.mask, INT32), cast(part.count, INT32), *strides)
+            return self._call("BlockReduce", *operands, cast(part.count, INT32), cast(part.mask, INT32), *strides)
 
         return in_repeats(rows, length, width, goes_down(rows, length, width, self.unit), self.unit, build)
 
@@ -295,6 +295,6 @@ class _RowReduction:
             count = part.mask * part.count
             written = result.at(part.column, ZERO).operand(Use.WRITE, count)
             read = source.at(part.column, ZERO).operand(Use.READ, index(length), count)
-            return self._call("ReduceDataBlock", written, read, mask, cast(part.count, INT32), 1, stride, 8 * stride)
+            return self._call("BlockReduce", written, read, cast(part.count, INT32), mask, 1, stride, 8 * stride)
 
         return in_repeats(ONE, self.rows, REPEAT_BLOCKS, False, self.unit, build)

@@ -121,8 +121,8 @@ class Schedule:
             if isinstance(node, Op) and node.name == "add" and node.dtype.is_float:
                 for addend, product in (operands, operands[::-1]):
                     if isinstance(product, Op) and product.name == "mul" and users[product] == 1:
-                        # Half precision would show the rounding that fusing saves, unless the user asked for it.
-                        if self._is_computed(product) and (node.dtype is FLOAT32 or addend is self.memory.target):
+                        # In half precision the fused instructions skip the product's rounding.
+                        if self._is_computed(product) and (node.dtype is FLOAT32 or self.expander.fast_math):
                             self._inputs[node] = (addend, *product.args)
                             break
 
@@ -275,7 +275,7 @@ class Schedule:
             a, b, mode = b, a, _MIRRORED[name]
         inverted = a.dtype is INT32 and name == "ne"  # integers compare only for equality
         last = b if self.expander.is_scalar(b) else self._flat(b, True)
-        call = "Compare" if isinstance(last, Tile) else "Compares"
+        call = "Compare" if isinstance(last, Tile) else "CompareScalar"
         self._add(call, to, self._flat(a, True), last, f"AscendC::CMPMODE::{'EQ' if inverted else mode}")
         if inverted:
             self._add("Not", to, to)

@@ -85,10 +85,10 @@ _UNITS = {
             "bitnot": Call("Not", None, _INTEGERS),
             "shl": Call(None, "ShiftLeft", (UINT16, UINT32)),  # on signed types it keeps the sign bit
             "shr": Call(None, "ShiftRight", _INTEGERS),
-            "eq": Call("Compare", "Compares", (*_FLOATS, INT32)),
-            "ne": Call("Compare", "Compares", (*_FLOATS, INT32)),
-            "lt": Call("Compare", "Compares", _FLOATS),
-            "le": Call("Compare", "Compares", _FLOATS),
+            "eq": Call("Compare", "CompareScalar", (*_FLOATS, INT32)),
+            "ne": Call("Compare", "CompareScalar", (*_FLOATS, INT32)),
+            "lt": Call("Compare", "CompareScalar", _FLOATS),
+            "le": Call("Compare", "CompareScalar", _FLOATS),
         },
         casts={
             **{(narrow, FLOAT16): () for narrow in (INT4, INT8, UINT8)},
