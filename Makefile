@@ -14,6 +14,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $$(find src/tilewright/simulator -name "*.h" -o -name "*.cpp")
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/speed.py
