@@ -92,7 +92,10 @@ class Sweep(Writer):
     def anywhere(self, var):
         """An index into an input, which may leave it."""
         at, other = f"{var}0 + {var}", self.pick(*self.vars)
-        forms = [f"{at} + {self.pick(1, 8, 17)}", f"{at} - {self.pick(1, 8)}", f"({at}) * {self.pick(2, 3, 4)} + 1"]
+        back = self.pick(1, 8)
+        if back >= self.box[self.vars.index(var)]:  # an index that is certain to be negative would count from the end
+            back = self.control()
+        forms = [f"{at} + {self.pick(1, 8, 17)}", f"{at} - {back}", f"({at}) * {self.pick(2, 3, 4)} + 1"]
         forms += [f"({at}) // {self.pick(2, 3)}", f"({at}) % {self.pick(2, 8, 5)}", f"{var}0", "0", other]
         forms += [f"{self.shape[self.vars.index(var)]} - 1 - ({at})", f"{at} + {other}", f"{at} + {self.control()}"]
         forms += [f"Index[{self.own}]", f"Index[{', '.join(at if each == var else '0' for each in self.vars)}]"]

@@ -55,6 +55,11 @@ def _mark_cube_tiles(tree):
             names.add(_root_name(binding.value))
 
 
+def _spelt_out(node):
+    """`x += y` as `x = x + y`."""
+    return ast.Assign([node.target], ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value))
+
+
 class _Variables(ast.NodeTransformer):
     def __init__(self, function):
         made = (node for node in ast.walk(function) if isinstance(node, ast.Assign) and _calls(node.value, "alloc_var"))
@@ -73,9 +78,7 @@ class _Variables(ast.NodeTransformer):
     def visit_AugAssign(self, node):
         if getattr(node.target, "id", None) not in self.names:
             return self.generic_visit(node)
-        return self.visit(
-            ast.Assign([node.target], ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value))
-        )
+        return self.visit(_spelt_out(node))
 
     def visit_With(self, node):
         self.generic_visit(node)
@@ -121,7 +124,4 @@ class _Points(ast.NodeTransformer):
         return node
 
     def at_AugAssign(self, node):
-        if not isinstance(node.target, ast.Name):
-            return node
-        value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value)
-        return self.at_Assign(ast.Assign([node.target], value))
+        return self.at_Assign(_spelt_out(node)) if isinstance(node.target, ast.Name) else node
