@@ -78,17 +78,22 @@ def outcome(program):
     signal.alarm(_PATIENCE_SECONDS)
     try:
         check(program)
-    except tilewright.CompileError as error:
-        for reason, pattern in (_TOO_LARGE | program.refusals).items():
-            if re.search(pattern, str(error)):
-                return Outcome(REFUSED, reason)
-        words = re.sub(r"`.*?`|\d+", "_", error.message.partition("\n")[0])
-        return Outcome(FAILED, f"a valid kernel is refused: {words[:100]}", str(error))
     except Exception as error:
-        return Outcome(FAILED, str(getattr(error, "kind", type(error).__name__)), f"{type(error).__name__}: {error}")
+        return _judged(error, program)
     finally:
         signal.alarm(0)
     return Outcome(MATCHED)
+
+
+def _judged(error, program):
+    if isinstance(error, (tilewright.CompileError, tilewright.KernelError)):
+        for reason, pattern in (_TOO_LARGE | program.refusals).items():
+            if re.search(pattern, str(error)):
+                return Outcome(REFUSED, reason)
+    if isinstance(error, tilewright.CompileError):
+        words = re.sub(r"`.*?`|\d+", "_", error.message.partition("\n")[0])
+        return Outcome(FAILED, f"a valid kernel is refused: {words[:100]}", str(error))
+    return Outcome(FAILED, str(getattr(error, "kind", type(error).__name__)), f"{type(error).__name__}: {error}")
 
 
 def _give_up(*_):

@@ -58,8 +58,12 @@ class Edge(Writer):
         row = self.pick(0, self.read("Row"), self.read("Row"), f"{self.control()} - 2")
         return row, self.pick(0, 0, self.read("Column"), f"{self.control()} - 2")
 
-    def box(self, slices=False):
+    def box(self, slices=False, by_cube=False):
         row, column = self.corner()
+        if by_cube and column and self.chance(0.7):
+            column = f"({self.control()} - 2) * 16"
+        elif by_cube and column:
+            self.refusals = {"the Cube meets a misaligned negative column": "at which the Cube cannot cut it"}
         if slices or self.chance(0.4):
             return f"{row}:{row} + {self.rows}, {column}:{column} + {self.columns}"
         return f"{row}, {column}"
@@ -123,12 +127,12 @@ class Edge(Writer):
             with self.under(f"for r in T.serial({self.rows}):"):
                 self.emit(f"T.copy(A[{self.plane()}, Row[r], 0:{self.columns}], {a}[r, :])")
         else:
-            self.emit(f"T.copy(A[{self.plane()}, {self.box()}], {a})")
+            self.emit(f"T.copy(A[{self.plane()}, {self.box(by_cube=True)}], {a})")
         self.emit(f"T.copy(B, {b})")
         self.emit(f"T.gemm({a}, {b}, {acc}, clear_accum=True)")
         if self.chance(0.3):
             self.tensors["Sums"] = Tensor((PLANES, *self.matrix), "float32")
-            self.emit(f"T.atomic_add(Sums[{self.plane()}, {self.box()}], {acc})")
+            self.emit(f"T.atomic_add(Sums[{self.plane()}, {self.box(by_cube=True)}], {acc})")
         else:
             self.tensors["C"] = Tensor((PLANES, self.blocks, *self.matrix), "float32")
-            self.emit(f"T.copy({acc}, C[{self.plane()}, bx, {self.box()}])")
+            self.emit(f"T.copy({acc}, C[{self.plane()}, bx, {self.box(by_cube=True)}])")

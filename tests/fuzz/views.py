@@ -192,6 +192,8 @@ class View(Writer):
             self.emit(self.pick(f"T.fill({part}, 5)", f"T.tile.add({part}, {part}, 1)", f"T.copy({source}, {part})"))
         self.some({self.barrier: 1}, self.pick(0, 0, 1))
         self.shown.append(self.tensor("Out", (self.blocks, self.m, self.n), self.sum))
+        if len(shape) == 2 or self.chance(0.3):  # a copy folds axes, but does not give a matrix another width
+            staged = f"T.reshape({staged}, ({rows}, {self.n}))"
         self.emit(f"T.copy({staged}, {self.shown[-1]}[bx, {own}, :])")
 
     # Barriers
