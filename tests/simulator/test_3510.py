@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from ascend_c import C_TYPES, run, switch
 
-from tilewright.errors import KernelError, KernelWarning
+from tilewright.errors import KernelError
 
 RANDOM = np.random.default_rng(2)
 M, N, K = 48, 64, 128
@@ -147,12 +147,14 @@ def test_more_vector_types(dtype):
     np.testing.assert_array_equal(y.astype("f8"), np.where(x[0] < x[1], (x[0] + x[1]).astype("f8"), 7))
 
 
-def test_subnormals_are_flushed_and_an_empty_count_is_a_warning():
+def test_subnormals_are_flushed_and_an_empty_count_is_refused():
     x = np.array([1e-40, 4] * 4, "float32")
-    body = "DataCopy(ub(0), x, 8); ALL; Sqrt(ub(0), ub(0), 8); ALL; Sqrt(ub(0), ub(0), 0); DataCopy(x, ub(0), 8);"
-    with pytest.warns(KernelWarning, match="count or repeat of 0"):
-        run(body, chip="950", x=x)
+    body = "DataCopy(ub(0), x, 8); ALL; Sqrt(ub(0), ub(0), 8); ALL; DataCopy(x, ub(0), 8);"
+    body += "if (which) Sqrt(ub(32), ub(32), 0);"
+    run(body, chip="950", x=x)
     assert x.tolist() == [0, 2] * 4
+    with pytest.raises(KernelError, match="count or repeat of 0"):
+        run(body, chip="950", which=1, x=x)
 
 
 def test_the_exact_forms_keep_subnormals():
@@ -183,7 +185,7 @@ REFUSED = {
         "copy from L1 to GM": "DataCopy(x, l1(0), 8);",
         "load from GM to L0A": "LoadData(l0a(0), x, LoadData2DParams{0, 1, 1, 0, 0, false, 0});",
         "Fill of L0A": "Fill(l0a(0), {1, 1, 0, 0.f});",
-        "product of int4b_t": PRODUCT("int", "int4b_t"),
+        "matmul of int4b_t": PRODUCT("int", "int4b_t"),
         "sparse matrices": "MmadWithSparse(l0c<int>(0), l0a<int8_t>(0), l0b<int8_t>(0), MmadParams{});",
     },
     "A2": {

@@ -30,6 +30,7 @@ _HOT_FILES = {
     "arithmetic",
     "elementwise",
     "fixpipe",
+    "history",
     "issue",
     "l2",
     "mmad",
@@ -37,7 +38,8 @@ _HOT_FILES = {
     "order",
     "reduce",
     "sort",
-    "timer",
+    "timer_pipes",
+    "timer_steps",
 }
 _NOTABLE_FEATURES = ("avx2", "fma", "f16c", "avx512f", "asimd")
 

@@ -48,7 +48,7 @@ struct Loop {
     template <class Each>
     void operator()(Each each) const {
         T* const out = dst;
-        const T *const first = a, *const second = b, *const third = c;
+        [[maybe_unused]] const T *const first = a, *const second = b, *const third = c;
         const size_t length = count;
         TW_INDEPENDENT
         for (size_t i = 0; i < length; ++i) {

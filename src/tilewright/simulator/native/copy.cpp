@@ -25,7 +25,7 @@ const Path* find_path(Core& core, Ref& dst, Ref src) {
     for (const Path& path : kPaths) {
         if (path.from != src.space || path.to != dst.space) continue;
         const bool hands_off = src.space == Space::UB && dst.space == Space::L1;
-        if (hands_off) require_feature(core, core.has().on_chip_hand_off, "copy from UB to L1; go through GM");
+        if (hands_off) require_feature(core, core.has().on_chip_transfers, "copy from UB to L1; go through GM");
         if (src.space == Space::L1 && dst.space == Space::GM)
             require_feature(core, core.has().older_cube_paths, "copy from L1 to GM");
         if (!runs_on(core, src.space == Space::GM ? dst.space : src.space)) return nullptr;
@@ -37,14 +37,14 @@ const Path* find_path(Core& core, Ref& dst, Ref src) {
     refuse(core, "this chip has no such copy from %s to %s", name_of(src.space), name_of(dst.space));
 }
 
-// Calls `copy` for each trip of the loops that SetLoopModePara may have put around copies between GM and UB.
+// Calls `copy` for each iteration of the loops that SetLoopModePara may have put around copies between GM and UB.
 template <class Copy>
 void each_loop(Core& core, Ref dst, Ref src, const Copy& copy) {
     const AscendC::LoopModeParams loops = core.copy_loops[src.space == Space::GM];
     if (!loops.loop1Size || core.is_cube || (src.space != Space::GM && dst.space != Space::GM)) return copy(dst, src);
     require_feature(core, core.has().wide_copies, "loop mode");
-    for (uint64_t trip = 0; trip < uint64_t(loops.loop1Size) * loops.loop2Size; ++trip) {
-        const uint64_t inner = trip % loops.loop1Size, outer = trip / loops.loop1Size;
+    for (uint64_t iteration = 0; iteration < uint64_t(loops.loop1Size) * loops.loop2Size; ++iteration) {
+        const uint64_t inner = iteration % loops.loop1Size, outer = iteration / loops.loop1Size;
         Ref to = dst, from = src;
         to.address += inner * loops.loop1DstStride + outer * loops.loop2DstStride;
         from.address += inner * loops.loop1SrcStride + outer * loops.loop2SrcStride;

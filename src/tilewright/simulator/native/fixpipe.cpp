@@ -139,81 +139,117 @@ struct Drain {
     }
 };
 
-}  // namespace
+using AscendC::CO2Layout;
+using AscendC::FixpipeParamsV220;
 
-void fixpipe(Call call, Ref dst, Ref src, Ref scales, const AscendC::FixpipeParamsV220& params,
-             const Placement& placement) {
-    using AscendC::CO2Layout;
-    Core& core = begin(call);
-    if (!core.is_cube) return;
-    const bool nz = placement.layout == CO2Layout::NZ, row_major = placement.layout == CO2Layout::ROW_MAJOR,
-               to_ub = dst.space == Space::UB;
-    const bool later = core.has().wide_copies;
+void require_path(Core& core, Ref dst, Ref src, CO2Layout layout) {
+    const bool to_ub = dst.space == Space::UB;
     require_place(core, "src", src, Space::L0C, kRow);
-    if (to_ub) require_feature(core, core.has().on_chip_hand_off, "path from L0C to UB; go through GM");
-    if (!nz && !row_major) require_feature(core, later, "column-major Fixpipe");
+    if (to_ub) require_feature(core, core.has().on_chip_transfers, "path from L0C to UB; go through GM");
+    if (layout != CO2Layout::NZ && layout != CO2Layout::ROW_MAJOR)
+        require_feature(core, core.has().wide_copies, "column-major Fixpipe");
     if (dst.space != Space::GM) require_place(core, "dst", dst, to_ub ? Space::UB : Space::L1, kBlock);
-    require_range(core, "quantPre", params.quantPre, NoQuant, core.has().small_floats ? VQF322F32_PRE : VREQ8);
-    const Conversion& conversion = kConversions[params.quantPre];
-    if (!(conversion.from & types(src.type)) ||
-        !((conversion.to ? conversion.to : types(src.type)) & types(dst.type))) {
-        refuse(core, "quantPre is %s, which does not turn %s into %s", conversion.name, name_of(src.type),
-               name_of(dst.type));
-    }
+}
+
+void require_conversion(Core& core, Type to, Type from, QuantMode_t mode) {
+    require_range(core, "quantPre", mode, NoQuant, core.has().small_floats ? VQF322F32_PRE : VREQ8);
+    const Conversion& conversion = kConversions[mode];
+    const Types results = conversion.to ? conversion.to : types(from);
+    if (!(conversion.from & types(from)) || !(results & types(to)))
+        refuse(core, "quantPre is %s, which does not turn %s into %s", conversion.name, name_of(from), name_of(to));
+}
+
+// Tells whether there is anything to write.
+bool require_sizes(Core& core, Type to, const FixpipeParamsV220& params, const Placement& placement) {
+    const bool nz = placement.layout == CO2Layout::NZ;
+    const bool narrow_rows = placement.layout == CO2Layout::ROW_MAJOR && !core.has().wide_copies;
     require_range(core, "nSize", params.nSize, 0, 4095);
-    require_range(core, "mSize", params.mSize, 0, row_major && !later ? 8192 : 65535);
+    require_range(core, "mSize", params.mSize, 0, narrow_rows ? 8192 : 65535);
     if (params.unitFlag) require_range(core, "unitFlag, if it is not 0,", params.unitFlag, 2, 3);
-    if (!params.nSize || !params.mSize || (!nz && !placement.matrices)) return;
+    if (!params.nSize || !params.mSize || (!nz && !placement.matrices)) return false;
     require_range(core, "dstStride", params.dstStride, 1, UINT32_MAX);
     require_range(core, "srcNzC0Stride", placement.src_row_stride, 1, 65535);
-    if (row_major && params.ndNum > 1 && !later) require_range(core, "srcNdStride", params.srcNdStride, 0, 512);
-    if (params.isChannelSplit && (!nz || dst.type != Type::F32))
-        refuse(core, "channel splitting needs float output in NZ");
-    const uint64_t multiple = params.isChannelSplit ? 8 : 16;
+    if (narrow_rows && params.ndNum > 1) require_range(core, "srcNdStride", params.srcNdStride, 0, 512);
+    if (params.isChannelSplit && (!nz || to != Type::F32)) refuse(core, "channel splitting needs float output in NZ");
+    const unsigned multiple = params.isChannelSplit ? 8 : 16;
     if (nz && params.nSize % multiple)
-        refuse(core, "nSize is %u, but NZ output needs a multiple of %llu", params.nSize, (unsigned long long)multiple);
+        refuse(core, "nSize is %u, but NZ output needs a multiple of %u", params.nSize, multiple);
+    return true;
+}
 
+Drain whole_drain(Core& core, Ref dst, Ref src, Ref scales, const FixpipeParamsV220& params,
+                  const Placement& placement) {
+    const bool nz = placement.layout == CO2Layout::NZ;
     const bool per_column = params.quantPre >= DEQF16 && (params.quantPre - DEQF16) % 2;
     if (per_column)
         require_place(core, "the tensor of scales", scales, scales.space == Space::FIXBUF ? Space::FIXBUF : Space::L1,
                       kBlock);
-    Drain first = {dst,       src,        scales,        params,
-                   placement, per_column, core.saturate, !nz ? 1 : size_of(dst.type) == 1 ? 32 : multiple};
-    if (nz) first.to.matrices = 1;
-    const int halving = to_ub ? placement.halving : 0;
-    require_range(core, "dualDstCtl", halving, 0, 2);
-    if (halving && (params.quantPre != NoQuant || params.reluEn || !(nz || row_major)))
+    const uint64_t strip_width = !nz ? 1 : size_of(dst.type) == 1 ? 32 : params.isChannelSplit ? 8 : 16;
+    Drain drain = {dst, src, scales, params, placement, per_column, core.saturate, strip_width};
+    if (nz) drain.to.matrices = 1;
+    return drain;
+}
+
+// Leaves the first Vector core's half in `drain`, and gives the second's.
+Drain halve(Core& core, Drain& drain) {
+    FixpipeParamsV220& params = drain.params;
+    const bool along_m = drain.to.halving == 1;
+    require_range(core, "dualDstCtl", drain.to.halving, 0, 2);
+    if (params.quantPre != NoQuant || params.reluEn || !(drain.to.layout == CO2Layout::NZ || drain.row_major()))
         refuse(core, "halving between the Vector cores takes no conversion, no ReLU and no column-major output");
-    if (halving == 1 ? params.mSize % 2 : halving && params.nSize % 32)
+    if (along_m ? params.mSize % 2 : params.nSize % 32)
         refuse(core, "halving needs an even mSize, or an nSize that is a multiple of 32");
-    if (halving) (halving == 1 ? first.params.mSize : first.params.nSize) /= 2;
-    if (to_ub) reach_over(core, first.dst, 1 + (!halving && placement.sub_block));
-    if (to_ub && !nz && (first.count(0) * first.width() % kBlock || placement.step_bytes % kBlock))
+    (along_m ? params.mSize : params.nSize) /= 2;
+    Drain second = drain;
+    reach_over(core, drain.dst, 1);
+    reach_over(core, second.dst, 2);
+    second.src.address += along_m ? params.mSize * kRow : params.nSize / 16 * (params.srcStride * kRow);
+    return second;
+}
+
+void require_runs(Core& core, const Drain& drain) {
+    const uint64_t run_bytes = drain.count(0) * drain.width(), step = drain.to.step_bytes;
+    if (drain.dst.space == Space::UB && drain.to.layout != CO2Layout::NZ && (run_bytes % kBlock || step % kBlock))
         refuse(core, "rows written to UB, and their stride, must be whole 32-byte blocks");
-    Drain second = first;
-    const uint64_t strips = params.nSize / 16, pitch = params.srcStride * kRow,
-                   row_step = placement.src_row_stride * kRow;
-    if (halving)
-        reach_over(core, second.dst, 2),
-            second.src.address += halving == 1 ? first.params.mSize * kRow : strips / 2 * pitch;
-    if (first.runs() > 1 && placement.step_bytes < first.count(0) * first.width()) {
-        refuse(core, "dstStride is %u, so the rows that it writes overlap, in no defined order", params.dstStride);
+    if (drain.runs() > 1 && step < run_bytes)
+        refuse(core, "dstStride is %u, so the rows that it writes overlap, in no defined order",
+               drain.params.dstStride);
+}
+
+void describe_reads(Record& record, Ref src, const FixpipeParamsV220& params, const Placement& to) {
+    const uint64_t strips = params.nSize / 16, pitch = params.srcStride * kRow, row_step = to.src_row_stride * kRow;
+    for (uint64_t matrix = 0; matrix < to.matrices; ++matrix) {
+        const uint64_t from = matrix * to.src_matrix_bytes;
+        record.reads(src, from, (params.mSize - 1) * row_step + kRow, strips, pitch);
+        record.reads(src, from + strips * pitch, params.nSize % 16 * 4, params.mSize, row_step);
     }
+}
+
+}  // namespace
+
+void fixpipe(Call call, Ref dst, Ref src, Ref scales, const FixpipeParamsV220& params, const Placement& placement) {
+    Core& core = begin(call);
+    if (!core.is_cube) return;
+    require_path(core, dst, src, placement.layout);
+    require_conversion(core, dst.type, src.type, params.quantPre);
+    if (!require_sizes(core, dst.type, params, placement)) return;
+
+    Drain first = whole_drain(core, dst, src, scales, params, placement);
+    const bool to_ub = dst.space == Space::UB, halves = to_ub && placement.halving;
+    if (to_ub && !halves) reach_over(core, first.dst, 1 + placement.sub_block);
+    const Drain second = halves ? halve(core, first) : first;
+    require_runs(core, first);
 
     Record& record = describe(core, Kind::Fixpipe, PIPE_FIX, src.type, params.mSize, params.nSize, first.to.matrices);
     record.mode = params.unitFlag;
     take_atomic_mode(core, dst);
     first.describe_writes(record);
-    if (halving) second.describe_writes(record);
-    for (uint64_t matrix = 0; matrix < first.to.matrices; ++matrix) {
-        const uint64_t from = matrix * placement.src_matrix_bytes;
-        record.reads(src, from, (params.mSize - 1) * row_step + kRow, strips, pitch);
-        record.reads(src, from + strips * pitch, params.nSize % 16 * 4, params.mSize, row_step);
-    }
-    if (per_column) record.reads(scales, 0, params.nSize * 8);
+    if (halves) second.describe_writes(record);
+    describe_reads(record, src, params, first.to);
+    if (first.per_column) record.reads(scales, 0, params.nSize * 8);
     issue(core, [=](Core& core, Plane plane) {
         first(core, plane);
-        if (halving) second(core, plane);
+        if (halves) second(core, plane);
     });
 }
 

@@ -16,10 +16,15 @@ namespace {
 constexpr size_t kMostPages = 1 << 15;
 constexpr size_t kLocks = 64;
 
+// A range of a page that holds no defined value.
 struct Stain {
     uint32_t begin, end, call;
     uint8_t taint;
 };
+
+bool may_be_polling(const Touch& a, const Touch& b) {
+    return (a.use == kFlagRead && b.is_scalar()) || (b.use == kFlagRead && a.is_scalar());
+}
 
 void add_logged_reads(std::vector<ReadLog::Read> reads, Footprint& footprint) {
     const auto key = [](const ReadLog::Read& r) {
@@ -161,6 +166,12 @@ void GlobalMemory::check_bounds(CoreState& core, const Access& access) const {
         const bool inside = extent.begin <= access.address && access.address < end && end <= extent.end;
         if (inside && (extent.writable || !access.writes)) return;
     }
+    report_out_of_bounds(core, access, origin, meant);
+}
+
+// `meant` is the extent that the tensor's `origin` lies in, if any.
+void GlobalMemory::report_out_of_bounds(CoreState& core, const Access& access, uint64_t origin,
+                                        const Extent* meant) const {
     const char* verb = access.writes ? "writes" : "reads";
     if (const auto* allocation = session_.device->allocator.find(origin); allocation && allocation->freed) {
         fail(core, kOutOfBounds,
@@ -175,7 +186,7 @@ void GlobalMemory::check_bounds(CoreState& core, const Access& access) const {
         fail(core, kOutOfBounds,
              text("it %s at address %#llx, which is in no argument and no aclrtMalloc allocation", verb,
                   (unsigned long long)access.address));
-    const auto first = (long long)(access.address - meant->begin), last = (long long)(end - meant->begin),
+    const auto first = (long long)(access.address - meant->begin), last = (long long)(access.end() - meant->begin),
                size = (long long)(meant->end - meant->begin);
     if (first >= 0 && last <= size)
         fail(core, kOutOfBounds, text("it writes to %s, which is read-only", meant->name.c_str()));
@@ -236,9 +247,9 @@ void GlobalMemory::check(const History& cell, uint64_t base, CoreState& core, co
         const bool only_shares_line = begin >= end, stored_elsewhere = other.use == kWrite && !other.on(core);
         if (only_shares_line && !(stored_elsewhere && other.is_scalar())) return;
         if (other.before(core) || session_.stopped) return;
-        const bool polled =
-            (touch.use == kFlagRead && other.is_scalar()) || (other.use == kFlagRead && touch.is_scalar());
-        if (polled && tolerate(core, "races with another core's scalar access, and is taken for polling")) return;
+        if (may_be_polling(touch, other) &&
+            tolerate(core, "races with another core's scalar access, and is taken for polling"))
+            return;
 
         const bool equal =
             !only_shares_line && stored_elsewhere && touch.use == kWrite &&

@@ -59,6 +59,8 @@ private:
     struct Region;
 
     Region* region_at(uint64_t address) const;
+    [[noreturn]] void report_out_of_bounds(CoreState& core, const Access& access, uint64_t origin,
+                                           const Extent* meant) const;
     void open(Region& region);
     void clear_taint(uint64_t address, uint64_t bytes);
     void note(Region& region, Page& page, uint64_t base, CoreState* core, Touch touch, const uint8_t* data);

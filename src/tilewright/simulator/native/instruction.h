@@ -12,6 +12,14 @@
 
 #define TW_FORMAT(index) __attribute__((format(printf, index, index + 1)))
 
+// g++ 7 has no pragma for unrolling.
+#define TW_PRAGMA(words) _Pragma(#words)
+#if defined(__clang__) || __GNUC__ >= 8
+#define TW_UNROLL(times) TW_PRAGMA(GCC unroll times)
+#else
+#define TW_UNROLL(times)
+#endif
+
 namespace tw {
 
 using AscendC::RoundMode;
@@ -203,8 +211,6 @@ bool tolerate(Core& core, const char* what);
 void require_feature(Core& core, bool present, const char* what);
 // Makes the tensor one in the memory of another core of the block.
 void reach_over(Core& core, Ref& ref, int owner);
-// Warns of the instruction that is being described.
-void caution(Core& core, const char* what);
 void require_range(Core& core, const char* field, int64_t value, int64_t low, int64_t high);
 void require_type(Core& core, const char* operand, Type type, Types allowed);
 void require_place(Core& core, const char* operand, Ref ref, Space space, uint64_t alignment);

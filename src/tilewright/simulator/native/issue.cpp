@@ -27,6 +27,30 @@ int lane_of(const CoreState& owner, int user) {
 
 bool is_fill(Call call) { return !std::strcmp(call.name, "Fill") || !std::strcmp(call.name, "InitConstValue"); }
 
+// Two races that the vendor's own programs have on architecture 3510.
+bool is_excused(CoreState& core, const Shadow::Conflict& earlier, bool both_are_visitors) {
+    const bool follows_fill =
+        core.running->pipe == PIPE_MTE1 && !core.has().older_cube_paths && is_fill(core.session().call(earlier.call));
+    if (follows_fill) return tolerate(core, "is not ordered after a Fill of L1, which the documents put on MTE2");
+    return both_are_visitors && earlier.user >= kPipes &&
+           tolerate(core, "writes bytes of L1 that the other Vector core writes too");
+}
+
+[[noreturn]] void report_race(CoreState& core, const Record& record, const Access& access,
+                              const Shadow::Conflict& earlier, int lane) {
+    Session& session = core.session();
+    const int pipe = lane % kCoreLanes;
+    const Text elsewhere =
+        lane - pipe == core.first_lane ? Text{} : text("on %s, ", *session.core_name(core.block, lane));
+    session.report(kRace,
+                   text("on %s, nothing orders two accesses to %s\n  %s%s\n  %s\n  %s", *core.name(),
+                        *session.buffer(record.call.site, access.space, earlier.address), *elsewhere,
+                        *session.where(session.call(earlier.call), earlier.wrote ? "writes it" : "reads it", pipe),
+                        *session.where(record.call, access.writes ? "writes it" : "reads it", record.pipe),
+                        *race_advice(core, core.block, lane, record.pipe)));
+    abandon(core);
+}
+
 void check_races(CoreState& core, const Record& record, const Access& access) {
     if (!core.options.looks_for(Check::Race)) return;
     Clock& clock = core.clock(record.pipe);
@@ -40,28 +64,17 @@ void check_races(CoreState& core, const Record& record, const Access& access) {
             return;
         const int lane = lane_of(owner, earlier.user), pipe = lane % kCoreLanes;
         const bool same_core = lane - pipe == core.first_lane;
-        Session& session = core.session();
-        if (core.options.auto_sync && same_core && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S)) {
+        const bool gets_event = core.options.auto_sync && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S);
+        if (gets_event && same_core) {
             clock.join(core.clock(pipe));
             core.seal(pipe, clock);
         } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
                    tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
             core.seal(PIPE_MTE1, clock);
-        } else if (record.pipe == PIPE_MTE1 && !core.has().older_cube_paths && is_fill(session.call(earlier.call)) &&
-                   tolerate(core, "is not ordered after a Fill of L1, which the documents put on MTE2")) {
-            excused = earlier.user;
-        } else if (&owner != &core && !same_core && earlier.user >= kPipes &&
-                   tolerate(core, "writes bytes of L1 that the other Vector core writes too")) {
+        } else if (is_excused(core, earlier, &owner != &core && !same_core)) {
             excused = earlier.user;
         } else {
-            const Text elsewhere = same_core ? Text{} : text("on %s, ", *session.core_name(core.block, lane));
-            session.report(
-                kRace, text("on %s, nothing orders two accesses to %s\n  %s%s\n  %s\n  %s", *core.name(),
-                            *session.buffer(record.call.site, access.space, earlier.address), *elsewhere,
-                            *session.where(session.call(earlier.call), earlier.wrote ? "writes it" : "reads it", pipe),
-                            *session.where(record.call, access.writes ? "writes it" : "reads it", record.pipe),
-                            *race_advice(core, core.block, lane, record.pipe)));
-            abandon(core);
+            report_race(core, record, access, earlier, lane);
         }
     }
 }
@@ -212,16 +225,11 @@ void check_bounds(CoreState& core, const Access& access) {
               (unsigned long long)(in_memory ? access.bound : capacity)));
 }
 
-void caution(Core& core, const char* what) {
+bool tolerate(Core& core, const char* what) {
     Session& session = state(core).session();
     const Call call = state(core).running->call;
-    session.warn(text("%s %s\n  at %s", call.name, what, *session.where(call.site)));
-}
-
-bool tolerate(Core& core, const char* what) {
-    const bool alone = !state(core).session().hosted;
-    if (alone) caution(core, what);
-    return alone;
+    if (!session.hosted) session.warn(text("%s %s\n  at %s", call.name, what, *session.where(call.site)));
+    return !session.hosted;
 }
 
 void require_feature(Core& core, bool present, const char* what) {

@@ -27,8 +27,9 @@ Shape resolve(Core& core, Lanes lanes, uint32_t per_repeat, int64_t most_repeats
         require_range(core, "repeatTime", lanes.repeats, 0, most_repeats);
         if (!mask) shape.repeats = 0;
     }
-    if (!shape.repeats && mask && core.has().register_vectors)
-        caution(core, "has a count or repeat of 0, which this chip does not promise to skip");
+    const bool unpromised = !shape.repeats && mask && core.has().register_vectors;
+    if (unpromised && !tolerate(core, "has a count or repeat of 0, which this chip does not promise to skip"))
+        refuse(core, "it has a count or repeat of 0, which this chip does not promise to skip; guard the call");
     if (lanes.form == Lanes::Count) store(core.mask, ~LaneMask(0)), core.mask_counts = false;
     store(shape.mask, mask), store(shape.last_mask, last);
     return shape;
@@ -42,7 +43,7 @@ Operand operand(Core& core, const char* name, Strided strided, uint32_t lanes) {
     return {strided.ref, bits, strided.block * kBlock, strided.repeat < 0 ? lanes * bits / 8 : strided.repeat * kBlock};
 }
 
-const uint8_t* Operand::view(const uint8_t* base, const Shape& shape, uint64_t in_repeat, uint8_t* spare) const {
+const uint8_t* Operand::view(const uint8_t* base, const Shape& shape, uint64_t in_repeat, uint8_t* staging) const {
     if (!bits) return nullptr;
     base += in_repeat * repeat;
     if (block == kBlock) return base;
@@ -51,10 +52,10 @@ const uint8_t* Operand::view(const uint8_t* base, const Shape& shape, uint64_t i
     const LaneMask one_block = leading(per_block);
     for (uint32_t i = 0; i * per_block < shape.lanes; ++i) {
         // A block with no active lane may lie outside UB.
-        std::memcpy(spare + i * kBlock,
+        std::memcpy(staging + i * kBlock,
                     mask >> i * per_block & one_block ? base + i * block : base - in_repeat * repeat, kBlock);
     }
-    return spare;
+    return staging;
 }
 
 namespace {

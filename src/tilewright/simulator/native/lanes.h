@@ -50,8 +50,8 @@ struct Operand {
     bool dense(const Shape& shape) const {
         return !bits || (block == kBlock && (shape.repeats == 1 || repeat * 8 == shape.lanes * bits));
     }
-    // The elements of one repeat side by side: where they are, or copied into `spare`.
-    const uint8_t* view(const uint8_t* base, const Shape& shape, uint64_t in_repeat, uint8_t* spare) const;
+    // The elements of one repeat side by side: where they are, or copied into `staging`.
+    const uint8_t* view(const uint8_t* base, const Shape& shape, uint64_t in_repeat, uint8_t* staging) const;
     // Stores the active lanes of one repeat.
     void put(uint8_t* base, const Shape& shape, uint64_t in_repeat, const uint8_t* values) const;
 };

@@ -59,19 +59,19 @@ struct Windows {
     }
 
     // Up to 16 rows of one block of columns, in `source` if they lie there as a fractal, and otherwise put into
-    // `spare`.
+    // `staging`.
     const uint8_t* fractal(Plane plane, const uint8_t* source, uint64_t row, uint64_t rows, uint64_t block,
-                           uint8_t* spare) const {
+                           uint8_t* staging) const {
         if (rows == 16 && plain()) return source + block * plane_bytes() + row * kBlock;
-        std::memset(spare, kPristine, kFractal);
+        std::memset(staging, kPristine, kFractal);
         for (uint64_t i = 0; i < rows; ++i) {
             const int64_t at = offset(row + i, block);
             if (at >= 0)
-                std::memcpy(spare + i * kBlock, boundary ? source - start + (start + at) % boundary : source + at,
+                std::memcpy(staging + i * kBlock, boundary ? source - start + (start + at) % boundary : source + at,
                             kBlock);
-            else fill_pattern(spare + i * kBlock, kBlock, plane == Plane::Data ? pad : 0, width);
+            else fill_pattern(staging + i * kBlock, kBlock, plane == Plane::Data ? pad : 0, width);
         }
-        return spare;
+        return staging;
     }
 };
 
@@ -103,6 +103,147 @@ Windows windows_of(Core& core, Ref src, const AscendC::LoadData3DParamsV2Pro& pa
     if (free_w < 0 || free_h < 0) refuse(core, "the filter is larger than the padded feature map");
     w.across = free_w / w.stride_w + 1, w.down = free_h / w.stride_h + 1;
     return w;
+}
+
+// A load of part of the windows' matrix into L0.
+struct WindowLoad {
+    Ref dst, src;
+    Windows windows;
+    AscendC::LoadDataRepeatParamWithStride repeat;
+    bool transposes;
+    // The whole matrix, in rows and in blocks of columns.
+    uint64_t all_rows = 0, all_blocks = 0;
+    // One repeat's part of it, which is `tall` by `wide` fractals. Repeats extend that downwards or to the right.
+    uint64_t first_row = 0, first_block = 0, height = 0, tall = 0, wide = 0, fractal_rows = 0, blocks = 0;
+    // The result, which is `down` fractals of rows by `across` of K.
+    uint64_t down = 0, across = 0, down_step = 0, across_step = 0;
+
+    uint32_t bits() const { return bits_of(src.type); }
+    uint64_t points() const { return windows.filter_w * windows.filter_h; }
+    // Transposed data comes in squares: two fractals side by side for 32 bits, and one above the other for 8.
+    uint64_t square_tall() const { return transposes && bits() == 8 ? 2 : 1; }
+    uint64_t square_wide() const { return transposes && bits() == 32 ? 2 : 1; }
+    uint64_t row_at(uint64_t i) const { return first_row + (i / tall * repeat.repeatStride + i % tall) * 16; }
+    uint64_t rows_at(uint64_t i) const {
+        return row_at(i) >= all_rows ? 0 : lesser(lesser(all_rows - row_at(i), height - i % tall * 16), 16);
+    }
+    uint64_t block_at(uint64_t j) const { return first_block + j / wide * repeat.repeatStride + j % wide; }
+
+    // Checks the part that the parameters ask for, and tells whether there is anything in it.
+    bool choose_part(Core& core, const AscendC::LoadData3DParamsV2Pro& params) {
+        const auto field = [&](int index) { return params.extConfig >> 16 * index & 0xffff; };
+        const unsigned c0 = 256 / bits();
+        const uint64_t width = field(0), first_column = field(2);
+        height = field(1);
+        first_row = field(3);
+        if (!windows.across || !params.channelSize || !width || !height || !repeat.repeatTime) return false;
+        if (params.channelSize % c0)
+            refuse(core, "channelSize is %u; the simulator has only multiples of %u for this type", params.channelSize,
+                   c0);
+        if (first_column % c0) refuse(core, "kStartPt must be a multiple of %u for this type", c0);
+        require_range(core, "mStartPt", first_row, 0, 32767);
+        all_rows = windows.across * windows.down;
+        all_blocks = params.channelSize / c0 * points();
+        first_block = first_column / c0;
+        tall = ceil_div(height, 16);
+        wide = ceil_div(width, c0);
+        if (width % c0 && first_block + wide < all_blocks)
+            refuse(core, "kExtension must be a multiple of %u unless it reaches the last fractal", c0);
+        if (height % 16 && bits() != 32 && first_row + tall * 16 < all_rows)
+            refuse(core, "mExtension must be a multiple of 16 unless it reaches the last fractal");
+        fractal_rows = tall * (repeat.repeatMode ? 1 : repeat.repeatTime);
+        blocks = wide * (repeat.repeatMode ? repeat.repeatTime : 1);
+        return true;
+    }
+
+    void lay_out(bool left_is_nz, bool with_stride) {
+        const bool nz = dst.space == Space::L0B || left_is_nz;
+        const bool last_square_is_half = square_wide() == 2 && nz && (height - 1) % 16 < 8;
+        down = transposes ? ceil_div(blocks * square_tall(), square_wide()) : fractal_rows;
+        across = transposes ? ceil_div(fractal_rows * square_wide(), square_tall()) - last_square_is_half : blocks;
+        down_step = (nz ? 1 : across) * kFractal;
+        across_step = (!nz ? 1 : with_stride ? repeat.dstStride : down) * kFractal;
+    }
+
+    // Whether some of what it writes comes from beyond the matrix, and so is undefined.
+    bool leaves_filler() const {
+        bool filler = blocks % square_wide() || fractal_rows % square_tall();
+        for (uint64_t i = 0; i < fractal_rows; ++i) filler |= rows_at(i) < 16;
+        for (uint64_t j = 0; j < blocks; ++j) filler |= block_at(j) >= all_blocks;
+        return filler;
+    }
+
+    void describe_wrapped_reads(Record& record) const {
+        const uint64_t end = src.address + all_blocks / points() * windows.plane_bytes();
+        const Ref whole = {0, windows.boundary, Space::L1};
+        record.reads(whole, src.address, lesser(end, windows.boundary) - src.address);
+        if (end > windows.boundary) record.reads(whole, 0, lesser(end - windows.boundary, windows.boundary));
+    }
+
+    void describe_reads(Record& record) const {
+        for (uint64_t j = 0; j < blocks; ++j) {
+            if (block_at(j) >= all_blocks) continue;
+            const uint64_t plane = block_at(j) / points() * windows.plane_bytes();
+            const bool starts_plane = block_at(j) % points() == 0 || j % wide == 0;
+            if (!windows.plain() && starts_plane) record.reads(src, plane, windows.plane_bytes());
+            for (uint64_t i = 0; windows.plain() && i < fractal_rows; i += tall) {
+                if (row_at(i) < all_rows)
+                    record.reads(src, plane + row_at(i) * kBlock, lesser(height, all_rows - row_at(i)) * kBlock);
+            }
+        }
+    }
+
+    const uint8_t* fetch(Core& core, Plane plane, uint64_t i, uint64_t j, uint8_t* staging) const {
+        const bool exists = i < fractal_rows && j < blocks && block_at(j) < all_blocks;
+        return windows.fractal(plane, core.at(plane, src), row_at(i), exists ? rows_at(i) : 0, block_at(j), staging);
+    }
+
+    void operator()(Core& core, Plane plane) const {
+        uint8_t square[2 * kFractal], turned[2 * kFractal];
+        const auto place = [&](uint64_t row, uint64_t column) {
+            return core.at(plane, dst) + row * down_step + column * across_step;
+        };
+        for (uint64_t i = 0; i < fractal_rows; i += square_tall()) {
+            for (uint64_t j = 0; j < blocks; j += square_wide()) {
+                const uint8_t* in = fetch(core, plane, i, j, square);
+                if (!transposes) std::memcpy(place(i, j), in, kFractal);
+                else if (bits() == 16) transpose_16bit(place(j, i), kBlock, in, kBlock);
+                if (!transposes || bits() == 16) continue;
+                std::memmove(square, in, kFractal);
+                in = fetch(core, plane, i + square_tall() - 1, j + square_wide() - 1, square + kFractal);
+                std::memmove(square + kFractal, in, kFractal);
+                transpose_square(bits(), turned, kFractal, square);
+                for (uint64_t part = 0; part < 2; ++part) {
+                    const uint64_t row = bits() == 8 ? 2 * j + part : j / 2,
+                                   column = bits() == 8 ? i / 2 : 2 * i + part;
+                    if (column < across) std::memcpy(place(row, column), turned + part * kFractal, kFractal);
+                }
+            }
+        }
+    }
+};
+
+// The block scales that go with a load into L0.
+void describe_scales(Core& core, Ref dst, Ref scales, const AscendC::LoadData2DMxParams& mx, uint64_t first) {
+    require_place(core, "srcMx", scales, Space::L1, kBlock);
+    const uint64_t end = dst.address / 16 + ((mx.xStep - 1) * mx.dstStride + mx.yStep) * kBlock;
+    require_range(core, "the end of the block scales", end, 0, core.capacities[int(dst.space)] / 16);
+    core.record.reads(scales, first, mx.yStep * kBlock, mx.xStep, mx.srcStride * kBlock);
+    core.record.spreads = true;
+}
+
+// Checks a load of a grid of fractals, and tells whether this core runs it.
+bool loads_grid(Core& core, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& params, bool scaled) {
+    require_feature(core, core.has().left_is_nz, "LoadData2DParamsV2; use LoadData2DParams");
+    const bool global = src.space == Space::GM;
+    const Types allowed =
+        scaled ? kFloat4s | types(Type::E4M3, Type::E5M2) : (kUpTo32Bits & ~types(Type::I4)) | kFloat8s | kFloat4s;
+    if (global) require_place(core, "dst", dst, Space::L1, kBlock);
+    if (!(global ? core.is_cube : loads_l0(core, dst, src, allowed))) return false;
+    require_range(core, "mStep", params.mStep, 0, 255);
+    require_range(core, "kStep", params.kStep, 0, 255);
+    if (params.ifTranspose && global) refuse(core, "ifTranspose needs a source in L1");
+    return true;
 }
 
 }  // namespace
@@ -138,18 +279,11 @@ void load_2d(Call call, Ref dst, Ref src, const AscendC::LoadData2DParams& param
 void load_grid(Call call, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& params, Ref scales,
                const AscendC::LoadData2DMxParams& mx) {
     Core& core = begin(call);
-    require_feature(core, core.has().left_is_nz, "LoadData2DParamsV2; use LoadData2DParams");
     const bool global = src.space == Space::GM, transposes = params.ifTranspose, scaled = scales.space != Space::MAX;
-    const Types allowed =
-        scaled ? kFloat4s | types(Type::E4M3, Type::E5M2) : (kUpTo32Bits & ~types(Type::I4)) | kFloat8s | kFloat4s;
-    if (global) require_place(core, "dst", dst, Space::L1, kBlock);
-    if (!(global ? core.is_cube : loads_l0(core, dst, src, allowed))) return;
-    require_range(core, "mStep", params.mStep, 0, 255);
-    require_range(core, "kStep", params.kStep, 0, 255);
+    if (!loads_grid(core, dst, src, params, scaled)) return;
     // A square that is transposed is `tall` by `wide` fractals.
     const uint32_t bits = bits_of(src.type), tall = transposes && bits < 16 ? 16 / bits : 1,
                    wide = transposes && bits == 32 ? 2 : 1;
-    if (transposes && global) refuse(core, "ifTranspose needs a source in L1");
     if (params.mStep % tall || params.kStep % wide)
         refuse(core, "to transpose %s, mStep must be a multiple of %u and kStep of %u", name_of(src.type), tall, wide);
     const int64_t rows = params.mStep, columns = params.kStep, from = int64_t(params.srcStride) * kFractal,
@@ -161,13 +295,7 @@ void load_grid(Call call, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& p
     else record.writes(dst, 0, rows * kFractal, columns, to);
     reads_steps(record, src, start, from, columns, rows * kFractal);
     const uint64_t first_scale = (mx.xStartPosition * uint64_t(mx.srcStride) + mx.yStartPosition) * kBlock;
-    if (scaled && mx.xStep) {
-        require_place(core, "srcMx", scales, Space::L1, kBlock);
-        const uint64_t end = dst.address / 16 + ((mx.xStep - 1) * mx.dstStride + mx.yStep) * kBlock;
-        require_range(core, "the end of the block scales", end, 0, core.capacities[int(dst.space)] / 16);
-        record.reads(scales, first_scale, mx.yStep * kBlock, mx.xStep, mx.srcStride * kBlock);
-        record.spreads = true;
-    }
+    if (scaled && mx.xStep) describe_scales(core, dst, scales, mx, first_scale);
     issue(core, [=](Core& core, Plane plane) {
         for (int64_t j = 0; j < columns; j += wide) {
             if (!transposes) move(core, plane, dst, j * to, src, start + j * from, rows * kFractal);
@@ -209,104 +337,22 @@ void load_transposed(Call call, Ref dst, Ref src, const AscendC::LoadData2dTrans
 
 void load_3d(Call call, Ref dst, Ref src, const AscendC::LoadData3DParamsV2Pro& params, bool with_stride) {
     Core& core = begin(call);
-    const bool later = core.has().left_is_nz;
+    const bool later = core.has().left_is_nz, transposes = dst.space == Space::L0B || params.enTranspose;
     if (with_stride) require_feature(core, later, "LoadDataWithStride");
     if (core.load_boundary) require_feature(core, core.has().older_cube_paths, "load boundary");
-    const bool to_b = dst.space == Space::L0B, transposes = to_b || params.enTranspose;
-    if (!loads_l0(core, dst, src,
-                  later        ? (kUpTo32Bits & ~types(Type::I4)) | kFloat8s
-                  : transposes ? k16And32Bits
-                               : kUpTo32Bits))
-        return;
-    const Windows windows = windows_of(core, src, params);
-    const auto field = [&](int index) { return params.extConfig >> 16 * index & 0xffff; };
-    const uint64_t bits = bits_of(src.type), c0 = 256 / bits, height = field(1), first_row = field(3),
-                   first_block = field(2) / c0;
-    const AscendC::LoadDataRepeatParamWithStride repeat = core.load_repeat;
-    if (!windows.across || !params.channelSize || !field(0) || !height || !repeat.repeatTime) return;
-    if (params.channelSize % c0)
-        refuse(core, "channelSize is %u; the simulator has only multiples of %llu for this type", params.channelSize,
-               (unsigned long long)c0);
+    const Types allowed = later ? (kUpTo32Bits & ~types(Type::I4)) | kFloat8s : transposes ? k16And32Bits : kUpTo32Bits;
+    if (!loads_l0(core, dst, src, allowed)) return;
 
-    if (field(2) % c0) refuse(core, "kStartPt must be a multiple of %llu for this type", (unsigned long long)c0);
-    require_range(core, "mStartPt", first_row, 0, 32767);
-    const uint64_t all_rows = windows.across * windows.down, points = windows.filter_w * windows.filter_h,
-                   all_blocks = params.channelSize / c0 * points;
-    const uint64_t tall = ceil_div(height, 16), wide = ceil_div(field(0), c0);
-    if (field(0) % c0 && first_block + wide < all_blocks)
-        refuse(core, "kExtension must be a multiple of %llu unless it reaches the last fractal",
-               (unsigned long long)c0);
-    if (height % 16 && bits != 32 && first_row + tall * 16 < all_rows)
-        refuse(core, "mExtension must be a multiple of 16 unless it reaches the last fractal");
-
-    // Repeats extend the loaded matrix downwards or to the right.
-    const uint64_t fractal_rows = tall * (repeat.repeatMode ? 1 : repeat.repeatTime),
-                   blocks = wide * (repeat.repeatMode ? repeat.repeatTime : 1);
-    const auto row_at = [=](uint64_t i) { return first_row + (i / tall * repeat.repeatStride + i % tall) * 16; };
-    const auto rows_at = [=](uint64_t i) {
-        return row_at(i) >= all_rows ? 0 : lesser(lesser(all_rows - row_at(i), height - i % tall * 16), 16);
-    };
-    const auto block_at = [=](uint64_t j) { return first_block + j / wide * repeat.repeatStride + j % wide; };
-    // The result is `down` fractals of rows by `across` of K. Transposed data comes in squares: two fractals side by
-    // side
-    // for 32 bits, and one above the other for 8. In L0B the last square's second half may be left out.
-    const uint64_t square_tall = transposes && bits == 8 ? 2 : 1, square_wide = transposes && bits == 32 ? 2 : 1;
-    const bool half_square = square_wide == 2 && (to_b || later) && (height - 1) % 16 < 8;
-    const uint64_t down = transposes ? ceil_div(blocks * square_tall, square_wide) : fractal_rows;
-    const uint64_t across = transposes ? ceil_div(fractal_rows * square_wide, square_tall) - half_square : blocks;
-    const bool nz = to_b || later;
-    const uint64_t down_step = (nz ? 1 : across) * kFractal, across_step = (!nz           ? 1
-                                                                            : with_stride ? repeat.dstStride
-                                                                                          : down) *
-                                                                           kFractal;
-    Record& record = describe(core, Kind::Load3D, PIPE_MTE1, src.type, down * across);
-    record.writes(dst, 0, down * kFractal, across, with_stride ? across_step : down * kFractal);
+    WindowLoad load = {dst, src, windows_of(core, src, params), core.load_repeat, transposes};
+    if (!load.choose_part(core, params)) return;
+    load.lay_out(later, with_stride);
+    Record& record = describe(core, Kind::Load3D, PIPE_MTE1, src.type, load.down * load.across);
+    record.writes(dst, 0, load.down * kFractal, load.across, with_stride ? load.across_step : load.down * kFractal);
     require_inside(core, record.accesses[0]);
-    record.spreads = blocks % square_wide || fractal_rows % square_tall;
-    if (windows.boundary) {
-        const uint64_t end = src.address + params.channelSize / c0 * windows.plane_bytes();
-        const Ref whole = {0, windows.boundary, Space::L1};
-        record.reads(whole, src.address, lesser(end, windows.boundary) - src.address);
-        if (end > windows.boundary) record.reads(whole, 0, lesser(end - windows.boundary, windows.boundary));
-    }
-    for (uint64_t i = 0; i < fractal_rows; ++i) record.spreads |= rows_at(i) < 16;
-    for (uint64_t j = 0; j < blocks; ++j) {
-        record.spreads |= block_at(j) >= all_blocks;
-        const uint64_t plane = block_at(j) / points * windows.plane_bytes();
-        if (block_at(j) >= all_blocks || windows.boundary) continue;
-        if (!windows.plain() && (!j || block_at(j) % points == 0 || j % wide == 0))
-            record.reads(src, plane, windows.plane_bytes());
-        for (uint64_t i = 0; windows.plain() && i < fractal_rows; i += tall) {
-            if (row_at(i) < all_rows)
-                record.reads(src, plane + row_at(i) * kBlock, lesser(height, all_rows - row_at(i)) * kBlock);
-        }
-    }
-    issue(core, [=](Core& core, Plane plane) {
-        uint8_t square[2 * kFractal], turned[2 * kFractal];
-        const auto fetch = [&](uint64_t i, uint64_t j, uint8_t* spare) {
-            const bool exists = i < fractal_rows && j < blocks && block_at(j) < all_blocks;
-            return windows.fractal(plane, core.at(plane, src), row_at(i), exists ? rows_at(i) : 0, block_at(j), spare);
-        };
-        const auto place = [&](uint64_t row, uint64_t column) {
-            return core.at(plane, dst) + row * down_step + column * across_step;
-        };
-        for (uint64_t i = 0; i < fractal_rows; i += square_tall) {
-            for (uint64_t j = 0; j < blocks; j += square_wide) {
-                const uint8_t* in = fetch(i, j, square);
-                if (!transposes) std::memcpy(place(i, j), in, kFractal);
-                else if (bits == 16) transpose_16bit(place(j, i), kBlock, in, kBlock);
-                if (!transposes || bits == 16) continue;
-                std::memmove(square, in, kFractal);
-                std::memmove(square + kFractal, fetch(i + square_tall - 1, j + square_wide - 1, square + kFractal),
-                             kFractal);
-                transpose_square(bits, turned, kFractal, square);
-                for (uint64_t part = 0; part < 2; ++part) {
-                    const uint64_t row = bits == 8 ? 2 * j + part : j / 2, column = bits == 8 ? i / 2 : 2 * i + part;
-                    if (column < across) std::memcpy(place(row, column), turned + part * kFractal, kFractal);
-                }
-            }
-        }
-    });
+    record.spreads = load.leaves_filler();
+    if (load.windows.boundary) load.describe_wrapped_reads(record);
+    else load.describe_reads(record);
+    issue(core, load);
 }
 
 void load_sparse(Call call, Ref dst, Ref src, Ref index, const AscendC::LoadData2DParams& params) {

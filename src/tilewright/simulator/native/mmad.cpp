@@ -123,20 +123,20 @@ void multiply_block(float* c, uint64_t c_step, const float* a, const float* b, u
     const auto at = [&](int row, int part) {
         return reinterpret_cast<Lane*>(c + part / kParts * c_step + row * 16) + part % kParts;
     };
-#pragma GCC unroll 32
+    TW_UNROLL(32)
     for (int i = 0; i < kRows * kWide; ++i)
         sums[i / kWide][i % kWide] = accumulates ? *at(i / kWide, i % kWide) : Lane{};
     for (uint64_t k = 0; k < depth; ++k, b += 16) {
         const float* column = a + k / 16 * kSquare + k % 16;
         Lane factors[kWide];
-#pragma GCC unroll 4
+        TW_UNROLL(4)
         for (int part = 0; part < kWide; ++part)
             factors[part] = reinterpret_cast<const Lane*>(b + part / kParts * b_step)[part % kParts];
-#pragma GCC unroll 32
+        TW_UNROLL(32)
         for (int i = 0; i < kRows * kWide; ++i)
             sums[i / kWide][i % kWide] += column[i / kWide * 16] * factors[i % kWide];
     }
-#pragma GCC unroll 32
+    TW_UNROLL(32)
     for (int i = 0; i < kRows * kWide; ++i) *at(i / kWide, i % kWide) = sums[i / kWide][i % kWide];
 }
 
@@ -225,20 +225,20 @@ void spread(Core& core, const Matmul& p) {
     }
 }
 
-}  // namespace
-
-void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, Multiply how) {
-    Core& core = begin(call);
-    if (!core.is_cube) return;
+void require_features(Core& core, Type input, const AscendC::MmadParams& params, Multiply how) {
     const Architecture& has = core.has();
     const bool sparse = how == Multiply::Sparse, scaled = how == Multiply::Scaled;
     if (sparse) require_feature(core, has.older_cube_paths, "sparse matrices");
-    if (scaled) require_feature(core, has.small_floats, "block-scaled product");
-    if (a.type == Type::I4) require_feature(core, has.older_cube_paths, "product of int4b_t");
+    if (scaled) require_feature(core, has.small_floats, "block-scaled matmul");
+    if (input == Type::I4) require_feature(core, has.older_cube_paths, "matmul of int4b_t");
     if (params.disableGemv) require_feature(core, has.left_is_nz, "disableGemv");
     if (params.kDirectionAlign && has.left_is_nz &&
         !tolerate(core, "sets kDirectionAlign, which this chip does not have"))
         require_feature(core, false, "kDirectionAlign");
+}
+
+void require_operands(Core& core, Ref c, Ref a, Ref b, const AscendC::MmadParams& params, Multiply how) {
+    const bool sparse = how == Multiply::Sparse, scaled = how == Multiply::Scaled;
     constexpr Types kPlain8s = types(Type::E4M3, Type::E5M2);
     const uint64_t alignment = scaled && bits_of(a.type) == 8 ? 2 * kFractal : kFractal;
     require_place(core, "dst", c, Space::L0C, kAccumulatorFractal);
@@ -258,36 +258,67 @@ void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& p
     require_range(core, "n", params.n, 0, 4095);
     require_range(core, "k", params.k, 0, 4095);
     if (params.unitFlag) require_range(core, "unitFlag, if it is not 0,", params.unitFlag, 2, 3);
-    if (!params.m || !params.n || !params.k) return;
+}
 
-    const bool zeroes = params.cmatrixInitVal && !params.isBias;
+// The tensor that the sum starts from, which may be the bias table without being named.
+Ref bias_of(Core& core, Ref c, Ref bias, const AscendC::MmadParams& params) {
     if (bias.space != Space::MAX) {
         require_place(core, "bias", bias, bias.space == Space::L0C ? Space::L0C : Space::BIAS, 64);
         require_type(core, "bias", bias.type, types(c.type));
     } else if (params.cmatrixSource) {
         bias = {0, core.capacities[int(Space::BIAS)], Space::BIAS, c.type};
     }
+    return bias;
+}
+
+Matmul lay_out(Core& core, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, Multiply how) {
+    const bool sparse = how == Multiply::Sparse, scaled = how == Multiply::Scaled;
+    const bool zeroes = params.cmatrixInitVal && !params.isBias;
     if (zeroes) bias = {};
-
     Matmul p = {c, a, b, bias, params.m, params.n, params.k, 256 / bits_of(a.type)};
-    p.tall = ceil_div(p.m, 16), p.wide = ceil_div(p.n, 16), p.deep = ceil_div(p.k, p.c0);
-    p.b_deep = ceil_div(p.deep, 1 + sparse), p.a_across = kFractal;
+    p.tall = ceil_div(p.m, 16);
+    p.wide = ceil_div(p.n, 16);
+    p.deep = ceil_div(p.k, p.c0);
+    p.b_deep = ceil_div(p.deep, 1 + sparse);
+    p.a_across = kFractal;
     p.a_down = (params.kDirectionAlign && a.type == Type::F32 ? round_up(p.deep, 2) : p.deep) * kFractal;
-    if (has.left_is_nz) p.a_down = kFractal, p.a_across = p.tall * kFractal;
-    p.gemv = p.m == 1 && !sparse && !params.disableGemv, p.sparse = sparse, p.scaled = scaled, p.accumulates = !zeroes;
-    p.hf32 = core.hf32 && a.type == Type::F32, p.ties_to_zero = core.hf32_ties_to_zero;
+    if (core.has().left_is_nz) {
+        p.a_down = kFractal;
+        p.a_across = p.tall * kFractal;
+    }
+    p.gemv = p.m == 1 && !sparse && !params.disableGemv;
+    p.sparse = sparse;
+    p.scaled = scaled;
+    p.accumulates = !zeroes;
+    p.hf32 = core.hf32 && a.type == Type::F32;
+    p.ties_to_zero = core.hf32_ties_to_zero;
+    return p;
+}
 
-    Record& record = describe(core, Kind::Mmad, PIPE_M, a.type, p.m, p.n, p.k);
-    record.mode = params.unitFlag;
+void describe_matmul(Core& core, const Matmul& p, uint8_t unit_flag) {
+    Record& record = describe(core, Kind::Mmad, PIPE_M, p.a.type, p.m, p.n, p.k);
+    record.mode = unit_flag;
     const uint64_t c_bytes = p.tall * p.wide * kAccumulatorFractal;
-    record.writes(c, 0, c_bytes);
-    if (p.gemv) record.reads(a, 0, p.deep * kBlock);
-    else if (has.left_is_nz) record.reads(a, 0, p.deep * p.tall * kFractal);
-    else record.reads(a, 0, p.deep * kFractal, p.tall, p.a_down);
-    record.reads(b, 0, p.b_deep * p.wide * kFractal);
-    if (bias.space != Space::MAX) record.reads(bias, 0, bias.space == Space::BIAS ? p.wide * 64 : c_bytes);
-    else if (!zeroes) record.reads(c, 0, c_bytes);
-    record.spreads = p.m % 16 || p.n % 16 || scaled;
+    record.writes(p.c, 0, c_bytes);
+    if (p.gemv) record.reads(p.a, 0, p.deep * kBlock);
+    else if (core.has().left_is_nz) record.reads(p.a, 0, p.deep * p.tall * kFractal);
+    else record.reads(p.a, 0, p.deep * kFractal, p.tall, p.a_down);
+    record.reads(p.b, 0, p.b_deep * p.wide * kFractal);
+    if (p.bias.space != Space::MAX) record.reads(p.bias, 0, p.bias.space == Space::BIAS ? p.wide * 64 : c_bytes);
+    else if (p.accumulates) record.reads(p.c, 0, c_bytes);
+    record.spreads = p.m % 16 || p.n % 16 || p.scaled;
+}
+
+}  // namespace
+
+void mmad(Call call, Ref c, Ref a, Ref b, Ref bias, const AscendC::MmadParams& params, Multiply how) {
+    Core& core = begin(call);
+    if (!core.is_cube) return;
+    require_features(core, a.type, params, how);
+    require_operands(core, c, a, b, params, how);
+    if (!params.m || !params.n || !params.k) return;
+    const Matmul p = lay_out(core, c, a, b, bias_of(core, c, bias, params), params, how);
+    describe_matmul(core, p, params.unitFlag);
     issue(core, [p](Core& core, Plane plane) {
         start_from_bias(core, plane, p);
         if (plane == Plane::Data) compute(core, p);

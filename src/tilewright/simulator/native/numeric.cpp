@@ -141,21 +141,21 @@ void transpose_16bit(uint8_t* to, size_t to_pitch, const uint8_t* from, size_t f
     for (int quarter = 0; quarter < 4; ++quarter) {
         const int down = quarter / 2, across = quarter % 2;
         Row rows[8], next[8];
-#pragma GCC unroll 8
+        TW_UNROLL(8)
         for (int i = 0; i < 8; ++i) rows[i] = load<Row>(from + (8 * down + i) * from_pitch + 16 * across);
         // Interleaving the two halves of the rows three times transposes 8 x 8.
-#pragma GCC unroll 3
+        TW_UNROLL(3)
         for (int round = 0; round < 3; ++round) {
-#pragma GCC unroll 4
+            TW_UNROLL(4)
             for (int i = 0; i < 4; ++i) {
                 const Row a = rows[i], b = rows[i + 4];
                 next[2 * i] = TW_SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
                 next[2 * i + 1] = TW_SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
             }
-#pragma GCC unroll 8
+            TW_UNROLL(8)
             for (int i = 0; i < 8; ++i) rows[i] = next[i];
         }
-#pragma GCC unroll 8
+        TW_UNROLL(8)
         for (int i = 0; i < 8; ++i) store(to + (8 * across + i) * to_pitch + 16 * down, rows[i]);
     }
 }

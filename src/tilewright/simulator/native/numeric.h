@@ -22,10 +22,10 @@ void narrow_small(Type type, uint8_t* to, const float* from, size_t count, Round
 void saturate_small(Type type, float* values, size_t count);
 // Any integer type's element, extended; and the low bits of one put back.
 inline int64_t load_integer(Type type, const void* from, size_t index) {
-    const uint32_t width = size_of(type), spare = 64 - 8 * width;
+    const uint32_t width = size_of(type), unused = 64 - 8 * width;
     uint64_t bits = 0;
     std::memcpy(&bits, static_cast<const uint8_t*>(from) + index * width, width);
-    return types(type) & types(Type::I8, Type::I16, Type::I32) ? int64_t(bits << spare) >> spare : bits;
+    return types(type) & types(Type::I8, Type::I16, Type::I32) ? int64_t(bits << unused) >> unused : bits;
 }
 inline void store_integer(Type type, void* to, size_t index, uint64_t bits) {
     std::memcpy(static_cast<uint8_t*>(to) + index * size_of(type), &bits, size_of(type));

@@ -29,8 +29,8 @@ struct Reducer {
 
     // The lanes of one repeat, with the neutral value where the mask is off.
     void fetch(Core& core, uint64_t repeat, float* values) const {
-        uint8_t spare[kRepeat];
-        widen(src.ref.type, values, src.view(core.data(src.ref), shape, repeat, spare), shape.lanes);
+        uint8_t staging[kRepeat];
+        widen(src.ref.type, values, src.view(core.data(src.ref), shape, repeat, staging), shape.lanes);
         each_run(~shape.of(repeat) & leading(shape.lanes), [&](uint32_t first, uint32_t end) {
             for (uint32_t lane = first; lane < end; ++lane) values[lane] = neutral();
         });
@@ -61,8 +61,8 @@ struct Reducer {
     }
 
     uint8_t taint(Core& core, uint64_t repeat, LaneMask lanes) const {
-        uint8_t spare[kRepeat], most = 0;
-        const uint8_t* taints = src.view(core.at(Plane::Taint, src.ref), shape, repeat, spare);
+        uint8_t staging[kRepeat], most = 0;
+        const uint8_t* taints = src.view(core.at(Plane::Taint, src.ref), shape, repeat, staging);
         each_run(shape.of(repeat) & lanes, [&](uint32_t first, uint32_t end) {
             most = greater(most, worst(taints + first * width(), (end - first) * width()));
         });

@@ -205,7 +205,7 @@ void check_signals_taken(Launch& launch, int block) {
 // Checks what setting and waiting share, and tells whether this core takes part.
 static bool describe_flag(CoreState& core, Kind kind, int mode, pipe_t pipe, int id) {
     const bool paired = mode == kCubeAndOneVector;
-    if (paired) require_feature(core, core.has().on_chip_hand_off, "cross-core mode 4");
+    if (paired) require_feature(core, core.has().on_chip_transfers, "cross-core mode 4");
     else require_range(core, "the mode", mode, kSameKind, kCubeAndVectors);
     require_range(core, "the flag id", id, 0, paired && core.is_cube ? 16 * core.launch->vectors - 1 : 15);
     if (pipe == PIPE_ALL) refuse(core, "a cross-core flag cannot be on PIPE_ALL");

@@ -1,5 +1,5 @@
-// The parts of the timing model. `costs.cpp` turns an instruction into a Step, `timer.cpp` moves steps through queues
-// and flags, `l2.cpp` serves those that touch global memory, and `tally.cpp` writes down where the time went.
+// The timing model's data. `costs.cpp` prices an instruction, the parts in `timer_parts.h` move it through queues and
+// flags, `l2.cpp` serves those that touch global memory, and `tally.cpp` writes down where the time went.
 // All times are in core cycles.
 #pragma once
 
@@ -73,7 +73,7 @@ struct Step {
     uint16_t footprint = 0;
     uint32_t site = 0;
     uint32_t count = 0;    // Transfer: its parts
-    uint32_t after = 0;    // the hand-over of L0C that it follows, counted from 1
+    uint32_t after = 0;    // the other pipe's unit-flag step that it follows, counted from 1
     float cycles = 0;      // for which it holds its pipe
     float l1_reading = 0;  // the cycles for which it needs L1's port
     float latency = 0;     // from then until its results can be used

@@ -7,7 +7,7 @@
 namespace tw {
 
 // One buffer of a queue, and the events that are in flight for it.
-struct Slot {
+struct QueueBuffer {
     uint32_t address = 0, bytes = 0;
     bool taken = false;
     int8_t filled_id = -1, freed_id = -1;
@@ -15,7 +15,7 @@ struct Slot {
 };
 
 struct SlotOwner {
-    void InitBufHandle(const void*, uint32_t index, Slot* slots, uint32_t address, uint32_t bytes) {
+    void InitBufHandle(const void*, uint32_t index, QueueBuffer* slots, uint32_t address, uint32_t bytes) {
         slots[index] = {address, bytes};
     }
 };
@@ -46,7 +46,7 @@ public:
     }
 
 protected:
-    Slot slots_[most_buffers];
+    QueueBuffer slots_[most_buffers];
     uint32_t used_slots_ = 0;
 
 private:
@@ -78,7 +78,7 @@ inline AscendC::TPipe* GetTPipePtr() { return static_cast<AscendC::TPipe*>(tw::s
 namespace AscendC {
 
 using ::GetTPipePtr;
-using TBufHandle = tw::Slot*;
+using TBufHandle = tw::QueueBuffer*;
 
 class TPipe : public tw::BufferSource<TPipe, 64> {
 public:
@@ -143,7 +143,7 @@ public:
         release(event, id);
         id = -1;
     }
-    void drain(tw::Slot* slots, int count, tw::Site site) {
+    void drain(tw::QueueBuffer* slots, int count, tw::Site site) {
         for (int i = 0; i < count; ++i) finish({"TPipe", site}, slots[i].freed, slots[i].freed_id);
     }
 
@@ -200,7 +200,7 @@ public:
     void InitStartBufHandle(TBufHandle slot, uint8_t, uint32_t) { slot_ = slot; }
 
 private:
-    const tw::Slot* slot_ = nullptr;
+    const tw::QueueBuffer* slot_ = nullptr;
 };
 
 template <TPosition source, TPosition destination, int32_t depth, auto = 0>
@@ -211,7 +211,7 @@ public:
     template <class T>
     LocalTensor<T> AllocTensor(TW_SITE) {
         for (int tried = 0; tried < count_; ++tried) {
-            tw::Slot& slot = slots_[cursor_];
+            tw::QueueBuffer& slot = slots_[cursor_];
             cursor_ = (cursor_ + 1) % count_;
             if (slot.taken) continue;
             slot.taken = true;
@@ -223,7 +223,7 @@ public:
     }
     template <class T>
     void FreeTensor(const LocalTensor<T>& tensor, TW_SITE) {
-        tw::Slot& slot = find({"FreeTensor", site}, tensor.ref());
+        tw::QueueBuffer& slot = find({"FreeTensor", site}, tensor.ref());
         slot.taken = false;
         slot.freed = tw::reversed(filled);
         slot.freed_id = GetTPipePtr()->allocate(slot.freed, site);
@@ -241,7 +241,7 @@ public:
     template <class T>
     LocalTensor<T> DeQue(TW_SITE) {
         if (!queued_) tw::reject({"DeQue", site}, "deadlock", "the queue is empty; call EnQue first");
-        tw::Slot& slot = *ring_[head_];
+        tw::QueueBuffer& slot = *ring_[head_];
         head_ = (head_ + 1) % room;
         --queued_;
         GetTPipePtr()->finish({"DeQue", site}, slot.filled, slot.filled_id);
@@ -259,7 +259,7 @@ public:
     }
     template <class T>
     void DeQue(LocalTensor<T>& tensor, TW_SITE) {
-        tw::Slot& slot = find({"DeQue", site}, tensor.ref());
+        tw::QueueBuffer& slot = find({"DeQue", site}, tensor.ref());
         GetTPipePtr()->finish({"DeQue", site}, slot.filled, slot.filled_id);
     }
 
@@ -283,17 +283,17 @@ private:
     static constexpr int room = depth ? depth : 1;
 
     template <class T>
-    static LocalTensor<T> tensor(const tw::Slot& slot) {
+    static LocalTensor<T> tensor(const tw::QueueBuffer& slot) {
         return {position, slot.address, uint32_t(tw::count_of<T>(slot.bytes))};
     }
-    tw::Slot& find(tw::Call call, tw::Ref tensor) {
+    tw::QueueBuffer& find(tw::Call call, tw::Ref tensor) {
         for (int i = 0; i < count_; ++i) {
             if (slots_[i].taken && tensor.address - slots_[i].address < slots_[i].bytes) return slots_[i];
         }
         tw::reject(call, "illegal-instruction", "the tensor was not allocated from this queue, or is already free");
     }
     bool push(tw::Ref tensor, HardEvent event, tw::Site site) {
-        tw::Slot& slot = find({"EnQue", site}, tensor);
+        tw::QueueBuffer& slot = find({"EnQue", site}, tensor);
         if (depth) {
             if (queued_ == depth)
                 tw::reject({"EnQue", site}, "illegal-instruction",
@@ -306,8 +306,8 @@ private:
         return true;
     }
 
-    tw::Slot* slots_ = nullptr;
-    tw::Slot* ring_[room];
+    tw::QueueBuffer* slots_ = nullptr;
+    tw::QueueBuffer* ring_[room];
     int count_ = 0, cursor_ = 0, head_ = 0, queued_ = 0;
 };
 
@@ -370,6 +370,6 @@ public:                                                                         
     uint32_t start() const { return start_; }                                        \
                                                                                      \
 private:                                                                             \
-    tw::Slot slots_[most_buffers];                                                   \
+    tw::QueueBuffer slots_[most_buffers];                                            \
     uint32_t start_ = 0, next_ = 0;                                                  \
     uint8_t used_slots_ = 0

@@ -55,16 +55,16 @@ void Concat(LocalTensor<T>& packed, const LocalTensor<T>& scores, const LocalTen
 
 template <class T, bool isFullSort>
 void Sort(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const LocalTensor<uint32_t>& indices,
-          const LocalTensor<T>& spare, int32_t repeats, TW_SITE) {
+          const LocalTensor<T>& scratch, int32_t repeats, TW_SITE) {
     Sort32(dst, scores, indices, repeats, site);
     const uint32_t count = 32 * repeats;
     for (uint32_t run = 32; isFullSort && run < count; run *= 4) {
         PipeBarrier<PIPE_V>(site);
-        DataCopy(spare, dst, GetSortLen<T>(count), site);
+        DataCopy(scratch, dst, GetSortLen<T>(count), site);
         PipeBarrier<PIPE_V>(site);
         for (uint32_t first = 0; first < count; first += 4 * run) {
             const auto start = [&](uint32_t list) { return Std::min(first + list * run, count); };
-            const auto at = [&](uint32_t list) { return spare[GetSortOffset<T>(start(list))]; };
+            const auto at = [&](uint32_t list) { return scratch[GetSortOffset<T>(start(list))]; };
             uint16_t lengths[4];
             for (uint32_t list = 0; list < 4; ++list) lengths[list] = start(list + 1) - start(list);
             MrgSort(dst[GetSortOffset<T>(first)], {at(0), at(1), at(2), at(3)}, {lengths, false, 15, 1}, site);
