@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import re
+import resource
 import shutil
 import subprocess
 
@@ -50,6 +51,25 @@ def test_the_trace_has_a_track_for_each_pipe_and_links_its_waits(tmp_path):
     assert starts
     assert all(a["id"] == b["id"] and a["ts"] < b["ts"] for a, b in zip(starts, ends, strict=True))
     assert any("T.gemm" in event["args"]["python"] for event in events if event["name"] == "Mmad")
+
+
+def test_a_failed_save_keeps_the_earlier_report(tmp_path):
+    (report := tmp_path / "report.html").write_text("earlier")
+    report.chmod(0o640)
+    (link := tmp_path / "link.html").symlink_to(report)
+    profile, limits = product(256).estimate(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    profile.timeline()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))  # stands in for a full disk
+    try:
+        with pytest.raises(OSError, match=r"link\.html"):
+            profile.save(link)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert report.read_text() == "earlier"
+    assert sorted(tmp_path.iterdir()) == [link, report]
+    profile.save(link)
+    assert "modelled" in report.read_text()
+    assert report.stat().st_mode & 0o777 == 0o640
 
 
 def test_other_formats_are_refused(tmp_path):

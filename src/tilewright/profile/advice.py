@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from tilewright.profile.figures import PIPES_OF, Site
-
-if TYPE_CHECKING:
-    from tilewright.profile.launch import Profile
+from tilewright.profile.timing import LaunchTiming
 
 _SATURATED = 0.8  # of a shared resource
 _BUSY = 0.7  # of a pipe, or of the chip's cores
@@ -37,7 +34,7 @@ _REMEDIES = {
 }
 
 
-def bottleneck(profile: Profile) -> str:
+def bottleneck(profile: LaunchTiming) -> str:
     if not profile.cores:
         return "Nothing was launched."
     sites, time = profile.sites.values(), profile.time_us
@@ -56,14 +53,18 @@ def bottleneck(profile: Profile) -> str:
     kind, pipe = max(pipes, key=lambda each: profile.shares(*each)[0])
     for memory, share, remedy in (
         ("HBM", profile.hbm_share, "try moving fewer bytes: fuse kernels, narrow the types, or reuse data while in L2"),
-        ("L2", profile.l2_share, "try larger tiles, so that each byte is read fewer times, or narrower hand-offs"),
+        (
+            "L2",
+            profile.l2_share,
+            "try larger tiles, so that bytes are read less often, or narrower types between cores",
+        ),
     ):
         if share > max(_SATURATED * running, profile.shares(kind, pipe)[0] - _CLOSE):
             return f"{memory} is busy {share:.0%} of the time{_at(sites, lambda site: site.global_bytes)}; {remedy}."
     return _idle_cores(profile, kind, pipe) or _busiest_pipe(profile, kind, pipe, running)
 
 
-def _idle_cores(profile: Profile, kind: str, pipe: str) -> str | None:
+def _idle_cores(profile: LaunchTiming, kind: str, pipe: str) -> str | None:
     used = sum(core.kind == kind for core in profile.cores)
     available = profile.chip.cube_cores if kind == "Cube" else profile.chip.vector_cores
     if used / available * profile.balance >= _BUSY:
@@ -77,7 +78,7 @@ def _idle_cores(profile: Profile, kind: str, pipe: str) -> str | None:
     )
 
 
-def _busiest_pipe(profile: Profile, kind: str, pipe: str, running: float) -> str:
+def _busiest_pipe(profile: LaunchTiming, kind: str, pipe: str, running: float) -> str:
     sites = _on(profile.sites.values(), kind, pipe)
     share = profile.shares(kind, pipe)[0]
     busy, lost = sum(site.busy_us for site in sites), sum(site.lost_us for site in sites)

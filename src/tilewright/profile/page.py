@@ -9,27 +9,27 @@ import html
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright.errors import Span
+from tilewright.profile.advice import bottleneck
 from tilewright.profile.figures import CORE_NAMES, PIPES, PIPES_OF
-from tilewright.profile.summary import headlines
-
-if TYPE_CHECKING:
-    from tilewright.profile.launch import Profile
+from tilewright.profile.summary import headlines, summary
+from tilewright.profile.timing import LaunchTiming
 
 _PARTS = Path(__file__).with_name("page_parts")
 _MOST_LAUNCHES = 200
 
 
-def html_page(profiles: Sequence[Profile]) -> str:
-    """Launches that are alike are shown once, and of very many the longest."""
-    alike: dict[str, list[Profile]] = {}
+def html_page(profiles: Sequence[LaunchTiming]) -> str:
+    """Launches that are alike are shown once. If there are too many, the longest are shown, and the page says so."""
+    alike: dict[str, list[LaunchTiming]] = {}
     for profile in profiles:
-        alike.setdefault(str(profile), []).append(profile)
+        alike.setdefault(summary(profile), []).append(profile)
     longest = sorted(alike, key=lambda text: -alike[text][0].time_us * len(alike[text]))[:_MOST_LAUNCHES]
     launches = [_launch(group[0]) | {"times": len(group)} for text, group in alike.items() if text in longest]
     data = {"version": 1, "pipes": PIPES, "pipesOf": PIPES_OF, "coreNames": CORE_NAMES, "launches": launches}
+    data["leftOut"] = len(alike) - len(launches)
     style, body, timeline, charts = (
         (_PARTS / name).read_text(encoding="utf-8") for name in ("style.css", "body.html", "timeline.js", "report.js")
     )
@@ -42,7 +42,7 @@ def html_page(profiles: Sequence[Profile]) -> str:
     )
 
 
-def _launch(profile: Profile) -> dict[str, Any]:
+def _launch(profile: LaunchTiming) -> dict[str, Any]:
     chip, report = profile.chip, profile.timeline()
     # The whole of emitted source; of a hand-written program, the lines that issue instructions.
     emitted = [Span("Ascend C", number, line.text) for number, line in enumerate(profile.lines, 1)]
@@ -58,7 +58,8 @@ def _launch(profile: Profile) -> dict[str, Any]:
         for number, site in profile.sites.items()
     }
     return {
-        **{field: getattr(profile, field) for field in ("name", "l2", "time_us", "launch_us", "bottleneck")},
+        **{field: getattr(profile, field) for field in ("name", "l2", "time_us", "launch_us")},
+        "bottleneck": bottleneck(profile),
         **{field: getattr(profile, field) for field in ("blocks", "bytes", "operations")},
         **{part: report[part] for part in ("events", "footprints", "overview", "bin_cycles", "truncated")},
         "chip": chip.name,

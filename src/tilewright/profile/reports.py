@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tilewright.profile.page import html_page
+from tilewright.profile.timing import LaunchTiming
 from tilewright.profile.trace import chrome_trace
 
-if TYPE_CHECKING:
-    from tilewright.profile.launch import Profile
-
-_WRITERS: dict[str, Callable[[Sequence[Profile]], str]] = {
+_WRITERS: dict[str, Callable[[Sequence[LaunchTiming]], str]] = {
     ".html": html_page,
     ".json": lambda profiles: json.dumps(chrome_trace(profiles), separators=(",", ":")),
 }
@@ -25,6 +24,17 @@ def check_name(path: str | os.PathLike[str]) -> None:
         raise ValueError(f"path must end in {' or '.join(_WRITERS)}, but is {os.fspath(path)!r}")
 
 
-def save(profiles: Sequence[Profile], path: str | os.PathLike[str]) -> None:
+def save(profiles: Sequence[LaunchTiming], path: str | os.PathLike[str]) -> None:
+    """The report is written beside its place and then renamed, so a failure leaves an earlier one whole."""
     check_name(path)
-    Path(path).write_text(_WRITERS[Path(path).suffix.lower()](profiles), encoding="utf-8")
+    text = _WRITERS[Path(path).suffix.lower()](profiles)
+    target = Path(path).resolve()  # a link to the report stays a link
+    try:
+        with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=target.parent) as scratch:
+            draft = Path(scratch, target.name)
+            draft.write_text(text, encoding="utf-8")
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
 
+from tilewright.profile.advice import bottleneck
 from tilewright.profile.figures import PIPES_OF
-
-if TYPE_CHECKING:
-    from tilewright.profile.launch import Profile
+from tilewright.profile.timing import LaunchTiming
 
 _BAR = 30
 _WIDTH = 100
 
 
-def summary(profile: Profile) -> str:
+def summary(profile: LaunchTiming) -> str:
     lines = [f"{profile.name} on {profile.chip.name}: {profile.time_us:,.2f} us (modelled, L2 {profile.l2})"]
     lines += [f"  {title:<10}{value:>6.1%}  {note}".rstrip() for title, value, note in headlines(profile)]
     for kind, pipes in PIPES_OF.items():
@@ -22,11 +20,11 @@ def summary(profile: Profile) -> str:
             lines += ["", f"  {f'{used} {kind} core' + 's' * (used > 1):<16}  busy  waiting"]
             shares = {pipe: profile.shares(kind, pipe) for pipe in pipes}
             lines += [_pipe_row(pipe, *shares[pipe]) for pipe in pipes if any(shares[pipe])]
-    sentence = textwrap.wrap(profile.bottleneck, _WIDTH - 2, break_long_words=False, break_on_hyphens=False)
+    sentence = textwrap.wrap(bottleneck(profile), _WIDTH - 2, break_long_words=False, break_on_hyphens=False)
     return "\n".join([*lines, "", *(f"  {line}" for line in sentence)])
 
 
-def headlines(profile: Profile) -> list[tuple[str, float, str]]:
+def headlines(profile: LaunchTiming) -> list[tuple[str, float, str]]:
     """The shares that matter most, each with a title and a note."""
     if not profile.cores:
         return []

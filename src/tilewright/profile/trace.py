@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tilewright.profile.advice import bottleneck
 from tilewright.profile.figures import CORE_NAMES, PIPES_OF
-
-if TYPE_CHECKING:
-    from tilewright.profile.launch import Profile
+from tilewright.profile.timing import LaunchTiming
 
 _LAUNCHES = len(CORE_NAMES)
 
 
-def chrome_trace(profiles: Sequence[Profile]) -> dict[str, Any]:
+def chrome_trace(profiles: Sequence[LaunchTiming]) -> dict[str, Any]:
     """The launches follow one another. Times are in microseconds."""
     events: list[dict[str, Any]] = []
     start = 0.0
     for number, profile in enumerate(profiles):
         facts = {
             "chip": profile.chip.name,
-            "bottleneck": profile.bottleneck,
+            "bottleneck": bottleneck(profile),
             "truncated": profile.timeline()["truncated"],
         }
         events.append(
@@ -55,7 +54,7 @@ def _pipes_of(core: int) -> tuple[str, ...]:
     return PIPES_OF["Vector" if core else "Cube"]
 
 
-def _events(profile: Profile, launch: int, origin: float) -> Iterator[dict[str, Any]]:
+def _events(profile: LaunchTiming, launch: int, origin: float) -> Iterator[dict[str, Any]]:
     rows, clock = profile.timeline()["events"], profile.chip.clock_mhz
 
     def track(row: Sequence[int]) -> dict[str, int]:

@@ -140,6 +140,7 @@ function show(number) {
 }
 
 byId("launches").append(...report.launches.map(({ name, time_us }) => element("option", {}, `${name}: ${figure(time_us)} µs`)));
+if (report.leftOut) byId("launches").append(element("option", { disabled: true }, `${report.leftOut} shorter launches are left out`));
 byId("launches").hidden = report.launches.length < 2;
 byId("launches").onchange = event => show(event.target.selectedIndex);
 byId("zoom-in").onclick = () => timeline.zoom(0.5);
