@@ -3,7 +3,8 @@
     python benchmarks/speed.py [--peer PYTHON]
 
 Every figure is the best of several runs, as a ratio to its yardstick in the same run. PYTHON is an interpreter that has
-`tilelang` 0.1.16 from PyPI; without one, the compiler's times are printed alone.
+`tilelang` 0.1.16 from PyPI; without one, the compiler's times are printed alone. NumPy runs without any setting
+that would hold it back, and both sides may use every CPU.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import time
 import uuid
 from pathlib import Path
 
-import numpy as np
+from yardstick import describe, np
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -93,6 +94,8 @@ def import_time(python, module):
 
 
 def simulator_speed():
+    os.environ.pop("TILEWRIGHT_THREADS", None)
+    print(f"Yardstick: {describe()}")
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((2, 2048, 2048), np.float32)
     halves, out = (a.astype(np.float16), b.astype(np.float16)), np.empty_like(a)
@@ -104,11 +107,14 @@ def simulator_speed():
     ]
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for name, simulated, native in cases:
+        native_times, our_times = [], {}
         for check in "01":
             os.environ["TILEWRIGHT_CHECK"] = check
-            numpy = best(native)
+            native_times.append(best(native))
             time.sleep(0.5)  # BLAS threads spin for a while after their work
-            ours = best(simulated)
+            our_times[check] = best(simulated)
+        numpy = min(native_times)
+        for check, ours in our_times.items():
             label = f"{name}, checker {'on' if check == '1' else 'off'}"
             print(f"{label:44}{ours:7.3f} s   NumPy float32 {numpy:6.3f} s   speed ratio {numpy / ours:.2f}")
     growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024

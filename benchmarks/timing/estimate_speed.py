@@ -1,4 +1,4 @@
-"""The CPU time of `kernel.estimate()`, which uses one thread, beside NumPy's for the product itself on all of its own.
+"""The CPU time of `kernel.estimate()`, which uses one thread, beside NumPy's for the matmul itself on all of its own.
 
 python benchmarks/timing/estimate_speed.py
 """
@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
-
+sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+from yardstick import describe, np  # isort: skip
 from attention import attention
 from matmul import matmul
 
@@ -30,3 +30,4 @@ if __name__ == "__main__":
     kernel, square = matmul(4096, 4096, 4096), np.ones((4096, 4096), np.float32)
     ours, numpys = (min(seconds(work) for _ in range(5)) for work in (kernel.estimate, lambda: square @ square))
     print(f"matmul 4096^3: {ours:.3f} s, {ours / numpys:.2f} of NumPy's {numpys:.2f} s in float32")
+    print(f"Yardstick: {describe()}")
