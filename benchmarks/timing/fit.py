@@ -2,7 +2,7 @@
 
     python benchmarks/timing/fit.py ARCH [--write]
 
-Takes about two minutes. Afterwards, `validate.py --write` brings the manual's table up to date.
+Takes about two minutes. Afterwards, `validate.py --write` brings the tables in README.md up to date.
 """
 
 from __future__ import annotations

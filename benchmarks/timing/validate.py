@@ -1,4 +1,4 @@
-"""Compare the timing model with the published times, and with --write put the result into the manual.
+"""Compare the timing model with the published times, and with --write put the result into README.md, beside this file.
 
     python benchmarks/timing/validate.py ARCH [--write]
 
@@ -14,7 +14,7 @@ import sys
 
 from rows import HERE, Row, published
 
-DOCS = HERE.parents[1] / "docs"
+README = HERE / "README.md"
 _GAIN = 1.1  # the steps of a ladder that gained more than this on the card must gain in the model
 _SIDE, _MARGIN = 420, 56
 _COLOURS = {"fit": "#2f7ed8", "validate": "#e8702a"}
@@ -124,16 +124,16 @@ def plot(results: Results) -> str:
 
 
 def write(arch: int, results: Results) -> None:
-    (DOCS / "images" / f"timing-{arch}.svg").write_text(plot(results))
-    for name, words in (("timing-model.md", totals(results)), ("timing-rows.md", details(results))):
-        before, rest = (DOCS / name).read_text().split(opening := f"<!-- validate.py {arch} -->\n")
-        (DOCS / name).write_text(f"{before}{opening}{words}\n{rest[rest.index('<!-- end -->') :]}")
+    (HERE / f"errors-{arch}.svg").write_text(plot(results))
+    for part, words in (("totals", totals(results)), ("rows", details(results))):
+        before, rest = README.read_text().split(opening := f"<!-- validate.py {arch} {part} -->\n")
+        README.write_text(f"{before}{opening}{words}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("arch", type=int)
-    parser.add_argument("--write", action="store_true", help="update the tables and the plot under docs/")
+    parser.add_argument("--write", action="store_true", help="update the tables and the plot beside this file")
     options = parser.parse_args()
     found = [(row, row.model()[0]) for row in published(options.arch)]
     if not found:
