@@ -2,6 +2,8 @@ import subprocess
 
 import pytest
 
+import tilewright
+import tilewright.language as T
 from tilewright.cli import main
 from tilewright.simulator.toolchain import find_compiler
 
@@ -68,3 +70,46 @@ def test_a_c_program_calls_the_library_from_two_threads(tmp_path, source, comman
 def test_a_missing_file_is_named(capsys):
     assert main(["export", "nowhere.py:f", "-o", "out"]) == 1
     assert "no file 'nowhere.py'" in capsys.readouterr().err
+
+
+_FILL = """
+#include "{name}.h"
+float run_{name}(void) {{
+    float x[8];
+    call((uint8_t*)x, 0x4000, 0);  /* 2.0 in float16 */
+    return x[7];
+}}
+"""
+_BOTH = """
+#include "two.h"
+#include "three.h"
+float run_two(void), run_three(void);
+int main(void) {
+    float x[8] = {0};
+    if (two_launch(0, 0x4000, 0, 0) != TILEWRIGHT_NULL_POINTER || three_workspace_size() != 0) return 1;
+    if (ENTRY((uint8_t*)x, 0x3c00, 0, 0) != 0 || x[0] != 3) return 2;
+    return run_two() != 4 || run_three() != 6;
+}
+"""
+
+
+def test_two_libraries_in_one_program_each_run_their_own_kernel(tmp_path):
+    def fill(value):
+        @T.prim_func
+        def main(X: T.Tensor((8,), "float32"), factor: T.float16):
+            with T.Kernel(1):
+                for i in T.Parallel(8):
+                    X[i] = T.cast(factor, "float32") * value
+
+        return tilewright.compile(main)
+
+    for name, value in (("two", 2), ("three", 3)):
+        fill(value).export(tmp_path, name, target="simulator")
+        (tmp_path / f"{name}.c").write_text(_FILL.format(name=name))
+    (tmp_path / "main.c").write_text(_BOTH)
+    sources = ["-xc", "main.c", "-xc", "two.c", "-xc", "three.c", "-L.", "-o", "main"]
+    for order in (["-ltwo", "-lthree"], ["-lthree", "-ltwo"]):
+        find_compiler().run([*sources, *order, "-DENTRY=three_launch"], "link", tmp_path)
+        subprocess.run(["./main"], cwd=tmp_path, env={"LD_LIBRARY_PATH": "."}, check=True)
+    with pytest.raises(tilewright.ToolchainError, match="call_is_ambiguous"):
+        find_compiler().run([*sources, *order, "-DENTRY=call"], "link", tmp_path)

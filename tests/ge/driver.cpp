@@ -1,4 +1,6 @@
-// Calls an operator's methods as its arguments say: `compile N`, `execute N`, `infer N`, `parallel N,N,...`.
+// Calls an operator's methods as its arguments say: `compile N`, `execute N`, `infer N`, `parallel N,N,...`,
+// `save FILE`, `load FILE`.
+#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -24,7 +26,19 @@ int main(int argc, char** argv) {
         ge::graphStatus status = ge::SUCCESS;
         if (step == "compile") status = compile(atoll(argv[at + 1]));
         if (step == "mismatch") context.inputs[1].shape.dims[0] += 1;
-        if (step == "execute" || step == "mismatch") status = dynamic_cast<ge::EagerExecuteOp*>(op)->Execute(&context);
+        if (step == "nz") context.inputs[0].format = ge::FORMAT_FRACTAL_NZ;
+        if (step == "execute" || step == "mismatch" || step == "nz")
+            status = dynamic_cast<ge::EagerExecuteOp*>(op)->Execute(&context);
+        if (step == "save") {
+            std::vector<uint8_t> saved;
+            status = dynamic_cast<ge::PortableOp*>(op)->Serialize(saved);
+            std::ofstream(argv[at + 1], std::ios::binary) << std::string(saved.begin(), saved.end());
+        }
+        if (step == "load") {
+            std::ifstream file(argv[at + 1], std::ios::binary);
+            const std::vector<uint8_t> saved(std::istreambuf_iterator<char>(file), {});
+            status = dynamic_cast<ge::PortableOp*>(op)->Deserialize(saved);
+        }
         if (step == "infer") {
             status = dynamic_cast<ge::ShapeInferOp*>(op)->InferShape(&context);
             std::cout << context.inferred[0].shape.dims.at(0) << ' ';

@@ -1,5 +1,6 @@
 """Operator packages, built and driven through the stand-in for Graph Engine."""
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -87,6 +88,53 @@ def test_online_steps(drive, tmp_path):
         assert outcomes == ["failed", "failed"]
         assert said in log
     assert "cannot start" in drive("compile 5", TILEWRIGHT_PYTHON=tmp_path / "absent")[1]
+
+
+def test_an_offline_model_carries_its_kernels(drive, tmp_path):
+    model = tmp_path / "model"
+    assert drive(f"compile 3 compile 4 save {model}")[0] == ["ok"] * 3
+    outcomes, log = drive(f"load {model} execute 3 execute 4 execute 5 nz 3", TILEWRIGHT_PYTHON="/absent")
+    assert outcomes == ["ok", "ok", "ok", "failed", "failed"] and "x must have format ND" in log
+    saved = model.read_bytes()
+    for changed, cause in [
+        (saved[:-9], "damaged"),
+        (b"2" + saved[1:], "later"),
+        (b"1\nf" + saved[2:], "another version"),
+    ]:
+        model.write_bytes(changed)
+        outcomes, log = drive(f"load {model}")
+        assert outcomes == ["failed"] and cause in log
+
+
+def test_the_child_still_serves_packages_of_format_1():
+    """They pass this command line, and look up `call` in the library."""
+    words = ["1", EXAMPLES / "ge_operators.py", "add", "Ascend910B3", "simulator", "", "N=5"]
+    library = run(sys.executable, "-B", "-m", "tilewright.ge.build", *words).stdout.split("\0")[-2]
+    x, z = np.arange(5, dtype=np.float32), np.zeros(5, np.float32)
+    ctypes.CDLL(library).call(*(ctypes.c_void_p(it.ctypes.data) for it in (x, x, z)), ctypes.c_int64(5), None)
+    np.testing.assert_array_equal(z, 2 * x)
+
+
+def test_a_refused_launch_fails_the_graph(tmp_path):
+    """The library stands in for one that finds a card with too few cores."""
+    assert generate(ADD, tmp_path, "--mode precompiled").returncode == 0
+    (source := tmp_path / "refuses.c").write_text(
+        "long kernel_workspace_size() {return 0;} int kernel_launch() {return 5;}"
+    )
+    assert run("cc", "-shared", source, "-o", tmp_path / "kernel" / "default.simulator.so").returncode == 0
+    result = run(tmp_path / "run.sh")
+    assert result.returncode == 1 and "too few cores" in result.stderr
+
+
+def test_edits_are_kept_and_an_older_cann_is_named(tmp_path):
+    folder = tmp_path / "package"
+    assert generate(ADD, folder).returncode == generate(ADD, folder, "--dtype float16").returncode == 0
+    assert not list(folder.glob("data/default*"))
+    (edited := folder / "op" / "operator.cpp").write_text("mine")
+    assert "would be overwritten: op/operator.cpp" in generate(ADD, folder).stderr
+    assert edited.read_text() == "mine"
+    configured = run("env", f"ASCEND_HOME_PATH={tmp_path}", "cmake", "-S", folder, "-B", tmp_path / "build")
+    assert configured.returncode and "needs CANN 9.1 or later" in configured.stderr
 
 
 def test_precompiled_needs_no_python_and_a_nan_fails(tmp_path):

@@ -21,6 +21,8 @@ def _launch(match):
 
 
 def main(source, *options):
+    if source == "--version":
+        return print("stand-in bisheng")
     Path(os.environ["ASCEND_HOME_PATH"], "arguments").write_text("\n".join([source, *options]))
     kept = [option for option in options if not option.startswith(("--npu-arch=", "-l", "-O"))]
     command = ["c++", "-x", "c++", "-", f"-I{Path(__file__).with_name('include')}", *kept]

@@ -85,6 +85,14 @@ def chip_names() -> list[str]:
     return [chip.name for chip in _catalog().values()]
 
 
+def chip_of_card(name: str) -> Chip | None:
+    """The chip of a card that reports this name, if it is known.
+
+    No alias applies: the card that calls itself "Ascend910B" is of the first generation, and has other cores.
+    """
+    return _catalog().get(_key(name))
+
+
 def families_with(has: Callable[[Chip], bool]) -> str:
     """The families of chips that have something, as words for an error message; empty if none has."""
     return " or ".join(words for alias, words in _FAMILIES.items() if has(get_chip(alias)))

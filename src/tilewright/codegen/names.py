@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from tilewright.ir.expr import Var
 
@@ -17,7 +17,7 @@ _RESERVED = frozenset(
     typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
     assert errno linux unix i386 stdin stdout stderr offsetof major minor math_errhandling printf sqrt half std main
     block_idx block_num g_coreType AscendC Min Max FloorDiv FloorMod BitCast Truncate TruncateUnsigned UnsignedToFloat
-    call stream pipe params blocks workspace bytes
+    call stream pipe params blocks workspace status soc device_id core_count
     """.split()
 )
 
@@ -25,9 +25,10 @@ _RESERVED = frozenset(
 class Names:
     """One distinct identifier for each thing in a C++ scope."""
 
-    def __init__(self, outer: Names | None = None) -> None:
+    def __init__(self, outer: Names | None = None, taken: Iterable[str] = ()) -> None:
         self._given: dict[Hashable, str] = dict(outer._given) if outer else {}
-        self._taken = set(self._given.values())
+        self._reserved: frozenset[str] = frozenset(taken) | (outer._reserved if outer else frozenset())
+        self._taken = {*self._given.values(), *self._reserved}
         self._released: set[str] = set()
         self._counts: dict[str, int] = {}
 

@@ -1,43 +1,69 @@
-"""The whole file: helpers, the kernel with its declarations, and the host's `call`."""
+"""The whole file: helpers, the kernel with its declarations, and the host's entry points."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
+from tilewright.chips.releases import FIRST_WITH_CALL, FIRST_WITH_SCHEDULE_MODE, Release
+from tilewright.codegen.launcher import Launcher, argument_type, has_grid_barrier, travels_as_bits
 from tilewright.codegen.names import Names, comment, identifier
-from tilewright.codegen.scalars import HELPERS, Scalars, c_type
+from tilewright.codegen.scalars import HELPERS, c_type
 from tilewright.codegen.statements import Line, StatementWriter
-from tilewright.ir.algebra import ceildiv, product
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
 from tilewright.ir.instr import TO_UB, Instr, Operand
-from tilewright.ir.stmt import Kernel, Scope, SyncAll
+from tilewright.ir.stmt import Block, Kernel, Scope
 from tilewright.ir.visit import buffers_in, variables_in, walk
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
 _TO_UB_DEFINITION = (f"constexpr AscendC::FixpipeConfig {TO_UB} = {{AscendC::CO2Layout::ROW_MAJOR, true}};", "")
 _REPEAT_BYTES = 256
+_VERSION_HEADER = '"version/cann_version.h"'
 _GUARDS = {Core.CUBE: "ASCEND_IS_AIC", Core.VECTOR: "ASCEND_IS_AIV"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """Ascend C, line by line. `workspace_bytes` is what each hardware block takes of the launcher's own GM."""
+    """Ascend C, line by line. Its entry points are `call`, and those whose names start with `name`.
+
+    `workspace_bytes` is what each hardware block takes of the workspace, and `sizes` are the arguments of
+    `NAME_workspace_size`. `requirements` has each call that needs a later release of CANN than the chip does.
+    """
 
     lines: tuple[Line, ...]
     workspace_bytes: int
+    name: str
+    sizes: tuple[Var, ...]
+    requirements: Mapping[str, Release]
 
     @property
     def text(self) -> str:
         return "".join(f"{line.text}\n" for line in self.lines)
 
 
-def emit_source(kernel: Kernel, chip: Chip) -> Source:
-    """`kernel` has one `Scope` for each kind of core in its launch, and a grid of hardware blocks."""
-    return _File(kernel, chip).source()
+def emit_source(kernel: Kernel, chip: Chip, name: str | None = None) -> Source:
+    """`kernel` has one `Scope` for each kind of core in its launch, and a grid of hardware blocks.
+
+    `name` starts the names of the entry points, and is by default the kernel's.
+    """
+    return _File(kernel, chip, name or identifier(kernel.name).rstrip("_")).source()
+
+
+def _names_beside(name: str) -> Names:
+    """A scope in which no variable can hide the file's own functions."""
+    return Names(taken=[f"{name}_{part}" for part in ("kernel", "workspace_size", "check", "launch", "call")])
+
+
+def _calls_in(block: Block) -> Iterator[Instr]:
+    return (stmt for stmt in walk(block) if isinstance(stmt, Instr))
+
+
+def _cann_is_at_least(release: Release) -> str:
+    return f"CANN_MAJOR * 100 + CANN_MINOR >= {release.major * 100 + release.minor}"
 
 
 def _plain(texts: Iterable[str], depth: int = 0) -> list[Line]:
@@ -46,64 +72,90 @@ def _plain(texts: Iterable[str], depth: int = 0) -> list[Line]:
 
 def _slack(call: Instr, chip: Chip) -> Iterator[tuple[Operand, int]]:
     """Bytes that the vendor's debug checks want behind an operand, although the call does not touch them."""
-    if call.name == "Gather":  # they measure the source against the count
+    if call.name == "Gather":  # the checks compare the source's size with the number of results
         result, source, *_ = call.operands
-        repeats = -(-result.dtype.size_bytes(int(min(result.length.hi, chip.ub_bytes))) // _REPEAT_BYTES)
+        repeats = math.ceil(result.dtype.size_bytes(int(min(result.length.hi, chip.ub_bytes))) / _REPEAT_BYTES)
         yield source, _REPEAT_BYTES + repeats * BLOCK_BYTES
-    elif call.name == "TransDataTo5HD":  # they count one repeat too many
+    elif call.name == "TransDataTo5HD":  # the checks count one repeat too many
         yield from ((operand, operand.dtype.size_bytes(int(operand.pitch.hi))) for operand in call.operands)
 
 
 class _File:
-    def __init__(self, kernel: Kernel, chip: Chip) -> None:
-        self._kernel, self._chip = kernel, chip
+    def __init__(self, kernel: Kernel, chip: Chip, name: str) -> None:
+        self._kernel, self._chip, self._name = kernel, chip, name
         self._scopes = [stmt for stmt in kernel.body if isinstance(stmt, Scope)]
         self._cores = {scope.core for scope in self._scopes}
-        self._names = Names()
+        self._names = _names_beside(name)
         self._helpers: set[str] = set()
-        self._name = self._names.of(kernel, f"{identifier(kernel.name).rstrip('_')}_kernel")
-        self._arguments = [
-            (self._names.of(("address", p), f"{p.name}_gm"), None)
-            if isinstance(p, Buffer)
-            else (self._names.of(p, p.name), p)
-            for p in (*kernel.params, *kernel.symbols)
-        ]
+        self._arguments = {param: self._argument_name(param) for param in (*kernel.params, *kernel.symbols)}
         self._workspaces: dict[Buffer, int] = {}
         self._workspace_bytes = 0
         for buffer in dict.fromkeys(buffer.root for buffer in buffers_in(kernel.body) if buffer.is_workspace):
             self._workspaces[buffer] = self._workspace_bytes
             self._workspace_bytes += buffer.size_bytes
 
+    def _argument_name(self, param: Buffer | Var) -> str:
+        if isinstance(param, Buffer):
+            return self._names.of(("address", param), f"{param.name}_gm")
+        if travels_as_bits(param.dtype):
+            return self._names.of(("bits", param), f"{param.name}_bits")
+        return self._names.of(param, param.name)
+
     def source(self) -> Source:
-        kernel = self._device_function()
-        helpers = [
-            f"template <typename T{', typename U' if name == 'BitCast' else ''}>\n__aicore__ inline {text}"
-            for name, text in HELPERS.items()
-            if name in self._helpers
-        ]
-        calls = (stmt for stmt in walk(self._kernel.body) if isinstance(stmt, Instr))
-        head = [
-            f"// {comment(self._kernel.name)}, compiled by Tilewright for {self._chip.name}.",
-            '#include "kernel_operator.h"',
-            '#include "acl/acl.h"',
-            "",
-            *(_TO_UB_DEFINITION if any(TO_UB in call.template for call in calls) else ()),
-            *(line for helper in helpers for line in (*helper.split("\n"), "")),
-        ]
-        return Source((*_plain(head), *kernel, *_plain(["", *self._launcher()])), self._workspace_bytes)
+        has_barrier = has_grid_barrier(self._kernel)
+        called = {call.name for call in _calls_in(self._kernel.body)}
+        requirements = {call: release for call, release in FIRST_WITH_CALL.items() if call in called}
+        device = self._device_function(has_barrier)  # first, since it finds which helpers the preamble defines
+        launcher = Launcher(self._kernel, self._chip, self._name, _names_beside(self._name), self._workspace_bytes)
+        lines = (*_plain(self._preamble(requirements, has_barrier)), *device, *_plain(["", *launcher.lines()]))
+        return Source(lines, self._workspace_bytes, self._name, launcher.sizes, requirements)
 
-    def _parameters(self, address_type: str) -> list[str]:
-        return [f"{c_type(var.dtype) if var else address_type} {name}" for name, var in self._arguments]
+    def _preamble(self, requirements: dict[str, Release], has_barrier: bool) -> Iterator[str]:
+        yield f"// {comment(self._kernel.name)}, compiled by Tilewright for {self._chip.name}."
+        yield from ('#include "kernel_operator.h"', '#include "acl/acl.h"')
+        if requirements or has_barrier:
+            yield from (f"#if __has_include({_VERSION_HEADER})", f"#include {_VERSION_HEADER}", "#endif")
+        for call, release in requirements.items():
+            yield f"#if defined(CANN_MAJOR) && !({_cann_is_at_least(release)})"
+            yield from (f'#error "{call} needs CANN {release} or later"', "#endif")
+        yield ""
+        if any(TO_UB in call.template for call in _calls_in(self._kernel.body)):
+            yield from _TO_UB_DEFINITION
+        for name, text in HELPERS.items():
+            if name in self._helpers:
+                yield f"template <typename T{', typename U' if name == 'BitCast' else ''}>"
+                yield from (*f"__aicore__ inline {text}".split("\n"), "")
 
-    def _device_function(self) -> list[Line]:
+    def _device_head(self, has_barrier: bool) -> list[str]:
         kinds = {Core.CUBE: "__cube__", Core.VECTOR: "__vector__"}
         mixed = len(self._scopes) == 2
         kind = f"__mix__(1, {self._kernel.vector_cores})" if mixed else kinds[self._scopes[0].core or Core.VECTOR]
-        parameters = self._parameters("GM_ADDR") + (["GM_ADDR workspace"] if self._workspaces else [])
-        # Cores that wait for all the others could deadlock with a launch on another stream, unless they start together.
-        meets = any(isinstance(stmt, SyncAll) or getattr(stmt, "mode", 2) == 0 for stmt in walk(self._kernel.body))
-        batched = "__schedmode__(1) " if meets else ""
-        lines = _plain([f'extern "C" {batched}__global__ {kind} void {self._name}({", ".join(parameters)})', "{"])
+        parameters = [
+            f"{'GM_ADDR' if isinstance(param, Buffer) else argument_type(param)} {name}"
+            for param, name in self._arguments.items()
+        ]
+        parameters += ["GM_ADDR workspace"] if self._workspaces else []
+        head = f"__global__ {kind} void {self._name}_kernel({', '.join(parameters)})"
+        if not has_barrier:
+            return [f'extern "C" {head}']
+        return [
+            'extern "C"',
+            f"#if defined(CANN_MAJOR) && {_cann_is_at_least(FIRST_WITH_SCHEDULE_MODE)}",
+            "__schedmode__(1)  // start all blocks together, or a barrier could deadlock with another stream's",
+            "#endif",
+            head,
+        ]
+
+    def _scalars_from_bits(self) -> Iterator[str]:
+        for param, bits in self._arguments.items():
+            if isinstance(param, Var) and travels_as_bits(param.dtype):
+                self._helpers.add("BitCast")
+                kind, name = c_type(param.dtype), self._names.of(param, param.name)
+                yield f"const {kind} {name} = BitCast<{kind}, {argument_type(param)}>({bits});"
+
+    def _device_function(self, has_barrier: bool) -> list[Line]:
+        mixed = len(self._scopes) == 2
+        lines = [*_plain([*self._device_head(has_barrier), "{"]), *_plain(self._scalars_from_bits(), 1)]
         lines += _plain(["AscendC::TPipe pipe;"], 1)
         for scope in self._scopes:
             assert scope.core
@@ -136,9 +188,9 @@ class _File:
         return [*_plain([*ids[not used :], *declarations, ""], depth), *body]
 
     def _declared_bytes(self, scope: Scope) -> dict[Buffer, int]:
-        """The tiles that are declared longer than they are, and how long."""
+        """The size to declare for each tile that needs slack behind it."""
         reach: dict[Buffer, int] = {}
-        for call in (stmt for stmt in walk(scope.body) if isinstance(stmt, Instr)):
+        for call in _calls_in(scope.body):
             for operand, slack in _slack(call, self._chip):
                 root = operand.buffer.root
                 room = self._chip.ub_bytes - (root.address or 0)
@@ -183,37 +235,3 @@ class _File:
             if root.bypasses_l2:
                 lines.append(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);  // it is read only once")
         return lines
-
-    def _launcher(self) -> list[str]:
-        kernel = self._kernel
-        scalars = Scalars(lambda var: self._names.of(var, var.name), lambda buffer: buffer.name, on_host=True)
-        arguments = [name for name, _ in self._arguments] + (
-            ["static_cast<uint8_t*>(workspace)"] if self._workspaces else []
-        )
-        parameters, sizes = self._parameters("uint8_t*"), [f"blocks * {self._workspace_bytes}"] * bool(self._workspaces)
-        for tensor in kernel.shared:  # they lie behind the blocks' own workspaces
-            del parameters[len(kernel.params) - len(kernel.shared)]
-            arguments[kernel.params.index(tensor)] = " + ".join(["static_cast<uint8_t*>(workspace)", *sizes])
-            lines = ceildiv(product(tensor.shape) * (tensor.dtype.bits // 8), tensor.alignment)
-            sizes.append(f"size_t({scalars.text(lines)}) * {tensor.alignment}")
-        pairs = self._cores == {Core.VECTOR} and kernel.vector_cores == 2
-        launch = (
-            f"{self._name}<<<uint32_t(blocks{' * 2' if pairs else ''}), nullptr, stream>>>({', '.join(arguments)});"
-        )
-        body = [f"const int64_t blocks = {scalars.text(kernel.grid[0])};"]
-        body += ["if (blocks <= 0) {", "    return;", "}"] if kernel.grid[0].lo <= 0 else []
-        if sizes:
-            body += [
-                "void* workspace = nullptr;",
-                f"const size_t bytes = {' + '.join(sizes)};",
-                "if (aclrtMalloc(&workspace, bytes, ACL_MEM_MALLOC_HUGE_FIRST) != ACL_SUCCESS) {",
-                "    __builtin_abort();  // `call` has no way to report it, and the outputs would be left unwritten",
-                "}",
-                launch,
-                "aclrtSynchronizeStream(stream);",
-                "aclrtFree(workspace);",
-            ]
-        else:
-            body.append(launch)
-        declared = ", ".join([*parameters, "aclrtStream stream"])
-        return [f'extern "C" void call({declared})', "{", *(f"    {line}" for line in body), "}"]

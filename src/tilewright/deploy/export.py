@@ -5,45 +5,54 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tilewright.chips import Chip
+from tilewright.codegen import Source, emit_source
+from tilewright.codegen.launcher import Status, argument_type, launches_vector_pairs, travels_as_bits
 from tilewright.codegen.names import Names, comment, string_literal
-from tilewright.codegen.scalars import Scalars, c_type
+from tilewright.codegen.scalars import Scalars
 from tilewright.compiler import Program
 from tilewright.deploy import cann
+from tilewright.deploy.folder import publish
 from tilewright.ir.algebra import ceildiv, product
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
+from tilewright.ir.stmt import Kernel
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.settings import machine_settings
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_ENTRY = 'extern "C" void call('
+_TARGETS = {
+    "cann": "CANN: it takes device pointers, and queues its work on `stream`",
+    "simulator": "the CPU simulator: it takes host pointers, and returns when the work is done",
+}
 
 
 def export(program: Program, chip: Chip, directory: str | os.PathLike[str], name: str, target: str | None) -> Path:
-    """Write the project and build its library, whose path is returned."""
+    """Write the project and build its library, whose path is returned. If that fails, nothing is written."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError(f"name must be a C identifier, not {name!r}")
     target = target or ("cann" if os.environ.get("ASCEND_HOME_PATH") else "simulator")
-    if target not in ("cann", "simulator"):
+    if target not in _TARGETS:
         raise ValueError(f"target must be 'cann' or 'simulator', not {target!r}")
-    folder = Path(directory).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    fields = _fields(program, chip, name, target)
-    (folder / f"{name}.asc").write_text(program.kernel_source, encoding="utf-8")
-    for template, file in (("header.h", f"{name}.h"), (f"{target}.cmake", "CMakeLists.txt")):
-        _fill(template, folder / file, fields)
-    library = folder / f"lib{name}.so"
-    library.unlink(missing_ok=True)  # a running program may have the old one mapped
-    if target == "cann":
-        cann.Cann.find().build(folder / f"{name}.asc", library, chip)
-    else:
-        _build_for_simulator(folder / "simulator", library, chip, fields)
-    return library
+    source, folder = emit_source(program.lowered, chip, name), Path(directory).absolute()
+    fields = {"name": name, "chip": chip.name, "target": _TARGETS[target], **_header_fields(program.kernel, source)}
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
+        staged = Path(scratch)
+        _fill("header.h", staged / f"{name}.h", fields)
+        if target == "cann":
+            options = cann.flags(chip, "$ENV{ASCEND_HOME_PATH}", f"${{CMAKE_CURRENT_SOURCE_DIR}}/{name}.map")
+            _fill("cann.cmake", staged / "CMakeLists.txt", {**fields, "cann_flags": cmake_words(options)})
+            cann.Cann.find().build(source, chip, staged)
+        else:
+            _build_for_simulator(source, chip, staged, fields | _simulator_fields(program, source, chip))
+        publish(staged, folder, marker=f"{name}.h")
+    return folder / f"lib{name}.so"
 
 
 def filled(template: Path, fields: dict[str, str]) -> str:
@@ -51,64 +60,79 @@ def filled(template: Path, fields: dict[str, str]) -> str:
     return re.sub(r"@(\w+)@", lambda match: fields[match[1]], template.read_text(encoding="utf-8"))
 
 
+def cmake_words(flags: list[str]) -> str:
+    return " ".join(f'"{flag}"' for flag in flags)
+
+
 def _fill(template: str, path: Path, fields: dict[str, str]) -> None:
     path.write_text(filled(_TEMPLATES / template, fields), encoding="utf-8")
 
 
-def _fields(program: Program, chip: Chip, name: str, target: str) -> dict[str, str]:
-    kernel, names = program.kernel, Names()
-    for reserved in ("stream", "session"):
-        names.of(reserved, reserved)
-    params: tuple[Buffer | Var, ...] = (*kernel.params, *kernel.symbols)
-    spelt = {param: names.of(param, param.name) for param in params}
-    scalars = Scalars(spelt.__getitem__, spelt.__getitem__, on_host=True)
-    written = written_in(kernel.body)
-    declared, passed, notes, extents = [], [], [], []
-    for param, word in spelt.items():
-        if isinstance(param, Var):
-            is_half = param.dtype.is_float and param.dtype.bits == 16
-            declared.append(f"{'uint16_t' if is_half else c_type(param.dtype)} {word}")
-            passed.append(f"tw::from_bits<{c_type(param.dtype)}>({word})" if is_half else word)
-            what = (
-                "a size in the shapes above" if param in kernel.symbols else f"{'the bits of ' * is_half}{param.dtype}"
-            )
-        else:
-            declared.append(f"uint8_t* {word}")
-            passed.append(word)
-            is_scratch = param in kernel.workspaces
-            role = "scratch" if is_scratch else "written" if param in written else "read"
-            what = f"{param.dtype}[{', '.join(map(str, param.shape))}], {role}"
-            size = scalars.text(ceildiv(product(param.shape) * param.dtype.bits, 8))
-            extents.append(
-                f"    tw_add_memory(session, {string_literal(param.name)}, uint64_t({word}), {size}, "
-                f"{int(not is_scratch)}, 1, {int(not is_scratch)});"
-            )
-        notes.append(f"//   {word}: {comment(what)}")
+def _declarations(source: Source, spelt: dict[Buffer | Var, str]) -> dict[str, str]:
+    def declared(param: Buffer | Var) -> str:
+        return f"{argument_type(param)} {spelt[param]}"
+
     return {
-        "name": name,
-        "guard": f"TILEWRIGHT_{name.upper()}_H",
-        "chip": chip.name,
-        "target": "CANN: it takes device pointers, and queues its work on `stream`"
-        if target == "cann"
-        else "the CPU simulator: it takes host pointers, and returns when the work is done",
-        "notes": "\n".join(notes),
-        "parameters": ", ".join([*declared, "aclrtStream stream"]),
-        "arguments": ", ".join([*passed, "stream"]),
-        "extents": "\n".join(extents),
-        "source": to_cpp(program.kernel_source).replace(_ENTRY, "static void tilewright_launch("),
-        "options": machine_settings(chip),
-        "cann_flags": " ".join(f'"{flag}"' for flag in cann.flags(chip, "$ENV{ASCEND_HOME_PATH}")),
+        "parameters": "".join(f"{declared(param)}, " for param in spelt),
+        "size_parameters": ", ".join(map(declared, source.sizes)) or "void",
+    }
+
+
+def _header_fields(kernel: Kernel, source: Source) -> dict[str, str]:
+    names = Names()
+    spelt = {param: names.of(param, param.name) for param in (*kernel.params, *kernel.symbols)}
+    return {
+        **_declarations(source, spelt),
+        "guard": f"TILEWRIGHT_{source.name}_H",
+        "notes": "\n".join(f"//   {word}: {comment(_role(param, kernel))}" for param, word in spelt.items()),
+        "errors": "\n".join(f"    TILEWRIGHT_{it.name} = {it.value},  // {it.meaning}" for it in Status),
+    }
+
+
+def _role(param: Buffer | Var, kernel: Kernel) -> str:
+    if isinstance(param, Buffer):
+        use = "scratch" if param in kernel.workspaces else "written" if param in written_in(kernel.body) else "read"
+        return f"{param.dtype}[{', '.join(map(str, param.shape))}]{' in NZ fractals' * (param.layout == 'zN')}, {use}"
+    if param in kernel.symbols:
+        return "a size in the shapes above"
+    return f"the bits of {param.dtype}" if travels_as_bits(param.dtype) else str(param.dtype)
+
+
+def _simulator_fields(program: Program, source: Source, chip: Chip) -> dict[str, str]:
+    kernel = program.kernel
+    spelt = {param: f"argument{at}" for at, param in enumerate((*kernel.params, *kernel.symbols))}
+    settings = machine_settings(chip, paired=launches_vector_pairs(program.lowered))
+    return {
+        **_declarations(source, spelt),
+        "arguments": "".join(f"{word}, " for word in spelt.values()),
+        "sizes": ", ".join(spelt[size] for size in source.sizes),
+        "extents": "\n".join(_extents(kernel, spelt)),
+        "source": to_cpp(source.text),
+        "settings": string_literal(settings),
         "common_flags": " ".join(toolchain.COMMON_FLAGS),
         "kernel_flags": ";".join(flag for flag in kernel_flags(chip) if not flag.startswith("-I")),
     }
 
 
-def _build_for_simulator(folder: Path, library: Path, chip: Chip, fields: dict[str, str]) -> None:
+def _extents(kernel: Kernel, spelt: dict[Buffer | Var, str]) -> Iterator[str]:
+    """The calls that tell the simulator where each tensor lies."""
+    scalars = Scalars(spelt.__getitem__, spelt.__getitem__, on_host=True)
+    for tensor in (param for param in kernel.params if isinstance(param, Buffer)):
+        size = scalars.text(ceildiv(product(tensor.shape) * tensor.dtype.bits, 8))
+        is_data = int(tensor not in kernel.workspaces)
+        place = f"{string_literal(tensor.name)}, uint64_t({spelt[tensor]}), {size}"
+        yield f"        tw_add_memory(session, {place}, {is_data}, 1, {is_data});"
+
+
+def _build_for_simulator(source: Source, chip: Chip, staged: Path, fields: dict[str, str]) -> None:
     """The simulator's sources go along, so that CMake can build the library where Tilewright is not installed."""
+    folder, compiler = staged / "simulator", toolchain.find_compiler()
     for part in (toolchain.INCLUDE, toolchain.INCLUDE.with_name("native")):
-        shutil.copytree(part, folder / part.name, dirs_exist_ok=True)
+        shutil.copytree(part, folder / part.name, copy_function=shutil.copyfile)
+    (staged / f"{source.name}.asc").write_text(source.text, encoding="utf-8")
+    (staged / f"{source.name}.map").write_text(cann.exported_names(source.name), encoding="utf-8")
+    _fill("simulator.cmake", staged / "CMakeLists.txt", fields)
     _fill("entry.cpp", folder / "entry.cpp", fields)
-    _fill("exports.map", folder / "exports.map", fields)
-    compiler = toolchain.find_compiler()
-    linking = ["-shared", "-pthread", "-Wl,--version-script=exports.map", "-ldl", "-o", str(library)]
-    compiler.run([*kernel_flags(chip), "entry.cpp", *toolchain.core_objects(compiler), *linking], "build it", folder)
+    linking = ["-shared", "-pthread", f"-Wl,--version-script=../{source.name}.map", "-ldl"]
+    inputs: list[str | Path] = ["entry.cpp", *toolchain.core_objects(compiler)]
+    compiler.run([*kernel_flags(chip), *inputs, *linking, "-o", f"../lib{source.name}.so"], "build it", folder)

@@ -22,19 +22,20 @@ from tilewright.runtime.loading import load_from_file
 from tilewright.simulator import toolchain
 
 FORMAT = "1"
+LIBRARY_NAME = "kernel"  # an operator looks up `kernel_launch`, or `call` if release 0.1.0 made it
 
 
 def library_of(kernel: Kernel, target: str) -> Path:
     """The kernel's exported library, from the cache."""
 
     def build(directory: Path) -> None:
-        kernel.export(directory, "kernel", target=target)
+        kernel.export(directory, LIBRARY_NAME, target=target)
         shutil.rmtree(directory / "simulator", ignore_errors=True)
 
     tools = Cann.find().bisheng.identity if target == "cann" else toolchain.core_key(toolchain.find_compiler())
     tensors = [f"{it.dtype}{getattr(it, 'shape', '')}" for it in kernel.prim_func.kernel.params]
     key = cache.key(__version__, target, tools, kernel.chip.name, kernel.get_kernel_source(), *tensors)
-    return cache.entry("ge", key, build, always=True) / "libkernel.so"
+    return cache.entry("ge", key, build, always=True) / f"lib{LIBRARY_NAME}.so"
 
 
 def _build(version: str, file: str, factory: str, chip: str, target: str, dtype: str, *sizes: str) -> Path:

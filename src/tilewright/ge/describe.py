@@ -64,7 +64,7 @@ def variant_entry(variant: Variant) -> str:
         *(f"    {line}" for line in _read_sizes(variant, sizes, scalars)),
         "},",
         f"[](const Dims& s) {{ return Shapes{shapes}; }},",
-        "[](Library library, uint8_t* const* t, const Dims& s, const gert::RuntimeAttrs* attributes, void* stream) {",
+        "[](Library library, uint8_t* const* t, const Dims& s, Context* context) {",
         *(f"    {line}" for line in _launch(variant, sizes)),
         "},",
     ]
@@ -95,7 +95,9 @@ def _read_sizes(variant: Variant, sizes: dict[Var, str], scalars: Scalars) -> It
 
 
 def _launch(variant: Variant, sizes: dict[Var, str]) -> Iterator[str]:
-    arguments = []
+    arguments, scalars = [], []
+    if variant.attributes:
+        yield "const gert::RuntimeAttrs* attributes = context->GetAttrs();"
     for param in variant.function.kernel.params:
         if isinstance(param, Buffer):
             arguments.append(f"t[{variant.tensors.index(param)}]")
@@ -105,11 +107,17 @@ def _launch(variant: Variant, sizes: dict[Var, str]) -> Iterator[str]:
         if attribute_kind(param) == "Int":
             problem = string_literal(f"the attribute {param.name} does not fit in {param.dtype}")
             yield f"Require(int64_t({c_type(param.dtype)}(*{value})) == *{value}, {problem});"
-        arguments.append(f"{c_type(param.dtype)}(*{value})")
-    open_sizes = [text for size, text in sizes.items() if size.name not in variant.size_parameters]
+        scalars.append(f"{c_type(param.dtype)}(*{value})")
+        arguments.append(scalars[-1])
+
+    def launch(passed: Sequence[str]) -> str:
+        workspace = f"WorkspaceSize({', '.join(['library', *passed, *scalars])})"
+        return f"Launch({', '.join(['library', 'context', workspace, *arguments, *passed])});"
+
     if variant.size_parameters:
-        yield f"if (library.fixed_sizes) return Invoke({', '.join(['library', *arguments, *open_sizes, 'stream'])});"
-    yield f"Invoke({', '.join(['library', *arguments, *sizes.values(), 'stream'])});"
+        still_symbolic = [text for size, text in sizes.items() if size.name not in variant.size_parameters]
+        yield f"if (library.fixed_sizes) return {launch(still_symbolic)}"
+    yield launch(list(sizes.values()))
 
 
 def _list(items: Iterable[str]) -> str:

@@ -10,16 +10,23 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tilewright import cache
+from tilewright.chips.releases import FIRST_WITH_GRAPH_ENGINE_OPERATORS
+from tilewright.codegen import emit_source
+from tilewright.codegen.launcher import Status
 from tilewright.codegen.names import identifier, string_literal
 from tilewright.deploy import cann
-from tilewright.deploy.export import filled
+from tilewright.deploy.export import cmake_words, filled
+from tilewright.deploy.folder import publish
 from tilewright.ge import describe
-from tilewright.ge.build import FORMAT, library_of
+from tilewright.ge.build import FORMAT, LIBRARY_NAME, library_of
 from tilewright.ge.cases import write_cases
 from tilewright.ge.interface import Variant, variants_of
+from tilewright.ir.printer import format_kernel
 from tilewright.runtime.loading import load_from_file
 
 _PACKAGE = Path(__file__).with_name("package")
+_MARKER = "op/description.h"
 _STOOD_IN_FOR = ("graph/custom_op.h", "graph/operator_reg.h", "graph/operator_factory.h", "ge/ge_api.h", "acl/acl_rt.h")
 
 
@@ -33,10 +40,10 @@ def write_package(
     dtypes: Sequence[str],
     sizes: Mapping[str, Sequence[float]],
 ) -> None:
-    """Nothing is written to `directory` unless all of it can be."""
+    """Nothing is written to `directory` unless all of it can be, and no edit of the user's is overwritten."""
     if not re.fullmatch(r"[A-Za-z]\w*", op, re.ASCII) or identifier(op) != op:
         raise ValueError(f"--op names a C++ class, so it cannot be {op!r}")
-    if directory.is_dir() and any(directory.iterdir()) and not (directory / "op" / "description.h").exists():
+    if directory.is_dir() and any(directory.iterdir()) and not (directory / _MARKER).exists():
         raise ValueError(f"{directory} holds files that are not an operator package; name an empty folder")
     imported_before = set(sys.modules)
     variants = variants_of(load_from_file(file, factory), dtypes)
@@ -61,14 +68,17 @@ def write_package(
             "names": " ".join(variant.name for variant in variants),
             "variants": "\n".join(map(describe.variant_entry, variants)),
             "cases": "\n".join(write_cases(variants, sizes, folder / "data")),
-            "cann_flags": " ".join(f'"{flag}"' for flag in cann.flags(chip, "${CANN}")),
+            "cann_flags": cmake_words(cann.flags(chip, "${CANN}", "${CMAKE_CURRENT_SOURCE_DIR}/kernel/kernel.map")),
+            "first_cann": str(FIRST_WITH_GRAPH_ENGINE_OPERATORS),
+            "errors": "\n".join(f'        case {it.value}: return "{it.meaning}";' for it in Status),
+            "identity": cache.key(chip.name, str(online), *(format_kernel(it.function.kernel) for it in variants)),
         }
         _write_sources(folder, fields)
         if online:
             _copy_python(Path(file).resolve(), sys.modules.keys() - imported_before, folder / "kernel")
         else:
             _precompile(variants, folder / "kernel")
-        shutil.copytree(folder, directory, dirs_exist_ok=True)
+        publish(folder, directory, _MARKER)
 
 
 def _write_sources(folder: Path, fields: dict[str, str]) -> None:
@@ -97,7 +107,9 @@ def _copy_python(file: Path, imported: set[str], folder: Path) -> None:
 
 def _precompile(variants: Sequence[Variant], folder: Path) -> None:
     """The Ascend C, which CMake builds where there is CANN, and the simulator's library for where there is not."""
+    (folder / "kernel.map").write_text(cann.exported_names(LIBRARY_NAME), encoding="utf-8")
     for variant in variants:
         kernel, stem = variant.kernel(), variant.name
-        (folder / f"{stem}.asc").write_text(kernel.get_kernel_source(), encoding="utf-8")
+        source = emit_source(kernel.program.lowered, kernel.chip, LIBRARY_NAME)
+        (folder / f"{stem}.asc").write_text(source.text, encoding="utf-8")
         shutil.copyfile(library_of(kernel, "simulator"), folder / f"{stem}.simulator.so")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import numbers
+import operator
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,14 @@ from tilewright.errors import KernelWarning
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import ZERO, as_int, const, stride_of
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import BOOL
+from tilewright.ir.dtypes import BOOL, DType
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import substitute
-from tilewright.runtime.arrays import Array, is_torch, new_array, note_overwritten, stored_as, to_array
+from tilewright.reference.arithmetic import numpy_type
+from tilewright.runtime.arrays import Array, new_array, stored_as, to_array
+from tilewright.runtime.gradients import fail_in_backward, is_recorded, is_torch, note_written, refuse_gradient
 
 Indices = int | Sequence[int] | None
 
@@ -41,7 +45,11 @@ class Call:
 
 
 class Signature:
-    """How a kernel is called. If `lax`, wrong shapes and surplus arguments only warn, as in tilelang-ascend."""
+    """How a kernel is called.
+
+    The `tilelang` stand-in's kernels are `lax`, since tilelang-ascend checks nothing. They only warn of surplus
+    arguments, and of another shape in which every element is still read from its right place.
+    """
 
     def __init__(self, kernel: Kernel, out_idx: Indices, workspace_idx: Indices, *, lax: bool) -> None:
         self._kernel, self.lax = kernel, lax
@@ -69,20 +77,15 @@ class Signature:
         return tuple(tensors)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-        given = self._match(args, keywords)
-        values = {param: _scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
+        """Checks the arguments, reads the symbolic sizes from them, and allocates the outputs and workspaces."""
+        given = dict(zip(self.inputs, self.in_order(args, keywords), strict=True))
+        values = {param: to_scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
         arrays = {param: self._array(param, value) for param, value in given.items() if isinstance(param, Buffer)}
         values |= self._sizes(arrays)
         shapes = self._shapes(values)
         for param, array in arrays.items():
-            if array.data.shape != (wanted := stored_as(param.dtype, shapes[param])[1]):
-                declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
-                self._refuse(ValueError(f"{param.name} must have shape {wanted}{declared}, not {array.data.shape}"))
-        places = {str(array.device or "cpu"): (param, array.device) for param, array in arrays.items()}
-        if len(places) > 1:
-            raise ValueError(" but ".join(f"{param.name} is on {place}" for place, (param, _) in places.items()))
-        device = next((device for _, device in places.values()), None)
-        aliases = self._aliases(arrays)
+            self._check_shape(param, array.data.shape, stored_as(param.dtype, shapes[param])[1])
+        device, aliases = _device_of(arrays), self._aliases(arrays)
         as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
@@ -99,7 +102,7 @@ class Signature:
             raise TypeError(f"{self._kernel.name} has no size {unknown[0]}; it has {', '.join(named) or 'none'}")
         if missing := [name for name, var in named.items() if name not in given and not var.dtype.is_float]:
             raise TypeError(f"{self._kernel.name} needs a value for {', '.join(missing)}, such as {missing[0]}=1024")
-        values = {var: _scalar(var, given.get(name, 1)) for name, var in named.items()}
+        values = {var: to_scalar(var, given.get(name, 1)) for name, var in named.items()}
         if negative := [var for var in self._kernel.symbols if values[var] < 0]:
             raise ValueError(f"{negative[0].name} is {values[negative[0]]}, but a size cannot be negative")
         shapes = self._shapes(values)
@@ -114,32 +117,52 @@ class Signature:
         return {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
 
     def results(self, call: Call) -> Any:
-        """One output as it is, and several as a list. Autograd is told which tensors were overwritten."""
-        for param in self.written & call.arrays.keys():
-            note_overwritten(call.arrays[param])
-        outputs = [call.arrays[param].original for param in self.outputs]
+        """What a finished call returns. Autograd is told which tensors were overwritten."""
+        written = [array.original for param, array in call.arrays.items() if param in self.written]
+        for tensor in written:
+            note_written(tensor)
+        if self.lax and (sources := [it.original for it in call.arrays.values() if is_recorded(it.original)]):
+            fail_in_backward([tensor for tensor in written if is_torch(tensor)], sources)
+        return self.returned([call.arrays[param].original for param in self.outputs])
+
+    def returned(self, outputs: list[Any]) -> Any:
+        """One output as it is, and several as a list."""
         return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
 
-    def _refuse(self, error: Exception) -> None:
-        """A lax kernel only warns."""
+    def _tolerate(self, error: Exception) -> None:
+        """Raises an error that cannot change a value, of which a lax kernel only warns."""
         if not self.lax:
             raise error
-        warnings.warn(str(error), KernelWarning, stacklevel=4)
+        warnings.warn(str(error), KernelWarning, stacklevel=5)
 
-    def _match(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[Buffer | Var, Any]:
+    def in_order(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        """The value for each input."""
+        if len(args) == len(self.inputs) and not keywords:
+            return args
         names = [param.name for param in self.inputs]
         takes = f"{self._kernel.name} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
         if len(args) > len(names):
-            self._refuse(TypeError(f"{takes}, but {len(args)} were given"))
+            self._tolerate(TypeError(f"{takes}, but {len(args)} were given"))
         if unexpected := keywords.keys() - names[len(args) :]:
             raise TypeError(f"{takes}, and {unexpected.pop()} is unknown or given twice")
         given = {**dict(zip(names, args, strict=False)), **keywords}
         if missing := [name for name in names if name not in given]:
             raise TypeError(f"{takes}, but {', '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing")
-        return {param: given[param.name] for param in self.inputs}
+        return [given[name] for name in names]
+
+    def _check_shape(self, param: Buffer, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+        if shape == wanted:
+            return
+        declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
+        error = ValueError(f"{param.name} must have shape {wanted}{declared}, not {shape}")
+        if param.layout == "zN" or not _keeps_places(shape, wanted):
+            raise error
+        self._tolerate(error)
 
     def _array(self, param: Buffer, value: Any) -> Array:
-        array = to_array(value, param.name)
+        is_refused_later = self.lax and param not in self.written and is_recorded(value)  # by `fail_in_backward`
+        array = to_array(value.detach() if is_refused_later else value, param.name, takes_nz=param.layout == "zN")
+        array = replace(array, original=value) if is_refused_later else array
         if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
             packed = f", packed by tilewright.pack_{param.dtype.kind}4" if param.dtype.bits == 4 else ""
             raise TypeError(f"{param.name} must have dtype {accepted[0]}{packed}, not {array.dtype_name}")
@@ -174,7 +197,7 @@ class Signature:
         return found
 
     def _aliases(self, arrays: Mapping[Buffer, Array]) -> dict[Buffer, Buffer]:
-        """The compiler takes different tensors to be apart, so one that is written may only coincide with a twin."""
+        """The compiler assumes that tensors do not overlap, so a written one may only be exactly another one."""
         aliases: dict[Buffer, Buffer] = {}
 
         def identity(param: Buffer) -> tuple[Any, ...]:
@@ -183,21 +206,67 @@ class Signature:
         for a, b in itertools.combinations(arrays, 2):
             if self.written & {a, b} and np.may_share_memory(arrays[a].data, arrays[b].data):
                 if identity(a) == identity(b):
-                    first, *twins = (param for param in arrays if identity(param) == identity(a))
-                    aliases |= dict.fromkeys(twins, first)
+                    first, *others = (param for param in arrays if identity(param) == identity(a))
+                    aliases |= dict.fromkeys(others, first)
                 else:
-                    message = f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
-                    self._refuse(ValueError(message))
+                    raise ValueError(
+                        f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
+                    )
         return aliases
 
 
-def _scalar(param: Var, value: Any) -> int | float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if param.dtype.is_float and isinstance(number, numbers.Real):
-        return float(number)
-    if not isinstance(number, numbers.Integral):
-        kind = "a number" if param.dtype.is_float else "a bool" if param.dtype is BOOL else "an integer"
-        raise TypeError(f"{param.name} must be {kind}, not {type(value).__name__}")
-    if not param.dtype.limits[0] <= int(number) <= param.dtype.limits[1]:
-        raise ValueError(f"{param.name} is {number}, which does not fit in {param.dtype}")
-    return int(number)
+def _device_of(arrays: Mapping[Buffer, Array]) -> Any:
+    """The card that holds all the tensors, or None for the host."""
+    places = {str(array.device or "cpu"): (param, array.device) for param, array in arrays.items()}
+    if len(places) > 1:
+        raise ValueError(" but ".join(f"{param.name} is on {place}" for place, (param, _) in places.items()))
+    return next((device for _, device in places.values()), None)
+
+
+def _keeps_places(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether an array of `shape` has its elements where a kernel that declared `wanted` looks for them.
+
+    It does if only the number of rows differs, or if one shape is the other with neighbouring axes merged. Scripts
+    declare a largest size and pass fewer rows; the simulator reports any access beyond them.
+    """
+    shape, wanted = (tuple(itertools.dropwhile((1).__eq__, sizes)) or (1,) for sizes in (shape, wanted))
+    if shape[1:] == wanted[1:]:
+        return True
+    ours, theirs = ({1, *itertools.accumulate(sizes[:0:-1], operator.mul)} for sizes in (shape, wanted))
+    count, wanted_count = math.prod(shape), math.prod(wanted)
+    has_fewer_rows = len(shape) != len(wanted) and count < wanted_count and count % math.prod(wanted[1:]) == 0
+    return (ours <= theirs or theirs <= ours) and (count == wanted_count or has_fewer_rows)
+
+
+def to_scalar(param: Var, value: Any) -> int | float:
+    """A scalar argument as a Python number, which its parameter's type can hold."""
+    number, dtype = value, param.dtype
+    if type(number) not in (int, float):
+        refuse_gradient(value, param.name)
+        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(number, numbers.Real):
+            raise _not_a_scalar(param, value)
+        number = int(number) if isinstance(number, numbers.Integral) else float(number)
+    if dtype.is_float:
+        fits = not _overflow_threshold(dtype) <= abs(number) < math.inf
+    elif type(number) is int:
+        fits = dtype.limits[0] <= number <= dtype.limits[1]
+    else:
+        raise _not_a_scalar(param, value)
+    if not fits:
+        raise ValueError(f"{param.name} is {number}, which does not fit in {dtype}")
+    return float(number) if dtype.is_float else number
+
+
+def _not_a_scalar(param: Var, value: Any) -> TypeError:
+    kind = "a number" if param.dtype.is_float else "a bool" if param.dtype is BOOL else "an integer"
+    return TypeError(f"{param.name} must be {kind}, not {type(value).__name__}")
+
+
+@functools.cache
+def _overflow_threshold(dtype: DType) -> float:
+    """The least magnitude that rounds to infinity: half a step above the largest value."""
+    import ml_dtypes
+
+    info = ml_dtypes.finfo(numpy_type(dtype))
+    return float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)

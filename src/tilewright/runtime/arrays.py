@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir.dtypes import HIFLOAT8, DType
+from tilewright.runtime.formats import stored_shape
+from tilewright.runtime.gradients import is_torch, refuse_gradient
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,45 +32,44 @@ class Array:
         return self.data.ctypes.data
 
 
-def is_torch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def to_array(value: Any, name: str) -> Array:
+def to_array(value: Any, name: str, *, takes_nz: bool = False) -> Array:
+    """Raises unless a kernel can use the value's memory as it is, and can do so without losing a gradient."""
     if isinstance(value, np.ndarray):
         return Array(value, value.dtype.name if value.dtype.isnative else value.dtype.str, np.asarray(value))
     if not is_torch(value):
         raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {type(value).__name__}")
-    torch = sys.modules["torch"]
-    if value.device.type not in ("cpu", "npu") or value.layout is not torch.strided:
-        raise ValueError(
-            f"{name} must be a dense tensor on the CPU or an NPU, but it is {value.layout} on {value.device}"
-        )
-    if value.is_nested:
-        raise ValueError(f"{name} must be a dense tensor, not a nested one")
-    if value.is_neg() or value.is_conj():
-        what, remedy = ("negated", "neg") if value.is_neg() else ("conjugated", "conj")
-        raise ValueError(f"{name} is a {what} view, whose memory does not hold its values; use .resolve_{remedy}()")
+    _require_dense(value, name)
+    refuse_gradient(value, name)
     dtype_name = str(value.dtype).removeprefix("torch.")
     if value.device.type == "npu":
-        size = value.element_size()
-        layout = {"shape": tuple(value.shape), "strides": tuple(step * size for step in value.stride())}
-        interface = {**layout, "typestr": f"<u{size}", "data": (value.data_ptr() or size, False), "version": 3}
-        return Array(value, dtype_name, np.asarray(SimpleNamespace(__array_interface__=interface)), value.device)
+        return Array(value, dtype_name, _described(value, stored_shape(value, name, takes_nz)), value.device)
     try:
         plain = value.detach()
         if not hasattr(np, dtype_name):
-            plain = plain.view(getattr(torch, f"int{8 * value.element_size()}"))
+            plain = plain.view(getattr(sys.modules["torch"], f"int{8 * value.element_size()}"))
         return Array(value, dtype_name, plain.numpy())
     except (RuntimeError, TypeError) as error:  # such as under vmap, or while it is traced
         raise ValueError(f"{name} must be a tensor with memory of its own: {str(error).strip()}") from None
 
 
-def note_overwritten(array: Array) -> None:
-    """A backward pass that needs the tensor's old values then fails, instead of using the new ones."""
-    if is_torch(array.original) and not array.original.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(array.original)
+def _require_dense(tensor: Any, name: str) -> None:
+    if tensor.device.type not in ("cpu", "npu") or tensor.layout is not sys.modules["torch"].strided:
+        raise ValueError(
+            f"{name} must be a dense tensor on the CPU or an NPU, but it is {tensor.layout} on {tensor.device}"
+        )
+    if tensor.is_nested:
+        raise ValueError(f"{name} must be a dense tensor, not a nested one")
+    if tensor.is_neg() or tensor.is_conj():
+        what, remedy = ("negated", "neg") if tensor.is_neg() else ("conjugated", "conj")
+        raise ValueError(f"{name} is a {what} view, whose memory does not hold its values; use .resolve_{remedy}()")
+
+
+def _described(tensor: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """An array with the address and layout of a tensor on a card. A padded tensor is dense in its padded shape."""
+    size = tensor.element_size()
+    strides = tuple(step * size for step in tensor.stride()) if shape == tensor.shape else None
+    interface = {"shape": shape, "strides": strides, "typestr": f"<u{size}", "data": (tensor.data_ptr() or size, False)}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
 
 
 def stored_as(dtype: DType, shape: Sequence[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:

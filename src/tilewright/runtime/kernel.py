@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,31 +12,26 @@ import numpy as np
 
 from tilewright import layouts
 from tilewright.chips import Chip
-from tilewright.deploy.card import CardLibrary
-from tilewright.errors import KernelError, ToolchainError
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import INDEX
-from tilewright.ir.expr import Var
 from tilewright.ir.visit import substitute
 from tilewright.profile import recordings
 from tilewright.profile.launch import TRACE_EVENTS, Profile
 from tilewright.profile.steering import steered_by_data
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
-from tilewright.runtime.arrays import stored_as
-from tilewright.runtime.faults import blamed
+from tilewright.runtime.card_launch import CardLauncher
 from tilewright.runtime.profiler import Parameter, Profiler
-from tilewright.runtime.reach import check_reach
+from tilewright.runtime.simulated_launch import SimulatedLauncher
 from tilewright.runtime.trials import Trial
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
-    from tilewright.simulator import Library, Timer
+    from tilewright.simulator import Timer
 
-# An estimate's tensors lie this far apart, at addresses that no real memory has.
-_UNMAPPED_BITS = 52
+_POISON = 0xFF  # NaN in every float type
 
 
 class Kernel:
@@ -61,17 +54,22 @@ class Kernel:
         self.prim_func, self.program, self.signature, self.chip = prim_func, program, signature, chip
         self._lower = lower
         self._in_place: dict[frozenset[tuple[Buffer, Buffer]], Kernel] = {}
-        self._simulated: Library | None = None
-        self._card_library = CardLibrary(program.kernel_source, chip)
+        self._simulated = SimulatedLauncher(program, signature, chip)
+        self._on_card: CardLauncher | None = None
 
     def __repr__(self) -> str:
         inputs = ", ".join(param.name for param in self.signature.inputs)
         return f"<Kernel {self.prim_func.kernel.name}({inputs}) for {self.chip.name}>"
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        call = self.signature.bind(args, keywords)
+        signature = self.signature
+        args = signature.in_order(args, keywords)  # type: ignore[assignment]
+        if self._on_card and (outputs := self._on_card.repeat(args)) is not None:
+            return signature.returned(outputs)
+        call = signature.bind(args, {})
         if call.device is not None:
-            self._launch_on_card(call)
+            self._on_card = self._on_card or CardLauncher(self.program, signature, self.chip)
+            self._on_card.launch(call, self._built_for(call).program)
         elif listeners := list(recordings.active):
             timeline = any(listener.wants_timeline(self._title) for listener in listeners)
             profile = self._timed(call, listeners[-1].l2, timeline)
@@ -79,7 +77,7 @@ class Kernel:
                 listener.profiles.append(profile)
         else:
             self._launch(call)
-        return self.signature.results(call)
+        return signature.results(call)
 
     def profile(self, *args: Any, l2: str = "cold", **keywords: Any) -> Profile:
         """Run with data, and give the modelled time. `l2="warm"` starts with the tensors in L2."""
@@ -93,7 +91,7 @@ class Kernel:
 
         Raises `ValueError` if the kernel's addresses or control flow depend on data.
         """
-        from tilewright.simulator import Memory, Timer
+        from tilewright.simulator import Timer
 
         kernel = self.prim_func.kernel
         if steered := steered_by_data(kernel):
@@ -103,17 +101,10 @@ class Kernel:
                 f"call profile() with real arguments{where}"
             )
         call = self.signature.bind_sizes(sizes)
-        arguments: list[Any] = []
-        for number, param in enumerate((*kernel.params, *kernel.symbols), 1):
-            if isinstance(param, Buffer):
-                size = math.prod(stored_as(param.dtype, call.shapes[param])[1]) * max(param.dtype.bits // 8, 1)
-                arguments.append(Memory(param.name, number << _UNMAPPED_BITS, size))
-            else:
-                arguments.append(self._argument(param, call))
 
         def run(trace_events: int = TRACE_EVENTS) -> Timer:
             timer = Timer(self.chip, l2=l2, trace_events=trace_events, scalars_are_zero=True)
-            self._library.call(arguments, names=self.program, compute=False, timer=timer)
+            self._simulated.estimate(call, timer)
             return timer
 
         return Profile(self._title, run(0), lines=self.program.source.lines, traced=run)
@@ -123,6 +114,8 @@ class Kernel:
         from tilewright.reference import interpret
 
         call = self._on_host(args, keywords)
+        for output in self.signature.outputs:  # so that an element which is never written does not pass for zero
+            call.arrays[output].data.reshape(-1).view(np.uint8).fill(_POISON)
         written = {call.aliases.get(param, param): param for param in call.arrays if param in self.signature.written}
         tensors = {
             param: _unpacked(param, call.arrays[written.get(param, param)].data, call.shapes[param])
@@ -148,10 +141,11 @@ class Kernel:
         return export(self.program, self.chip, directory, name, target)
 
     def get_tuner_result(self) -> dict[str, Any]:
-        """The winner as TileLang reports it; `latency` is modelled, in milliseconds."""
+        """The winner as TileLang reports it; `latency` is in milliseconds, and modelled unless a card gave it."""
         if not self.trials:
             raise ValueError(f"{self.prim_func.kernel.name} did not come from autotune")
-        return {"latency": (self.trials[0].time_us or 0) / 1000, "config": self.config, "ref_latency": None}
+        winner = self.trials[0]
+        return {"latency": (winner.card_us or winner.time_us or 0) / 1000, "config": self.config, "ref_latency": None}
 
     def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
         """TileLang's way to time a kernel: `kernel.get_profiler().do_bench()`."""
@@ -184,18 +178,6 @@ class Kernel:
         return self.program.address_map
 
     @property
-    def _library(self) -> Library:
-        """Not a `cached_property`: up to Python 3.11 those share one lock, which a fork can copy while it is held."""
-        if self._simulated is None:
-            from tilewright import simulator
-
-            try:
-                self._simulated = simulator.build(self.program.kernel_source, self.chip, auto_sync=False)
-            except ToolchainError as error:
-                raise blamed(error, self.prim_func.kernel, self.chip, self.program.kernel_source) from None
-        return self._simulated
-
-    @property
     def _title(self) -> str:
         """Most kernels are called `main`, so reports add where each was written."""
         kernel = self.prim_func.kernel
@@ -211,28 +193,8 @@ class Kernel:
             )
         return call
 
-    def _launch_on_card(self, call: Call) -> None:
-        kernel = self.prim_func.kernel
-        arguments = [
-            self._argument(param, call) if isinstance(param, Var) else ctypes.c_void_p(call.arrays[param].address)
-            for param in (*kernel.params, *kernel.symbols)
-        ]
-        built = self._built_for(call)
-        check_reach(built.program, call)
-        built._card_library.launch(arguments, call.device)
-
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
-        kernel = self.prim_func.kernel
-        arguments = [self._argument(param, call) for param in (*kernel.params, *kernel.symbols)]
-        built = self._built_for(call)
-        check_reach(built.program, call)
-        try:
-            built._library.call(arguments, names=built.program, timer=timer)
-        except KernelError as error:
-            if not error.message.startswith("Trap "):  # which a compiled kernel calls for this one reason
-                raise
-            place = error.message.partition("\n")[2]
-            raise KernelError("out-of-bounds", f"this copy starts at a negative index\n{place}") from None
+        self._built_for(call)._simulated.launch(call, timer)
 
     def _built_for(self, call: Call) -> Kernel:
         """An array that is passed twice gets a build in which it is one tensor, so that its accesses are ordered."""
@@ -249,20 +211,9 @@ class Kernel:
         self._launch(call, timer)
         return Profile(self._title, timer, lines=self._built_for(call).program.source.lines)
 
-    def _argument(self, param: Buffer | Var, call: Call) -> Any:
-        from tilewright.simulator import Memory
-
-        if isinstance(param, Var):
-            value = np.array(call.values[param], numpy_type(param.dtype))
-            value = value.view(np.uint16) if param.dtype.is_float and param.dtype.bits == 16 else value
-            return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
-        array = call.arrays[param]
-        given, is_scratch = param in self.signature.inputs, param in self.signature.workspaces
-        return Memory(param.name, array.address, array.data.nbytes, given, array.data.flags.writeable, is_scratch)
-
 
 def _unpacked(param: Buffer, data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A tensor's values in row-major order, and at least as many as it declares."""
+    """A tensor's values in row-major order, padded with poison to as many as it declares."""
     if param.layout == "zN":
         data = layouts.unpack_nz(data)
     if param.dtype.is_narrow_float:
@@ -272,6 +223,7 @@ def _unpacked(param: Buffer, data: np.ndarray, shape: tuple[int, ...]) -> np.nda
         return values.view(np.uint8) & 15 if param.dtype.is_float else values
     if data.size >= np.prod(shape):
         return data
-    padded = np.zeros(shape, data.dtype)
+    padded = np.empty(shape, data.dtype)
+    padded.reshape(-1).view(np.uint8).fill(_POISON)
     padded.reshape(-1)[: data.size] = data.reshape(-1)
     return padded

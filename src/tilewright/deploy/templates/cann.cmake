@@ -6,6 +6,6 @@ find_program(BISHENG bisheng HINTS "$ENV{ASCEND_HOME_PATH}/bin" REQUIRED)
 add_custom_command(
     OUTPUT lib@name@.so
     COMMAND "${BISHENG}" "${CMAKE_CURRENT_SOURCE_DIR}/@name@.asc" -o lib@name@.so @cann_flags@
-    DEPENDS @name@.asc
+    DEPENDS @name@.asc @name@.map
     VERBATIM)
 add_custom_target(@name@ ALL DEPENDS lib@name@.so)

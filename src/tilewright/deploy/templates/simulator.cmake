@@ -9,5 +9,5 @@ target_include_directories(@name@ PRIVATE simulator/include INTERFACE ${CMAKE_CU
 target_compile_options(@name@ PRIVATE @common_flags@)
 set_source_files_properties(${core} PROPERTIES COMPILE_OPTIONS "-O2;-fno-trapping-math")
 set_source_files_properties(simulator/entry.cpp PROPERTIES COMPILE_OPTIONS "@kernel_flags@")
-target_link_options(@name@ PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/simulator/exports.map")
+target_link_options(@name@ PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/@name@.map")
 target_link_libraries(@name@ PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

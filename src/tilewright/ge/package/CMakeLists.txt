@@ -10,6 +10,13 @@ set(MODE @mode@)
 set(LIBRARIES op_graph/lib/linux/${CMAKE_SYSTEM_PROCESSOR})
 
 if(CANN)
+    find_file(CUSTOM_OP_H graph/custom_op.h PATHS "${CANN}/include" "${CANN}/include/external" NO_DEFAULT_PATH)
+    if(CUSTOM_OP_H)
+        file(STRINGS "${CUSTOM_OP_H}" INTERFACES REGEX "class PortableOp")
+    endif()
+    if(NOT INTERFACES)
+        message(FATAL_ERROR "A Graph Engine operator needs CANN @first_cann@ or later, but ${CANN} is older.")
+    endif()
     add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0 TILEWRIGHT_TARGET="cann")
     include_directories("${CANN}/include" "${CANN}/include/external")
     link_directories("${CANN}/lib64")
@@ -43,7 +50,7 @@ foreach(name @names@)
         add_custom_command(
             OUTPUT ${name}.so
             COMMAND "${BISHENG}" "${CMAKE_CURRENT_SOURCE_DIR}/kernel/${name}.asc" -o ${name}.so @cann_flags@
-            DEPENDS kernel/${name}.asc
+            DEPENDS kernel/${name}.asc kernel/kernel.map
             VERBATIM)
         add_custom_target(kernel_${name} ALL DEPENDS ${name}.so)
         install(FILES "${CMAKE_CURRENT_BINARY_DIR}/${name}.so" DESTINATION ${LIBRARIES}/@op@)

@@ -92,7 +92,7 @@ void Run(ge::Session& session, uint32_t id, const Case& test, const std::string&
     ge::Operator op = ge::OperatorFactory::CreateOperator("op", "@op@");
     test.set_attributes(op);
     std::vector<ge::Operator> feeds;
-    std::vector<ge::Tensor> inputs, outputs;
+    std::vector<ge::Tensor> inputs;
     for (const Port& port : test.inputs) {
         ge::Operator feed = ge::OperatorFactory::CreateOperator((std::string("in_") + port.name).c_str(), "Data");
         feed.SetAttr("index", int64_t(feeds.size()));
@@ -106,14 +106,16 @@ void Run(ge::Session& session, uint32_t id, const Case& test, const std::string&
     ge::Graph graph(("graph_" + std::to_string(id)).c_str());
     graph.SetInputs(feeds).SetOutputs(std::vector<ge::Operator>{op});
 
-    // The first run of a graph compiles it.
-    if (session.AddGraph(id, graph) != ge::SUCCESS || session.RunGraph(id, inputs, outputs) != ge::SUCCESS ||
-        outputs.size() != test.outputs.size())
-        throw std::runtime_error("the graph did not run; the log says why");
+    if (session.AddGraph(id, graph) != ge::SUCCESS) throw std::runtime_error("the graph was refused; the log says why");
     double worst = 0;
-    for (size_t at = 0; at < outputs.size(); ++at) {
-        const Port& port = test.outputs[at];
-        worst = std::fmax(worst, Compare(port, outputs[at], Read(folder + port.file), test.tolerance));
+    for (int run = 0; run < 2; ++run) {  // the first compiles and loads the graph, and the second only replays it
+        std::vector<ge::Tensor> outputs;
+        if (session.RunGraph(id, inputs, outputs) != ge::SUCCESS || outputs.size() != test.outputs.size())
+            throw std::runtime_error("the graph did not run; the log says why");
+        for (size_t at = 0; at < outputs.size(); ++at) {
+            const Port& port = test.outputs[at];
+            worst = std::fmax(worst, Compare(port, outputs[at], Read(folder + port.file), test.tolerance));
+        }
     }
     std::printf("%s: largest error %.3g\n", test.title, worst);
 }

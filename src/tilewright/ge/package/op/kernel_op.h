@@ -1,4 +1,4 @@
-// What both modes share: shape and type inference, and execution.
+// What both modes share: shape and type inference, execution, and saving in an offline model.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "acl/acl_rt.h"
-#include "description.h"
+#include "libraries.h"
 
 namespace tilewright {
 
@@ -80,8 +80,8 @@ struct Problem {
     Dims sizes;
 };
 
-template <class Context>
-Problem ProblemOf(const Context* context) {
+template <class AnyContext>
+Problem ProblemOf(const AnyContext* context) {
     Require(context != nullptr, "there is no context");
     std::vector<ge::DataType> types;
     Shapes shapes;
@@ -90,13 +90,15 @@ Problem ProblemOf(const Context* context) {
         Require(tensor != nullptr, std::string("the input ") + kTensors[at] + " is missing");
         types.push_back(tensor->GetDataType());
         shapes.push_back(DimsOf(tensor->GetStorageShape()));
-        Require(shapes.back() == DimsOf(tensor->GetOriginShape()), std::string(kTensors[at]) + " must have format ND");
+        const bool is_as_given = tensor->GetStorageFormat() == tensor->GetOriginFormat() &&
+                                 shapes.back() == DimsOf(tensor->GetOriginShape());
+        Require(is_as_given, std::string(kTensors[at]) + " must have format ND");
     }
     const Variant& variant = VariantFor(types);
     return {variant, SizesOf(variant, shapes)};
 }
 
-class KernelOp : public ge::EagerExecuteOp, public ge::ShapeInferOp {
+class KernelOp : public ge::EagerExecuteOp, public ge::ShapeInferOp, public ge::PortableOp {
 public:
     ge::graphStatus InferDataType(gert::InferDataTypeContext* context) override {
         return Logged("InferDataType", [&] {
@@ -136,15 +138,28 @@ public:
             std::vector<uint8_t*> tensors;
             for (size_t at = 0; at < shapes.size(); ++at)
                 tensors.push_back(static_cast<uint8_t*>(AddressOf(context, problem.variant, at, shapes[at])));
-            problem.variant.launch(library, tensors.data(), problem.sizes, context->GetAttrs(), context->GetStream());
+            problem.variant.launch(library, tensors.data(), problem.sizes, context);
         });
+    }
+
+    ge::graphStatus Serialize(std::vector<uint8_t>& buffer) override {
+        return Logged("Serialize", [&] {
+            LoadForSaving();
+            const std::string saved = Libraries::Shared().Save();
+            buffer.assign(saved.begin(), saved.end());
+        });
+    }
+
+    ge::graphStatus Deserialize(const std::vector<uint8_t>& buffer) override {
+        return Logged("Deserialize", [&] { Libraries::Shared().Restore(std::string(buffer.begin(), buffer.end())); });
     }
 
 private:
     virtual Library LibraryFor(const Problem& problem) = 0;
+    virtual void LoadForSaving() {}
 
     // Outputs and workspaces are allocated here.
-    static void* AddressOf(gert::EagerOpExecutionContext* context, const Variant& variant, size_t at, const Dims& dims) {
+    static void* AddressOf(Context* context, const Variant& variant, size_t at, const Dims& dims) {
         Require(AllKnown(dims), std::string(kTensors[at]) + " would have the shape " + Text(dims));
         size_t bits = variant.bits[at];
         for (int64_t dim : dims) bits *= dim;

@@ -5,7 +5,6 @@
 
 #include "child.h"
 #include "kernel_op.h"
-#include "libraries.h"
 
 namespace tilewright {
 
@@ -49,10 +48,11 @@ private:
     }
 
     Library LibraryFor(const Problem& problem) override {
-        if (void* call = Libraries::Shared().Find(Key(problem))) return {call, true};
-        void* call = Libraries::Shared().Find(Key({problem.variant, {}}));
-        Require(call != nullptr, "Execute came before Compile for " + Key(problem));
-        return {call, false};
+        const Library fixed = Libraries::Shared().Find(Key(problem));
+        if (fixed.launch) return {fixed.launch, fixed.workspace_size, true};
+        const Library general = Libraries::Shared().Find(Key({problem.variant, {}}));
+        Require(general.launch != nullptr, "Execute came before Compile for " + Key(problem));
+        return general;
     }
 };
 

@@ -2,14 +2,18 @@
 #pragma once
 
 #include "kernel_op.h"
-#include "libraries.h"
 
 namespace tilewright {
 
 class PrecompiledOp : public KernelOp {
-    Library LibraryFor(const Problem& problem) override {
-        const std::string name = problem.variant.name;
-        return {Libraries::Shared().Load(name, [&] { return KernelFolder() + name + ".so"; }), false};
+    static Library Load(const std::string& name) {
+        return Libraries::Shared().Load(name, [&] { return KernelFolder() + name + ".so"; });
+    }
+
+    Library LibraryFor(const Problem& problem) override { return Load(problem.variant.name); }
+
+    void LoadForSaving() override {
+        for (const Variant& variant : Variants()) Load(variant.name);
     }
 };
 

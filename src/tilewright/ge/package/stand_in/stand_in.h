@@ -1,15 +1,19 @@
 // A STAND-IN for Graph Engine, for machines without CANN. It has only the interfaces that this package uses, runs
 // graphs of one operator, and keeps tensors in host memory, where the CPU simulator reads them.
+// As Graph Engine does with a static graph, it calls Execute once, when it loads the graph, and then only replays the
+// launches that Execute recorded on its stream.
 #pragma once
 
 #include <dlfcn.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <sstream>
@@ -30,12 +34,23 @@ inline void aclAppLog(aclLogLevel, const char* function, const char*, uint32_t, 
     std::fprintf(stderr, "[stand-in log] %s: %s\n", function, text);
 }
 
+using RecordedLaunches = std::vector<std::function<int()>>;
+
+// A kernel's library for the simulator calls this in place of running. With no stream, the launch runs at once.
+extern "C" __attribute__((used)) inline int tilewright_record_launch(void* stream, int (*run)(const void*),
+                                                                     const void* closure, size_t bytes) {
+    if (!stream) return run(closure);
+    const std::vector<char> copy(static_cast<const char*>(closure), static_cast<const char*>(closure) + bytes);
+    static_cast<RecordedLaunches*>(stream)->push_back([run, copy] { return run(copy.data()); });
+    return 0;
+}
+
 namespace ge {
 using graphStatus = uint32_t;
 using Status = uint32_t;
 using AscendString = std::string;
 constexpr uint32_t GRAPH_SUCCESS = 0, SUCCESS = 0, GRAPH_FAILED = 0xFFFFFFFF;
-enum Format { FORMAT_ND };
+enum Format { FORMAT_ND, FORMAT_FRACTAL_NZ };
 
 // The high byte is the width in bits. The vendor's numbers differ.
 enum DataType {
@@ -71,6 +86,9 @@ struct Tensor {
     Shape shape;
     ge::DataType type;
     std::vector<uint8_t> bytes;
+    ge::Format format = ge::FORMAT_ND;
+    ge::Format GetStorageFormat() const { return format; }
+    ge::Format GetOriginFormat() const { return ge::FORMAT_ND; }
     const Shape& GetStorageShape() const { return shape; }
     const Shape& GetOriginShape() const { return shape; }
     ge::DataType GetDataType() const { return type; }
@@ -93,6 +111,7 @@ struct Context {
     RuntimeAttrs attributes;
     std::map<size_t, Tensor> inferred, outputs;
     std::deque<std::vector<uint8_t>> workspaces;
+    RecordedLaunches* stream = nullptr;
 
     const Tensor* GetInputTensor(size_t at) const { return at < inputs.size() ? &inputs[at] : nullptr; }
     const Tensor* GetInputDesc(size_t at) const { return GetInputTensor(at); }
@@ -101,7 +120,7 @@ struct Context {
     Shape* GetOutputShape(size_t at) { return &inferred[at].shape; }
     ge::graphStatus SetOutputDataType(size_t at, ge::DataType type) { return inferred[at].type = type, ge::SUCCESS; }
     const RuntimeAttrs* GetAttrs() const { return &attributes; }
-    void* GetStream() const { return nullptr; }
+    void* GetStream() const { return stream; }
     void* MallocWorkSpace(size_t size) { return workspaces.emplace_back(size, 0xFF).data(); }
 
     Tensor* MallocOutputTensor(size_t at, const StorageShape& storage, const StorageFormat&, ge::DataType type) {
@@ -127,6 +146,11 @@ struct CompilableOp : virtual BaseCustomOp {
 
 struct EagerExecuteOp : virtual BaseCustomOp {
     virtual graphStatus Execute(gert::EagerOpExecutionContext*) = 0;
+};
+
+struct PortableOp : virtual BaseCustomOp {
+    virtual graphStatus Serialize(std::vector<uint8_t>&) = 0;
+    virtual graphStatus Deserialize(const std::vector<uint8_t>&) = 0;
 };
 
 struct ShapeInferOp : virtual BaseCustomOp {
@@ -203,20 +227,14 @@ public:
     }
 
     Status RunGraph(uint32_t id, const std::vector<Tensor>& inputs, std::vector<Tensor>& outputs) {
-        const Operator& node = graphs_.at(id).op;
-        const std::unique_ptr<BaseCustomOp> op(stand_in_operators.at(node.type)());
-        gert::Context context;
-        context.attributes = node.attributes;
-        for (const Tensor& input : inputs)
-            context.inputs.push_back({{input.description.shape.dims}, input.description.type, input.bytes});
-        auto& inference = dynamic_cast<ShapeInferOp&>(*op);
-        auto* compilable = dynamic_cast<CompilableOp*>(op.get());
-        if (inference.InferDataType(&context) || inference.InferShape(&context) ||
-            (compilable && compilable->Compile(&context)) || dynamic_cast<EagerExecuteOp&>(*op).Execute(&context))
-            return GRAPH_FAILED;
+        if (!models_.count(id) && !Load(graphs_.at(id).op, inputs, models_[id])) return models_.erase(id), GRAPH_FAILED;
+        Model& model = models_.at(id);
+        if (!Feed(inputs, model.context)) return GRAPH_FAILED;
+        for (const auto& launch : model.launches)
+            if (launch() != 0) return GRAPH_FAILED;
         outputs.clear();
-        for (const auto& [at, inferred] : context.inferred) {
-            const gert::Tensor& output = context.outputs.at(at);
+        for (const auto& [at, inferred] : model.context.inferred) {
+            const gert::Tensor& output = model.context.outputs.at(at);
             if (output.type != inferred.type || output.shape.dims != inferred.shape.dims) return GRAPH_FAILED;
             outputs.emplace_back(TensorDesc(Shape(output.shape.dims), FORMAT_ND, output.type), output.bytes);
         }
@@ -224,7 +242,42 @@ public:
     }
 
 private:
+    struct Model {
+        gert::Context context;  // which owns the model's memory
+        RecordedLaunches launches;
+    };
+
+    // The inputs have their addresses by now, but not their values.
+    static bool Load(const Operator& node, const std::vector<Tensor>& inputs, Model& model) {
+        const std::unique_ptr<BaseCustomOp> op(stand_in_operators.at(node.type)());
+        gert::Context& context = model.context;
+        context.attributes = node.attributes;
+        context.stream = &model.launches;
+        for (const auto& [description, bytes] : inputs)
+            context.inputs.push_back(
+                {{description.shape.dims}, description.type, std::vector<uint8_t>(bytes.size(), 0xFF)});
+        auto& inference = dynamic_cast<ShapeInferOp&>(*op);
+        auto* compilable = dynamic_cast<CompilableOp*>(op.get());
+        return !inference.InferDataType(&context) && !inference.InferShape(&context) &&
+               !(compilable && compilable->Compile(&context)) && !dynamic_cast<EagerExecuteOp&>(*op).Execute(&context);
+    }
+
+    // Between runs other operators may use the outputs' and the workspaces' memory, so those are poisoned.
+    static bool Feed(const std::vector<Tensor>& inputs, gert::Context& context) {
+        if (inputs.size() != context.inputs.size()) return false;
+        for (size_t at = 0; at < inputs.size(); ++at) {
+            gert::Tensor& place = context.inputs[at];
+            if (inputs[at].description.shape.dims != place.shape.dims || inputs[at].GetSize() != place.bytes.size())
+                return false;
+            std::copy(inputs[at].bytes.begin(), inputs[at].bytes.end(), place.bytes.begin());
+        }
+        for (auto& [at, output] : context.outputs) std::fill(output.bytes.begin(), output.bytes.end(), 0xFF);
+        for (auto& workspace : context.workspaces) std::fill(workspace.begin(), workspace.end(), 0xFF);
+        return true;
+    }
+
     std::map<uint32_t, Graph> graphs_;
+    std::map<uint32_t, Model> models_;
 };
 
 // The prototype is parsed, and otherwise ignored.
