@@ -35,10 +35,11 @@ class Matmul(Writer):
 
     def program(self):
         self.symbolic = self.pick(0, 0, 0, 0.5, 1)
-        large = self.chance(0.15)  # enough work for constant sizes to be rescheduled
-        M = self.length("M", self.m, (6, 9, 16) if large else (1, 1, 2, 3, 5))
-        N = self.length("N", self.n, (4, 7, 12) if large else (1, 2, 3, 5))
-        K = self.length("K", self.k, (8, 17, 32) if large else (1, 2, 3, 4, 9))
+        counts = [(1, 1, 2, 3, 5), (1, 2, 3, 5), (1, 2, 3, 4, 9)]
+        if self.chance(0.15):  # enough work for constant sizes to be rescheduled: many blocks, or a long sum
+            counts = self.pick([(9, 16), (4, 7), (8,)], [(6, 9), (7, 12), (8,)], [(6,), (4,), (17, 32)])
+            self.batch = self.batch and 1
+        M, N, K = map(self.length, "MNK", (self.m, self.n, self.k), counts)
         batch = (self.batch,) if self.batch else ()
         self.tensors |= {
             "A": Tensor((*batch, *((K, M) if self.turn_a else (M, K))), self.operand, -2, 2),

@@ -234,7 +234,9 @@ def total(terms, axis):
         return Number(terms.value.sum(axis, np.int64), "int64")
     real = _real(terms)
     inherited = None if terms.error is None else np.broadcast_to(terms.error, real.shape).sum(axis)
-    return _float32_sum(real.sum(axis), np.abs(real).sum(axis), real.shape[axis], inherited, real)
+    if inherited is None and _never_rounds(np.abs(real).sum(axis), real):
+        return Number(np.asarray(real.sum(axis), np.float32), "float32")
+    return _rounded_sum(real.sum(axis), np.abs(real).sum(axis), real.shape[axis], inherited)
 
 
 def multiply_add(a, b, start):
@@ -246,21 +248,20 @@ def multiply_add(a, b, start):
     if a.error is not None or b.error is not None:
         dx, dy = np.broadcast_to(error_of(a), x.shape), np.broadcast_to(error_of(b), y.shape)
         inherited = error_of(start) + np.abs(x) @ dy + dx @ (np.abs(y) + dy)
-    return _float32_sum(x @ y + z, np.abs(x) @ np.abs(y) + np.abs(z), x.shape[1] + 1, inherited, x, y, z)
+    exact, magnitude = x @ y + z, np.abs(x) @ np.abs(y) + np.abs(z)
+    if inherited is None and _never_rounds(magnitude, x, y, z):
+        return Number(exact.astype(np.float32), "float32")
+    return _rounded_sum(exact, magnitude, x.shape[1] + 1, inherited)
 
 
-def _float32_sum(exact, magnitude, count, inherited, *parts):
-    """In any order, n terms that each round once err by at most n u / (1 - n u) of the sum of their magnitudes.
+def _never_rounds(magnitude, *parts):
+    """Whole numbers whose magnitudes add up to less than 2**24 have one sum in float32, in any order."""
+    return not (magnitude >= 2**24).any() and all((part == np.rint(part)).all() for part in parts)
 
-    Whole numbers whose magnitudes add up to less than 2**24 never round at all.
-    """
-    value = np.asarray(exact, np.float32)
-    if inherited is None and not np.any(magnitude >= 2**24) and all(map(_is_whole, parts)):
-        return Number(value, "float32")
+
+def _rounded_sum(exact, magnitude, count, inherited):
+    """In any order, n terms that each round once err by at most n u / (1 - n u) of the sum of their magnitudes."""
     inherited = 0.0 if inherited is None else inherited
     share = (count + 1) * _FLOAT32_ROUNDING  # and one for our own rounding
-    return Number(value, "float32", inherited + share / (1 - share) * (magnitude + inherited))
-
-
-def _is_whole(values):
-    return not np.any(np.abs(values - np.rint(values)) > 0)  # NaN and infinity are the same in any order, too
+    error = inherited + share / (1 - share) * (magnitude + inherited)
+    return Number(np.asarray(exact, np.float32), "float32", error)
