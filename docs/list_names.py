@@ -1,4 +1,4 @@
-"""Rewrites the end of language.md from the names and docstrings of `tilewright.language`."""
+"""Writes names.md from the names and docstrings of `tilewright.language`."""
 
 import inspect
 from pathlib import Path
@@ -8,10 +8,16 @@ from tilewright.frontend.reporting import usage
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language.refusals import REFUSED
 
-PAGE = Path(__file__).with_name("language.md")
-MARK = "<!-- The rest is written by docs/list_names.py. -->\n"
+PAGE = Path(__file__).with_name("names.md")
+HEAD = """# Names of the language
+
+This page lists everything that `import tilewright.language as T` provides. The [language reference](language.md)
+explains the rules that these operations share.
+
+<!-- This page is written by docs/list_names.py. -->"""
 SECTIONS = {
     "structure": "Kernels and loops",
+    "references": "Macro parameters",
     "memory": "Memory",
     "copies": "Moving tiles",
     "atomics": "Atomics",
@@ -29,18 +35,18 @@ def render():
         for name, value in vars(module).items():
             if callable(value) and not name.startswith("_") and not isinstance(value, ScalarType):
                 spellings.setdefault(inspect.unwrap(value), []).append(prefix + name)
-    lines = ["", "## Names"]
+    lines = [HEAD]
     for section, title in SECTIONS.items():
-        lines += ["", f"### {title}", "", "| Name | Meaning |", "|---|---|"]
+        lines += ["", f"## {title}", "", "| Name | Meaning |", "|---|---|"]
         for value, (first, *others) in spellings.items():
             if value.__module__.rpartition(".")[2] == section and value is not ScalarType:
                 also = "".join(f", `{name}`" for name in others)
                 called = usage(first, value) if inspect.isfunction(value) else first
                 lines.append(f"| `{called}`{also} | {' '.join(value.__doc__.split())} |")
-    lines += ["", "### Refused", "", "| Names that start with | Reason |", "|---|---|"]
+    lines += ["", "## Refused", "", "| Names that start with | Reason |", "|---|---|"]
     for prefixes, reason in REFUSED.items():
         lines.append(f"| {', '.join(f'`T.{prefix}`' for prefix in prefixes)} | {reason[0].upper()}{reason[1:]} |")
-    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":

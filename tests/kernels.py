@@ -1,6 +1,7 @@
 """Running a kernel on the reference interpreter and on the simulator, and expecting a refusal."""
 
 import contextlib
+import linecache
 
 import numpy as np
 import pytest
@@ -42,6 +43,14 @@ def calls(source, name):
     return [line.split("//")[0].strip() for line in source.splitlines() if f"AscendC::{name}" in line]
 
 
+def defined_by(text, **names):
+    """Run source text, which is kept where Python looks for the source of functions, and give its globals."""
+    file = f"<text {hash(text):x}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    exec(compile(text, file, "exec"), names)
+    return names
+
+
 def kernel_with(body, tile="a"):
     """A kernel that ends with these lines, and has a tensor `X`, a number `n` and a tile."""
     text = f"""
@@ -51,5 +60,4 @@ def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
         {tile} = T.alloc_ub((8, 8), "float32")
         {body}
 """
-    exec(text, scope := {"T": T})
-    return scope["main"]
+    return defined_by(text, T=T)["main"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
+from kernels import defined_by
 
 import tilewright
 import tilewright.language as T
@@ -41,8 +42,7 @@ def parse(snippets, head=ONE_CORE):
     params = ", ".join(f"{name}: T.Tensor({array.shape}, '{array.dtype}')" for name, array in tensors.items())
     body = textwrap.indent("\n".join(each.lines(at) for at, each in enumerate(snippets)), " " * 8)
     source = f"@T.prim_func\ndef main({params}):\n    with {head}:\n{body}\n"
-    exec(source, scope := {"T": T})
-    return scope["main"], tensors
+    return defined_by(source, T=T)["main"], tensors
 
 
 def source_of(*snippets, head=ONE_CORE):

@@ -74,7 +74,7 @@ BEYOND = {
     "straight lines": ("T.tile.add(y, y, y)\n" * 20_001, "the limit is 20,000"),
     "nested unrolling": ("for a in [0] * 999:\n  for b in [0] * 999:\n    pass", "at least 998,001 statements"),
     "forking macros": ("forking(50)", "the limit is 20,000"),
-    "an endless iterator": ("for a in itertools.count():\n  pass", "1024 trips at most"),
+    "an endless iterator": ("for a in itertools.count():\n  pass", "1024 iterations at most"),
     "nesting": ("nested(y, X, 65)", "nested more than 64 deep"),
     "a long sum": ("T.fill(y, sum(X[0, 0] for _ in itertools.count()))", "chains more than 500 operations"),
 }

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from kernels import integers, refused
+from kernels import defined_by, integers, refused
 from matmul_gelu import matmul_gelu
 
 import tilewright
@@ -38,7 +38,7 @@ def new({head}X: tl.Tensor(1), Y: tl.Tensor(1)):
   Sum, One = tl.alloc_var("float32"), X[0]
 {body}  Y[0] = Sum
 """
-    exec(text, scope := {"tl": T})
+    scope = defined_by(text, tl=T)
     one = np.ones(1, np.float32)
     given = [1.0 if role == "scalar" else one] * len(names) * bool(declaration)
     assert tilewright.compile(scope["new"], out_idx=-1)(*given, one) == len(names)

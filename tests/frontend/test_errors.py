@@ -25,7 +25,7 @@ import tilewright.language as T
         ("b = a @ a", "T.gemm", "a @ a"),
         ("b = a.shpe", "Did you mean `shape`", "a.shpe"),
         ("b = n[0]", "`n` takes no subscript", "n[0]"),
-        ("b = len(a)", "a tile has no len", "len(a)"),
+        ("b = len(a)", "has no len", "len(a)"),
         ("assert n > 0", "known only at run time", "assert"),
         ("with T.Then(): X[0, 0] = 1", "outside any T.If", "T.Then"),
         ("T.alloc_ub(8, 'bf16')", "Did you mean 'bfloat16'", "T.alloc_ub"),
@@ -35,11 +35,13 @@ import tilewright.language as T
         ("if a == 0: X[0, 0] = 1", "`==` cannot be applied to the tile", "a == 0"),
         ("T.copy(X, a, a)", "`enable_relu` must be True or False", "T.copy"),
         ("X[0, 0] = T.if_then_else(a, 1, 2)", "A condition is needed here, not the tile", "T.if_then_else"),
-        (
-            "s = []\n        for i in range(3): s.append(i)\n        X[0, 0] = s[0]",
-            "`i`.*block that has ended",
-            "X[0, 0]",
-        ),
+        ("X = a", "stores nothing in the tensor `X`", "X = a"),
+        ("a = 0", "stores nothing in the tile `a`", "a = 0"),
+        ("for j in T.Parallel(16): a[0, j] = 1", "`j` on axis 1 reaches 15", "a[0, j]"),
+        ("with T.Scope('C'), T.Scope('V'): T.clear(a)", "would never run", "T.Scope"),
+        ("T.copy(X[0:4, :], a[0:2, :])", r"\(4, 8\) does not fit in the \(2, 8\)", "T.copy"),
+        ("T.tile.abs(a[0, :], a[0, :], 9)", "The count is 9", "T.tile.abs"),
+        ("return X", "cannot return a value", "return X"),
         ("T.set_flag('mte3', 'm', 0)", "no event from pipe MTE3 to M", "T.set_flag"),
         ("T.tile.block_reduce_sum(a, a, 1, 65, 1, 1, 8)", "at most 64", "T.tile"),
         ("for i, j in T.Parallel(9, 8): a[i, j] = 1", r"shape \(8, 8\).*`i` on axis 0 reaches 8", "a[i, j]"),
@@ -73,11 +75,8 @@ def test_a_subscript_that_may_stay_inside_is_left_alone(body):
 @pytest.mark.parametrize(
     ("body", "pattern"),
     [
-        ("X = a", "stores nothing in the tensor `X`"),
         ("T.barrier_all", "not called"),
         ("a[0, 0] == 1", "not used"),
-        ("for j in T.Parallel(16): a[0, j] = 1", "another row"),
-        ("with T.Scope('C'), T.Scope('V'): T.clear(a)", "never runs"),
     ],
 )
 def test_what_is_legal_but_unlikely_to_be_meant_warns(body, pattern):

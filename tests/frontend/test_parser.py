@@ -10,21 +10,6 @@ import tilewright
 import tilewright.language as T
 
 
-def test_assignment_shadows_and_warns_where_python_would_differ():
-    with pytest.warns(tilewright.KernelWarning, match="new `base`"):
-
-        @T.prim_func
-        def main(Y: T.Tensor(4, "int32")):
-            with T.Kernel(1):
-                base = 8
-                for i in T.serial(3):
-                    base = base + i
-                    Y[i] = base
-                Y[3] = base
-
-    assert meaning(main).tolist() == [8, 9, 10, 8]
-
-
 def test_rebinding_in_one_block_does_not_warn():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -96,7 +81,7 @@ def test_a_branch_known_at_build_time_skips_the_other_arm():
     assert meaning(main).tolist() == [0.5]
 
 
-def test_macros_reread_elements_return_values_and_hide_the_callers_names():
+def test_macros_take_values_return_values_and_hide_the_callers_names():
     @T.macro
     def bump(tensor, value):
         tensor[0] = value + 1
@@ -109,7 +94,7 @@ def test_macros_reread_elements_return_values_and_hide_the_callers_names():
             Y[0] = 0
             Y[1] = bump(Y, Y[0])
 
-    assert meaning(main).tolist() == [2, 20]
+    assert meaning(main).tolist() == [1, 0]
 
     @T.macro
     def peek():

@@ -4,11 +4,10 @@ import linecache
 import runpy
 import subprocess
 import sys
-import textwrap
 
 import numpy as np
 import pytest
-from kernels import meaning, refused
+from kernels import defined_by, meaning, refused
 
 import tilewright
 import tilewright.language as T
@@ -32,11 +31,10 @@ HEAD = "from __future__ import annotations\nimport tilewright\nimport tilewright
 
 
 def run(text):
-    exec(text, scope := {"T": T, "tilewright": tilewright})
-    return scope
+    return defined_by(text, T=T, tilewright=tilewright)
 
 
-def test_each_exec_builds_its_own_text():
+def test_each_text_builds_its_own_kernel():
     first, second = KERNEL, KERNEL.replace("3 + 4", "3 * 4")
     assert [meaning(run(text)["main"]).item() for text in (first, second, first)] == [7, 12, 7]
 
@@ -48,33 +46,20 @@ def test_texts_that_differ_only_in_annotations_are_told_apart():
     assert [(each.item(), each.dtype) for each in results] == [(300, "int32"), (44, "int32"), (300, "int64")]
 
 
-def test_exec_of_text_that_no_variable_holds_as_it_is(tmp_path):
-    scope, indented = {"T": T}, textwrap.indent(KERNEL.replace("3 +", "10 +"), "    ")
-    exec(textwrap.dedent(indented), scope)
-    assert meaning(scope["main"]).item() == 14
-    texts = {"bytes": KERNEL.replace("3 +", "20 +").encode()}
-    exec(texts["bytes"], scope)
-    assert meaning(scope["main"]).item() == 24
-    (path := tmp_path / "kernel.py").write_text(KERNEL.replace("3 +", "30 +"))
-    exec(path.read_text(), scope)
-    assert meaning(scope["main"]).item() == 34
-
-
-def test_a_factory_outlives_the_text_that_it_was_read_from():
-    make = run(HEAD + FACTORY.replace("7", "8"))["make"]
-    assert make(3).reference().tolist() == [8, 8, 8]
-
-
 def test_text_compiled_under_the_name_of_another_file(tmp_path):
     (path := tmp_path / "kernel.py").write_text(KERNEL)
     changed = KERNEL.replace("3 + 4", "3 - 4")
-    assert meaning(run(compile(changed, str(path), "exec"))["main"]).item() == -1
+    with pytest.raises(tilewright.CompileError, match="no longer holds the source"):
+        exec(compile(changed, str(path), "exec"), {"T": T})
 
 
-def test_a_file_that_changed_after_it_was_loaded_is_not_believed(tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new"), [("7", "99"), ("(Y, 7)", "(7, Y)"), ("):\n\t\t\tT", "): pass\n\t\tT"), ("def 核", "def")]
+)
+def test_a_file_that_changed_after_it_was_loaded_is_not_believed(old, new, tmp_path):
     (path := tmp_path / "kernel.py").write_text(HEAD + FACTORY, encoding="utf-8")
     make = runpy.run_path(str(path))["make"]
-    path.write_text(HEAD + FACTORY.replace("7", "99"), encoding="utf-8")
+    path.write_text(HEAD + FACTORY.replace(old, new) + "# edited", encoding="utf-8")
     with pytest.raises(tilewright.CompileError, match=r"no longer holds the source(?s:.*)Reload"):
         make(3)
 
@@ -82,7 +67,8 @@ def test_a_file_that_changed_after_it_was_loaded_is_not_believed(tmp_path):
 def test_a_notebook_cell_is_compiled_statement_by_statement():
     cell = "import tilewright.language as T\n" + KERNEL + "await nothing\n"
     linecache.cache["<cell 1>"] = (len(cell), None, cell.splitlines(keepends=True), "<cell 1>")
-    assert meaning(run(compile("\n" + KERNEL.strip(" "), "<cell 1>", "exec"))["main"]).item() == 7
+    exec(compile("\n" + KERNEL.strip(" "), "<cell 1>", "exec"), scope := {"T": T})
+    assert meaning(scope["main"]).item() == 7
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from kernels import assert_gives, meaning, refused
 
-import tilewright
 import tilewright.language as T
 
 A, B = np.random.default_rng(1).integers(1, 50, (2, 8, 16)).astype(np.float32)
@@ -64,10 +63,9 @@ def test_the_dequantisation_scale_applies_to_later_conversions():
     assert_gives(on_tiles(step, dtype="float16"), [A, B], A / 4)
 
 
-def test_a_count_that_overruns_equal_tiles_stops_at_their_end():
-    with pytest.warns(tilewright.KernelWarning, match="The count is 100, but as few as 32"):
-        kernel = on_tiles(lambda y, a, b: T.tile.cast(y[6, :], a[6, :], "CAST_NONE", 100))
-    assert_gives(kernel, [A, B], placed(np.s_[6:], A[6:]))
+def test_a_run_time_count_stops_at_the_end_of_its_slice():
+    kernel = on_tiles(lambda y, a, b: T.tile.abs(y[6, :], a[6, :], T.int32(b[0, 0]) + 20))
+    assert_gives(kernel, [A, B], placed(6, A[6]))
 
 
 def test_what_a_reduction_leaves_of_a_fresh_tile_is_zero():
@@ -106,16 +104,6 @@ def test_what_a_pattern_leaves_is_kept_or_else_zero():
 def test_shapes_and_types_are_checked(step, pattern):
     with refused(pattern, "step(y, a, b)"):
         on_tiles(step)
-
-
-def test_a_fraction_beside_an_integer_tile_is_warned_of():
-    with pytest.warns(tilewright.KernelWarning, match="int32, so 0.5 counts as 0"):
-
-        @T.prim_func
-        def main():
-            with T.Kernel(1):
-                x = T.alloc_shared((8,), "int32")
-                T.tile.mul(x, x, 0.5)
 
 
 def test_ceildiv_rounds_up_whatever_the_signs():

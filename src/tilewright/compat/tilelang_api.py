@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import os
 from types import ModuleType, SimpleNamespace
@@ -12,14 +13,18 @@ import tilewright.language as T
 from tilewright import cache
 from tilewright.compat import carver
 from tilewright.errors import CompileError
-from tilewright.language import ascend950
+from tilewright.frontend.calls import published
+from tilewright.frontend.control import Construct
+from tilewright.frontend.dialect import GPU, NPU
+from tilewright.frontend.scalars import to_flag
+from tilewright.language import ascend950, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 from tilewright.tune import autotune
 
 
 class PassConfigKey(str, enum.Enum):
-    """The keys of `pass_configs`. Only the Ascend switches and the guard on elements have an effect."""
+    """The keys of `pass_configs`. Only the Ascend switches, fast math and the guard on elements have an effect."""
 
     TL_ASCEND_AUTO_SYNC = "tl.ascend_auto_sync"
     TL_ASCEND_MEMORY_PLANNING = "tl.ascend_memory_planning"
@@ -51,6 +56,15 @@ class TensorSupplyType(enum.Enum):
     """How TileLang fills the inputs of a timing. Modelled time does not depend on that."""
 
     Integer, Uniform, Normal, Randn, Zero, One, Auto = range(1, 8)
+
+
+_TILELANG_ASCEND = dataclasses.replace(NPU, unchecked_extents=True, shadows_names=True)
+
+
+def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct:
+    """`T.Kernel`, with all of tilelang-ascend's conventions if `is_npu`."""
+    is_npu = to_flag(is_npu, "`is_npu`")
+    return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else GPU)
 
 
 def jit(func: Any = None, **options: Any) -> Any:
@@ -119,7 +133,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "DataType": T.dtype,
         "tvm": _tvm_names(),
     },
-    "tilelang.language": _public(T),
+    "tilelang.language": {**_public(T), "Kernel": published("T.Kernel", Kernel)},
     "tilelang.ascend": {},
     "tilelang.ascend.language": {**_public(T), **_public(ascend950)},
     "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from tilewright.errors import CompileError, warn
+from tilewright.errors import CompileError
+from tilewright.frontend.dialect import Dialect
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import ZERO, as_int, flatten, load, product, stride_of
 from tilewright.ir.buffer import Buffer, Space
@@ -32,29 +33,30 @@ from tilewright.ir.visit import substitute, walk
 Ranges = Mapping[Var, tuple[Expr, Expr]]  # the first and the last value of each variable that is sure to take both
 
 
-def check_bounds(kernel: Kernel) -> None:
+def check_bounds(kernel: Kernel, dialect: Dialect) -> None:
     """Only what runs under no condition is judged; the simulator sees to the rest."""
     gemms = (stmt for stmt in walk(kernel.body) if isinstance(stmt, Gemm))
-    _check_block(kernel.body, {}, {side.buffer for gemm in gemms for side in (gemm.a, gemm.b)})
+    operands = {side.buffer for gemm in gemms for side in (gemm.a, gemm.b)}
+    for element, ranges, stmt in _certain_accesses(kernel.body, {}, operands):
+        if element.buffer.space is not Space.GM:
+            _check_element(element, ranges, stmt, dialect)
 
 
-def _check_block(block: Block, ranges: Ranges, operands: set[Buffer]) -> None:
+def _certain_accesses(block: Block, ranges: Ranges, operands: set[Buffer]) -> Iterator[tuple[Load, Ranges, Stmt]]:
     for stmt in block:
         match stmt:
             case For(var, start, stop, body) if (stop - start).lo > 0:
                 if not any(isinstance(inner, (Break, Continue)) for inner in walk(body)):
-                    _check_block(body, {**ranges, var: (start, stop - 1)}, operands)
+                    yield from _certain_accesses(body, {**ranges, var: (start, stop - 1)}, operands)
             case Parallel(points, extents, body) if all(extent.lo > 0 for extent in extents):
                 body = tuple(inner for inner in body if not _loads_for_the_cube(inner, operands))
-                _check_block(
+                yield from _certain_accesses(
                     body, {**ranges, **{v: (ZERO, n - 1) for v, n in zip(points, extents, strict=True)}}, operands
                 )
             case Scope(body):
-                _check_block(body, ranges, operands)
+                yield from _certain_accesses(body, ranges, operands)
             case _ if ranges:
-                for element in _touched(stmt, ranges):
-                    if element.buffer.space is not Space.GM:
-                        _check_element(element, ranges, stmt)
+                yield from ((element, ranges, stmt) for element in _touched(stmt))
 
 
 def _loads_for_the_cube(stmt: Stmt, operands: set[Buffer]) -> bool:
@@ -64,7 +66,7 @@ def _loads_for_the_cube(stmt: Stmt, operands: set[Buffer]) -> bool:
     return stmt.buffer.space is Space.L1 or stmt.buffer in operands
 
 
-def _touched(stmt: Stmt, ranges: Ranges) -> Iterator[Load]:
+def _touched(stmt: Stmt) -> Iterator[Load]:
     """Elements that a statement reads or writes whenever it runs."""
     match stmt:
         case Store(buffer, indices, value):
@@ -91,14 +93,14 @@ def _unconditional_loads(value: Expr) -> Iterator[Load]:
 
 
 def _extreme(value: Expr, ranges: Ranges, sign: int) -> Expr:
-    """The value on the trip that makes it greatest or, with a `sign` of -1, least."""
+    """The value in the iteration that makes it greatest or, with a `sign` of -1, least."""
     for var in reversed(list(ranges)):
         if var in value.variables and (stride := as_int(stride_of(value, var) or ZERO)):
             value = substitute(value, {var: ranges[var][stride * sign > 0]})
     return value
 
 
-def _check_element(element: Load, ranges: Ranges, stmt: Stmt) -> None:
+def _check_element(element: Load, ranges: Ranges, stmt: Stmt, dialect: Dialect) -> None:
     tile = element.buffer
     for axis, (at, size) in enumerate(zip(element.indices, tile.shape, strict=True)):
         if at.lo >= 0 and at.hi < size.lo:
@@ -111,6 +113,6 @@ def _check_element(element: Load, ranges: Ranges, stmt: Stmt) -> None:
             f"{most if most >= size.lo else least}."
         )
         flat = flatten(element.indices, tile.shape)
-        if _extreme(flat, ranges, 1).lo >= product(tile.shape).lo or _extreme(flat, ranges, -1).hi < 0:
+        leaves_tile = _extreme(flat, ranges, 1).lo >= product(tile.shape).lo or _extreme(flat, ranges, -1).hi < 0
+        if leaves_tile or not dialect.unchecked_extents:
             raise CompileError(message, stmt.span, "Shorten the loop, enlarge the tile, or guard this with an `if`.")
-        warn(f"{message} That is an element of another row.", stmt.span)

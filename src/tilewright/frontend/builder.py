@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.errors import CompileError, Span
+from tilewright.frontend.dialect import GPU, Dialect
+from tilewright.frontend.python_state import Watch
+from tilewright.frontend.widening import Widening
 from tilewright.ir.algebra import TRUE, ZERO, less, stride_of
 from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Op, Var
@@ -22,78 +25,81 @@ MAX_NESTING = 64
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """What `T.Kernel` said. `is_npu` kernels follow tilelang-ascend's conventions where the two styles differ."""
+    """What `T.Kernel` said."""
 
     grid: tuple[Expr, ...]
     block_vars: tuple[Var, ...]
     vid: Var | None
     vector_cores: int
-    is_npu: bool
 
 
 @dataclass(slots=True)
 class Builder:
     span: Span | None = None  # of the syntax being evaluated
+    dialect: Dialect = GPU
     launch: Launch | None = None
     inside_launch: bool = False
-    buffers: list[Buffer] = field(default_factory=list)
-    prologue: list[Stmt] = field(default_factory=list)  # goes before the body
-    arch: int | None = None  # of the chips that the kernel's dialect is for
     sizes: dict[str, int] | None = None  # in eager form, the values of `T.const`
-    outputs: list[Buffer] = field(default_factory=list)  # and the tensors of `T.empty`
+
+    # What the kernel is completed from
+    buffers: list[Buffer] = field(default_factory=list)
+    outputs: list[Buffer] = field(default_factory=list)  # the tensors of `T.empty`
+    annotations: dict[Buffer, dict[str, Any]] = field(default_factory=dict)  # addresses and layouts, by field
+    prologue: list[Stmt] = field(default_factory=list)  # goes before the body
+    padded_loads: dict[Stmt, Stmt] = field(default_factory=dict)  # a load into part of an L1 tile, and into all of it
+    optional: set[Var] = field(default_factory=set)  # our own variables, which are dropped if nothing uses them
+
+    # Modes that operations set for later ones
     stores_add: bool = False
-    loops: list[str] = field(default_factory=list)  # the kinds of the loops that are open, outermost first
-    stops: dict[Var, Expr] = field(default_factory=dict)  # what each loop or block variable stays below
-    scope: Core | None = None  # of the innermost T.Scope
     deq_scale: Var | None = None
     paddings: dict[Buffer, Any] = field(default_factory=dict)
-    padded_loads: dict[Stmt, Stmt] = field(default_factory=dict)  # a load into part of an L1 tile, and into all of it
-    held: set[Var] = field(default_factory=set)  # values read for a list, which may never be used
+
+    # The blocks that are open, and what is known in them
+    loops: list[str] = field(default_factory=list)  # their kinds, outermost first
+    scope: Core | None = None  # of the innermost T.Scope
+    watches: list[Watch] = field(default_factory=list)  # one for each run-time loop or branch
+    stops: dict[Var, Expr] = field(default_factory=dict)  # what each loop or block variable stays below
+    positive: list[Expr] = field(default_factory=list)  # indices that the open branches' conditions prove above 0
+    varying: set[Var] = field(default_factory=set)  # variables that differ between the points of a T.Parallel
+    widening: Widening = field(default_factory=Widening)
+    epoch: int = 0  # goes up whenever memory or a variable may have changed
+
+    targets: Sequence[str] = ()  # the names that the assignment being evaluated gives to what it allocates
+    repeats: int = 1  # the iterations of the open unrolled loops, back to the nearest `if` that may skip them
     _blocks: list[list[Stmt]] = field(default_factory=list)
-    _statements: int = 0
-    _written: int = 0  # Python statements, counted anew each time that they are built
-    repeats: int = 1  # the trips of the unrolled loops that are open, back to the nearest `if` that may skip
-    namesakes: dict[str, int] = field(default_factory=dict)  # the tiles' names, and the last number put after each
-
-    @property
-    def is_npu(self) -> bool:
-        return self.launch is not None and self.launch.is_npu
-
-    def emit(self, stmt: Stmt) -> None:
-        if not self.inside_launch and not isinstance(stmt, (Let, Print, Dump)):
-            raise outside_launch()
-        self._statements += 1
-        if self._statements > MAX_STATEMENTS:
-            raise _too_long(self._statements)
-        self._blocks[-1].append(stmt if stmt.span else dataclasses.replace(stmt, span=self.span))
-
-    def expect(self, count: int) -> None:
-        """Count Python statements before they are built, so that too long a kernel is refused at once."""
-        self._written += count
-        if (total := max(self._written, count * self.repeats)) > MAX_STATEMENTS:
-            raise _too_long(total)
-
-    @contextlib.contextmanager
-    def repeating(self, times: int) -> Iterator[None]:
-        outer, self.repeats = self.repeats, times
-        try:
-            yield
-        finally:
-            self.repeats = outer
-
-    def unique_name(self, wanted: str) -> str:
-        """A name that no other tile has been given."""
-        name = wanted
-        while name in self.namesakes:
-            self.namesakes[wanted] += 1
-            name = f"{wanted}_{self.namesakes[wanted]}"
-        self.namesakes[name] = 1
-        return name
+    _emitted: int = 0
+    _expected: int = 0  # Python statements, counted anew each time that they are built
+    _name_counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def statements(self) -> list[Stmt]:
         """The innermost open block."""
         return self._blocks[-1]
+
+    def emit(self, stmt: Stmt) -> None:
+        if not self.inside_launch and not isinstance(stmt, (Let, Print, Dump)):
+            raise outside_launch()
+        self._emitted += 1
+        if self._emitted > MAX_STATEMENTS:
+            raise _too_long(self._emitted)
+        self.epoch += not isinstance(stmt, Let)
+        self.statements.append(stmt if stmt.span else dataclasses.replace(stmt, span=self.span))
+
+    def expect(self, count: int) -> None:
+        """Count Python statements before they are built, so that too long a kernel is refused at once."""
+        self._expected += count
+        if (total := max(self._expected, count * self.repeats)) > MAX_STATEMENTS:
+            raise _too_long(total)
+
+    @contextlib.contextmanager
+    def setting(self, name: str, value: Any) -> Iterator[None]:
+        """Give one field another value meanwhile."""
+        outer = getattr(self, name)
+        setattr(self, name, value)
+        try:
+            yield
+        finally:
+            setattr(self, name, outer)
 
     @contextlib.contextmanager
     def block(self) -> Iterator[list[Stmt]]:
@@ -107,13 +113,99 @@ class Builder:
         self._blocks.pop()
         self.span = span
 
+    def is_open(self, block: list[Stmt]) -> bool:
+        return any(block is each for each in self._blocks)
+
+    def next_target(self, default: str) -> str:
+        """The name for something that is being allocated. The last target serves for all that follow."""
+        first, *rest = self.targets or [default]
+        self.targets = rest or self.targets[:1]
+        return first
+
+    def tile_name(self, default: str) -> str:
+        """The next target, numbered if another tile has that name."""
+        name = wanted = self.next_target(default)
+        while name in self._name_counts:
+            self._name_counts[wanted] += 1
+            name = f"{wanted}_{self._name_counts[wanted]}"
+        self._name_counts[name] = 1
+        return name
+
+    def varies(self, value: Expr) -> bool:
+        return not self.varying.isdisjoint(value.variables)
+
+    def bindings(self, value: Expr, name: str) -> list[Let]:
+        """Statements that bind a new variable to a value. If it may wrap, its 64-bit form is bound first."""
+        lets = [Let(var := Var.like(value, name), value, span=self.span)]
+        if self.widening.may_wrap(value):
+            wide = self.widening.index(value)
+            lets.insert(0, Let(wide_var := Var.like(wide, name), wide, span=self.span))
+            self.widening.define(var, wide_var)
+            self.optional.add(wide_var)
+        if self.varies(value):
+            self.varying.update(let.var for let in lets)
+        return lets
+
+    def bind(self, value: Expr, name: str) -> Var:
+        *wide, let = self.bindings(value, name)
+        self.statements.extend(wide)
+        self.emit(let)
+        return let.var
+
     def snapshot(self, value: Expr, name: str) -> Expr:
         """The value as it is now, whatever is stored later."""
-        if value.is_pure:
-            return value
-        var = Var.like(value, name)
-        self.emit(Let(var, value))
-        return var
+        return value if value.is_pure else self.bind(value, name)
+
+
+class ProgramPoint:
+    """The place at which Python read memory or a variable.
+
+    The read is written out where its value is used. If something may have been stored in between, it is instead
+    bound to a variable back at this place, so that lists, arguments and half-evaluated expressions hold values.
+    """
+
+    __slots__ = ("_after", "_block", "_builder", "_epoch", "_span")
+
+    def __init__(self) -> None:
+        self._builder = builder = current()
+        self._block, self._epoch, self._span = builder.statements, builder.epoch, builder.span
+        self._after = self._block[-1] if self._block else None
+
+    @property
+    def is_stale(self) -> bool:
+        return self._epoch != self._builder.epoch
+
+    def value_of(self, read: Expr) -> Expr:
+        """What `read` gave here."""
+        if read.is_pure:
+            return read
+        if not self._builder.is_open(self._block):
+            hint = "Give it a name of its own there, or store it in a T.alloc_var from before the block."
+            raise CompileError(f"`{read}` was read in a block that has ended.", hint=hint)
+        with self._builder.setting("span", self._span):
+            lets = self._builder.bindings(read, "held")
+        self._builder.optional.add(lets[-1].var)
+        place = next((at + 1 for at in reversed(range(len(self._block))) if self._block[at] is self._after), 0)
+        self._block[place:place] = lets
+        return lets[-1].var
+
+
+def less_than(position: Expr, size: Expr) -> Expr:
+    """`position < size`, also proved from the open branches and from the symbolic stops of loops."""
+    plain = less(position, size)
+    if plain is TRUE or not is_building():
+        return plain
+    builder = current()
+    if any((size - position - known).lo >= 0 for known in builder.positive):
+        return TRUE
+    match position:
+        case Op("floormod", (_, divisor)) if divisor is size and size.lo >= 0:
+            return TRUE
+        case Op("floordiv", (dividend, divisor)) if divisor.lo >= 0 and less_than(dividend, size * divisor) is TRUE:
+            return TRUE
+    rising = (var for var in position.variables if var in builder.stops and (stride_of(position, var) or ZERO).lo > 0)
+    greatest = substitute(position, {var: builder.stops[var] - 1 for var in rising})
+    return TRUE if greatest is not position and less_than(greatest, size) is TRUE else plain
 
 
 def _too_long(count: int) -> CompileError:
@@ -127,10 +219,9 @@ def outside_launch() -> CompileError:
     return CompileError("This must stand inside `with T.Kernel(...)`.", hint=hint)
 
 
-def amend(buffer: Buffer, **fields: Any) -> None:
-    """Complete a declaration. A tile gets its name, address and layout from lines after the one that allocates it."""
-    for name, value in fields.items():
-        object.__setattr__(buffer, name, value)
+def outside_kernel() -> CompileError:
+    hint = "Mark the kernel @T.prim_func, and a helper that holds its loops or `with` blocks @T.macro."
+    return CompileError("Python is running this itself, but it has a meaning only in a kernel.", hint=hint)
 
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -147,33 +238,14 @@ def is_building() -> bool:
     return _current.get() is not None
 
 
-def outside_kernel() -> CompileError:
-    hint = "Mark the kernel @T.prim_func, and a helper that holds its loops or `with` blocks @T.macro."
-    return CompileError("Python is running this itself, but it has a meaning only in a kernel.", hint=hint)
-
-
 def emit(stmt: Stmt) -> None:
     current().emit(stmt)
 
 
-def less_than(position: Expr, size: Expr) -> Expr:
-    """`position < size`, also proved from the symbolic stops of the loops, which a variable's numeric range lacks."""
-    match position:
-        case Op("floormod", (_, divisor)) if divisor is size and size.lo >= 0:
-            return TRUE
-        case Op("floordiv", (dividend, divisor)) if divisor.lo >= 0 and less_than(dividend, size * divisor) is TRUE:
-            return TRUE
-    stops = current().stops if is_building() else {}
-    rising = (var for var in position.variables if var in stops and (stride_of(position, var) or ZERO).lo > 0)
-    greatest = substitute(position, {var: stops[var] - 1 for var in rising})
-    if less(greatest, size) is TRUE or (greatest is not position and less_than(greatest, size) is TRUE):
-        return TRUE
-    return less(position, size)
-
-
 @contextlib.contextmanager
 def building() -> Iterator[Builder]:
-    builder = Builder()
+    """A new current builder, with the kernel's body open."""
+    builder = Builder(_blocks=[[]])
     token = _current.set(builder)
     try:
         yield builder

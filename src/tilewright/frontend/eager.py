@@ -20,7 +20,7 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import building
 from tilewright.frontend.function import PrimFunc, annotation_of, declare, finish, parse_body
-from tilewright.frontend.parser import Parser, surroundings
+from tilewright.frontend.parser import Parser
 from tilewright.frontend.scalars import ScalarType
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import Source, find_source
@@ -51,7 +51,7 @@ class EagerFunction:
             if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value is None
         }
         with building() as builder:
-            parser = Parser(source, Scopes(surroundings(function, {})), builder)
+            parser = Parser(source, Scopes(function, builder), builder)
             kinds = {name: annotation_of(parser, function, arg) for name, arg in self._args.items()}
         self._typed = {name: kind for name, kind in kinds.items() if isinstance(kind, (TensorType, ScalarType))}
         self.run_time = [name for name in self._args if name in self._typed or name in self._declarations]
@@ -78,9 +78,9 @@ class EagerFunction:
         return found
 
     def specialise(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> Specialised:
-        with building() as builder, builder.block() as body:
+        with building() as builder:
             builder.sizes = dict(sizes)
-            parser = _EagerParser(self._source, Scopes(surroundings(self._function, {})), builder)
+            parser = _EagerParser(self._source, Scopes(self._function, builder), builder)
             parser.params = dict.fromkeys(self.run_time)
             for name, value in constants.items():
                 parser.scopes.bind(name, value, None)
@@ -98,7 +98,8 @@ class EagerFunction:
             raise CompileError("A kernel can return only tensors that T.empty made.", span, hint)
         returned = tuple(params.index(each.buffer.root) for each in results)
         workspaces = tuple(at for at in range(len(inputs), len(params)) if at not in returned)
-        return Specialised(finish(parser, params, body), returned, workspaces, isinstance(result, (tuple, list)))
+        func = finish(builder, self._source.tree.name, self._source.span(self._source.tree), params)
+        return Specialised(func, returned, workspaces, isinstance(result, (tuple, list)))
 
 
 class _EagerParser(Parser):

@@ -10,21 +10,20 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError, Span, warn
+from tilewright.errors import CompileError, Span
 from tilewright.frontend.bounds import check_bounds
-from tilewright.frontend.builder import building, is_building
-from tilewright.frontend.held import without_unused
-from tilewright.frontend.parser import Parser, surroundings
+from tilewright.frontend.builder import Builder, building, is_building
+from tilewright.frontend.completion import completed
+from tilewright.frontend.parser import Parser
 from tilewright.frontend.scalars import Scalar, ScalarType, describe, to_dtype
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import find_source
-from tilewright.frontend.tails import pad_partial_loads, zero_unwritten_tails
 from tilewright.frontend.tiles import TensorType, Tile
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
-from tilewright.ir.stmt import Block, Copy, Kernel, Let, Scope, Stmt
+from tilewright.ir.stmt import Block, Copy, Kernel, Let, Scope
 from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
 
 
@@ -52,8 +51,8 @@ class PrimFunc:
 
 def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -> PrimFunc:
     source = find_source(function)
-    with building() as builder, builder.block() as body:
-        parser = Parser(source, Scopes(surroundings(function, defining_locals)), builder)
+    with building() as builder:
+        parser = Parser(source, Scopes(function, builder, defining_locals), builder)
         signature = source.tree.args
         if signature.kwarg or signature.kwonlyargs:
             span, hint = source.span(signature.kwarg or signature.kwonlyargs[0]), "List it before any `*`, with a type."
@@ -62,8 +61,9 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
         params = tuple(declare(parser, a.arg, annotation_of(parser, function, a), source.span(a)) for a in args)
         params += _further_parameters(parser, function, signature.vararg) if signature.vararg else ()
         if isinstance(parse_body(parser), (Tile, Scalar)):
-            warn("A T.prim_func returns nothing. To get a tensor back, name it in `out_idx`.", builder.span)
-    return finish(parser, params, body)
+            hint = "To get a tensor back, name it in `out_idx`."
+            raise CompileError("A T.prim_func cannot return a value.", builder.span, hint)
+    return finish(builder, source.tree.name, source.span(source.tree), params)
 
 
 @deep_recursion
@@ -77,29 +77,28 @@ def parse_body(parser: Parser) -> Any:
 
 
 @deep_recursion
-def finish(parser: Parser, params: tuple[Buffer | Var, ...], body: list[Stmt]) -> PrimFunc:
-    builder, name, span = parser.builder, parser.source.tree.name, parser.source.span(parser.source.tree)
+def finish(builder: Builder, name: str, span: Span, params: tuple[Buffer | Var, ...]) -> PrimFunc:
     launch = builder.launch
     if launch is None:
         raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span, "Put its work in one.")
+    body, buffers = (*builder.prologue, *builder.statements), tuple(builder.buffers)
     kernel = Kernel(
         name,
         params,
         _symbols(params),
         launch.grid,
         launch.block_vars,
-        zero_unwritten_tails(
-            pad_partial_loads(without_unused((*builder.prologue, *body), builder.held), builder.padded_loads)
-        ),
+        body,
         launch.vid,
         launch.vector_cores,
-        tuple(builder.buffers),
+        buffers,
         span=span,
     )
+    kernel = completed(kernel, builder)
     _check_variables(kernel)
     _check_packed_tensors(kernel)
-    check_bounds(kernel)
-    return PrimFunc(kernel, builder.arch)
+    check_bounds(kernel, builder.dialect)
+    return PrimFunc(kernel, builder.dialect.arch)
 
 
 def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
@@ -113,8 +112,8 @@ def annotation_of(parser: Parser, function: FunctionType, arg: ast.arg) -> Any:
 
 def declare(parser: Parser, name: str, kind: Any, span: Span) -> Buffer | Var:
     """Make a parameter of that type, and bind its name."""
-    param = _parameter(name, kind, span)
-    parser.scopes.bind(name, _value_of(param), span)
+    param = parameter(name, kind, span)
+    parser.scopes.bind(name, value_of(param), span)
     return param
 
 
@@ -124,12 +123,12 @@ def _further_parameters(parser: Parser, function: FunctionType, arg: ast.arg) ->
     if not isinstance(kinds, Mapping):
         hint = f'Write `*{arg.arg}: {{"X": T.Tensor(shape, dtype), ...}}`, or list the parameters one by one.'
         raise CompileError(f"`*{arg.arg}` needs a dict from each parameter's name to its type.", span, hint)
-    params = tuple(_parameter(name, kind, span) for name, kind in kinds.items())
-    parser.scopes.bind(arg.arg, tuple(map(_value_of, params)), span)
+    params = tuple(parameter(name, kind, span) for name, kind in kinds.items())
+    parser.scopes.bind(arg.arg, tuple(map(value_of, params)), span)
     return params
 
 
-def _parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
+def parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
     if isinstance(kind, TensorType):
         return Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
     if isinstance(kind, ScalarType) or any(kind is plain for plain in (int, float, bool)):
@@ -144,7 +143,7 @@ def _parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
     raise CompileError(f"The parameter `{name}` needs a type{found}.", span, hint)
 
 
-def _value_of(param: Buffer | Var) -> Tile | Scalar:
+def value_of(param: Buffer | Var) -> Tile | Scalar:
     return Tile.of(param) if isinstance(param, Buffer) else Scalar(param)
 
 
@@ -183,9 +182,7 @@ def _check_variables(kernel: Kernel) -> None:
             if var.name.startswith("T."):
                 raise CompileError(f"{var.name} stands outside any T.If.", span, "Put it in `with T.If(condition):`.")
             if var in bound_in(kernel.body):
-                hint = (
-                    "A Python list cannot carry it out. Store it in a tile, or in a T.alloc_var from before the block."
-                )
+                hint = "Store it in a tile, or in a T.alloc_var from before the block."
                 raise CompileError(f"This uses `{var.name}`, which belongs to a block that has ended.", span, hint)
             hint = "A symbolic size must appear in the shape of a parameter; the grid may use only those and scalars."
             raise CompileError(f"Nothing gives `{var.name}` its value at launch.", span, hint)

@@ -3,55 +3,27 @@
 from __future__ import annotations
 
 import ast
-import re
-from typing import Any
+from typing import Any, cast
 
 from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.scalars import Scalar, describe
 from tilewright.frontend.tiles import Tile
 
-_NOUNS = {
-    "Tile": "a tile",
-    **dict.fromkeys(("Scalar", "Element", "Variable"), "a run-time number"),
-    "ScalarType": "a dtype",
-    "TensorType": "a T.Tensor annotation",
-    "Loop": "a loop",
-    "Construct": "a `with` construct",
-    "Verbatim": "a T.meta_var",
-    "NoneType": "None",
-}
-_CLASS = re.compile(rf"(?:object of type |type |an? )?['\"]?\b({'|'.join(_NOUNS)})\b['\"]?(?: object)?")
-_AT_BUILD_TIME = "Python runs this while the kernel is built."
 _TILES_AS_NUMBERS = "Tiles have no operators. Use a T.tile operation, or index them in a T.Parallel loop."
 
 
 def python_error(error: Exception) -> CompileError:
-    """An error that nothing more exact is known of."""
-    text, of_ours = str(error), 0
-    if isinstance(error, (TypeError, AttributeError)):  # Python words these by the names of classes
-        text, of_ours = _CLASS.subn(lambda match: _NOUNS[match[1]], text)
-        text = (
-            re.sub(r"'(\w+)' object", r"a value of type \1", text)
-            .replace("operand type(s)", "operands")
-            .replace("operand type", "operand")
-        )
-        text = re.sub(r"unhashable type: '(\w+)'", r"a \1 cannot be a key", text)
-        text = text.replace("not supported between instances of", "cannot compare")
-        text = re.sub(r"doesn't define __(\w+)__ method", r"has no \1()", text)
-    hint = f"{_AT_BUILD_TIME} Only T.* functions take tiles and run-time numbers." if of_ours else _AT_BUILD_TIME
-    return CompileError(f"{type(error).__name__}: {text}", hint=hint)
+    """An error that nothing more exact is known of, in Python's own words."""
+    hint = "Python runs this while the kernel is built. Only T.* functions take tiles and run-time numbers."
+    return CompileError(f"{type(error).__name__}: {error}", hint=hint)
 
 
 def no_operator(operator: ast.AST, operands: tuple[Any, ...]) -> CompileError:
-    blank = ast.Name("")
-    shown: Any = operator
-    symbol = ast.unparse(
-        ast.Compare(blank, [shown], [blank])
-        if isinstance(operator, ast.cmpop)
-        else ast.UnaryOp(shown, blank)
-        if isinstance(operator, ast.unaryop)
-        else ast.BinOp(blank, shown, blank)
-    ).strip()
+    blank, shown = ast.Name(""), cast(Any, operator)
+    if isinstance(operator, ast.cmpop):
+        symbol = ast.unparse(ast.Compare(blank, [shown], [blank])).strip()
+    else:
+        symbol = ast.unparse(ast.BinOp(blank, shown, blank) if operands[1:] else ast.UnaryOp(shown, blank)).strip()
     hint = "It works on numbers, and on the elements of tiles."
     if symbol == "@":
         hint = "Multiply tiles with T.gemm(a, b, accumulator)."

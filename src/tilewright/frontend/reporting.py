@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BUILDERS = ("tilewright.frontend.", "tilewright.language", "tilewright.ir.")
 # These apply Python's own operators to the user's values, so what Python raises in them is no fault of ours.
-_INTERPRETERS = tuple(f"tilewright.frontend.{name}" for name in ("evaluator", "parser", "reporting", "calls"))
+_INTERPRETERS = tuple(f"tilewright.frontend.{name}" for name in ("evaluator", "parser", "macros", "reporting", "calls"))
 
 
 def user_facing(function: Function) -> Function:
@@ -36,7 +36,7 @@ def user_facing(function: Function) -> Function:
             if needs_frames or is_building():  # in a kernel, the parser knows the place better
                 raise
             if isinstance(error, CompileError):
-                error.span, error.__suppress_context__ = error.span or _span_of(calling_frame()), True
+                error.span, error.__suppress_context__ = error.span or span_of(calling_frame()), True
             error.__traceback__ = _users_frames(error.__traceback__)
             if sys.version_info < (3, 11):  # where a bare `raise` puts the old frames back
                 raise error
@@ -57,7 +57,7 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _span_of(frame: FrameType) -> Span:
+def span_of(frame: FrameType) -> Span:
     code, line = frame.f_code, frame.f_lineno
     positions: Iterable[Any] = getattr(code, "co_positions", tuple)()  # from Python 3.11 on
     first, last, start, end = next(itertools.islice(positions, frame.f_lasti // 2, None), (None,) * 4)

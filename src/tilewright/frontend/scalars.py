@@ -1,4 +1,4 @@
-"""Run-time numbers as the user's code sees them, and the rules by which their types mix."""
+"""Run-time numbers as the user's code sees them, and the conversion of Python values to expressions."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from tilewright.errors import CompileError, did_you_mean, hinting
-from tilewright.frontend.builder import emit
+from tilewright.frontend.builder import ProgramPoint, current, emit, is_building
+from tilewright.frontend.promotion import Operand, common_type
 from tilewright.frontend.reporting import user_facing
 from tilewright.ir import algebra
-from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT32, INT64, DType
-from tilewright.ir.expr import Const, Expr, Var
+from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, DType
+from tilewright.ir.expr import Const, Expr, Op, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.ir.stmt import Assign
 
 MAX_CHAINED = 500
+_MAX_NARROWED_DEPTH = 16
 
 _SPELLINGS = {"float": "float32", "half": "float16", "int": "int32", "uint": "uint32", "long": "int64"}
 _SPELLINGS |= {
@@ -89,14 +91,26 @@ def _backward(name: str) -> Callable[..., Scalar]:
 class Scalar:
     """A number that is known only when the kernel runs. Operators on it build expressions."""
 
-    __slots__ = ("expr",)
+    __slots__ = ("_expr", "_read_at")
     __array_ufunc__ = None  # a NumPy number on the left defers to us
 
-    def __init__(self, expr: Expr) -> None:
+    def __init__(self, expr: Expr, *, is_fixed: bool = False) -> None:
+        """`is_fixed` promises that nothing which it reads changes before it is used."""
         if max(expr.depth, len(expr.operands)) > MAX_CHAINED:
             hint = "Give its parts names, or add up its terms in a loop."
             raise CompileError(f"This expression chains more than {MAX_CHAINED} operations.", hint=hint)
-        self.expr = expr
+        self._expr, self._read_at = expr, None if is_fixed or expr.is_pure else ProgramPoint()
+
+    @property
+    def expr(self) -> Expr:
+        """The value that it had when Python computed it, whatever has been stored since."""
+        if self._read_at and self._read_at.is_stale:
+            self._expr, self._read_at = self._read_at.value_of(self._expr), None
+        return self._expr
+
+    @property
+    def is_pure(self) -> bool:
+        return self._expr.is_pure
 
     __add__, __radd__ = _forward("add"), _backward("add")
     __sub__, __rsub__ = _forward("sub"), _backward("sub")
@@ -123,7 +137,9 @@ class Scalar:
         return apply("ne", self, other) if is_number(other) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self.expr)
+        if isinstance(self._expr, Const) or is_building():
+            return hash(self._known("a key of a dict or a set", "Compare it with `==`, or keep the values in a tile."))
+        return hash(self._expr)
 
     @user_facing
     def __bool__(self) -> bool:
@@ -138,11 +154,11 @@ class Scalar:
         return float(self._known("a Python float", "Use T.cast, and T.sqrt and its like in place of `math`."))
 
     def __repr__(self) -> str:
-        return repr(self.expr)
+        return repr(self._expr)
 
     @property
     def dtype(self) -> ScalarType:
-        return ScalarType("int64" if self.expr.dtype is INDEX else self.expr.dtype.name)
+        return ScalarType("int64" if self._expr.dtype is INDEX else self._expr.dtype.name)
 
     @property
     def value(self) -> Any:
@@ -152,33 +168,55 @@ class Scalar:
         return Scalar(convert(self, to_dtype(dtype)))
 
     def _known(self, wanted: str, hint: str) -> Any:
-        if not isinstance(self.expr, Const):
+        if not isinstance(self._expr, Const):
             raise CompileError(f"`{self}` is known only at run time, so it cannot be {wanted}.", hint=hint)
-        return self.expr.value
+        return self._expr.value
 
 
 class Variable(Scalar):
-    """What `T.alloc_var` gives: assigning to its name stores to it. It may also be spelt `v[0]`."""
+    """What `T.alloc_var` gives. Assigning to its name stores to it, and reading its name gives a `VariableValue`."""
 
-    __slots__ = ("named",)
-    expr: Var
+    __slots__ = ()
 
     def __init__(self, var: Var) -> None:
-        super().__init__(var)
-        self.named = False
+        self._expr, self._read_at = var, None
+
+    def read(self) -> VariableValue:
+        return VariableValue(self)
 
     def assign(self, value: Any) -> None:
+        assert isinstance(self._expr, Var)
         with hinting(f"`{self}` is a T.alloc_var, so assigning to it stores one number. Use another name."):
-            emit(Assign(self.expr, convert(value, self.expr.dtype)))
+            emit(Assign(self._expr, to_stored(value, self._expr.dtype)))
 
     def __getitem__(self, at: Any) -> Scalar:
         if not is_number(at) or algebra.as_int(to_index(at)) != 0:
             raise CompileError(f"`{self}` is one number, so its only index is 0.", hint="For more, allocate a tile.")
-        return Scalar(self.expr)
+        return self.read()
 
     def __setitem__(self, at: Any, value: Any) -> None:
         self[at]
         self.assign(value)
+
+
+class VariableValue(Scalar):
+    """What a variable held at some time. `v[0]` still means the variable itself."""
+
+    __slots__ = ("variable",)
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable.expr)
+        self.variable = variable
+
+    def __getitem__(self, at: Any) -> Scalar:
+        return self.variable[at]
+
+    def __setitem__(self, at: Any, value: Any) -> None:
+        self.variable[at] = value
+
+
+def is_run_time(value: Any) -> bool:
+    return isinstance(value, Scalar) and not isinstance(value._expr, Const)
 
 
 def is_number(value: Any) -> bool:
@@ -227,19 +265,50 @@ def _literal(value: Any, needed: str = "A number is needed here") -> int | float
     raise CompileError(f"{needed}, not {describe(value)}.", hint=hint)
 
 
+def to_operand(value: Any) -> Operand:
+    """A scalar's expression, or a plain Python number."""
+    return value.expr if isinstance(value, Scalar) else bool(value) if _is_bool(value) else _literal(value)
+
+
 def convert(value: Any, dtype: DType) -> Expr:
     """A Python number or a scalar, converted as C would."""
     if isinstance(value, Scalar):
         expr = value.expr
         if dtype is BOOL and expr.dtype is not BOOL:
             return algebra.op("ne", expr, 0)
-        if not isinstance(expr, Const) or (expr.dtype is not FLOAT32 and math.isfinite(expr.value)):
-            return algebra.cast(expr, dtype)
-        value = expr.value
+        if expr.dtype is dtype or not isinstance(expr, Const) or not expr.dtype.is_float:
+            return _without_round_trip(expr, dtype) or algebra.cast(expr, dtype)
+        value = expr.value if expr.dtype.is_narrow_float else expr.dtype.rounded(expr.value)
     number = _literal(value)
     if dtype.is_integer and not math.isfinite(number):
         raise CompileError(f"{number} has no value in {dtype}.", hint="Use T.min_value(dtype) or T.max_value(dtype).")
     return algebra.const(number, dtype)
+
+
+def _without_round_trip(value: Expr, dtype: DType) -> Expr | None:
+    """A choice between 16-bit floats and constants that was widened to float32, made in the 16-bit type again.
+
+    Rounding keeps the order of numbers, so the result is the same as rounding afterwards.
+    """
+    if not (dtype.is_float and dtype.bits == 16 and value.dtype is FLOAT32 and isinstance(value, Op)):
+        return None
+    if value.name == "cast" and value.args[0].dtype is dtype:
+        return value.args[0]
+    if value.name not in ("select", "min", "max") or value.depth > _MAX_NARROWED_DEPTH:
+        return None
+    *condition, a, b = value.args
+    x, y = (algebra.cast(arm, dtype) if isinstance(arm, Const) else _without_round_trip(arm, dtype) for arm in (a, b))
+    return algebra.op(value.name, *condition, x, y) if x and y else None
+
+
+def to_stored(value: Any, dtype: DType) -> Expr:
+    """A value as an element or a variable takes it. A Python number must not wrap."""
+    stored = convert(value, dtype)
+    if dtype.is_integer and not isinstance(value, Scalar) and stored.lo != int(value):
+        if not current().dialect.unchecked_extents:
+            hint = f'Use a wider type, or write T.cast({value}, "{dtype}") if only its low bits are meant.'
+            raise CompileError(f"{dtype} cannot hold {value}.", hint=hint)
+    return stored
 
 
 def to_expr(value: Any) -> Expr:
@@ -255,7 +324,7 @@ def to_index(value: Any, what: str = "An index") -> Expr:
     expr = to_expr(value)
     if expr.dtype.is_float:
         raise CompileError(f"{what} must be an integer, but `{expr}` is a float.", hint="Use `//` or T.cast.")
-    expr = algebra.index(expr)
+    expr = current().widening.index(expr) if is_building() else algebra.index(expr)
     scales, constant = algebra.terms_of(expr)
     if (largest := max(map(abs, (constant, *scales.values())))) >= 2**63:
         raise CompileError(f"{what} has 64 bits with a sign, too few for {largest}.", hint="Check the sizes behind it.")
@@ -311,68 +380,14 @@ def from_index(expr: Expr) -> int | Scalar:
     return Scalar(expr) if number is None else number
 
 
-def _wider(a: DType, b: DType) -> DType:
-    if a is b or BOOL in (a, b):
-        return a if b is BOOL else b
-    if a.is_float != b.is_float:
-        return a if a.is_float else b
-    if INDEX in (a, b):
-        typed = b if a is INDEX else a
-        return typed if typed.bits >= 32 else INT32
-    if a.bits != b.bits:
-        return a if a.bits > b.bits else b
-    return FLOAT32 if a.is_float else a if a.kind == "uint" else b
-
-
-def common_type(*values: Any) -> DType:
-    """The type in which values meet. A Python number takes the type of the scalars beside it if that can hold it."""
-    typed = [value.expr.dtype for value in values if isinstance(value, Scalar)]
-    dtype = functools.reduce(_wider, typed or [to_expr(value).dtype for value in values])
-    for value in values:
-        if not isinstance(value, (Scalar, bool)) and not dtype.is_float:
-            number = _literal(value)
-            if isinstance(number, float):
-                dtype = FLOAT32
-            elif dtype is BOOL:
-                dtype = INDEX
-            elif not dtype.limits[0] <= number <= dtype.limits[1] and dtype.bits < 64:
-                dtype = INT32 if dtype.bits < 32 and abs(number) < 2**31 else INT64
-    return dtype
-
-
 ON_BOOLS = {"bitand": "and", "bitor": "or", "bitxor": "ne", "bitnot": "not"}
 _MAX_POWER_BY_PRODUCTS = 4
 
 
-def _outgrows(value: Any, dtype: DType, name: str) -> bool:
-    """Whether an index would plainly lose its meaning in a 32-bit type: as a literal would, or by its sign."""
-    if not isinstance(value, Scalar) or value.expr.dtype is not INDEX:
-        return False
-    scales, constant = algebra.terms_of(value.expr)
-    is_compared = OPERATIONS[name].result == "bool" and dtype.kind == "uint" and value.expr.lo < 0
-    return is_compared or max(map(abs, (constant, *scales.values()))) >= 2**32
-
-
 def apply(name: str, *operands: Any) -> Scalar:
     """An entry of the operation table on scalars and Python numbers, with the conversions that it needs."""
-    dtype = common_type(*operands)
-    accepts = OPERATIONS[name].operands
-    if dtype.is_integer and dtype.bits < 64 and any(_outgrows(operand, dtype, name) for operand in operands):
-        dtype = INT64
-    if dtype is BOOL and name in ON_BOOLS:
-        name = ON_BOOLS[name]
-    elif accepts == "bool":
-        dtype = BOOL
-    elif name == "div" and not dtype.is_float:
-        raise CompileError("`/` is not defined between integers.", hint="Use `//`, or convert one side with T.cast.")
-    elif accepts == "float" and not dtype.is_float:
-        dtype = FLOAT32
-    elif accepts == "integer" and dtype.is_float:
-        raise CompileError(f"Bitwise operations need integers, not {dtype}.", hint="T.reinterpret gives the bits.")
-    elif dtype is BOOL and accepts != "any":
-        dtype = INDEX
-    elif name in ("bitand", "bitor", "bitxor") and (mask := _as_mask(operands)):
-        dtype = mask
+    dtype = _operation_type(name, operands)
+    name = ON_BOOLS.get(name, name) if dtype is BOOL else name
     args = [convert(operand, dtype) for operand in operands]
     if name in ("floordiv", "floormod"):
         check_divisor(*args)
@@ -383,6 +398,29 @@ def apply(name: str, *operands: Any) -> Scalar:
     if name == "pow" and isinstance(args[1], Const) and args[1].value in range(1, _MAX_POWER_BY_PRODUCTS + 1):
         return Scalar(functools.reduce(lambda a, b: a * b, [args[0]] * int(args[1].value)))
     return Scalar(algebra.op(name, *args))
+
+
+def _operation_type(name: str, values: tuple[Any, ...]) -> DType:
+    operands, accepts = list(map(to_operand, values)), OPERATIONS[name].operands
+    if accepts == "bool":
+        return BOOL
+    dtype = common_type(name, operands)
+    if dtype.is_float:
+        if accepts == "integer":
+            raise CompileError(f"Bitwise operations need integers, not {dtype}.", hint="T.reinterpret gives the bits.")
+        return dtype
+    if name == "div":
+        raise CompileError("`/` is not defined between integers.", hint="Use `//`, or convert one side with T.cast.")
+    if accepts == "float" or (name == "pow" and _is_negative_power(to_expr(values[1]))):
+        return FLOAT32
+    if dtype is BOOL:
+        return BOOL if name in ON_BOOLS or accepts == "any" else INDEX
+    return (name in ON_BOOLS and _as_mask(values)) or dtype
+
+
+def _is_negative_power(exponent: Expr) -> bool:
+    """In Python that makes a float of an integer."""
+    return exponent.dtype is INDEX and exponent.lo < 0 and (exponent.hi <= 0 or exponent.lo > -(2**16))
 
 
 def check_divisor(dividend: Expr, divisor: Expr) -> None:
@@ -400,5 +438,5 @@ def _as_mask(operands: tuple[Any, ...]) -> DType | None:
 
 
 def choose(condition: Any, then: Any, otherwise: Any) -> Scalar:
-    dtype = common_type(then, otherwise)
+    dtype = common_type("select", [to_operand(then), to_operand(otherwise)])
     return Scalar(algebra.select(to_condition(condition), convert(then, dtype), convert(otherwise, dtype)))

@@ -1,42 +1,34 @@
-"""Finding a function's syntax tree, wherever it was typed."""
+"""A function's syntax tree, and the names around it."""
 
 from __future__ import annotations
 import __future__
 
 import ast
-import collections
 import contextlib
-import dis
 import functools
-import importlib.util
 import inspect
-import itertools
 import linecache
-import os
-import re
 import sys
-import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from tilewright.errors import CompileError, Span
+from tilewright.ir.room import deep_recursion
 from tilewright.locks import lasting_lock
 
-_MAX_ITEMS_SEARCHED = 64  # of one list or dict
-_MAX_CALL_STEPS = 16  # of bytecode, in which a call loads its arguments
-_kept: collections.deque[tuple[CodeType, str]] = collections.deque(maxlen=256)
-_filtering = lasting_lock()
+_filtering = lasting_lock()  # `catch_warnings` in two threads at once would leave all warnings off
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     file: str
-    lines: tuple[str, ...]
+    lines: list[str]
     tree: ast.FunctionDef
     class_name: str  # of the innermost class around the function, if there is one
+    local_names: frozenset[str]  # those that it assigns
 
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
         """The node's first line."""
@@ -49,137 +41,87 @@ class Source:
         return f"_{self.class_name.lstrip('_')}{attribute}" if is_private else attribute
 
 
+@deep_recursion
 def find_source(function: FunctionType) -> Source:
-    code = function.__code__
-    key, text = (code.co_name, code.co_firstlineno), _text_of(function)
-    lines, functions = _parse(text or "")
-    if key in functions:
-        return Source(code.co_filename, lines, *functions[key])
-    span = Span(code.co_filename, code.co_firstlineno, linecache.getline(code.co_filename, code.co_firstlineno))
+    """The text that Python has for the function, provided that it still compiles to the code that was loaded."""
+    code, file = function.__code__, function.__code__.co_filename
+    linecache.checkcache(file)
+    text = "".join(linecache.getlines(file, function.__globals__))
+    if not text and sys.argv[:1] == ["-c"] and file == "<string>":
+        text = sys.orig_argv[-len(sys.argv)]
+    span = Span(file, code.co_firstlineno, linecache.getline(file, code.co_firstlineno))
     if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CompileError("A kernel or a macro cannot be a lambda, or `async`.", span, "Define it with a plain `def`.")
-    if os.path.isfile(code.co_filename):
-        message = f"{code.co_filename} no longer holds the source of `{code.co_name}` that Python loaded."
-        raise CompileError(message, span, "Reload the module, or start Python again.")
-    raise CompileError(
-        f"Python has kept no source for `{code.co_name}`, and a kernel is built from its source.",
-        span,
-        "Define it in a file or a notebook cell. For `exec`, keep the text in a variable while it runs.",
-    )
+    if not text:
+        message = f"Python has kept no source for `{code.co_name}`, and a kernel is built from its source."
+        raise CompileError(message, span, "Define it in a file or a notebook cell, or use tilewright.language.builder.")
+    if source := _verified(text, file, code):
+        return source
+    message = f"{file} no longer holds the source of `{code.co_name}` that Python loaded."
+    raise CompileError(message, span, "Reload the module, or start Python again.")
 
 
-def keep_source(function: Any) -> None:
-    """Hold on to the text of a function that has no file, since the kernels in it may be built once it is gone."""
-    if isinstance(function, FunctionType) and not linecache.getlines(function.__code__.co_filename):
-        if text := _text_of(function):
-            _kept.extend((code, text) for code in _nested(function.__code__))
-
-
-def _text_of(function: FunctionType) -> str | None:
-    """The file's text or, for `python -c` and `exec`, a string within reach that compiles to this very function."""
-    code = function.__code__
-    if kept := next((text for known, text in list(_kept) if known is code), None):
-        return kept
-    linecache.checkcache(code.co_filename)
-    filed = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    candidates = (text for text in _strings(function) if code.co_name in text and "def" in text)
-    variants = (variant for text in candidates for variant in (text, textwrap.dedent(text), text.strip()))
-    for text in itertools.chain([filed], variants):
-        if (compiled := _compiled(text, code)) and compiled.replace(co_flags=code.co_flags) == code:
-            return text
-    return filed if (compiled := _compiled(filed, code)) and _resembles(compiled, code) else None
-
-
-def _strings(function: FunctionType) -> Iterator[str]:
-    """What the callers hold, directly or in a small container, and the Python files that they name."""
-    values: list[Any] = [*sys.orig_argv, *function.__globals__.values()]
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        values += [*frame.f_locals.values(), *frame.f_globals.values(), *frame.f_code.co_consts]
-        is_the_text = (frame.f_code.co_name, frame.f_code.co_filename) == ("<module>", function.__code__.co_filename)
-        frame = frame.f_back
-        if frame and is_the_text:  # texts that differ only in annotations compile alike, so the likeliest goes first
-            values[:0] = _being_passed(frame)
-    values += [
-        item
-        for value in values
-        if type(value) in (list, tuple, dict) and len(value) <= _MAX_ITEMS_SEARCHED
-        for item in list(value.values() if type(value) is dict else value)
-    ]
-    yield from dict.fromkeys(value for value in values if type(value) is str)
-    has_no_file = function.__code__.co_filename.startswith("<")
-    for value in {id(value): value for value in values}.values():
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
-            if type(value) is bytes and b"def" in value:
-                yield importlib.util.decode_source(value)
-            elif has_no_file and issubclass(type(value), (str, os.PathLike)) and str(value).endswith(".py"):
-                yield "".join(linecache.updatecache(str(value)))
-
-
-def _being_passed(frame: FrameType) -> list[Any]:
-    """The variables that a frame loaded just before the call that it is in, the last first."""
-    steps = [step for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti][-_MAX_CALL_STEPS:]
-    loaded = (step.argval for step in reversed(steps) if step.opname.startswith("LOAD_"))
-    names = (name for each in loaded for name in (each if isinstance(each, tuple) else [each]) if isinstance(name, str))
-    return [frame.f_locals.get(name, frame.f_globals.get(name, name)) for name in names]
-
-
-def _compiled(text: str, like: CodeType) -> CodeType | None:
-    """The function of that name and line in a text."""
-    return _functions(text, like.co_flags & __future__.annotations.compiler_flag).get(
-        (like.co_name, like.co_firstlineno)
-    )
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Python gave its warnings when it read the text. Two threads in here at once would leave all warnings off."""
-    with _filtering, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
+@functools.lru_cache(maxsize=256)
+def _verified(text: str, file: str, code: CodeType) -> Source | None:
+    """A notebook compiles each statement of a cell alone, which can give other bytecode than the whole text does."""
+    module, functions = _parse(text)
+    if (found := functions.get((code.co_name, code.co_firstlineno))) is None:
+        return None
+    source = Source(file, text.split("\n"), *found, frozenset(_assigned(found[0])))
+    if any(name.startswith("@") for name in code.co_varnames):  # pytest has rewritten its assertions
+        return source
+    outermost = next(stmt for stmt in module.body if (stmt.end_lineno or 0) >= source.tree.lineno)
+    future = code.co_flags & __future__.annotations.compiler_flag
+    compiled = (each for unit in (module, outermost) for each in _compiled(unit, future))
+    namesakes = (each for each in compiled if each.co_firstlineno == code.co_firstlineno)
+    return source if any(each.replace(co_flags=code.co_flags) == code for each in namesakes) else None
 
 
 @functools.lru_cache(maxsize=16)
-def _functions(text: str, flags: int) -> dict[tuple[str, int], CodeType]:
-    try:
-        with _quietly():
-            flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            module = compile(text.removeprefix("\ufeff"), "<kernel>", "exec", flags, dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return {}
-    return {(code.co_name, code.co_firstlineno): code for code in _nested(module)}
+def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], tuple[ast.FunctionDef, str]]]:
+    """The tree, and each function with its class, by its name and first line, decorators included."""
+    module = _compile(text, ast.PyCF_ONLY_AST) or ast.Module([], [])
+    functions = {}
+    pending: list[tuple[ast.AST, str]] = [(module, "")]
+    for node, owner in pending:
+        if isinstance(node, ast.FunctionDef):
+            functions[node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])] = node, owner
+        owner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending += [(child, owner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+    return module, functions
 
 
-def _nested(outermost: CodeType) -> list[CodeType]:
+@functools.lru_cache(maxsize=16)
+def _compiled(unit: ast.Module | ast.stmt, flags: int) -> list[CodeType]:
+    code = _compile(unit if isinstance(unit, ast.Module) else ast.Module([unit], []), flags)
+    return nested_code(code) if code else []
+
+
+def _compile(unit: str | ast.Module, flags: int) -> Any:
+    """Python gave its warnings when it first read the text. One that is being edited may not compile."""
+    with _filtering, warnings.catch_warnings(), contextlib.suppress(SyntaxError):
+        warnings.simplefilter("ignore")
+        return compile(unit, "<kernel>", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+
+
+def _assigned(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif not isinstance(node, ast.expr) or isinstance(node, (ast.Tuple, ast.List)):
+        for child in ast.iter_child_nodes(node):
+            yield from _assigned(child)
+
+
+def nested_code(outermost: CodeType) -> list[CodeType]:
     found = [outermost]
     for code in found:
         found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return found
 
 
-def _resembles(compiled: CodeType, loaded: CodeType) -> bool:
-    """Notebooks and import hooks compile a text in their own way, but keep its names, constants and operators."""
-    if any(name.startswith("@") for name in loaded.co_varnames):  # pytest has taken its assertions apart
-        return True
-    return _marks(compiled) <= _marks(loaded)
-
-
-def _marks(code: CodeType) -> set[Any]:
-    kinds = ("LOAD_CONST", "LOAD_SMALL_INT", "BINARY_", "UNARY_", "COMPARE_")
-    steps = [step for step in dis.get_instructions(code) if not isinstance(step.argval, CodeType)]
-    return {*code.co_names, *((step.opname, step.argrepr) for step in steps if step.opname.startswith(kinds))}
-
-
-@functools.lru_cache(maxsize=16)
-def _parse(text: str) -> tuple[tuple[str, ...], dict[tuple[str, int], tuple[ast.FunctionDef, str]]]:
-    """The lines, and each function with its class, by its name and first line, decorators included."""
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    with _quietly():
-        pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
-    functions = {}
-    for node, owner in pending:
-        if isinstance(node, ast.FunctionDef):
-            functions[node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])] = node, owner
-        owner = node.name if isinstance(node, ast.ClassDef) else owner
-        pending += [(child, owner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
-    return tuple(text.split("\n")), functions
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    cells = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            cells[name] = cell.cell_contents
+    return cells

@@ -8,44 +8,70 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import CompileError, hinting
-from tilewright.frontend.builder import emit, less_than
-from tilewright.frontend.scalars import Scalar, ScalarType, convert, describe, from_index, to_dtype, to_index, to_int
+from tilewright.frontend.builder import ProgramPoint, emit, less_than
+from tilewright.frontend.scalars import Scalar, ScalarType, describe, from_index, to_dtype, to_index, to_int, to_stored
 from tilewright.ir.algebra import ONE, TRUE, ZERO, as_int, ceildiv, load, maximum, minimum, product, stride_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
-from tilewright.ir.expr import Expr, Load, Op
+from tilewright.ir.expr import Expr, Op
 from tilewright.ir.stmt import Store
 
 
 class Element(Scalar):
     """`buffer[i, j]`: a number in arithmetic, and the corner of a tile where an operation wants a tile."""
 
-    __slots__ = ("place",)
+    __slots__ = ("_corner",)
 
-    def __init__(self, place: Load, value: Expr | None = None) -> None:
-        """It is read where it is used, unless its `value` has been read already."""
-        super().__init__(place if value is None else value)
-        self.place = place
+    def __init__(self, corner: Region) -> None:
+        super().__init__(load(corner.buffer, corner.starts))
+        self._corner = Tile(corner)
+
+    @property
+    def corner(self) -> Region:
+        return self._corner.region
+
+    def read(self) -> Element:
+        """The same element as it is now."""
+        return Element(self.corner)
+
+    def assign(self, value: Any) -> None:
+        buffer = self.corner.buffer
+        with hinting(f"An element of `{buffer}` holds one {buffer.dtype}."):
+            emit(Store(buffer, self.corner.starts, to_stored(value, buffer.dtype)))
 
 
 class Tile:
-    """A buffer, or a region of one. `named` is false until a fresh allocation has been assigned to a name."""
+    """A buffer, or a region of one."""
 
-    __slots__ = ("is_whole", "named", "region")
+    __slots__ = ("_read_at", "_region", "is_whole")
 
-    def __init__(self, region: Region, *, is_whole: bool = False, named: bool = True) -> None:
-        self.region, self.is_whole, self.named = region, is_whole, named
+    def __init__(self, region: Region, *, is_whole: bool = False) -> None:
+        is_pure = is_whole or all(bound.is_pure for bound in (*region.starts, *region.shape))
+        self._region, self._read_at, self.is_whole = region, None if is_pure else ProgramPoint(), is_whole
 
     @classmethod
-    def of(cls, buffer: Buffer, *, named: bool = True) -> Tile:
+    def of(cls, buffer: Buffer) -> Tile:
         region = buffer.whole()
         if not buffer.shape:  # the IR's buffers have at least one axis
             region = Region(Buffer(buffer.name, (ONE,), buffer.dtype, buffer.space, base=buffer.root), (Axis(ZERO),))
-        return cls(region, is_whole=True, named=named)
+        return cls(region, is_whole=True)
+
+    @property
+    def region(self) -> Region:
+        """With the bounds that it had when Python computed them, whatever has been stored since."""
+        if self._read_at and self._read_at.is_stale:
+            then = self._read_at.value_of
+            axes = (Axis(then(axis.start), axis.extent and then(axis.extent), axis.step) for axis in self._region.axes)
+            self._region, self._read_at = Region(self.buffer, tuple(axes)), None
+        return self._region
+
+    def become(self, buffer: Buffer) -> None:
+        """From now on, stand for another whole buffer."""
+        self._region = buffer.whole()
 
     @property
     def buffer(self) -> Buffer:
-        return self.region.buffer
+        return self._region.buffer
 
     @property
     def name(self) -> str:
@@ -76,14 +102,13 @@ class Tile:
             for at, entry in zip(self.region.kept, entries, strict=True):
                 axes[at] = self._cut(at, entry)
         region = Region(self.buffer, tuple(axes))
-        return Tile(region) if region.kept else Element(load(self.buffer, region.starts))
+        return Tile(region) if region.kept else Element(region)
 
     def __setitem__(self, subscript: Any, value: Any) -> None:
         target = self[subscript]
         if isinstance(target, Tile):
             raise CompileError("A slice cannot be assigned to.", hint="Use T.copy, T.fill or a T.Parallel loop.")
-        with hinting(f"An element of `{self}` holds one {self.dtype}."):
-            emit(Store(self.buffer, target.place.indices, convert(value, self.buffer.dtype)))
+        target.assign(value)
 
     def _entries(self, subscript: Any) -> tuple[Any, ...]:
         entries = tuple(subscript) if isinstance(subscript, (tuple, list)) else (subscript,)
@@ -196,7 +221,7 @@ def to_region(value: Any, what: str) -> Region:
     if isinstance(value, Tile):
         return value.region
     if isinstance(value, Element):
-        return Region(value.place.buffer, tuple(map(Axis, value.place.indices)))
+        return value.corner
     raise CompileError(f"{what} must be a buffer or a part of one, not {describe(value)}.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,6 +44,34 @@ class DType:
         return -float("inf"), float("inf")
 
     @property
+    def largest(self) -> float:
+        """The greatest finite value, of any type but a narrow float."""
+        if not self.is_float:
+            return self.limits[1]
+        digits, exponent = _FLOAT_FORMATS[self.name]
+        return (2 - 2.0 ** (1 - digits)) * 2.0**exponent
+
+    @property
+    def precision(self) -> int:
+        """The bits of a float's significand."""
+        return _FLOAT_FORMATS[self.name][0]
+
+    def holds(self, lo: float, hi: float) -> bool:
+        """Whether every integer from `lo` to `hi` is one of its values."""
+        if self.is_float:
+            return not self.is_narrow_float and max(-lo, hi) <= 2**self.precision
+        return self.limits[0] <= lo and hi <= self.limits[1]
+
+    def rounded(self, value: float) -> float:
+        """The nearest value of a float type of 16 or 32 bits."""
+        if not math.isfinite(value):
+            return value
+        digits, exponent = _FLOAT_FORMATS[self.name]
+        step = 2.0 ** (max(math.frexp(value)[1], 2 - exponent) - digits)
+        nearest = abs(round(value / step)) * step
+        return math.copysign(nearest if nearest <= self.largest else math.inf, value)
+
+    @property
     def per_block(self) -> int:
         """Elements in a 32-byte block."""
         return 256 // self.bits
@@ -50,6 +79,9 @@ class DType:
     def size_bytes(self, count: int) -> int:
         return (count * self.bits + 7) // 8
 
+
+# The bits of the significand, and the greatest exponent.
+_FLOAT_FORMATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127)}
 
 BOOL = DType("bool", "bool", 8, "uint8_t")
 INT4 = DType("int4", "int", 4, "AscendC::int4b_t")

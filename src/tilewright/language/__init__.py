@@ -4,13 +4,14 @@ import builtins
 import math
 import operator
 
-from tilewright.frontend import calls, scalars
+from tilewright.frontend import calls, references, scalars
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language import atomics, copies, functions, matrix, memory, refusals, structure, sync, tile
 
 prim_func = structure.prim_func
 macro = structure.macro
 meta_var = structure.meta_var
+Ref = references.Ref
 Kernel = structure.Kernel
 Scope = structure.Scope
 If = structure.If
@@ -110,8 +111,8 @@ trunc = functions.unary("trunc")
 round = nearbyint = functions.unary("round")
 Not = functions.unary("not")
 bitwise_not = functions.unary("bitnot")
-min = Min = functions.folding("min", builtins.min)
-max = Max = functions.folding("max", builtins.max)
+min = Min = functions.folding("min", functions.keeping_nan(builtins.min))
+max = Max = functions.folding("max", functions.keeping_nan(builtins.max))
 pow = functions.folding("pow", operator.pow)
 atan2 = functions.folding("atan2", math.atan2)
 floordiv = functions.folding("floordiv", operator.floordiv)

@@ -5,16 +5,18 @@ Names that are not defined here mean what they do in `tilewright.language`.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tilewright.language as T
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, outside_launch
 from tilewright.frontend.calls import publish
-from tilewright.frontend.control import Body, Construct, Loop, counter
+from tilewright.frontend.control import Construct, Loop, counter
+from tilewright.frontend.dialect import Dialect
 from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar, to_choice
 from tilewright.frontend.tiles import Tile, shape_text, to_region
@@ -23,9 +25,9 @@ from tilewright.ir.buffer import Region, Space
 from tilewright.ir.expr import Var
 from tilewright.language import refusals
 from tilewright.language.regions import differ, matrix
-from tilewright.language.structure import ignored
+from tilewright.language.structure import ignored, launch
 
-_ARCH = 3510
+_DIALECT = Dialect(arch=3510)
 _REGISTER_LEVEL = "it works on vector registers, and Tilewright on tiles. Use T.Parallel or T.tile operations."
 REFUSED = {
     ("simd", "vmi", "SimdVF", "rng_"): _REGISTER_LEVEL,
@@ -52,14 +54,23 @@ def _vid() -> Var:
 
 def Kernel(*blocks: Any, threads: Any = None) -> Construct:
     """Runs the body once for each block."""
-    current().arch = _ARCH
-    return T.Kernel(*blocks)
+    return launch(blocks, None, False, _DIALECT)
 
 
 def MixedKernel(*blocks: Any, sids: int = 2) -> Construct:
     """Gives the block and the Vector core, `(bx, sid)`."""
-    launch = Kernel(*blocks)
-    return Construct(lambda body: launch.build(lambda bx: body((bx, Scalar(_vid()) if sids == 2 else 0))))
+    return _giving(Kernel(*blocks), lambda bx: (bx, Scalar(_vid()) if sids == 2 else 0))
+
+
+def _giving(construct: Construct, target: Callable[[Any], Any]) -> Construct:
+    """The same block, with another value after `as`."""
+
+    @contextlib.contextmanager
+    def open_block() -> Iterator[Any]:
+        with construct.open() as value:
+            yield target(value)
+
+    return Construct(open_block)
 
 
 def Cube() -> Construct:
@@ -69,16 +80,12 @@ def Cube() -> Construct:
 
 def Vector(vector: int = 2) -> Construct:
     """Runs the body on the Vector cores, and gives the core's number."""
-
-    def build(body: Body) -> None:
-        T.Scope("V").build(lambda _: body(Scalar(_vid()) if vector == 2 else 0))
-
-    return Construct(build)
+    return _giving(T.Scope("V"), lambda _: Scalar(_vid()) if vector == 2 else 0)
 
 
 def SimtVF(*args: Any, **hints: Any) -> Construct:
     """Only groups its body: the compiler vectorises and schedules by itself."""
-    return Construct(lambda body: body(None))
+    return Construct(contextlib.nullcontext)
 
 
 Task = PerCoreTask = Stage = SimtVF

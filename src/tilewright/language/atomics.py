@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import current
-from tilewright.frontend.scalars import convert
+from tilewright.frontend.scalars import to_stored
 from tilewright.frontend.tiles import Element, Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, const
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
@@ -32,7 +32,7 @@ def atomic_add(dst: Any, src: Any) -> None:
     if target.buffer.space is not Space.GM:
         raise CompileError(f"An atomic add goes to global memory, but `{target.buffer}` is on chip.", hint="Use `+=`.")
     if isinstance(dst, Element) and not isinstance(src, Tile):
-        add = _Add(target.buffer, target.starts, convert(src, target.buffer.dtype), span=builder.span)
+        add = _Add(target.buffer, target.starts, to_stored(src, target.buffer.dtype), span=builder.span)
         for stmt in [add] if "T.Parallel" in builder.loops else _singly(add):
             builder.emit(stmt)
         return

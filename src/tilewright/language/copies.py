@@ -7,9 +7,9 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, less_than
-from tilewright.frontend.scalars import convert, is_number, to_flag
+from tilewright.frontend.scalars import convert, is_number, to_flag, to_stored
 from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, at_most, cast, minimum, op, select
+from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, as_int, at_most, cast, minimum, op, select
 from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64
 from tilewright.ir.expr import Expr, Var
@@ -53,15 +53,15 @@ def copy(
         )
         return
     pad = None
-    if _in_gm(source) and not _in_gm(target):
-        pad = convert(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
+    if _in_gm(source):
+        pad = to_stored(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
     moved, filled = fit(source, target, transpose)
     if isinstance(factor, Region) and differ(count(factor), filled.shape[-1]):
         raise CompileError(
             f"`scale` has {count(factor)} values, for {filled.shape[-1]} columns.", hint="Give it one each."
         )
     stmt = Copy(filled, moved, pad, transpose, enable_relu, scale=factor, span=builder.span)
-    if builder.is_npu and _in_gm(source) and (whole := _whole_matrix(target)):
+    if builder.dialect.pads_l1_loads and _in_gm(source) and (whole := _whole_matrix(target)):
         moved, filled = fit(source if source.kept else _from_corner(source, target, transpose), whole, transpose)
         builder.padded_loads[stmt] = dataclasses.replace(stmt, dst=filled, src=moved)
     builder.emit(stmt)
@@ -101,7 +101,11 @@ def _scale(scale: Any, source: Region, target: Region) -> Expr | Region | None:
 def _check_whole(source: Region, target: Region, transpose: bool) -> None:
     a, b = squeezed(source).shape, squeezed(target).shape
     same = len(a) == len(b) and not any(map(differ, _swapped(a) if transpose else a, b))
-    if not same and not (transpose and current().is_npu) and not (len(a) != len(b) and count(source) is count(target)):
+    if (
+        not same
+        and not (transpose and current().dialect.loose_shapes)
+        and not (len(a) != len(b) and count(source) is count(target))
+    ):
         raise CompileError(
             f"`{source.buffer}` has shape {shape_text(source.shape)}, but `{target.buffer}` has "
             f"{shape_text(target.shape)}.",
@@ -142,7 +146,7 @@ def _from_corner(corner: Region, other: Region, transpose: bool) -> Region:
         shape = shape[-rank:]
     if len(shape) > rank and not _in_gm(corner):
         return regions.reshaped(corner, shape)
-    if len(shape) > rank and not current().is_npu:
+    if len(shape) > rank and not current().dialect.loose_shapes:
         message = f"`{corner.buffer}` has shape {shape_text(corner.buffer.shape)}, of too few axes for a tile of "
         raise CompileError(f"{message}{shape_text(shape)}.", hint="Slice it, or see it through T.reshape.")
     shape = ((ONE,) * rank + shape)[len(shape) :]
@@ -168,8 +172,12 @@ def _clamped(region: Region) -> Region:
     dropped = [
         (axis.start, size) for axis, size in zip(region.axes, region.buffer.shape, strict=True) if not axis.extent
     ]
-    inside = all_of(*(all_of(at_most(0, at), less_than(at, size)) for at, size in dropped))
+    inside = all_of(*(all_of(_is_natural(at), less_than(at, size)) for at, size in dropped))
     return region.part(0, 0, select(inside, region.shape[0], 0))
+
+
+def _is_natural(at: Expr) -> Expr:
+    return TRUE if less_than(-at, ONE) is TRUE else at_most(0, at)
 
 
 def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
@@ -185,7 +193,12 @@ def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region
     elif _feeds_l0(source, target) and count(source) is count(target):
         source = _tile_for(source, target, transpose)
     rank = max(len(long_axes(source)), len(long_axes(target)), 2 if transpose else 1)
-    source, target = _clamped(_with_rank(source, rank)), _clamped(_with_rank(target, rank))
+    source, target = _with_rank(source, rank), _with_rank(target, rank)
+    if _in_gm(source) and _in_gm(target):  # only what the source stands for is padded
+        target = resized(
+            target, list(map(minimum, target.shape, _swapped(source.shape) if transpose else source.shape))
+        )
+    source, target = _clamped(source), _clamped(target)
     if _in_gm(source) != _in_gm(target):
         tensor, tile = (source, target) if _in_gm(source) else (target, source)
         tile = _holding(tile, tensor, transpose)
@@ -213,8 +226,10 @@ def _tile_for(tile: Region, tensor: Region, transpose: bool) -> Region:
     if transpose or not moved or not regions.is_contiguous(tile):
         return tile
     if len(moved) == 1 and (moved[0] - tile.buffer.shape[-1]).lo > 0 and long_axes(tensor) == [len(tensor.axes) - 1]:
-        if len(have) > 1 or (long_axes(tile) == [len(tile.axes) - 1] and len(tile.axes) > 1):
-            return regions.reshaped(tile, (minimum(op("max", count(tile), moved[0]), regions.room(tile)),))
+        fits = (moved[0] - count(tile)).lo <= 0 or current().dialect.unchecked_extents
+        if fits and (len(have) > 1 or (long_axes(tile) == [len(tile.axes) - 1] and len(tile.axes) > 1)):
+            most = regions.room(tile) if current().dialect.unchecked_extents else count(tile)
+            return regions.reshaped(tile, (minimum(op("max", count(tile), moved[0]), most),))
     if len(moved) > 1 and len(have) != len(moved) and not differ(count(tile), count(tensor)):
         if len(have) == 1 or count(tile) is count(tensor):
             return regions.reshaped(tile, moved)
@@ -235,7 +250,8 @@ def _holding(tile: Region, tensor: Region, transpose: bool) -> Region:
         moved, asked = _swapped(moved), _swapped(asked)
     shape = []
     for extent, left, needed, most in zip(tile.shape, _space_left(tile), moved, asked, strict=True):
-        if (needed - left).lo > 0 or (as_int(most) or 0) > left.hi < needed.hi:
+        outgrows_slice = (needed - extent).lo > 0 and not current().dialect.unchecked_extents
+        if outgrows_slice or (needed - left).lo > 0 or (as_int(most) or 0) > left.hi < needed.hi:
             raise _too_large(tile, asked)
         extent = most if (most - extent).lo > 0 else extent
         shape.append(minimum(extent, left) if as_int(left) is not None and extent.lo > left.lo else extent)
@@ -244,7 +260,7 @@ def _holding(tile: Region, tensor: Region, transpose: bool) -> Region:
 
 def _too_large(tile: Region, shape: tuple[Expr, ...]) -> CompileError:
     return CompileError(
-        f"A tile of shape {shape_text(shape)} does not fit in `{tile.buffer}`, of shape "
-        f"{shape_text(tile.buffer.shape)}, from {shape_text(tile.starts)} on.",
-        hint="Slice the other side down to what fits, or allocate a larger tile.",
+        f"A tile of shape {shape_text(shape)} does not fit in the {shape_text(tile.shape)} of `{tile.buffer}` from "
+        f"{shape_text(tile.starts)} on. All of it has shape {shape_text(tile.buffer.shape)}.",
+        hint="Slice the other side down to what fits, or use a larger slice or tile.",
     )

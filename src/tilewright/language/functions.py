@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompileError
+from tilewright.frontend.builder import current, is_building
+from tilewright.frontend.promotion import common_type
 from tilewright.frontend.scalars import (
     Scalar,
     apply,
@@ -19,13 +21,13 @@ from tilewright.frontend.scalars import (
     to_condition,
     to_dtype,
     to_expr,
+    to_operand,
 )
 from tilewright.ir import algebra
-from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INDEX, INT32, INT64, DType
+from tilewright.ir.dtypes import INDEX, INT32, INT64, DType
 from tilewright.ir.operations import OPERATIONS
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
-_LARGEST = {FLOAT16: 65504.0, BFLOAT16: (2 - 2**-7) * 2.0**127, FLOAT32: (2 - 2**-23) * 2.0**127}
 
 
 class _Folded(int):
@@ -68,12 +70,23 @@ def folding(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def keeping_nan(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Python's `min` or `max`, giving NaN if either operand is, as the device does."""
+    return lambda a, b: b if math.isnan(b) else pick(a, b)
+
+
 def ceildiv(a: Any, b: Any) -> Any:
     """The quotient, rounded up."""
     if any(to_expr(value).dtype.is_float for value in (a, b)):
         raise CompileError(f"T.ceildiv takes integers, not {a} and {b}.", hint="Work them out with `//`, not `/`.")
-    check_divisor(to_expr(a), to_expr(b))
-    return _folded((a + b - 1) // b if to_expr(b).lo >= 0 else -(-a // b))
+    check_divisor(x := to_expr(a), y := to_expr(b))
+    dtype = common_type("floordiv", [to_operand(a), to_operand(b)])
+    if dtype is not INDEX and (dtype.bits == 64 or (is_building() and any(map(current().varies, (x, y))))):
+        return a // b + cast(a % b != 0, dtype)  # nothing here can overflow, and the vector unit can do it
+    if not _is_plain(a, b):
+        a, b = Scalar(algebra.cast(x, INDEX)), Scalar(algebra.cast(y, INDEX))
+    quotient = (a + b - 1) // b if y.lo >= 0 else -(-a // b)
+    return cast(quotient, dtype) if isinstance(quotient, Scalar) else _folded(quotient)
 
 
 def truncdiv(a: Any, b: Any) -> Scalar:
@@ -144,7 +157,7 @@ def infinity(dtype: Any) -> Scalar:
 def max_value(dtype: Any) -> Scalar:
     """The greatest finite value of a type."""
     kind = to_dtype(dtype)
-    return cast(_largest(kind) if kind.is_float else kind.limits[1], kind)
+    return cast(_largest(kind), kind)
 
 
 def min_value(dtype: Any) -> Scalar:
@@ -154,7 +167,7 @@ def min_value(dtype: Any) -> Scalar:
 
 
 def _largest(dtype: DType) -> float:
-    if dtype not in _LARGEST:
+    if dtype.is_narrow_float:
         hint = "Work in float32, and write the limit as a number."
         raise CompileError(f"{dtype} is only stored and multiplied, and has no named limits.", hint=hint)
-    return _LARGEST[dtype]
+    return dtype.largest

@@ -7,15 +7,16 @@ from typing import Any, Literal
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
+from tilewright.frontend.promotion import wider
 from tilewright.frontend.scalars import describe, to_condition, to_flag, to_index, to_int, to_items
 from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ZERO, cast, load, op, product
+from tilewright.ir.algebra import ZERO, cast, load, product
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT32, INT4, INT8, INT32, UINT8
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Gemm, Reduce
 from tilewright.language import regions
-from tilewright.language.elementwise import map_region, on_chip
+from tilewright.language.elementwise import converted, map_region, on_chip
 from tilewright.language.regions import differ, keeping, long_axes, resized, squeezed
 
 _SHAPES = "They must be M x K, K x N and M x N. For an operand stored the other way round, use `transpose_B=True`."
@@ -55,7 +56,7 @@ def _multiply(
     _check_types(a.buffer, b.buffer, c.buffer)
     (rows, depth), (b_depth, columns) = a.shape[:: -1 if transpose_a else 1], b.shape[:: -1 if transpose_b else 1]
     m, n = c.shape
-    lenient = current().is_npu  # tilelang-ascend takes M and N from the accumulator
+    lenient = current().dialect.loose_shapes  # tilelang-ascend takes M and N from the accumulator
 
     def misfits(operand: Expr, result: Expr) -> bool:
         return (result - operand).lo > 0 if lenient else differ(operand, result)
@@ -199,15 +200,19 @@ def _reduce(kind: Reduction, buffer: Any, out: Any, dim: Any, clear: Any, real_s
     source = keeping(source, [reduced, *long_axes(source)])
     axis = source.kept.index(reduced)
     target = _results(target, (*source.shape[:axis], *source.shape[axis + 1 :]), exact=real_shape is None)
-    if magnitude or source.buffer.dtype is not target.buffer.dtype:
-        source = _prepared(source, target.buffer, magnitude)
-    emit(Reduce(kind, target, source, axis, merge=not clear))
+    dtype = wider(source.buffer.dtype, target.buffer.dtype)
+    if magnitude or source.buffer.dtype is not dtype:
+        source = converted(source, dtype, magnitude)
+    results = target if target.buffer.dtype is dtype else converted(target, dtype, is_wanted=not clear)
+    emit(Reduce(kind, results, source, axis, merge=not clear))
+    if results is not target:
+        map_region(target, lambda at: cast(load(results.buffer, results.element(at)), target.buffer.dtype))
 
 
 def _reduced_axis(source: Region, dim: int) -> tuple[Region, int]:
     """In tilelang-ascend's kernels a stack of one matrix is that matrix, and an integer subscript keeps its axis."""
     rank = len(source.axes)
-    if current().is_npu and rank >= 2 and all(at >= rank - 2 for at in long_axes(source)):
+    if current().dialect.reduces_matrices and rank >= 2 and all(at >= rank - 2 for at in long_axes(source)):
         source = keeping(source, [rank - 2, rank - 1])
         dim = 1 if dim == rank - 1 else dim
     if not -len(source.shape) <= dim < len(source.shape):
@@ -228,7 +233,7 @@ def _results(out: Region, shape: tuple[Expr, ...], exact: bool) -> Region:
     """Where results of that shape go: in order, from the start of `out`."""
     own, needed = squeezed(out), product(shape)
     has = regions.count(out) if out.kept else regions.room(out)
-    if (needed - has).lo > 0 or (exact and out.kept and not current().is_npu and differ(needed, has)):
+    if (needed - has).lo > 0 or (exact and out.kept and not current().dialect.loose_shapes and differ(needed, has)):
         raise CompileError(
             f"The reduction gives shape {shape_text(shape)}, but `{out.buffer}` has {shape_text(out.shape)}.",
             hint="Give the result that shape, or reduce along another `dim`.",
@@ -238,21 +243,6 @@ def _results(out: Region, shape: tuple[Expr, ...], exact: bool) -> Region:
     if len(own.shape) == len(shape) and not any(map(differ, own.shape[1:], shape[1:])):
         return resized(own, shape)
     return regions.reshaped(out, shape)
-
-
-def _prepared(source: Region, result: Buffer, magnitude: bool) -> Region:
-    """A copy of the source in the result's type."""
-    dims = [
-        int(min(extent.hi, source.buffer.shape[at].hi)) for at, extent in zip(source.kept, source.shape, strict=True)
-    ]
-    staged = Buffer.scratch(f"{source.buffer.name}_terms", dims, result.dtype, Space.UB, current().span)
-
-    def term(at: tuple[Expr, ...]) -> Expr:
-        value = cast(load(source.buffer, source.element(at)), result.dtype)
-        return op("abs", value) if magnitude else value
-
-    map_region(region := resized(staged.whole(), source.shape), term)
-    return region
 
 
 def reduction(kind: Reduction, *, magnitude: bool = False) -> Callable[..., None]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tilewright.errors import CompileError
-from tilewright.frontend.builder import amend, current, outside_launch
-from tilewright.frontend.scalars import Scalar, Variable, convert, describe, to_dtype, to_int
+from tilewright.frontend.builder import current, outside_launch
+from tilewright.frontend.scalars import Scalar, Variable, describe, to_dtype, to_int, to_stored
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
 from tilewright.ir.buffer import Buffer, Space
@@ -33,9 +33,9 @@ def _allocate(shape: Any, dtype: Any, space: Space) -> Tile:
         raise outside_launch()
     sizes = to_shape(shape) or (const(1),)
     _check_tile_shape(sizes)
-    buffer = Buffer(f"tile_{len(builder.buffers)}", sizes, to_dtype(dtype), space, builder.span, declared=True)
+    buffer = Buffer(builder.tile_name("tile"), sizes, to_dtype(dtype), space, builder.span, declared=True)
     builder.buffers.append(buffer)
-    return Tile.of(buffer, named=False)
+    return Tile.of(buffer)
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
@@ -78,13 +78,16 @@ def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None
     initial = [value for value in (*args, init) if value is not None and (value is init or not isinstance(value, str))]
     if len(initial) > 1:
         raise CompileError("T.alloc_var takes one initial value.")
-    var = Var("variable", to_dtype(dtype), mutable=True)
-    current().emit(Let(var, convert(initial[0] if initial else 0, var.dtype)))
+    builder = current()
+    var = Var(builder.next_target("variable"), to_dtype(dtype), mutable=True)
+    builder.emit(Let(var, to_stored(initial[0] if initial else 0, var.dtype)))
+    if "T.Parallel" in builder.loops:
+        builder.varying.add(var)
     return Variable(var)
 
 
 def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
-    if buffer.space is Space.GM and buffer.layout in ("zN", "nZ"):
+    if buffer.space is Space.GM and _layout_of(buffer) in ("zN", "nZ"):
         message = f"`{buffer.name}` is packed in fractals, so it cannot be seen with another shape or type."
         raise CompileError(message, hint="Pack it in the shape that is needed, or T.copy it to a tile first.")
     view = Buffer(name, to_shape(shape), to_dtype(dtype), buffer.space, current().span, base=buffer.root, declared=True)
@@ -107,7 +110,8 @@ def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
         known = product(to_shape([size for size, free in zip(shape, unknown, strict=True) if not free]))
         rest = Scalar(product(buffer.shape) * buffer.dtype.bits // new.bits) // Scalar(known)
         shape = [rest if free else size for size, free in zip(shape, unknown, strict=True)]
-    return Tile.of(_view(buffer, buffer.name, shape, new), named=False)
+    name = current().tile_name(buffer.name) if current().targets else buffer.name
+    return Tile.of(_view(buffer, name, shape, new))
 
 
 def reshape(src: Any, shape: Any) -> Tile:
@@ -123,7 +127,7 @@ def reinterpretcast(dst: Any, src: Any, casttype: str) -> None:
         raise CompileError(
             f"`{old.name}` holds {old.dtype}, whose C name is {old.dtype.c_name!r}, not {describe(casttype)}."
         )
-    dst.region = _view(to_buffer(src, "The source"), old.name, dst.shape, old.dtype).whole()
+    dst.become(_view(to_buffer(src, "The source"), old.name, dst.shape, old.dtype))
 
 
 def _entries(mapping: Any, function: str) -> list[tuple[Buffer, Any]]:
@@ -140,7 +144,7 @@ def annotate_address(address_map: Any) -> None:
             raise CompileError(f"`{buffer.name}` is not an allocated tile, so it has no address to pin.")
         if address < 0 or address % 32:
             raise CompileError(f"The address of `{buffer.name}` must be a multiple of 32 from 0 up, not {address}.")
-        amend(buffer, address=address)
+        current().annotations.setdefault(buffer, {})["address"] = address
 
 
 def to_layout(layout: Any) -> Layout | None:
@@ -149,12 +153,16 @@ def to_layout(layout: Any) -> Layout | None:
     return None if layout is None else _LAYOUTS[layout]
 
 
+def _layout_of(buffer: Buffer) -> Layout | None:
+    return current().annotations.get(buffer, {}).get("layout", buffer.layout)
+
+
 def set_layout(buffer: Buffer, layout: Any) -> None:
     wanted = to_layout(layout)
-    if buffer.layout not in (None, wanted):
-        raise CompileError(f"`{buffer.name}` was given the layout {buffer.layout} before, and cannot also be {wanted}.")
+    if (before := _layout_of(buffer)) not in (None, wanted):
+        raise CompileError(f"`{buffer.name}` was given the layout {before} before, and cannot also be {wanted}.")
     if buffer.space is not Space.GM or wanted != "ND":
-        amend(buffer, layout=wanted)
+        current().annotations.setdefault(buffer, {})["layout"] = wanted
 
 
 def annotate_layout(layout_map: Any) -> None:
@@ -167,4 +175,4 @@ def annotate_layout(layout_map: Any) -> None:
 def annotate_padding(padding_map: Any) -> None:
     """Sets the default `pad_value` of later copies into these tiles: `{tile: value}`."""
     for buffer, value in _entries(padding_map, "annotate_padding"):
-        current().paddings[buffer] = Scalar(convert(value, buffer.dtype))
+        current().paddings[buffer] = Scalar(to_stored(value, buffer.dtype))

@@ -55,6 +55,6 @@ def missing_names(
             hint = f"Did you mean `tile.{name}`?"
         else:
             hint = did_you_mean(name, known + ["tile"] * ("tile" in names)).strip()
-        raise MissingName(f"{prefix}{name} does not exist.", hint=hint or "docs/language.md lists every name.")
+        raise MissingName(f"{prefix}{name} does not exist.", hint=hint or "docs/names.md lists every name.")
 
     return user_facing(missing)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
-from tilewright.errors import CompileError, did_you_mean, warn
+from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.builder import Launch, current
 from tilewright.frontend.calls import published
-from tilewright.frontend.control import Body, Construct, Loop, counter, inside_loop, leave_loop, serial_loop
+from tilewright.frontend.control import Construct, Loop, counter, leave_loop, loop_body, serial_loop
+from tilewright.frontend.dialect import GPU, NPU, Dialect
 from tilewright.frontend.function import PrimFunc, build_function
-from tilewright.frontend.parser import Macro, Verbatim
+from tilewright.frontend.macros import Macro
+from tilewright.frontend.references import Verbatim
 from tilewright.frontend.reporting import calling_frame, user_facing
 from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_flag, to_index, to_int, to_items
 from tilewright.frontend.tiles import TensorType, Tile, shape_text
@@ -47,7 +50,7 @@ def _plain_function(function: Any, decorator: str) -> FunctionType:
 
 
 def macro(function: Any = None, *, hygienic: bool = True) -> Any:
-    """Marks a function whose body is built in place at each call. It may return a value."""
+    """Marks a function whose body is built in place at each call. Its arguments are values, and it may return one."""
     if function is None:
         return macro
     built = Macro(_plain_function(function, "T.macro"))
@@ -116,8 +119,10 @@ def empty(*shape: Any, dtype: Any = "float32") -> Tile:
     if shape and isinstance(shape[-1], str):
         shape, dtype = shape[:-1], shape[-1]
     kind = TensorType.of(shape[0] if len(shape) == 1 else shape, dtype)
-    builder.outputs.append(Buffer("output", kind.shape, kind.dtype, Space.GM, builder.span, declared=True))
-    return Tile.of(builder.outputs[-1], named=False)
+    builder.outputs.append(
+        Buffer(builder.tile_name("output"), kind.shape, kind.dtype, Space.GM, builder.span, declared=True)
+    )
+    return Tile.of(builder.outputs[-1])
 
 
 _named_size = functools.cache(symbolic)
@@ -149,10 +154,36 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
     With `is_npu=True` and no `threads` it gives `(cid, vid)`, and both Vector cores run the body. With `threads` of
     1 or 2 that many Vector cores share the work. Without `is_npu`, `threads` is only a hint.
     """
-    grid = tuple(to_index(size, "The grid's size") for size in blocks)
     is_npu = to_flag(is_npu, "`is_npu`")
+    return launch(blocks, threads, is_npu, NPU if is_npu else GPU)
+
+
+def launch(blocks: Sequence[Any], threads: Any, is_npu: bool, dialect: Dialect) -> Construct:
+    """A `T.Kernel` block whose body is in the given dialect."""
+    grid = _grid(blocks, is_npu)
     for count in [] if threads is None else threads if isinstance(threads, (list, tuple)) else [threads]:
         to_int(count, "`threads`")
+    if is_npu and threads not in (None, 1, 2):
+        raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
+
+    @contextlib.contextmanager
+    def open_launch() -> Iterator[Any]:
+        builder = current()
+        if builder.launch is not None:
+            raise CompileError("A function has one T.Kernel block.", hint="Write a second T.prim_func.")
+        block_vars = tuple(map(counter, grid))
+        vid = counter(algebra.const(2)) if is_npu and threads is None else None
+        builder.launch, builder.dialect = Launch(grid, block_vars, vid, threads if is_npu and threads else 2), dialect
+        with builder.setting("inside_launch", True):
+            yield _indices([*block_vars, *([vid] if vid else [])])
+        for var in filter(None, (*block_vars, vid := builder.launch.vid)):
+            var.name = var.name if var.name.strip("_") else "vid" if var is vid else "cid"
+
+    return Construct(open_launch)
+
+
+def _grid(blocks: Sequence[Any], is_npu: bool) -> tuple[Expr, ...]:
+    grid = tuple(to_index(size, "The grid's size") for size in blocks)
     if not 1 <= len(grid) <= (1 if is_npu else 3):
         wanted = "one dimension with is_npu=True" if is_npu else "one to three dimensions"
         raise CompileError(f"The grid has {wanted}, not {len(grid)}.")
@@ -161,23 +192,7 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
         raise CompileError(f"The grid's size must not be negative or read from memory, but is {wrong[0]}.", hint=hint)
     if (count := math.prod(max(size.lo, 1) for size in grid)) >= 2**62:
         raise CompileError(f"The grid has {count} blocks, too many to count.", hint="Check how it is worked out.")
-    if is_npu and threads not in (None, 1, 2):
-        raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
-
-    def build(body: Body) -> None:
-        builder = current()
-        if builder.launch is not None:
-            raise CompileError("A function has one T.Kernel block.", hint="Write a second T.prim_func.")
-        block_vars = tuple(map(counter, grid))
-        vid = counter(algebra.const(2)) if is_npu and threads is None else None
-        builder.launch = Launch(grid, block_vars, vid, threads if is_npu and threads else 2, is_npu)
-        builder.inside_launch = True
-        body(_indices([*block_vars, *([vid] if vid else [])]))
-        builder.inside_launch = False
-        for var in filter(None, (*block_vars, vid := builder.launch.vid)):
-            var.name = var.name if var.name.strip("_") else "vid" if var is vid else "cid"
-
-    return Construct(build)
+    return grid
 
 
 def _indices(values: Sequence[Expr]) -> Scalar | tuple[Scalar, ...]:
@@ -189,26 +204,27 @@ def Scope(name: str) -> Construct:
     if not isinstance(name, str) or name.upper() not in ("V", "C", "VECTOR", "CUBE"):
         raise CompileError(f'A scope is "C" or "V", not {describe(name)}.')
 
-    def build(body: Body) -> None:
+    @contextlib.contextmanager
+    def open_scope() -> Iterator[None]:
         builder, core = current(), Core.VECTOR if name[0] in "Vv" else Core.CUBE
-        outer, builder.scope = builder.scope, core
-        if outer not in (None, core):
-            warn("This block never runs, since it stands in a scope for the other kind of core.", builder.span)
-        with builder.block() as block:
-            body(None)
-        builder.scope = outer
+        if builder.scope not in (None, core):
+            hint = "Close the outer scope first."
+            raise CompileError("This block would never run: it stands in the other kind of core's scope.", hint=hint)
+        with builder.block() as block, builder.setting("scope", core):
+            yield
         builder.emit(stmt.Scope(tuple(block), core=core))
 
-    return Construct(build)
+    return Construct(open_scope)
 
 
 def If(condition: Any) -> Construct:
     """An `if`, spelt as `with T.If(c):` around `with T.Then():` and `with T.Else():`."""
     test = to_condition(condition)
 
-    def build(body: Body) -> None:
+    @contextlib.contextmanager
+    def open_if() -> Iterator[None]:
         with current().block() as arms:
-            body(None)
+            yield
         marked = {arm.condition: arm.then for arm in arms if isinstance(arm, stmt.If)}
         if _THEN not in marked or len(arms) != len(marked.keys() & {_THEN, _ELSE}):
             raise CompileError(
@@ -217,27 +233,28 @@ def If(condition: Any) -> Construct:
             )
         current().emit(stmt.If(test, marked[_THEN], marked.get(_ELSE, ())))
 
-    return Construct(build)
+    return Construct(open_if)
 
 
 # Conditions that mark an arm until its `T.If` collects it. One left over is reported as a variable with no value.
 _THEN, _ELSE = Var("T.Then"), Var("T.Else")
 
 
-def _arm(mark: Var, body: Body) -> None:
+@contextlib.contextmanager
+def _arm(mark: Var) -> Iterator[None]:
     with current().block() as block:
-        body(None)
+        yield
     current().emit(stmt.If(mark, tuple(block)))
 
 
 def Then() -> Construct:
     """The first arm of `T.If`."""
-    return Construct(functools.partial(_arm, _THEN))
+    return Construct(functools.partial(_arm, _THEN), is_conditional=True)
 
 
 def Else() -> Construct:
     """The second arm of `T.If`."""
-    return Construct(functools.partial(_arm, _ELSE))
+    return Construct(functools.partial(_arm, _ELSE), is_conditional=True)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
@@ -249,13 +266,12 @@ def grid(*extents: Any) -> Loop:
     """Nested serial loops, the last innermost."""
     loops = [serial_loop(extent) for extent in extents]
 
-    def nest(body: Body, outer: list[Expr]) -> None:
-        if len(outer) == len(extents):
-            body(_indices(outer))
-        else:
-            loops[len(outer)].build(lambda at: nest(body, [*outer, at.expr]))
+    @contextlib.contextmanager
+    def open_nest() -> Iterator[Any]:
+        with contextlib.ExitStack() as nest:
+            yield _indices([nest.enter_context(loop.open()).expr for loop in loops])
 
-    return Loop(lambda body: nest(body, []))
+    return Loop(open_nest, any(loop.is_empty for loop in loops))
 
 
 def Pipelined(
@@ -268,7 +284,7 @@ def Pipelined(
     group: Any = None,
     cross_interval: int = 1,
 ) -> Loop:
-    """A serial loop in which `num_stages` trips may be in flight at once. The compiler plans the stages itself."""
+    """A serial loop in which `num_stages` iterations may be in flight at once. The compiler plans the stages itself."""
     return serial_loop(start, stop, stages=_stages(num_stages))
 
 
@@ -279,8 +295,8 @@ def _stages(value: Any) -> int:
     return stages
 
 
-_SCALAR_STATEMENTS = (stmt.Let, stmt.Assign, stmt.Store, stmt.If, stmt.For, stmt.While, stmt.Parallel)
-_SCALAR_STATEMENTS += (stmt.Break, stmt.Continue)  # type: ignore[assignment]
+_CONTROL_FLOW = (stmt.If, stmt.For, stmt.While, stmt.Parallel, stmt.Break, stmt.Continue)
+_SCALAR_STATEMENTS = (stmt.Let, stmt.Assign, stmt.Store, *_CONTROL_FLOW)
 
 
 def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
@@ -289,21 +305,21 @@ def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
         raise CompileError("T.Parallel needs at least one extent.")
     sizes = [to_index(extent, "A loop's extent") for extent in extents]
 
-    def build(body: Body) -> None:
-        if any(size.hi <= 0 for size in sizes):
-            return
+    @contextlib.contextmanager
+    def open_loop() -> Iterator[Any]:
         builder = current()
         box = tuple(builder.snapshot(size, "extent") for size in sizes)
         points = tuple(map(counter, box))
-        with builder.block() as written, inside_loop("T.Parallel"):
-            body(_indices(points))
+        builder.varying.update(points)
+        with loop_body("T.Parallel") as written:
+            yield _indices(points)
         for var in points:
             var.name = var.name or "i"
         before, block, after = gather_adds(dict(zip(points, box, strict=True)), tuple(written))
         for each in (*before, *_parallel(points, box, block), *after):
             builder.emit(each)
 
-    return Loop(build)
+    return Loop(open_loop, any(size.hi <= 0 for size in sizes))
 
 
 def _parallel(points: tuple[Var, ...], box: tuple[Expr, ...], block: stmt.Block) -> stmt.Block:
@@ -333,20 +349,21 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
     if arguments[0].hi < 1 or arguments[2].hi < 1:
         raise CompileError(f"`wave_size` and `group_size` must be positive, not {arguments[0]} and {arguments[2]}.")
 
-    def build(body: Body) -> None:
+    @contextlib.contextmanager
+    def open_loop() -> Iterator[Any]:
         builder = current()
         wave, first, group, *box = (builder.snapshot(value, "bound") for value in (*arguments, *sizes))
         waves = ceildiv(product(box), wave)
         var = stmt.loop_var("wave", waves)
         task = var * wave + first
-        with builder.block() as block, inside_loop("serial"):
+        with loop_body() as block:
             _, row, column = _banded(task, product(box[:-1]), box[-1], group)
-            body(_indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column]))
+            yield _indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column])
         inside = less(task, product(box))
         guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
         builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), stages, kind="persistent"))
 
-    return Loop(build)
+    return Loop(open_loop, any(size.hi <= 0 for size in sizes))
 
 
 def _banded(task: Expr, length: Expr, breadth: Expr, band_width: Expr) -> tuple[Expr, Expr, Expr]:

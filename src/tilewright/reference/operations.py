@@ -145,7 +145,7 @@ def _copy(copy: Copy, state: State) -> None:
     moved = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides]
     values = state.view(copy.src, turned(moved)).copy() if all(moved) else None
     if copy.pad is not None:
-        state.view(copy.dst)[...] = state.value(copy.pad)
+        state.view(copy.dst, state.inside(copy.dst, state.integers(copy.dst.shape)))[...] = state.value(copy.pad)
     if values is None:
         return
     values = values.swapaxes(-1, -2) if copy.transpose else values

@@ -93,7 +93,7 @@ class State:
             if first < 0 or last >= size:
                 raise out_of_bounds(region.buffer, f"a box of {tuple(map(len, part))} at {tuple(starts)}", array)
             slices.append(slice(first, last + 1, axis.step))
-        return array[(*slices, ...)].reshape(list(map(len, part)))
+        return array[tuple(slices)].reshape(list(map(len, part)))
 
     def run(self, region: Region) -> np.ndarray:
         """The elements from the corner of a region to the end of its buffer."""

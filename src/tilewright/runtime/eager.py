@@ -23,7 +23,7 @@ class EagerKernel:
     def __init__(self, function: Any, eager: EagerFunction, options: Options) -> None:
         functools.update_wrapper(self, function)
         self._eager, self._options, self._signature = eager, options, inspect.signature(function)
-        self._built: Memo[tuple[Kernel, bool]] = Memo()
+        self._built: Memo[tuple[Kernel, bool]] = Memo(function)
         self._owner: tuple[Any, ...] = ()  # of a method
 
     def __get__(self, owner: Any, kind: Any = None) -> EagerKernel:

@@ -16,7 +16,6 @@ from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.function import PrimFunc
 from tilewright.frontend.reporting import own_fault, user_facing
 from tilewright.frontend.scalars import describe
-from tilewright.frontend.source import keep_source
 from tilewright.ir import stmt
 from tilewright.passes.context import PassConfig
 from tilewright.runtime.eager import EagerKernel
@@ -125,7 +124,7 @@ class Factory:
         functools.update_wrapper(self, function)
         self.function = function
         self.options = self.__jit_impl__ = options
-        self._kernels: Memo[Kernel] = Memo()
+        self._kernels: Memo[Kernel] = Memo(function)
 
     def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Kernel]:
         return self if owner is None else functools.partial(self, owner)
@@ -161,7 +160,6 @@ def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> A
             return type(function)(decorate(function.__func__))
         if isinstance(function, PrimFunc):
             return chosen.compile(function)
-        keep_source(function)
         eager = EagerFunction.of(function)
         return EagerKernel(function, eager, chosen) if eager else Factory(function, chosen)
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from tilewright.frontend.python_state import Fingerprint
 from tilewright.frontend.scalars import Scalar
 
 Built = TypeVar("Built")
@@ -13,15 +14,20 @@ _REMEMBERED = 256
 
 
 class Memo(Generic[Built]):
-    def __init__(self) -> None:
+    """Everything is forgotten when a global, or anything else that the function can read, has changed."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
         self._built: dict[Any, Built] = {}
+        self._state: Fingerprint | None = None  # after the last build, so that its own side effects do not count
 
     def get(self, arguments: Any, build: Callable[[], Built]) -> Built:
         key = _key(arguments)
-        if (found := self._built.get(key)) is None:
+        built = self._built if Fingerprint(self._function) == self._state else {}
+        if (found := built.get(key)) is None:
             found = build()
-            if key is not None:  # a new dict, so that other threads never see one that is changing
-                self._built = {**dict(list(self._built.items())[1 - _REMEMBERED :]), key: found}
+            kept = dict(list(built.items())[1 - _REMEMBERED :])  # a new dict, since other threads may be reading
+            self._built, self._state = kept if key is None else {**kept, key: found}, Fingerprint(self._function)
         return found
 
 
@@ -35,7 +41,7 @@ def _key(value: Any) -> Any:
         return fields and (type(value), fields)
     if isinstance(value, Scalar):
         return value.expr
-    if isinstance(value, type):  # two classes can have one name
-        return value
+    if isinstance(value, type):  # two classes can have one name, and their attributes can change
+        return value, Fingerprint(value)
     is_plain = value is None or isinstance(value, (int, float, str, bytes)) or type(value).__name__ == "dtype"
     return (type(value), repr(value)) if is_plain else None

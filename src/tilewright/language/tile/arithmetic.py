@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import ON_BOOLS, convert, is_number, to_choice, to_int
+from tilewright.frontend.promotion import wider
+from tilewright.frontend.scalars import ON_BOOLS, is_number, to_choice, to_expr, to_int, to_stored
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
@@ -21,6 +24,7 @@ from tilewright.language.elementwise import (
     check_counts,
     check_types,
     dtype_of,
+    in_common_type,
     map_region,
     map_tiles,
     on_chip,
@@ -38,7 +42,9 @@ def _apply(name: str, operation: str, dst: Any, sources: list[Any], count: Any =
     if count is None:
         check_counts(dst, sources[0])
     operation = ON_BOOLS.get(operation, operation) if dtype is BOOL else operation
-    map_tiles(dst, sources, lambda *values: op(operation, *values), count)
+    if accepts == "integer" and any(isinstance(each, Expr) and each.dtype.is_float for each in sources):
+        raise CompileError(f"T.tile.{name} needs an integer, not a float.", hint="Convert it with T.cast.")
+    map_tiles(dst, sources, in_common_type(functools.partial(op, operation), dtype), count)
 
 
 def _named(function: Callable[..., None], name: str, doc: str) -> Callable[..., None]:
@@ -60,18 +66,21 @@ def binary(name: str, operation: str) -> Callable[..., None]:
         is_scalar = is_number(src0) and (
             not isinstance(src0, Element) or (isinstance(dst, Tile) and isinstance(src1, Tile))
         )
-        _apply(name, operation, dst, [convert(src0, dtype) if is_scalar else src0, tile_or_scalar(src1, dtype)], count)
+        first = tile_or_scalar(src0, dtype, operation) if is_scalar else src0
+        _apply(name, operation, dst, [first, tile_or_scalar(src1, dtype, operation)], count)
 
     return _named(function, name, OPERATIONS[operation].meaning)
 
 
 def _with_scalars(
-    name: str, dst: Any, src: Any, compute: Callable[..., Expr], *scalars: Any, count: Any = None
+    name: str, dst: Any, src: Any, compute: Callable[..., Expr], count: Any = None, **scalars: Any
 ) -> None:
-    dtype = check_types(name, dst, src, *(scalar for scalar in scalars if isinstance(scalar, Tile)))
+    """`scalars` are the further operands, each under the name of the operation that takes it."""
+    dtype = check_types(name, dst, src, *(scalar for scalar in scalars.values() if isinstance(scalar, Tile)))
     if count is None:
         check_counts(dst, src)
-    map_tiles(dst, [src, *(tile_or_scalar(scalar, dtype) for scalar in scalars)], compute, count)
+    operands = [tile_or_scalar(scalar, dtype, operation) for operation, scalar in scalars.items()]
+    map_tiles(dst, [src, *operands], in_common_type(compute, dtype), count)
 
 
 def relu(dst: Any, src0: Any) -> None:
@@ -81,7 +90,9 @@ def relu(dst: Any, src0: Any) -> None:
 
 def leaky_relu(dst: Any, src0: Any, scalar_value: Any) -> None:
     """x, times `scalar_value` where it is negative."""
-    _with_scalars("leaky_relu", dst, src0, lambda x, slope: op("select", op("lt", x, 0), x * slope, x), scalar_value)
+    _with_scalars(
+        "leaky_relu", dst, src0, lambda x, slope: op("select", op("lt", x, 0), x * slope, x), mul=scalar_value
+    )
 
 
 def silu(dst: Any, src: Any) -> None:
@@ -94,17 +105,17 @@ def silu(dst: Any, src: Any) -> None:
 def clamp(out: Any, buffer: Any, min_scalar: Any, max_scalar: Any, count: Any = None) -> None:
     """min(max(x, min_scalar), max_scalar)."""
     _with_scalars(
-        "clamp", out, buffer, lambda x, lo, hi: op("min", op("max", x, lo), hi), min_scalar, max_scalar, count=count
+        "clamp", out, buffer, lambda x, lo, hi: op("min", op("max", x, lo), hi), count, max=min_scalar, min=max_scalar
     )
 
 
 def _accumulate(name: str, dst: Any, a: Any, b: Any) -> None:
     dtype = dtype_of(dst)
     widens = dtype is FLOAT32 and dtype_of(a, "An operand") is FLOAT16
-    b = tile_or_scalar(b, dtype_of(a, "An operand"))
+    b = tile_or_scalar(b, dtype_of(a, "An operand"), "mul")
     check_types(name, *([] if widens else [dst]), a, b)
     check_counts(dst, a)
-    map_tiles(dst, [dst, a, b], lambda total, x, y: total + algebra.cast(x, dtype) * algebra.cast(y, dtype))
+    map_tiles(dst, [dst, a, b], in_common_type(lambda total, x, y: total + x * y, dtype))
 
 
 def axpy(dst: Any, src0: Any, scalar_value: Any) -> None:
@@ -122,7 +133,7 @@ def fill(buffer: Any, value: Any) -> None:
     region = to_region(buffer, "What is filled")
     if isinstance(value, Tile) and regions.count(value.region) is ONE:
         value = value[(0,) * len(value.shape)]
-    number = convert(value, region.buffer.dtype)
+    number = to_stored(value, region.buffer.dtype)
     if region.buffer.space is Space.GM:
         region = regions.keeping(region, regions.long_axes(region) or [0])
         at = points(region.shape)
@@ -139,14 +150,33 @@ def clear(buffer: Any) -> None:
 def arith_progression(buffer: Any, first_value: Any, diff_value: Any, count: Any = None) -> None:
     """Element k, in row-major order, becomes `first_value + k * diff_value`."""
     dtype = dtype_of(buffer)
-    first, step = convert(first_value, dtype), convert(diff_value, dtype)
+    size = regions.count(on_chip(buffer, "The destination")) if count is None else to_expr(count)
+    _check_progression(dtype, to_expr(first_value), to_expr(diff_value), size)
+    first, step = tile_or_scalar(first_value, dtype, "add"), tile_or_scalar(diff_value, dtype, "mul")
+    common = wider(first.dtype, step.dtype)
+    if dtype.is_float and not dtype.holds(0, min(size.hi, regions.room(on_chip(buffer, "")).hi) - 1):
+        common = FLOAT32
 
     def term(position: Expr) -> Expr:
-        value = algebra.cast(position, dtype)
-        value = value if step is algebra.const(1, dtype) else value * step
-        return value if first is algebra.const(0, dtype) else value + first
+        value = algebra.cast(position, common)
+        value = value if step is algebra.const(1, step.dtype) else value * algebra.cast(step, common)
+        value = value if first is algebra.const(0, first.dtype) else value + algebra.cast(first, common)
+        return algebra.cast(value, dtype)
 
     map_tiles(buffer, [], term, count, numbered=True)
+
+
+def _check_progression(dtype: DType, first: Expr, step: Expr, size: Expr) -> None:
+    """Whole numbers are positions, which must come out exactly."""
+    start, stride, count = map(algebra.as_int, (first, step, size))
+    if start is None or stride is None or not count or dtype.is_narrow_float:
+        return
+    ends = sorted((start, start + stride * (count - 1)))
+    unit = math.gcd(start, stride) if dtype.is_float else 1
+    unit = unit & -unit or 1  # a float holds as many multiples of a power of two as it does integers
+    if not dtype.holds(ends[0] // unit, ends[1] // unit) or max(map(abs, ends)) > dtype.largest + 1:
+        message = f"{dtype} cannot hold every number from {ends[0]} to {ends[1]} in steps of {abs(stride)}."
+        raise CompileError(message, hint="Use a tile of int32 or float32.")
 
 
 def createvecindex(dst: Any, firstValue: Any) -> None:

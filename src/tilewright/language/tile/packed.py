@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import Scalar, convert, to_choice, to_flag, to_index, to_int, to_items
+from tilewright.frontend.scalars import Scalar, convert, to_choice, to_flag, to_index, to_int, to_items, to_stored
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, index, load, minimum, unflatten
 from tilewright.ir.buffer import Buffer, Region, Space
@@ -17,7 +17,16 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Reduce, TileCall
 from tilewright.ir.tile_calls import TILE_CALLS
 from tilewright.language import regions
-from tilewright.language.elementwise import check_counts, check_types, dtype_of, map_region, map_tiles, on_chip
+from tilewright.language.elementwise import (
+    check_counts,
+    check_types,
+    converted,
+    dtype_of,
+    map_region,
+    map_tiles,
+    on_chip,
+    tile_or_scalar,
+)
 from tilewright.language.regions import count, reshaped, squeezed
 
 _BLOCKS_PER_REPEAT = 8
@@ -49,11 +58,7 @@ def _dense(region: Region) -> Region:
     region = squeezed(region)
     if any(extent.lo != extent.hi for extent in region.shape[1:]):
         raise CompileError(f"This operation needs rows of constant length, and `{region.buffer}` is cut at run time.")
-    shape = [int(min(region.axes[at].extent.hi, region.buffer.shape[at].hi)) for at in region.kept]  # type: ignore[union-attr]
-    dense = Buffer.scratch(f"{region.buffer.name}_dense", shape, region.buffer.dtype, Space.UB, current().span)
-    staged = regions.resized(dense.whole(), region.shape)
-    _copy(staged, region)
-    return staged
+    return converted(region, region.buffer.dtype)
 
 
 def _call(name: str, dst: Any, inputs: Sequence[Any], *params: Expr | str) -> None:
@@ -125,7 +130,19 @@ def compare(dst: Any, src0: Any, src1: Any, mode: str) -> None:
         _need_bytes("compare", src1, _bytes(src0, count(_run(src0))))
         _call("compare", dst, [src0, src1], mode)
     else:
-        _call("compare_scalar", dst, [src0], mode, convert(src1, dtype_of(src0)))
+        number = tile_or_scalar(src1, dtype_of(src0), "lt")
+        _call("compare_scalar", dst, [_in_type(src0, number.dtype)], mode, number)
+
+
+def _in_type(value: Any, dtype: DType) -> Any:
+    """The operand itself, or a copy of it in a wider type."""
+    region = _run(value)
+    if region.buffer.dtype is dtype:
+        return value
+    if dtype.bits > 32:
+        hint = f"Convert the number to {region.buffer.dtype} with T.cast, if it is known to fit."
+        raise CompileError(f"No type of 32 bits holds both this number and every {region.buffer.dtype}.", hint=hint)
+    return Tile(converted(region, dtype))
 
 
 def select(dst: Any, selMask: Any, src0: Any, src1: Any, selMode: str = "VSEL_TENSOR_TENSOR_MODE") -> None:
@@ -144,7 +161,7 @@ def select(dst: Any, selMask: Any, src0: Any, src1: Any, selMode: str = "VSEL_TE
         _need_bytes("select", src1, _bytes(dst, size))
         _call("select", dst, [selMask, src0, src1], const(period))
     else:
-        _call("select_scalar", dst, [selMask, src0], convert(src1, dtype))
+        _call("select_scalar", dst, [selMask, src0], to_stored(src1, dtype))
 
 
 def gather(dst: Any, src: Any, src_offset: Any, src_base_addr: Any = 0) -> None:
@@ -203,6 +220,10 @@ def _sort(name: str, dst: Any, src: Any, size: Expr, kept: Expr) -> None:
     _need_float(name, src)
     _need_bytes(name, src, _bytes(src, size))
     _need_bytes(name, dst, _bytes(dst, kept * 2))
+    dtype, most = dtype_of(src), min(size.hi, regions.room(_run(src)).hi)
+    if not dtype.holds(0, most - 1):
+        message = f"T.tile.{name} gives positions as {dtype}, which cannot hold every one up to {most - 1}."
+        raise CompileError(message, hint="Convert the values to float32 with T.tile.cast first.")
     _call("sort", dst, [src], size, kept)
 
 
@@ -323,7 +344,7 @@ def fill_experiment(
     _need_wide("fill_experiment", dst)
     words = [convert(word, UINT64) for word in (*to_items(mask, "The mask"), 0, 0)[:2]]
     strides = _integers(repeatTimes, dstBlockStride, dstRepeatStride)
-    _call("masked_fill", dst, [], convert(value, dtype_of(dst)), *words, *strides)
+    _call("masked_fill", dst, [], to_stored(value, dtype_of(dst)), *words, *strides)
 
 
 def _rows(name: str, src: Any, rows: Any, pitch: Expr, length: Any) -> Region:

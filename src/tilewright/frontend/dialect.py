@@ -1,0 +1,21 @@
+"""The places where the languages that we accept give the same text different meanings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """What a `T.Kernel` block's conventions are. The defaults are those of TileLang on a GPU."""
+
+    arch: int | None = None  # of the chips that it is written for, if not for all
+    loose_shapes: bool = False  # the operands of a copy, a matmul or a reduction may be larger than it needs
+    reduces_matrices: bool = False  # a reduction's `dim` counts the last two axes, even if one is subscripted away
+    pads_l1_loads: bool = False  # a load at the origin of an L1 tile pads the rest of the tile
+    unchecked_extents: bool = False  # a tile operand is an address, and a copy, count or subscript may pass its slice
+    shadows_names: bool = False  # a loop's variable, and a rebinding that is used only in its block, end with the block
+
+
+GPU = Dialect()
+NPU = Dialect(loose_shapes=True, reduces_matrices=True, pads_l1_loads=True)
