@@ -26,6 +26,7 @@ def double(rows):
     return main
 
 kernel = double()
+assert double.__jit_impl__.target == "pto" and isinstance(kernel, tilelang.JITKernel)
 assert kernel.config == {"rows": 16}
 assert kernel.out_idx == [1] and (kernel.params[0].shape, kernel.params[0].dtype) == ((32, 16), torch.float16)
 assert kernel.get_profiler(tilelang.TensorSupplyType.Normal).do_bench(warmup=5) == kernel.estimate().time_us / 1000

@@ -7,6 +7,7 @@ from card_kernels import axpy
 import tilewright
 import tilewright.language as T
 from tilewright import ops
+from tilewright.compat import kernels as stand_in
 
 torch = pytest.importorskip("torch")
 
@@ -29,8 +30,8 @@ def test_a_tensor_that_needs_a_gradient_is_refused_while_autograd_records():
 
 def test_the_stand_in_refuses_only_when_the_result_is_differentiated():
     x, weight, z = torch.ones(8), torch.ones(8, requires_grad=True), torch.zeros(8)
-    returned = tilewright.compile(axpy(), out_idx=-1, lax=True)(x, 2, weight)
-    tilewright.compile(axpy(), lax=True)(x, 2, weight, z)
+    returned = stand_in.compile(axpy(), out_idx=-1)(x, 2, weight)
+    stand_in.compile(axpy())(x, 2, weight, z)
     for result in (returned, z):
         assert (result == 3).all()
         with pytest.raises(RuntimeError, match="cannot pass back through a kernel"):
@@ -48,7 +49,7 @@ def first_rows(A: T.Tensor((8, 64), "float32"), B: T.Tensor((4, 64), "float32"))
 def test_the_stand_in_warns_of_a_shape_that_keeps_every_element_in_its_place(shape):
     a = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     with pytest.warns(tilewright.KernelWarning, match=r"A must have shape \(8, 64\)"):
-        np.testing.assert_array_equal(tilewright.compile(first_rows, -1, lax=True)(a).ravel(), np.arange(256))
+        np.testing.assert_array_equal(stand_in.compile(first_rows, -1)(a).ravel(), np.arange(256))
 
 
 @pytest.mark.parametrize(
@@ -56,15 +57,15 @@ def test_the_stand_in_warns_of_a_shape_that_keeps_every_element_in_its_place(sha
 )
 def test_the_stand_in_refuses_any_other_shape(shape):
     with pytest.raises(ValueError, match=r"A must have shape \(8, 64\)"):
-        tilewright.compile(first_rows, -1, lax=True)(np.zeros(shape, np.float32))
+        stand_in.compile(first_rows, -1)(np.zeros(shape, np.float32))
 
 
 def test_the_stand_in_refuses_an_overlap_and_reports_a_read_beyond_fewer_rows():
     a = np.zeros((12, 64), np.float32)
     with pytest.raises(ValueError, match="A and B overlap"):
-        tilewright.compile(first_rows, lax=True)(a[:8], a[1:5])
+        stand_in.compile(first_rows)(a[:8], a[1:5])
     with pytest.warns(tilewright.KernelWarning), pytest.raises(tilewright.KernelError, match="A"):
-        tilewright.compile(first_rows, -1, lax=True)(a[:2])
+        stand_in.compile(first_rows, -1)(a[:2])
 
 
 def test_the_reference_leaves_unwritten_elements_poisoned():

@@ -12,6 +12,7 @@ import tilewright
 import tilewright.language as T
 from tilewright import cache
 from tilewright.compat import carver
+from tilewright.compat.kernels import JITKernel, compile, jit
 from tilewright.errors import CompileError
 from tilewright.frontend.calls import published
 from tilewright.frontend.control import Construct
@@ -67,15 +68,6 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
     return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else GPU)
 
 
-def jit(func: Any = None, **options: Any) -> Any:
-    decorate = runtime.jit(**{"target": "auto", **options}, lax=True)
-    return decorate if func is None else decorate(func)
-
-
-def compile(func: Any, out_idx: Any = None, workspace_idx: Any = None, **options: Any) -> Any:
-    return runtime.compile(func, out_idx, workspace_idx, **options, lax=True)
-
-
 def lower(func: Any, target: str = "auto", **options: Any) -> Any:
     return runtime.lower(func, target=target, **options)
 
@@ -93,12 +85,6 @@ def determine_platform(platform: str = "auto") -> str:
 
 def _leave_cache_alone(*args: Any) -> None:
     """Scripts clear TileLang's cache because it can go stale. Ours is keyed on all that affects a binary."""
-
-
-def _late_name(name: str) -> Any:
-    if name != "JITKernel":
-        raise AttributeError(f"the tilelang stand-in has no {name!r}")
-    return tilewright.Kernel
 
 
 def _tvm_names() -> SimpleNamespace:
@@ -123,7 +109,7 @@ MODULES: dict[str, dict[str, Any]] = {
         **_CACHE,
         **_MATH,
         "__version__": tilewright.__version__,
-        "__getattr__": _late_name,
+        "JITKernel": JITKernel,
         "jit": jit,
         "compile": compile,
         "lower": lower,
@@ -139,7 +125,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
     "tilelang.cache": _CACHE,
     "tilelang.math": _MATH,
-    "tilelang.jit": {"jit": jit, "compile": compile, "__getattr__": _late_name},
+    "tilelang.jit": {"jit": jit, "compile": compile, "JITKernel": JITKernel},
     "tilelang.engine": {"lower": lower},
     "tilelang.transform": {"PassConfigKey": PassConfigKey},
     "tilelang.transform.pass_config": {"PassConfigKey": PassConfigKey},

@@ -167,10 +167,15 @@ class Parser(Evaluator):
         self.builder.span = self.source.span(node)
         if isinstance(container, (Tile, VariableValue)):
             container[at] = value
-        elif isinstance(container, (list, tuple, dict)) and isinstance(container[at], Variable):
-            container[at].assign(value)
+        elif isinstance(variable := _item_if_any(container, at), Variable) and not isinstance(value, Variable):
+            variable.assign(value)
+        elif isinstance(container, (list, dict)):
+            container[at] = value
+            self.check_side_effects()
         else:
-            message = f"Only a buffer's elements can be assigned to, not those of {describe(container)}."
+            message = (
+                f"Only the items of a buffer, a list or a dict can be assigned to, not those of {describe(container)}."
+            )
             raise CompileError(message, hint="Allocate a tile to hold values that change.")
 
     def _augmented(self, node: ast.AugAssign) -> None:
@@ -297,6 +302,12 @@ def _unsupported(node: ast.stmt) -> CompileError:
     keyword = ast.unparse(node).split()[0].rstrip(":")
     hint = "Use `if` and `elif`." if keyword == "match" else "Do it outside, before the kernel is defined."
     return CompileError(f"`{keyword}` cannot be used this way in a kernel.", hint=hint)
+
+
+def _item_if_any(container: Any, at: Any) -> Any:
+    return (
+        container.get(at) if isinstance(container, dict) else container[at] if isinstance(container, Sequence) else None
+    )
 
 
 def _looks_like_a_store(name: str, old: Any, new: Any) -> bool:

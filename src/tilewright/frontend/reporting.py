@@ -46,9 +46,9 @@ def user_facing(function: Function) -> Function:
 
 
 def calling_frame() -> FrameType:
-    """The innermost frame that is neither the front end's nor the runtime's."""
+    """The innermost frame that is not the front end's, the runtime's or a stand-in's."""
     frame = sys._getframe()
-    while frame.f_back and _module(frame).startswith((*_BUILDERS, "tilewright.runtime.")):
+    while frame.f_back and _module(frame).startswith((*_BUILDERS, "tilewright.runtime.", "tilewright.compat.")):
         frame = frame.f_back
     return frame
 

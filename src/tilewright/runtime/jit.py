@@ -23,52 +23,45 @@ from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
-    from tilewright.runtime.arguments import Indices
+    from tilewright.runtime.arguments import Indices, Signature
     from tilewright.runtime.kernel import Kernel
 
-_TARGETS = ("ascend", "ascendc", "pto", "auto")
+_TARGETS = ("ascend", "ascendc", "pto", "auto")  # all give Ascend C
+_WITHOUT_EFFECT = ("execution_backend", "target_host", "verbose", "debug_root_path", "compile_flags")
 _CHIP_OF_ARCH = {3510: "A5"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Options:
-    """The keywords of `jit` and `compile`. Those from `execution_backend` on are TileLang's, and have no effect."""
+    """How a kernel is compiled and called."""
 
     out_idx: Indices = None
     workspace_idx: Indices = None
-    target: str = "ascend"
     chip: str | Chip | None = None
     pass_configs: Mapping[Any, Any] | None = None
-    platform: str | None = None
-    lax: bool = False
-    execution_backend: Any = None
-    target_host: Any = None
-    verbose: bool = False
-    debug_root_path: Any = None
-    compile_flags: Any = None
 
     @classmethod
-    def of(cls, *args: Any, **keywords: Any) -> Options:
-        known = [field.name for field in dataclasses.fields(cls)]
-        if unknown := [name for name in keywords if name not in known]:
-            hint = did_you_mean(unknown[0], known) + f"The main ones are {', '.join(known[:5])}."
+    def of(cls, *, target: str = "ascend", platform: str | None = None, **keywords: Any) -> Options:
+        """From the keywords of `jit`, which also takes those of TileLang's. `platform` means the same as `chip`."""
+        own = [field.name for field in dataclasses.fields(Options)]
+        if unknown := [name for name in keywords if name not in (*own, *_WITHOUT_EFFECT)]:
+            hint = did_you_mean(unknown[0], [*own, "target", "platform"]) + f"The main ones are {', '.join(own)}."
             raise TypeError(f"jit, compile and lower have no option `{unknown[0]}`. {hint}")
-        return cls(*args, **keywords)
-
-    def __post_init__(self) -> None:
-        if self.target not in _TARGETS:
-            raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {describe(self.target)}")
-        if self.chip and self.platform not in (None, "auto") and get_chip(self.chip) != get_chip(self.platform):
-            raise ValueError(f"chip is {self.chip!r} but platform, which means the same, is {self.platform!r}")
+        if target not in _TARGETS:
+            raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {describe(target)}")
+        if platform not in (None, "auto"):
+            if (chip := keywords.get("chip")) and get_chip(chip) != get_chip(platform):
+                raise ValueError(f"chip is {chip!r} but platform, which means the same, is {platform!r}")
+            keywords["chip"] = chip or platform
+        return cls(**{name: keywords.get(name) for name in own})
 
     def get_chip(self) -> Chip:
         """The one named here, by `TILEWRIGHT_CHIP`, or by the card that is present; or else the default."""
-        named = self.chip or (None if self.platform == "auto" else self.platform) or os.environ.get("TILEWRIGHT_CHIP")
-        return get_chip(named or detected_chip())
+        return get_chip(self.chip or os.environ.get("TILEWRIGHT_CHIP") or detected_chip())
 
     def suited_to(self, func: PrimFunc) -> Options:
         """With no chip named, a kernel in one architecture's dialect goes to a chip of that architecture."""
-        if self.chip or self.platform not in (None, "auto") or func.arch in (None, self.get_chip().arch):
+        if self.chip or func.arch in (None, self.get_chip().arch):
             return self
         return dataclasses.replace(self, chip=_CHIP_OF_ARCH[func.arch or 0])
 
@@ -91,11 +84,23 @@ class Options:
         from tilewright.runtime.arguments import Signature
         from tilewright.runtime.kernel import Kernel
 
-        signature = Signature(_kernel_of(func), self.out_idx, self.workspace_idx, lax=self.lax)
-        options = self.suited_to(func)
-        options = dataclasses.replace(options, chip=options.get_chip())
+        return self._compile_as(Kernel, func, functools.partial(Signature, lax=False))
+
+    def _compile_as(self, kind: type[Kernel], func: PrimFunc, signature_of: Callable[..., Signature]) -> Kernel:
+        signature = signature_of(_kernel_of(func), self.out_idx, self.workspace_idx)
+        options = dataclasses.replace(self, chip=self.suited_to(func).get_chip())
         program = options.lower(dataclasses.replace(func.kernel, workspaces=signature.workspaces))
-        return Kernel(func, program, signature, options.get_chip(), options.lower)
+        return kind(func, program, signature, options.get_chip(), options.lower)
+
+    @user_facing
+    def decorate(self, function: Any) -> Any:
+        """What `jit` makes of a function."""
+        if isinstance(function, (staticmethod, classmethod)):
+            return type(function)(self.decorate(function.__func__))
+        if isinstance(function, PrimFunc):
+            return self.compile(function)
+        eager = EagerFunction.of(function)
+        return EagerKernel(function, eager, self) if eager else Factory(function, self)
 
 
 def _kernel_of(func: Any) -> stmt.Kernel:
@@ -114,7 +119,7 @@ def lower(func: PrimFunc, chip: str | Chip | None = None, pass_configs: Any = No
 @user_facing
 def compile(func: PrimFunc, out_idx: Indices = None, workspace_idx: Indices = None, **options: Any) -> Kernel:
     """Compile a `T.prim_func`. The keywords are those of `jit`."""
-    return Options.of(out_idx, workspace_idx, **options).compile(func)
+    return Options.of(out_idx=out_idx, workspace_idx=workspace_idx, **options).compile(func)
 
 
 class Factory:
@@ -123,7 +128,7 @@ class Factory:
     def __init__(self, function: Callable[..., PrimFunc], options: Options) -> None:
         functools.update_wrapper(self, function)
         self.function = function
-        self.options = self.__jit_impl__ = options
+        self.options = options
         self._kernels: Memo[Kernel] = Memo(function)
 
     def __get__(self, owner: Any, kind: Any = None) -> Callable[..., Kernel]:
@@ -152,15 +157,4 @@ def jit(out_idx: Any = None, workspace_idx: Indices = None, **options: Any) -> A
     """
     if callable(out_idx):
         return jit(None, workspace_idx, **options)(out_idx)
-    chosen = Options.of(out_idx, workspace_idx, **options)
-
-    @user_facing
-    def decorate(function: Any) -> Any:
-        if isinstance(function, (staticmethod, classmethod)):
-            return type(function)(decorate(function.__func__))
-        if isinstance(function, PrimFunc):
-            return chosen.compile(function)
-        eager = EagerFunction.of(function)
-        return EagerKernel(function, eager, chosen) if eager else Factory(function, chosen)
-
-    return decorate
+    return Options.of(out_idx=out_idx, workspace_idx=workspace_idx, **options).decorate

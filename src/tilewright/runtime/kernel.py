@@ -23,7 +23,7 @@ from tilewright.profile.steering import steered_by_data
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.card_launch import CardLauncher
-from tilewright.runtime.profiler import Parameter, Profiler
+from tilewright.runtime.parameters import Parameter
 from tilewright.runtime.simulated_launch import SimulatedLauncher
 from tilewright.runtime.trials import Trial
 
@@ -146,10 +146,6 @@ class Kernel:
             raise ValueError(f"{self.prim_func.kernel.name} did not come from autotune")
         winner = self.trials[0]
         return {"latency": (winner.card_us or winner.time_us or 0) / 1000, "config": self.config, "ref_latency": None}
-
-    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
-        """TileLang's way to time a kernel: `kernel.get_profiler().do_bench()`."""
-        return Profiler(self)
 
     @property
     def params(self) -> list[Parameter]:

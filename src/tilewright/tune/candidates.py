@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright import cache
 from tilewright.errors import CompileError, ToolchainError
 from tilewright.runtime.jit import Factory
-from tilewright.runtime.profiler import Parameter
+from tilewright.runtime.parameters import Parameter
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
@@ -64,7 +64,7 @@ class Job:
     def packed(self, config: Mapping[str, Any]) -> bytes:
         """All that a new process needs, source text included: it may be a notebook's, or on another machine."""
         function, sources = self.factory.function, dict[str, list[str]]()
-        options = dataclasses.replace(self.factory.options, chip=self.factory.options.get_chip(), platform=None)
+        options = dataclasses.replace(self.factory.options, chip=self.factory.options.get_chip())
         try:
             call = _pickled((function, options, self.args, self.keywords, self.sizes, config), sources)
         except (pickle.PicklingError, TypeError) as error:

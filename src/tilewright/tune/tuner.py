@@ -73,7 +73,6 @@ class Tuned:
         if not isinstance(factory, Factory):
             raise TypeError("autotune goes above @tilewright.jit, on a function that returns a T.prim_func")
         functools.update_wrapper(self, factory.function)
-        self.__jit_impl__ = factory.options
         self._settings, self._factory = settings, factory
         self._variants: dict[str, Factory] = {}
         self._records: dict[str, Record] = {}
