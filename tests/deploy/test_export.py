@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+from card_kernels import abs_product
 
 import tilewright
 import tilewright.language as T
@@ -113,3 +114,47 @@ def test_two_libraries_in_one_program_each_run_their_own_kernel(tmp_path):
         subprocess.run(["./main"], cwd=tmp_path, env={"LD_LIBRARY_PATH": "."}, check=True)
     with pytest.raises(tilewright.ToolchainError, match="call_is_ambiguous"):
         find_compiler().run([*sources, *order, "-DENTRY=call"], "link", tmp_path)
+
+
+_SERVER = """
+#include "acl/acl.h"
+#include "op.h"
+
+int main() {
+    const int rows = 40;
+    static uint16_t ones[rows * 32];
+    static float got[rows * 32];
+    for (uint16_t& one : ones) one = aclFloatToFloat16(-1);
+    aclInit(nullptr);
+    aclrtSetDevice(0);
+    uint8_t *a, *c[3];
+    aclrtMalloc((void**)&a, sizeof ones, ACL_MEM_MALLOC_HUGE_FIRST);
+    aclrtMemcpy(a, sizeof ones, ones, sizeof ones, ACL_MEMCPY_HOST_TO_DEVICE);
+    for (uint8_t*& each : c) aclrtMalloc((void**)&each, sizeof got, ACL_MEM_MALLOC_HUGE_FIRST);
+    aclrtStream streams[3];
+    for (aclrtStream& stream : streams) aclrtCreateStream(&stream);
+    aclmdlRI graph;
+    aclmdlRICaptureBegin(streams[0], ACL_MODEL_RI_CAPTURE_MODE_GLOBAL);
+    call(a, a, c[2], rows, streams[0]);
+    if (aclmdlRICaptureEnd(streams[0], &graph)) return 1;
+    for (int run = 0; run < 2; ++run) {
+        aclmdlRIExecuteAsync(graph, streams[2]);
+        call(a, a, c[0], rows, streams[0]);
+        call(a, a, c[1], rows, streams[1]);
+    }
+    if (aclrtSynchronizeDevice()) return 2;
+    for (uint8_t* each : c) {
+        aclrtMemcpy(got, sizeof got, each, sizeof got, ACL_MEMCPY_DEVICE_TO_HOST);
+        for (float value : got) if (value != 32) return 3;
+    }
+    return aclrtResetDevice(0) || aclFinalize();
+}
+"""
+
+
+def test_call_has_no_race_between_two_streams_and_a_replayed_graph(tmp_path):
+    """The simulator's ACL reports any unordered use of one workspace."""
+    tilewright.compile(abs_product()).export(tmp_path, "op", target="simulator")
+    (tmp_path / "server.cpp").write_text(_SERVER)
+    assert main(["cc", str(tmp_path / "op.asc"), str(tmp_path / "server.cpp"), "-o", str(tmp_path / "server")]) == 0
+    subprocess.run([tmp_path / "server"], check=True)

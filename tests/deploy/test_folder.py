@@ -63,8 +63,9 @@ def released(tmp_path):
 
 
 def test_an_export_of_the_release_is_replaced_and_backed_up(card, released, tmp_path):
-    for dtype in ("float32", "float16"):
-        add(dtype).export(tmp_path, "add")
+    with pytest.warns(UserWarning, match=r"copies are in .*\.tilewright-replaced"):
+        add().export(tmp_path, "add")
+    add("float16").export(tmp_path, "add")
     assert "add_launch" in (tmp_path / "add.h").read_text()
     (backup,) = (tmp_path / ".tilewright-replaced").iterdir()
     assert contents(backup) == released

@@ -31,7 +31,8 @@ def test_a_tensor_that_needs_a_gradient_is_refused_while_autograd_records():
 def test_the_stand_in_refuses_only_when_the_result_is_differentiated():
     x, weight, z = torch.ones(8), torch.ones(8, requires_grad=True), torch.zeros(8)
     returned = stand_in.compile(axpy(), out_idx=-1)(x, 2, weight)
-    stand_in.compile(axpy())(x, 2, weight, z)
+    for _ in range(2):
+        stand_in.compile(axpy())(x, 2, weight, z)
     for result in (returned, z):
         assert (result == 3).all()
         with pytest.raises(RuntimeError, match="cannot pass back through a kernel"):

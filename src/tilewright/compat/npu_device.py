@@ -20,11 +20,11 @@ _NPU = re.compile(r"npu(:\d+)?")
 _NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` gives
 _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
-_PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
-_PRODUCTS |= {"conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
+_MATMULS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
+_MATMULS |= {"conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
 _TAKE_CLASSES = {"cross_entropy", "nll_loss"}  # the card also takes int32 there
 _TAKE_A_DEVICE = {"to", "_parse_to"}
-# Moving a tensor that is already on the card must not copy it, so the usual ways to make one pass on a mark.
+# Moving a tensor that is already on the card must not copy it, so its storage is marked, and these calls keep the mark.
 _KEEP_THE_DEVICE = {"clone", "to", "half", "float", "bfloat16", "int", "empty_like", "zeros_like", "ones_like"}
 
 
@@ -33,38 +33,36 @@ def _is_npu(device: Any) -> bool:
 
 
 class _Device(TorchFunctionMode):
-    """Sees every torch call: turns "npu" into "cpu", makes transfers copy, and widens matrix products."""
+    """Sees every torch call: turns "npu" into "cpu", makes transfers copy, and widens matmuls."""
 
     default_is_npu = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in _PRODUCTS and "out" not in kwargs:
+        if name in _MATMULS and "out" not in kwargs:
             return _in_float32(func, args, kwargs)
         if name == "exp" and not kwargs and args[0].dtype is torch.float32:
-            return func(args[0].double()).float()  # on a card torch's exp and a kernel's agree; here both round right
+            return func(args[0].double()).float()  # correctly rounded, to agree with a kernel's as on a card
         if name == "cpu":
             return args[0].clone()
         if name in _TAKE_CLASSES and len(args) > 1 and args[1].dtype is torch.int32:
             args = (args[0], args[1].long(), *args[2:])
-        to_npu = _is_npu(kwargs.get("device"))
-        if name == "device" and (to_npu or any(map(_is_npu, (*args, kwargs.get("type"))))):
+        if name == "device" and any(map(_is_npu, (*args, *kwargs.values()))):
             return _NPU_DEVICE
-        if to_npu:
+        return self._run_on_cpu(func, name, args, kwargs)
+
+    def _run_on_cpu(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs a call with "cpu" in place of "npu", and marks its result if that would be on the card."""
+        if to_npu := _is_npu(kwargs.get("device")):
             kwargs = {**kwargs, "device": "cpu"}
         if name in _TAKE_A_DEVICE and any(map(_is_npu, args)):
             to_npu, args = True, ["cpu" if _is_npu(arg) else arg for arg in args]
-        try:
-            result = func(*args, **kwargs)
-        except RuntimeError as error:
-            if name not in ("__setitem__", "copy_") or (value := _assignable(args[0], args[-1], error)) is None:
-                raise
-            return func(*args[:-1], value, **kwargs)
-        if to_npu and isinstance(result, torch.Tensor):
-            if name == "to" and result is args[0] and not self._is_there(result):
-                result = result.clone()
-            result.untyped_storage().is_on_npu = True
-        elif name in _KEEP_THE_DEVICE and args and isinstance(result, torch.Tensor) and self._is_there(args[0]):
+        result = _assign(func, args, kwargs) if name in ("__setitem__", "copy_") else func(*args, **kwargs)
+        if not isinstance(result, torch.Tensor):
+            return result
+        if to_npu and name == "to" and result is args[0] and not self._is_there(result):
+            result = result.clone()
+        if to_npu or (name in _KEEP_THE_DEVICE and args and self._is_there(args[0])):
             result.untyped_storage().is_on_npu = True
         return result
 
@@ -72,11 +70,17 @@ class _Device(TorchFunctionMode):
         return tensor.is_contiguous() and (self.default_is_npu or hasattr(tensor.untyped_storage(), "is_on_npu"))
 
 
-def _assignable(tensor: Any, value: Any, error: RuntimeError) -> Any:
-    """Only the CPU refuses to assign a tensor that overlaps its target, or an integer that has to wrap."""
-    if "refer to a single memory location" in str(error):
-        return value.clone()
-    return torch.tensor(value).to(tensor.dtype) if "overflow" in str(error) and isinstance(value, int) else None
+def _assign(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """A card assigns a tensor that overlaps its target, and an integer that has to wrap. The CPU refuses both."""
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError as error:
+        *target, value = args
+        if "refer to a single memory location" in str(error):
+            return func(*target, value.clone(), **kwargs)
+        if "overflow" in str(error) and isinstance(value, int):
+            return func(*target, torch.tensor(value).to(target[0].dtype), **kwargs)
+        raise
 
 
 def _in_float32(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

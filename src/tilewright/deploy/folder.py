@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,21 @@ def publish(staged: Path, folder: Path, marker: str) -> None:
         )
     stale = [name for name in _beside(folder, new) if _is_unedited(folder, name, listed)]
     if unproved:
-        (folder / _BACKUPS).mkdir(exist_ok=True)
-        backups = Path(tempfile.mkdtemp(prefix="", dir=folder / _BACKUPS))
-        for name in unproved:
-            _replace(folder / name, backups / name)
+        _back_up(folder, unproved)
     for name in stale:
         (folder / name).unlink()
     kept = {name: digest for name, digest in listed.items() if name not in stale}
     (staged / MANIFEST).write_text(json.dumps({"version": _MANIFEST_VERSION, "files": kept | new}, indent=1))
     for name in (*new, MANIFEST):
         _replace(staged / name, folder / name)
+
+
+def _back_up(folder: Path, names: list[str]) -> None:
+    (folder / _BACKUPS).mkdir(exist_ok=True)
+    backups = Path(tempfile.mkdtemp(prefix="", dir=folder / _BACKUPS))
+    for name in names:
+        _replace(folder / name, backups / name)
+    warnings.warn(f"{', '.join(names)} from release 0.1.0 will be replaced; copies are in {backups}", stacklevel=1)
 
 
 def _beside(folder: Path, new: Mapping[str, str]) -> list[str]:

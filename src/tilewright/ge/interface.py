@@ -98,9 +98,9 @@ def variants_of(factory: Any, dtypes: Sequence[str]) -> list[Variant]:
     variants = [Variant.of(factory, dtype) for dtype in dict.fromkeys(dtypes or [""])]
     by_inputs: dict[Any, Variant] = {}
     for variant in variants:
-        twin = by_inputs.setdefault(tuple(tensor.dtype for tensor in variant.inputs), variant)
-        if twin is not variant:
-            raise ValueError(f"{twin.dtype} and {variant.dtype} have the same input types; make an operator of each")
+        earlier = by_inputs.setdefault(tuple(tensor.dtype for tensor in variant.inputs), variant)
+        if earlier is not variant:
+            raise ValueError(f"{earlier.dtype} and {variant.dtype} have the same input types; make an operator of each")
         if _outline(variant) != _outline(variants[0]):
             raise ValueError(f"the kernel has different parameters at {variants[0].dtype} and {variant.dtype}")
     return variants

@@ -160,7 +160,8 @@ class Signature:
         self._tolerate(error)
 
     def _array(self, param: Buffer, value: Any) -> Array:
-        is_refused_later = self.lax and param not in self.written and is_recorded(value)  # by `fail_in_backward`
+        # A lax kernel is refused by `fail_in_backward`, unless it writes a leaf, which torch itself forbids.
+        is_refused_later = self.lax and is_recorded(value) and not (param in self.written and value.is_leaf)
         array = to_array(value.detach() if is_refused_later else value, param.name, takes_nz=param.layout == "zN")
         array = replace(array, original=value) if is_refused_later else array
         if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
