@@ -35,14 +35,14 @@ MEMORY(ub, VECCALC) MEMORY(l1, A1) MEMORY(l0a, A2) MEMORY(l0b, B2) MEMORY(l0c, C
 """
 
 
-def source(body, types, kind="__vector__"):
-    """A kernel in which each name of `types` is a GlobalTensor, and `which` is a run-time integer."""
+def source(body, types, kind="__vector__", top=""):
+    """A kernel in which each name of `types` is a GlobalTensor, and `which` an integer. `top` goes before it."""
     pointers = "".join(f"GM_ADDR {name}_at, " for name in types)
     tensors = "".join(
         f"GlobalTensor<{c}> {name}; {name}.SetGlobalBuffer(({c}*){name}_at); " for name, c in types.items()
     )
     return (
-        f'{PRELUDE}extern "C" __global__ {kind} void kernel({pointers}int64_t which) {{ {tensors}\n{body}\n}}\n'
+        f'{PRELUDE}{top}extern "C" __global__ {kind} void kernel({pointers}int64_t which) {{ {tensors}\n{body}\n}}\n'
         f'extern "C" void call({pointers}int64_t which, int64_t blocks, aclrtStream stream) {{\n'
         f"    kernel<<<blocks, nullptr, stream>>>({''.join(f'{name}_at, ' for name in types)}which);\n}}\n"
     )
@@ -61,6 +61,7 @@ def run(
     which=0,
     auto_sync=False,
     paired=False,
+    top="",
     fresh=(),
     check=True,
     threads=2,
@@ -70,7 +71,7 @@ def run(
 ):
     """Run `body` on the arrays. Those named in `fresh` count as never written, and one named `work` is a workspace."""
     library = build(
-        source(body, {name: C_TYPES[array.dtype] for name, array in arrays.items()}, kind),
+        source(body, {name: C_TYPES[array.dtype] for name, array in arrays.items()}, kind, top),
         get_chip(chip),
         auto_sync=auto_sync,
         paired=paired,

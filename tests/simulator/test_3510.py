@@ -56,7 +56,7 @@ def test_block_scaled_product():
 
 BOTH, EACH = "CrossCoreSetFlag<2, PIPE_FIX>(0);", "CrossCoreSetFlag<4, PIPE_FIX>(0); CrossCoreSetFlag<4, PIPE_FIX>(16);"
 # name: (the Cube's signal, the Vector cores' wait, the finding)
-HAND_OFFS = {
+TRANSFERS = {
     "scalar wait": (BOTH, "CrossCoreWaitFlag(0);", None),
     "pipe wait": (BOTH, "CrossCoreWaitFlag<2, PIPE_MTE3>(0);", None),
     "one flag each": (EACH, "CrossCoreWaitFlag<4, PIPE_MTE3>(0);", None),
@@ -66,24 +66,25 @@ HAND_OFFS = {
 }
 
 
-@pytest.mark.parametrize("name", HAND_OFFS)
+@pytest.mark.parametrize("name", TRANSFERS)
 def test_the_result_goes_straight_to_both_vector_cores(name):
     a, b, c = operands(np.float16)
-    body = f"""using T = half; static constexpr FixpipeConfig to_ub{{CO2Layout::ROW_MAJOR, true}};
+    top = "constexpr FixpipeConfig to_ub{CO2Layout::ROW_MAJOR, true};"
+    body = f"""using T = half;
         if ASCEND_IS_AIC {{
             {MULTIPLY} FixpipeParamsArch3510<> p{{N, M, M, N}}; p.dualDstCtl = 1;
             Fixpipe<float, float, to_ub>(ub(0), l0c(0), p);
-            {switch(signal for signal, _, _ in HAND_OFFS.values())}
+            {switch(signal for signal, _, _ in TRANSFERS.values())}
         }} else {{
-            {switch(wait for _, wait, _ in HAND_OFFS.values())}
+            {switch(wait for _, wait, _ in TRANSFERS.values())}
             DataCopy(c[GetSubBlockIdx() * {M * N // 2}], ub(0), {M * N // 2});
         }}"""
     try:
-        run(body, "__mix__(1, 2)", chip="950", which=list(HAND_OFFS).index(name), fresh=("c",), a=a, b=b, c=c)
+        run(body, "__mix__(1, 2)", chip="950", top=top, which=list(TRANSFERS).index(name), fresh=("c",), a=a, b=b, c=c)
     except KernelError as error:
-        assert error.kind == HAND_OFFS[name][2], error
+        assert error.kind == TRANSFERS[name][2], error
     else:
-        assert HAND_OFFS[name][2] is None
+        assert TRANSFERS[name][2] is None
         np.testing.assert_array_equal(c, a.astype("f8") @ b.astype("f8"))
 
 
@@ -160,12 +161,13 @@ def test_subnormals_are_flushed_and_an_empty_count_is_refused():
 def test_the_exact_forms_keep_subnormals():
     x = np.array([2.0**-140, 4] * 4, "float32")
     y = np.zeros((3, 8), "float32")
-    body = """static constexpr SqrtConfig root = {SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
-        static constexpr LnConfig log = {LnAlgo::PRECISION_1ULP_FTZ_FALSE};
-        static constexpr DivConfig divide = {DivAlgo::PRECISION_1ULP_FTZ_FALSE};
-        DataCopy(ub(256), x, 8); ALL; Sqrt<float, root>(ub(0), ub(256), 8); Ln<float, log>(ub(32), ub(256), 8); ALL;
+    top = """constexpr SqrtConfig root = {SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
+        constexpr LnConfig ln = {LnAlgo::PRECISION_1ULP_FTZ_FALSE};
+        constexpr DivConfig divide = {DivAlgo::PRECISION_1ULP_FTZ_FALSE};"""
+    body = """DataCopy(ub(256), x, 8); ALL;
+        Sqrt<float, root>(ub(0), ub(256), 8); Ln<float, ln>(ub(32), ub(256), 8); ALL;
         Div<float, true, divide>(ub(64), ub(256), ub(0), 8, 1, {}); ALL; DataCopy(y, ub(0), 24);"""
-    run(body, chip="950", x=x, y=y)
+    run(body, chip="950", top=top, x=x, y=y)
     np.testing.assert_allclose(y, [np.sqrt(x), np.log(x), np.sqrt(x)], rtol=2e-7)
 
 

@@ -110,7 +110,12 @@ SCENARIOS = {
     ),
     "a reset frees": ("", "out-of-bounds: use after free", "aclrtResetDevice(0); show(x);"),
     "freed memory is poisoned": ("1 100000", "", "aclrtFree(x); say(x[5] != x[5]); say(aclrtFree(x));"),
-    "fresh memory is poisoned": ("nan", "warning: undefined values", "show(y);"),
+    "memory that was never written": ("0", "warning: the host is given values", "show(y);"),
+    "new memory is poisoned after a free": (
+        "nan",
+        "warning: the host is given values",
+        "aclrtFree(x); aclrtMalloc((void**)&y, 512, ACL_MEM_MALLOC_HUGE_FIRST); show(y);",
+    ),
     "a destroyed stream": (
         "",
         "illegal-instruction: the launch's stream",

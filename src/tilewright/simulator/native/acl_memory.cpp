@@ -107,6 +107,9 @@ aclError allocate(const char* call, void** pointer, size_t bytes, bool on_host) 
     extent.begin = address_of(*pointer);
     extent.end = extent.begin + bytes;
     extent.name = session.hosted ? "the workspace" : device->allocator.find(extent.begin)->name;
+    // The vendor's examples count on memory being zero when a process first gets it. Once the process has freed some,
+    // it may get that back.
+    extent.zeroed = !session.hosted && !device->allocator.has_freed_device_memory;
     session.memory->add(extent);
     return ACL_SUCCESS;
 }

@@ -244,7 +244,7 @@ void select_lanes(const LaneWork& work, const LaneArguments& lanes) {
     }
 }
 
-// Operands of other types go through float, a cacheful at a time.
+// Operands of other types are widened to float in pieces that fit the host's cache.
 void compute_widened(const LaneWork& work, const LaneArguments& lanes) {
     constexpr size_t kChunk = 512;
     alignas(64) float a[kChunk], b[kChunk], c[kChunk];

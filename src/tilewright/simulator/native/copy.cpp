@@ -4,7 +4,7 @@
 namespace tw {
 namespace {
 
-// A way between two memories.
+// A data path between two memories.
 struct Path {
     Space from, to;
     pipe_t pipe;
@@ -88,8 +88,8 @@ void copy_padded_in(Core& core, Ref dst, Ref src, const AscendC::DataCopyExtPara
     require_range(core, "the right padding in bytes", right, 0, kBlock);
     if (width == 8 && padding.given && padding.bits) refuse(core, "the padding value of a 64-bit type must be 0");
     if (!padding.given && core.has_copy_pad) padding.given = true, padding.bits = core.copy_pad;
-    // Without explicit padding, the rest of the last block is filler, whatever the padding value is. Where copies
-    // are wide, the value fills it.
+    // Without explicit padding, the rest of the last block is filler, whatever the padding value is. On 3510 the
+    // padding value fills it.
     const bool defined = padding.given && (left || right || core.has().wide_copies), compact = padding.compact;
     const uint64_t before = compact ? 0 : left, row = compact ? bytes : round_up(left + bytes + right, kBlock);
     const uint64_t to = compact ? bytes : row + params.dstStride * kBlock, from = bytes + params.srcStride;
@@ -112,7 +112,7 @@ void copy_padded_in(Core& core, Ref dst, Ref src, const AscendC::DataCopyExtPara
     });
 }
 
-// Checks a copy into Nz, and describes what it writes, unless that is nothing.
+// Checks a copy into Nz, and describes what it writes. False if the copy is empty.
 bool describe_nz(Core& core, Ref dst, Ref src, const AscendC::Nd2NzParams& params) {
     const bool wide = core.has().wide_copies;
     const int64_t most_stride = wide ? (int64_t(1) << 40) - 1 : 65535;

@@ -63,7 +63,8 @@ Constants::Constants(const std::string& settings) {
 #undef TW_READ
 }
 
-// How many times longer the banks make a repeat. A write that meets a read is put off by a repeat if that helps.
+// The factor by which bank conflicts lengthen a repeat. A write that conflicts with a read is delayed by one repeat if
+// that avoids the conflict.
 float Costs::conflicts(const Record& record) {
     if (!record.operand_count) return 1;
     const uint32_t repeats = lesser(greater(record.m, 1), kRepeatsSampled);

@@ -56,6 +56,7 @@ void* Allocator::allocate(uint64_t bytes, bool on_host) {
 void Allocator::free(uint64_t begin) {
     const auto pages_of = [&](uint64_t address) { return round_up(allocations_.at(address).bytes, 4096); };
     allocations_.at(begin).freed = true;
+    has_freed_device_memory |= !allocations_.at(begin).on_host;
     poisoned_.push_back(begin);
     poisoned_bytes_ += pages_of(begin);
     for (; poisoned_bytes_ > kMostPoisonedBytes; poisoned_.pop_front()) {

@@ -93,6 +93,8 @@ public:
     void free(uint64_t begin);
     const Allocation* find(uint64_t address) const;
 
+    bool has_freed_device_memory = false;
+
 private:
     std::map<uint64_t, Allocation> allocations_;
     int numbers_[2] = {};

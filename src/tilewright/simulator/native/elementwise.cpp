@@ -156,28 +156,15 @@ struct Instruction {
     }
 };
 
-// Whether the source shares bytes with the destination other than lane for lane. Within a repeat they must coincide or
-// be apart, and no repeat may read what an earlier one wrote, unless the instruction `accumulates`.
-bool check_overlap(Core& core, const Instruction& in, const Operand& src, const char* name, bool accumulates) {
-    if (!computing(core)) return false;
+// Follows overlapping operands block by block, and refuses what the chip forbids. True if the source reads a block that
+// the destination has written, or one that it holds in another width.
+bool follow_overlap(Core& core, const Instruction& in, const Operand& src, const char* name, bool accumulates,
+                    uint64_t dst_end) {
     const Operand& dst = in.dst;
     const Shape& shape = in.shape;
-    const LaneMask active = shape.of(0);
-    const uint32_t last_lane = active >> 64 ? 127 - __builtin_clzll(active >> 64) : 63 - __builtin_clzll(active);
-    const auto end = [&](const Operand& operand) {
-        const uint64_t count = operand.dense(shape) ? shape.count() : 0;
-        if (count) return operand.ref.address + ceil_div(count * operand.bits, 8);
-        return operand.ref.address + round_up(operand.offset(shape.repeats - 1, last_lane) + 1, kBlock);
-    };
-    if (!src.bits || end(src) <= dst.ref.address || end(dst) <= src.ref.address) return false;
-    const bool same = src.ref.address == dst.ref.address && src.bits == dst.bits && src.block == dst.block &&
-                      (src.repeat == dst.repeat || shape.repeats == 1);
-    if (same && dst.block && (shape.repeats == 1 || dst.repeat > dst.offset(0, last_lane))) return false;
-    if (dst.bits < 8) return true;
-
     // For each block of UB, one more than the number of the destination block that was last written there.
     const uint64_t blocks = core.capacities[int(Space::UB)] / kBlock, first = dst.ref.address / kBlock;
-    const uint64_t reach = lesser(ceil_div(end(dst), kBlock), blocks) - lesser(first, blocks);
+    const uint64_t reach = lesser(ceil_div(dst_end, kBlock), blocks) - lesser(first, blocks);
     auto* written = static_cast<uint32_t*>(std::memset(scratch(core, 4 * reach), 0, 4 * reach));
     bool shares = false;
     const auto each_block = [&](const Operand& operand, uint64_t repeat, const auto& visit) {
@@ -203,7 +190,28 @@ bool check_overlap(Core& core, const Instruction& in, const Operand& src, const 
             shares |= src.bits != dst.bits;
         });
     }
-    return shares || !same;
+    return shares;
+}
+
+// Whether the source shares bytes with the destination other than lane for lane. Within a repeat they must coincide or
+// be apart, and no repeat may read what an earlier one wrote, unless the instruction `accumulates`.
+bool check_overlap(Core& core, const Instruction& in, const Operand& src, const char* name, bool accumulates) {
+    if (!computing(core)) return false;
+    const Operand& dst = in.dst;
+    const Shape& shape = in.shape;
+    const LaneMask active = shape.of(0);
+    const uint32_t last_lane = active >> 64 ? 127 - __builtin_clzll(active >> 64) : 63 - __builtin_clzll(active);
+    const auto end = [&](const Operand& operand) {
+        const uint64_t count = operand.dense(shape) ? shape.count() : 0;
+        if (count) return operand.ref.address + ceil_div(count * operand.bits, 8);
+        return operand.ref.address + round_up(operand.offset(shape.repeats - 1, last_lane) + 1, kBlock);
+    };
+    if (!src.bits || end(src) <= dst.ref.address || end(dst) <= src.ref.address) return false;
+    const bool same = src.ref.address == dst.ref.address && src.bits == dst.bits && src.block == dst.block &&
+                      (src.repeat == dst.repeat || shape.repeats == 1);
+    if (same && dst.block && (shape.repeats == 1 || dst.repeat > dst.offset(0, last_lane))) return false;
+    if (dst.bits < 8) return true;
+    return follow_overlap(core, in, src, name, accumulates, end(dst)) || !same;
 }
 
 void require_mode(Core& core, const Elementwise& what, Type from) {

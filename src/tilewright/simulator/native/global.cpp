@@ -43,9 +43,9 @@ void add_logged_reads(std::vector<ReadLog::Read> reads, Footprint& footprint) {
 
 void poison(uint64_t address, uint64_t bytes) { std::memset(reinterpret_cast<void*>(address), kPoison, bytes); }
 
-bool is_poison(uint64_t begin, uint64_t end) {
+bool holds_only(uint8_t value, uint64_t begin, uint64_t end) {
     return std::all_of(reinterpret_cast<uint8_t*>(begin), reinterpret_cast<uint8_t*>(end),
-                       [](uint8_t byte) { return byte == kPoison; });
+                       [=](uint8_t byte) { return byte == value; });
 }
 
 uint64_t Extent::element_bytes() const {
@@ -110,7 +110,8 @@ void GlobalMemory::add(const Extent& extent) {
     if (extent.begin == extent.end) return;
     // Where the checker follows every undefined byte to the caller, it is enough to poison those that get there.
     const bool followed = session_.hosted && session_.options.looks_for(Check::Uninitialized);
-    if (!extent.initialized && !followed && session_.options.compute) poison(extent.begin, extent.end - extent.begin);
+    if (!extent.initialized && !extent.zeroed && !followed && session_.options.compute)
+        poison(extent.begin, extent.end - extent.begin);
     Extent all = extent;
     for (size_t i = regions_.size(); i--;) {
         const Region& other = *regions_[i];
@@ -328,7 +329,8 @@ void GlobalMemory::update_unwritten(Region& region, Page& page, uint64_t base, C
         const uint32_t from = greater(old.begin, touch.begin), to = lesser(old.end, touch.end);
         if (from >= to || old.taint != kPristine) continue;
         if (tolerate(core, "updates memory that was never set, which need not be zero on a card")) {
-            if (is_poison(base + from, base + to)) std::memset(reinterpret_cast<void*>(base + from), 0, to - from);
+            if (holds_only(kPoison, base + from, base + to))
+                std::memset(reinterpret_cast<void*>(base + from), 0, to - from);
             stain(region, page, from, to, nullptr, 0, 0);
             continue;
         }

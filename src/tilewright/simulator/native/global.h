@@ -9,6 +9,7 @@ struct Extent {
     std::string name;
     uint64_t begin = 0, end = 0;
     bool initialized = false, writable = true;
+    bool zeroed = false;           // it is not initialized, but holds zeros and not poison
     bool is_output = false;        // undefined values may not be stored in it
     bool must_be_written = false;  // nor may any of it be left as it was
     std::vector<int64_t> shape;    // if it is known
@@ -24,7 +25,7 @@ struct UndefinedRun {
 };
 
 void poison(uint64_t address, uint64_t bytes);
-bool is_poison(uint64_t begin, uint64_t end);
+bool holds_only(uint8_t value, uint64_t begin, uint64_t end);
 
 class GlobalMemory {
 public:

@@ -28,11 +28,11 @@ int lane_of(const CoreState& owner, int user) {
 bool is_fill(Call call) { return !std::strcmp(call.name, "Fill") || !std::strcmp(call.name, "InitConstValue"); }
 
 // Two races that the vendor's own programs have on architecture 3510.
-bool is_excused(CoreState& core, const Shadow::Conflict& earlier, bool both_are_visitors) {
+bool is_excused(CoreState& core, const Shadow::Conflict& earlier, bool both_from_other_cores) {
     const bool follows_fill =
         core.running->pipe == PIPE_MTE1 && !core.has().older_cube_paths && is_fill(core.session().call(earlier.call));
     if (follows_fill) return tolerate(core, "is not ordered after a Fill of L1, which the documents put on MTE2");
-    return both_are_visitors && earlier.user >= kPipes &&
+    return both_from_other_cores && earlier.user >= kPipes &&
            tolerate(core, "writes bytes of L1 that the other Vector core writes too");
 }
 

@@ -1,5 +1,5 @@
-// Global memory as the cores feel it. A copy is cut into requests, of which a core has a fixed number in flight, so it
-// is bound by the core's port, by latency, or by its turn at L2 and HBM, which serve copies in the order they come.
+// The time of copies to and from global memory. A copy is cut into requests, of which a core has a fixed number in
+// flight. It is limited by the core's port, by latency, or by L2 and HBM, which serve copies in order of arrival.
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -8,8 +8,9 @@
 
 namespace tw {
 
-// One word, since a large launch looks up thousands of millions of lines: flags, the core that last read the line
-// (0 for none, and otherwise one more than its number), and in the upper half the tick of the last touch.
+// A cache line's state is one word, because a large launch looks up billions of them. It holds flags, the core that
+// last read the line (0 for none, and otherwise one more than its number), and in the upper half the tick of the last
+// touch.
 struct Line {
     uint64_t bits;
 };
@@ -21,12 +22,12 @@ constexpr double kTick = 16;          // cycles
 constexpr uint32_t kSoon = 1024;      // ticks
 constexpr double kLoadMemory = 4096;  // the cycles over which HBM's load is averaged
 
-// Takes a turn at something that does one job at a time, and tells when the turn ends.
-double take_turn(double& free, double now, double cycles) { return cycles ? free = greater(free, now) + cycles : now; }
+// Queues a job at a resource that does one at a time, and gives the time at which the job ends.
+double reserve(double& free, double now, double cycles) { return cycles ? free = greater(free, now) + cycles : now; }
 
 }  // namespace
 
-// Counts of lines, but for `requests`.
+// Every member counts cache lines, except `requests`.
 struct SharedMemory::Lookup {
     uint64_t lines = 0, requests = 0, misses = 0, arriving = 0, shared = 0, fetched_again = 0, evicted_dirty = 0;
 };
@@ -49,7 +50,7 @@ Line* SharedMemory::lines_of(uint64_t begin, uint64_t end) {
     return lines;
 }
 
-// Second-chance replacement, which is close to least recently used. Tells whether a dirty line had to go.
+// Second-chance replacement, which is close to least recently used. True if a dirty line was evicted.
 bool SharedMemory::allocate(Line& line) {
     line.bits |= kResident;
     if (resident_.size() < capacity_) return resident_.push_back(&line), false;
@@ -63,7 +64,7 @@ bool SharedMemory::allocate(Line& line) {
     return dirty;
 }
 
-// The pieces of 2^`shift` bytes that a transfer's runs reach into.
+// How many aligned pieces of 2^`shift` bytes a transfer's runs touch.
 static uint64_t pieces(const Transfer& transfer, int shift) {
     const uint64_t runs = transfer.stride & ((1 << shift) - 1) ? transfer.count : 1;
     uint64_t count = 0;
@@ -88,7 +89,7 @@ SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, 
             const uint64_t bits = line->bits;
             const uint32_t age = tick - uint32_t(bits >> 32);
             const bool by_another = ((bits & kReader) != 0) & ((bits & kReader) != reader);
-            // A second touch straight after the first, as of a line's other half, is no sign of reuse.
+            // An access straight after another, such as one to the line's other half, does not count as reuse.
             const uint64_t referenced = age < kSoon ? bits & kReferenced : kReferenced;
             if (!(bits & kResident)) {
                 ++misses, shared += by_another & (age < window);
@@ -111,7 +112,7 @@ SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, 
     found.shared = transfer.writes ? 0 : shared, found.arriving = arriving;
     found.requests = found.lines = pieces(transfer, shift);
     if (!transfer.to_fractals) return found;
-    // Conversion to fractals asks for no more at a time than its rows are aligned to.
+    // A copy that converts to fractals makes requests no larger than its rows' alignment.
     const uint64_t starts = transfer.offset | (transfer.count > 1 ? transfer.stride : 0) | 1 << shift;
     const int least = __builtin_ctzll(uint64_t(constants_.least_nd2nz_request));
     found.requests = pieces(transfer, greater(__builtin_ctzll(starts), least));
@@ -124,6 +125,7 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
     const double bytes = transfer.bytes * transfer.count, requests = found.requests, lines = found.lines;
     const auto crowding = [&](double cost) { return 1 + (cost - 1) * found.shared / lines; };
 
+    // The bytes that HBM moves, and the requests that see its latency.
     double fetched = 0, stored = found.evicted_dirty * c.line_bytes, slow_requests = 0;
     if (transfer.bypasses && transfer.writes) {
         stored += greater(bytes, requests * c.least_hbm_request), slow_requests = requests;
@@ -131,9 +133,11 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
         fetched = greater(bytes, requests * c.least_hbm_request) * found.misses / lines;
         slow_requests = requests * found.misses / lines;
     } else if (!transfer.writes || transfer.atomic) {
-        fetched = (found.misses + found.fetched_again * c.misaligned_refetches) * c.line_bytes,
+        fetched = (found.misses + found.fetched_again * c.misaligned_refetches) * c.line_bytes;
         slow_requests = found.misses + found.arriving;
     }
+
+    // The copy's use of each shared resource, and when the last of them is done with it.
     const double hbm_cycles =
         (fetched * (transfer.bypasses ? crowding(c.shared_hbm_cost) : 1) + stored * c.hbm_write_cost) /
         (c.hbm_rate * c.hbm_scale * c.cube_cores);
@@ -141,15 +145,18 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
         greater(bytes, requests * c.least_l2_request) * (transfer.atomic ? 2 : crowding(c.shared_l2_cost));
     const double one_way = l2_bytes / ((transfer.writes ? c.l2_write_rate : c.l2_total_read_rate) * c.cube_cores),
                  both_ways = l2_bytes / (c.l2_total_rate * c.cube_cores);
-    const double turn = std::max({take_turn(hbm_free_, now, hbm_cycles), take_turn(l2_free_, now, both_ways),
-                                  take_turn(transfer.writes ? write_free_ : read_free_, now, one_way)});
+    const double shared_done = std::max({reserve(hbm_free_, now, hbm_cycles), reserve(l2_free_, now, both_ways),
+                                         reserve(transfer.writes ? write_free_ : read_free_, now, one_way)});
 
+    // HBM's latency rises with a moving average of its load.
     double queueing = 0;
     if (hbm_cycles) {
         hbm_load_ = hbm_load_ * std::exp((hbm_load_at_ - now) / kLoadMemory) + hbm_cycles / kLoadMemory;
         hbm_load_at_ = now;
         queueing = c.hbm_loaded_latency * lesser(hbm_load_, 1);
     }
+
+    // The time that the core's own port and its requests in flight allow.
     const double near = transfer.writes ? c.l2_write_latency : c.l2_latency;
     const double mean_latency = near + (c.hbm_latency - near) * slow_requests / requests;
     const double unhindered = bytes / (transfer.writes ? c.l2_write_rate : c.l2_read_rate);
@@ -164,7 +171,7 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
     (transfer.writes ? write_busy_ : read_busy_) += one_way;
     traffic_.hbm_read += fetched, traffic_.hbm_written += stored, traffic_.shared += bytes * found.shared / lines;
     traffic_.hbm_busy += hbm_cycles, traffic_.l2_busy += both_ways;
-    return {std::max({now + at_port, now + in_flight, turn}), greater(now + alone, turn) + latency,
+    return {std::max({now + at_port, now + in_flight, shared_done}), greater(now + alone, shared_done) + latency,
             greater(in_flight - greater(at_port, whole_lines), 0), greater(at_port, in_flight)};
 }
 

@@ -18,7 +18,7 @@ struct Shape {
 
     LaneMask of(uint64_t repeat) const { return load<LaneMask>(repeat + 1 == repeats ? last_mask : mask); }
     bool full() const { return load<LaneMask>(mask) == leading(lanes); }
-    // The number of lanes, if they are the first ones of all the repeats together; else 0.
+    // The number of active lanes if they form one unbroken run from the start, and otherwise 0.
     uint64_t count() const;
 };
 // Reads and sets the mask register as the call would.

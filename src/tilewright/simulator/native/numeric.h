@@ -16,11 +16,11 @@ namespace tw {
 void widen(Type type, float* to, const void* from, size_t count);
 // Float to any type but double. Integers saturate, and NaN becomes 0 in them.
 void narrow(Type type, void* to, const float* from, size_t count, RoundMode mode = RoundMode::CAST_RINT);
-// The part of those two that is for 8-bit and 4-bit floats, and what saturating mode does before narrowing to them.
+// Widening and narrowing for the 8-bit and 4-bit floats, and the clamp that saturating mode applies before narrowing.
 void widen_small(Type type, float* to, const uint8_t* from, size_t count);
 void narrow_small(Type type, uint8_t* to, const float* from, size_t count, RoundMode mode);
 void saturate_small(Type type, float* values, size_t count);
-// Any integer type's element, extended; and the low bits of one put back.
+// Loads an element of any integer type, extended to 64 bits; and stores the low bits of such a value.
 inline int64_t load_integer(Type type, const void* from, size_t index) {
     const uint32_t width = size_of(type), unused = 64 - 8 * width;
     uint64_t bits = 0;

@@ -42,8 +42,8 @@ private:
     std::shared_ptr<const Blocks> foreign_;
 };
 
-// Who last read and wrote each part of one on-chip memory: each of its core's pipes, and after them the visitors,
-// which are the Cube's Fixpipe in UB, and each Vector core's MTE3 in L1.
+// Who last read and wrote each part of one on-chip memory: each of its core's pipes, and after them the other cores'
+// pipes, which are the Cube's Fixpipe in UB, and each Vector core's MTE3 in L1.
 class Shadow {
 public:
     static constexpr int kUsers = kPipes + 2;

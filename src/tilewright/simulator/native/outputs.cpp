@@ -28,7 +28,10 @@ Text range_name(const Extent& extent, const Runs& runs) {
     }
     const uint64_t unit = extent.element_bytes(), length = end - runs[0].begin;
     Text range = element_name(extent, runs[0].begin);
-    if (length > unit) range = text("%s to %s", *range, *element_name(extent, end - 1));
+    if (length > unit && extent.shape.empty())
+        range = text("bytes %llu to %llu of %s", (unsigned long long)(runs[0].begin - extent.begin),
+                     (unsigned long long)(end - 1 - extent.begin), extent.name.c_str());
+    else if (length > unit) range = text("%s to %s", *range, *element_name(extent, end - 1));
     if (total == length) return range;
     return text("%s, and %llu more %s", *range, (unsigned long long)ceil_div(total - length, unit),
                 extent.shape.empty() ? "bytes" : "elements");
@@ -43,13 +46,6 @@ Text cause_of(Session& session, const UndefinedRun& run) {
 void report_stored(Session& session, const Extent& extent, const UndefinedRun& run) {
     session.report(kUninitialized, text("%s, %s\n  Write those bytes first, or leave them out of what is stored.",
                                         *element_name(extent, run.begin), *cause_of(session, run)));
-}
-
-void warn_of_poison(Session& session, const Extent& extent, const Runs& runs) {
-    session.warn(
-        text("undefined values come back as NaN or all ones, where a card would give whatever its memory "
-             "held: %s, %s",
-             *range_name(extent, runs), *cause_of(session, runs[0])));
 }
 
 template <class Predicate>
@@ -67,7 +63,9 @@ void check_output(Session& session, const Extent& extent) {
             const uint64_t begin = (run.begin - extent.begin) / unit * unit;
             poison(extent.begin + begin, round_up(run.end - extent.begin, unit) - begin);
         }
-        return warn_of_poison(session, extent, runs);
+        return session.warn(text(
+            "undefined values come back as NaN or all ones, where a card would give whatever its memory held: %s, %s",
+            *range_name(extent, runs), *cause_of(session, runs[0])));
     }
     for (const UndefinedRun& run : runs) {
         if (run.taint != kPristine) return report_stored(session, extent, run);
@@ -89,21 +87,26 @@ void check_outputs(Session& session) {
 
 // A program's buffers have no declared shape, so the host may be copying padding that it will not use: bytes that were
 // never written, or less than one repeat of garbage after real values, which whole-block stores cannot leave out.
-// Those arrive poisoned, with a warning. Any other garbage is a finding.
+// Those get a warning, and any other garbage is a finding.
 void check_copy_to_host(Session& session, const Extent& source, uint64_t to, uint64_t from, uint64_t bytes) {
     if (!session.options.looks_for(Check::Uninitialized)) return;
     Runs runs = session.memory->undefined_in(from, from + bytes);
-    // Stores through raw pointers are not tracked, and show only as poison that has gone.
-    drop(runs, [](const UndefinedRun& run) { return run.taint == kPristine && !is_poison(run.begin, run.end); });
+    // Stores through raw pointers are not tracked, and show only as bytes that have changed.
+    const uint8_t fresh = source.zeroed ? 0 : kPoison;
+    drop(runs,
+         [&](const UndefinedRun& run) { return run.taint == kPristine && !holds_only(fresh, run.begin, run.end); });
     uint64_t garbage_begin = from, garbage_end = from;
     for (const UndefinedRun& run : runs) {
         if (run.begin != garbage_end) garbage_begin = run.begin;
         garbage_end = run.end;
         const bool is_tail = garbage_begin != from && garbage_end - garbage_begin < kRepeat;
-        if (run.taint != kPristine && !is_tail) return report_stored(session, source, run);
+        if (run.taint == kPristine) continue;
+        if (!is_tail) return report_stored(session, source, run);
         poison(to + (run.begin - from), run.end - run.begin);
     }
-    if (!runs.empty()) warn_of_poison(session, source, runs);
+    if (runs.empty()) return;
+    session.warn(text("the host is given values that a card leaves undefined: %s, %s", *range_name(source, runs),
+                      *cause_of(session, runs[0])));
 }
 
 }  // namespace tw

@@ -46,7 +46,7 @@ Shape indirect_shape(Core& core, Lanes lanes, const char* name, Ref table) {
     return resolve(core, lanes, lesser(kRepeat / size_of(table.type), 128));
 }
 
-// Describes it, and gives the operand that is taken in order: a gather's destination, or a scatter's source.
+// Describes the instruction, and gives its contiguous operand: a gather's destination, or a scatter's source.
 Operand describe_indirect(Core& core, const Shape& shape, Type type, Strided in_order, Ref offsets, bool gathers) {
     const Operand ordered = operand(core, gathers ? "dst" : "src", in_order, shape.lanes);
     Record& record = describe(core, Kind::Gather, PIPE_V, type, shape.repeats);
@@ -56,8 +56,8 @@ Operand describe_indirect(Core& core, const Shape& shape, Type type, Strided in_
     return ordered;
 }
 
-// The byte offset that a gather or scatter uses next, checked. The taint plane goes first, if it goes at all, and does
-// the checking.
+// The byte offset that a gather or scatter uses next, checked. While the checker is on, the pass over the taint
+// plane has already checked it.
 uint64_t indirect_offset(Core& core, Plane plane, Ref src, Ref offsets, uint64_t index, uint64_t base, uint32_t bytes,
                          bool writes = false) {
     const uint64_t offset = base + load<uint32_t>(core.data(offsets) + 4 * index);

@@ -14,7 +14,8 @@ float plain_value(int code, int mantissa_bits, int bias) {
                             greater(exponent, 1) - bias - mantissa_bits);
 }
 
-// A prefix gives the width of the exponent, which is a sign and then a magnitude without its leading one.
+// In HiFloat8 a prefix gives the width of the exponent field. That field holds a sign, and then a magnitude without its
+// leading one.
 float hifloat_value(int code) {
     if (code < 8) return code ? __builtin_ldexpf(1, code - 23) : 0;
     const int exponent_bits = code >= 32 ? 1 + code / 32 : code / 16, mantissa_bits = lesser(5 - exponent_bits, 3);

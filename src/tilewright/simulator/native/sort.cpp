@@ -6,7 +6,7 @@ namespace {
 
 constexpr uint64_t kElement = 8;
 
-// An integer that is in the order of the scores, with NaN above all.
+// An integer key that sorts as the score does, with NaN as the largest.
 int64_t rank(Type type, const uint8_t* score) {
     const float value = type == Type::F16 ? float(load<half>(score)) : load<float>(score);
     const int32_t magnitude = bit_cast<int32_t>(value) & INT32_MAX;
@@ -40,7 +40,7 @@ void sort32(Call call, Ref dst, Ref scores, Ref indices, int32_t repeats) {
                 std::memcpy(sorted + place * kElement, core.at(plane, scores) + (first + i) * width, width);
                 std::memcpy(sorted + place * kElement + 4, core.at(plane, indices) + (first + i) * 4, 4);
             }
-            // An undefined score could land anywhere.
+            // One undefined score makes the whole order undefined.
             const uint8_t taint = plane == Plane::Taint ? worst(core.at(plane, scores) + first * width, 32 * width) : 0;
             if (taint) std::memset(sorted, taint, sizeof sorted);
             std::memcpy(core.at(plane, dst) + first * kElement, sorted, sizeof sorted);
