@@ -27,8 +27,7 @@ from vector_add import vector_add
 
 import tilewright
 import tilewright.language as T
-from tilewright.blas.products import assembled
-from tilewright.chips import get_chip
+from tilewright.blas.matmul import assembled
 from tilewright.tune import combinations, matmul_tilings
 
 CUBE_CHIP, VECTOR_CHIP = "Ascend910_9391", "Ascend910B1"
@@ -119,7 +118,7 @@ def report(cases, tune):
 
 def library_gemm():
     """The template that `blas.gemm` runs, with the policy that it picks for each shape."""
-    gemm = assembled(get_chip(CUBE_CHIP), ("float16", "float16"), None, False, (False, False))
+    gemm = assembled(CUBE_CHIP, ("float16", "float16"), None, False, (False, False))
     ratios = []
     for M, N, K in model_shapes():
         time_us = gemm.estimate(M, N, K).time_us

@@ -5,12 +5,13 @@ These forms are the hardware's own, so they do not change with Tilewright's vers
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from tilewright.ir import formats
-from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES
+from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES, round_up
 from tilewright.ir.dtypes import FLOAT4, HIFLOAT8
 
 __all__ = [
@@ -39,7 +40,7 @@ def pack_nz(matrix: Any) -> Any:
     """
     *batch, rows, columns = _matrix_shape(matrix)
     line = BLOCK_BYTES // matrix.itemsize
-    shape = (*batch, rows + -rows % FRACTAL_ROWS, columns + -columns % line)
+    shape = (*batch, round_up(rows, FRACTAL_ROWS), round_up(columns, line))
     padded = np.zeros(shape, matrix.dtype) if isinstance(matrix, np.ndarray) else matrix.new_zeros(shape)
     padded[..., :rows, :columns] = matrix
     return padded.reshape(*shape[:-1], shape[-1] // line, line).swapaxes(-2, -3).reshape(shape)
@@ -72,17 +73,20 @@ def unpack_int4(packed: Any) -> Any:
 
 def pack_float4(values: Any) -> Any:
     """Numbers rounded to float4_e2m1fn, as bytes with two to each along the last axis, the first in the low half."""
-    return _like(values, pack_int4(formats.encode(np.asarray(values), FLOAT4).view(np.int8) << 4 >> 4))
+    array = _on_host(values, "values")
+    if not np.isfinite(array).all():
+        raise ValueError("values must be finite, since float4_e2m1fn has no infinity or NaN")
+    return _like(values, pack_int4(formats.encode(array, FLOAT4).view(np.int8) << 4 >> 4))
 
 
 def unpack_float4(packed: Any) -> Any:
     """The values that `pack_float4` made, as float32."""
-    return _like(packed, formats.decode(unpack_int4(np.asarray(packed)) & 15, FLOAT4))
+    return _like(packed, formats.decode(unpack_int4(_on_host(packed, "packed")) & 15, FLOAT4))
 
 
 def pack_hifloat8(values: Any) -> Any:
     """Numbers rounded to hifloat8, as bytes."""
-    return _like(values, formats.encode(np.asarray(values), HIFLOAT8))
+    return _like(values, formats.encode(_on_host(values, "values"), HIFLOAT8))
 
 
 def unpack_hifloat8(packed: Any) -> Any:
@@ -95,16 +99,17 @@ def pack_scales(scales: Any, *, signed: bool = True) -> Any:
 
     `signed` says whether an 8-bit result is int8 or uint8.
     """
-    array = np.ascontiguousarray(np.asarray(scales), np.float32)
-    if not np.all((array == 0) | ((array >= 2.0**-126) & (array < 2.0**127))):
+    given = _on_host(scales, "scales").astype(np.float64)
+    if not np.all((given == 0) | ((given >= 2.0**-126) & (given < 2.0**127))):
         raise ValueError("scales must be zero, or positive normal float32 numbers")
+    array = np.ascontiguousarray(given, np.float32)
     rounded = (array.view(np.uint32) + 2 ** (SCALE_DROPPED_BITS - 1)) >> SCALE_DROPPED_BITS << SCALE_DROPPED_BITS
     return _like(scales, rounded.astype(np.uint64) | np.uint64(SCALE_SIGNED_RESULT if signed else 0))
 
 
 def unpack_scales(words: Any) -> Any:
     """The float32 scales that Fixpipe reads from these words."""
-    bits = np.asarray(words).astype(np.uint32) >> SCALE_DROPPED_BITS << SCALE_DROPPED_BITS
+    bits = _on_host(words, "words").astype(np.uint32) >> SCALE_DROPPED_BITS << SCALE_DROPPED_BITS
     return _like(words, bits.view(np.float32))
 
 
@@ -132,7 +137,7 @@ def pack_sparse(weights: Any) -> tuple[Any, Any]:
 
 def unpack_sparse(values: Any, index: Any) -> Any:
     """The dense weights [N, K] that `pack_sparse` was given."""
-    kept, packed = np.asarray(values), np.asarray(index)
+    kept, packed = _on_host(values, "values"), _on_host(index, "index")
     if kept.ndim != 2 or packed.shape != (2 * kept.shape[1] / SPARSE_DEPTH, SPARSE_INDEX_BYTES * len(kept)):
         raise ValueError(f"index of shape {packed.shape} does not belong to values of shape {kept.shape}")
     rows = len(kept)
@@ -145,13 +150,14 @@ def unpack_sparse(values: Any, index: Any) -> Any:
 def _matrix_shape(matrix: Any) -> tuple[int, ...]:
     if not hasattr(matrix, "itemsize"):
         raise TypeError(f"matrix must be a NumPy array or a torch tensor, not {type(matrix).__name__}")
+    _refuse_gradient(matrix, "matrix")
     if len(matrix.shape) < 2:
         raise ValueError(f"matrix must have at least two axes, not the shape {tuple(matrix.shape)}")
     return tuple(matrix.shape)
 
 
 def _integers(given: Any, name: str, least: int, greatest: int) -> np.ndarray:
-    array = np.asarray(given)
+    array = _on_host(given, name)
     if array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, not {array.dtype}")
     if array.size and not least <= array.min() <= array.max() <= greatest:
@@ -159,10 +165,29 @@ def _integers(given: Any, name: str, least: int, greatest: int) -> np.ndarray:
     return array
 
 
+def _is_torch(given: Any) -> bool:
+    return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _refuse_gradient(given: Any, name: str) -> None:
+    if _is_torch(given):
+        torch = sys.modules["torch"]
+        is_recorded = given.requires_grad and torch.is_grad_enabled()
+        if is_recorded or torch.autograd.forward_ad.unpack_dual(given).tangent is not None:
+            raise ValueError(f"{name} needs a gradient, which packing cannot give. Use torch.no_grad() or .detach()")
+
+
+def _on_host(given: Any, name: str) -> np.ndarray:
+    if not _is_torch(given):
+        return np.asarray(given)
+    _refuse_gradient(given, name)
+    if given.device.type != "cpu":
+        raise ValueError(f"{name} is on {given.device}, but this packing is done on the host; use .cpu()")
+    is_narrow_float = given.is_floating_point() and given.itemsize < 4  # NumPy lacks most of these
+    return np.asarray((given.float() if is_narrow_float else given).detach())
+
+
 def _like(given: Any, result: np.ndarray) -> Any:
     """The result as a torch tensor if that is what was given."""
-    if type(given).__module__.partition(".")[0] != "torch":
-        return np.ascontiguousarray(result)
-    import torch
-
-    return torch.from_numpy(np.ascontiguousarray(result))
+    dense = np.ascontiguousarray(result)
+    return sys.modules["torch"].from_numpy(dense) if _is_torch(given) else dense

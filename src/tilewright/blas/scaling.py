@@ -1,30 +1,21 @@
-"""Scaled sums and conversions of whole NumPy arrays, which the routines share."""
+"""Scaled sums and conversions of whole arrays, which the routines share."""
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from tilewright.blas.kernels import vectors as kernels
+from tilewright.runtime.array_ops import Operand, copied, empty, flat, is_empty, type_name
 
 
-def combined(
-    alpha: float, x: np.ndarray, beta: float = 0.0, y: np.ndarray | None = None, dtype: Any = None
-) -> np.ndarray:
+def combined(alpha: float, x: Operand, beta: float = 0.0, y: Operand = None, dtype: str | None = None) -> Operand:
     """A new array of `alpha * x + beta * y`, of that type or of x's."""
-    out = np.empty(x.shape, dtype or x.dtype)
-    if out.size:
-        second = [] if y is None else [beta, np.ascontiguousarray(y).reshape(-1)]
-        kernel = kernels.combination(x.dtype.name, None if y is None else y.dtype.name, out.dtype.name)
-        kernel(out.reshape(-1), alpha, np.ascontiguousarray(x).reshape(-1), *second)
+    out = empty(x.shape, x, dtype)
+    if not is_empty(out):
+        second = [] if y is None else [beta, flat(y)]
+        kernel = kernels.combination(type_name(x), None if y is None else type_name(y), type_name(out))
+        kernel(flat(out), alpha, flat(x), *second)
     return out
 
 
-def converted(array: np.ndarray, dtype: Any) -> np.ndarray:
+def converted(array: Operand, dtype: str) -> Operand:
     """A new row-major array of that type."""
-    return np.array(array, order="C") if array.dtype == dtype else combined(1.0, array, dtype=dtype)
-
-
-def in_float32(array: np.ndarray) -> np.ndarray:
-    return converted(array, np.float32)
+    return copied(array) if type_name(array) == dtype else combined(1.0, array, dtype=dtype)

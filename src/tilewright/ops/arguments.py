@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-
-def integer(value: Any, name: str, least: int, most: int) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if not least <= int(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
-    return int(value)
+from tilewright.runtime.array_ops import Operand, dense, is_empty
+from tilewright.runtime.operands import integer
 
 
 def flag(value: Any, name: str) -> bool:
@@ -30,19 +24,19 @@ def choice(value: Any, name: str, known: Collection[str]) -> str:
     return value
 
 
-def dim_last(array: np.ndarray, dim: Any) -> np.ndarray:
+def dim_last(array: Operand, dim: Any) -> Operand:
     """A view with axis `dim` and the last exchanged. As in PyTorch, a single number counts as having one axis."""
-    array = np.atleast_1d(array)
+    array = array if array.ndim else array.reshape(1)
     return array.swapaxes(integer(dim, "dim", -array.ndim, array.ndim - 1), -1)
 
 
-def dim_restored(result: np.ndarray, dim: int, given: np.ndarray) -> np.ndarray:
+def dim_restored(result: Operand, dim: int, given: Operand) -> Operand:
     """Undoes `dim_last(given, dim)` on a result."""
-    return np.ascontiguousarray(result.swapaxes(dim, -1)) if given.ndim or not result.size else result.reshape(())
+    return dense(result.swapaxes(dim, -1)) if given.ndim or is_empty(result) else result.reshape(())
 
 
-def matrix(array: np.ndarray, name: str = "x", axes: int = 1) -> np.ndarray:
+def matrix(array: Operand, name: str = "x", axes: int = 1) -> Operand:
     """The array as dense rows, each made of its last `axes` axes."""
     if array.ndim < axes:
-        raise ValueError(f"{name} must have at least {axes} dimensions, not shape {array.shape}")
-    return np.ascontiguousarray(array).reshape(math.prod(array.shape[:-axes]), math.prod(array.shape[-axes:]))
+        raise ValueError(f"{name} must have at least {axes} dimensions, not shape {tuple(array.shape)}")
+    return dense(array).reshape(math.prod(array.shape[:-axes]), math.prod(array.shape[-axes:]))

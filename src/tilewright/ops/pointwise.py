@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
-
-import numpy as np
 
 from tilewright.ops.arguments import choice, flag
 from tilewright.ops.kernels import pointwise as kernels
+from tilewright.runtime.array_ops import Operand, copied, dense, flat, is_empty, permuted, type_name
 from tilewright.runtime.operands import like, require_shape, view
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
@@ -24,49 +24,53 @@ def swiglu(x: Any, up: Any = None) -> Any:
     if up is None:
         half = _half_depth(array)
         return like(x, _activated("silu", array[..., :half], array[..., half:]))
-    second = view(up, "up", [array.dtype.name])
+    second = view(up, "up", [type_name(array)], beside=array)
     require_shape(second, "up", array.shape)
     return like(x, _activated("silu", array, second))
 
 
 def rotary_embedding(x: Any, cos: Any, sin: Any, interleaved: bool = False) -> Any:
-    """`x * cos + rotate_half(x) * sin`: turns element j with j + depth / 2, or if `interleaved` 2j with 2j + 1.
+    """`x * cos + rotate_half(x) * sin`: rotates element j with j + depth / 2, or if `interleaved` 2j with 2j + 1.
 
     The tables' last axis has an entry for each pair or for each element, and their other axes broadcast against x's.
     """
-    array, cosines, interleaved = view(x, "x"), view(cos, "cos"), flag(interleaved, "interleaved")
-    sines, half = view(sin, "sin", [cosines.dtype.name]), _half_depth(array)
+    array, interleaved = view(x, "x"), flag(interleaved, "interleaved")
+    cosines = view(cos, "cos", beside=array)
+    sines, half = view(sin, "sin", [type_name(cosines)], beside=array), _half_depth(array)
     require_shape(sines, "sin", cosines.shape)
-    *sizes, angles = (1,) * (array.ndim - cosines.ndim) + cosines.shape
-    fits = 0 < cosines.ndim <= array.ndim and all(
-        size in (1, own) for size, own in zip(sizes, array.shape, strict=False)
-    )
-    if not fits or angles not in (half, 2 * half):
-        raise ValueError(
-            f"cos must end in {half} or {2 * half} and broadcast against x's shape {array.shape}, not {cosines.shape}"
-        )
-    if not array.size:
-        return like(x, array.copy())
-    order = [*sorted(range(len(sizes)), key=lambda axis: sizes[axis] > 1), len(sizes)]  # the tables' own axes go last
-    turned, length, sides = array.transpose(order), cosines.size // angles, angles // half
+    *sizes, angles = _table_shape(tuple(cosines.shape), tuple(array.shape))
+    if is_empty(array):
+        return like(x, copied(array))
+    # The axes along which the tables are broadcast go first, and become the kernel's one axis of heads.
+    order = [*sorted(range(len(sizes)), key=lambda axis: sizes[axis] > 1), len(sizes)]
+    reordered, length, sides = permuted(array, order), math.prod(sizes), angles // half
     if interleaved:
-        kernel = kernels.rotary_neighbours(array.dtype.name, cosines.dtype.name, sides)
+        kernel = kernels.rotary_neighbours(type_name(array), type_name(cosines), sides)
         head, table = (length * 2 * half,), (-1,)
     else:
-        kernel = kernels.rotary_halves(array.dtype.name, cosines.dtype.name, half, sides)
+        kernel = kernels.rotary_halves(type_name(array), type_name(cosines), half, sides)
         head, table = (length, 2, half), (length, sides, half)
-    tables = (each.ravel().reshape(table) for each in (cosines, sines))
-    result = kernel(turned.ravel().reshape(-1, *head), *tables).reshape(turned.shape)
-    return like(x, np.ascontiguousarray(result.transpose(np.argsort(order))))
+    tables = (dense(each).reshape(table) for each in (cosines, sines))
+    result = kernel(dense(reordered).reshape(-1, *head), *tables).reshape(reordered.shape)
+    return like(x, dense(permuted(result, [order.index(axis) for axis in range(len(order))])))
 
 
-def _activated(name: str, x: np.ndarray, *up: np.ndarray) -> np.ndarray:
-    if not x.size:
-        return x.copy()
-    return kernels.activation(x.dtype.name, name, bool(up))(*(each.ravel() for each in (x, *up))).reshape(x.shape)
+def _table_shape(table: tuple[int, ...], x: tuple[int, ...]) -> tuple[int, ...]:
+    """The checked shape of a rotary table, with as many axes as x has."""
+    shape, depth = (1,) * (len(x) - len(table)) + table, x[-1]
+    broadcasts = 0 < len(table) <= len(x) and all(size in (1, own) for size, own in zip(shape[:-1], x, strict=False))
+    if not broadcasts or shape[-1] not in (depth // 2, depth):
+        raise ValueError(f"cos must end in {depth // 2} or {depth} and broadcast against x's shape {x}, not {table}")
+    return shape
 
 
-def _half_depth(x: np.ndarray) -> int:
+def _activated(name: str, x: Operand, *up: Operand) -> Operand:
+    if is_empty(x):
+        return copied(x)
+    return kernels.activation(type_name(x), name, bool(up))(*map(flat, (x, *up))).reshape(x.shape)
+
+
+def _half_depth(x: Operand) -> int:
     if not x.ndim or x.shape[-1] % 2:
-        raise ValueError(f"x must have a last axis of even length, not shape {x.shape}")
+        raise ValueError(f"x must have a last axis of even length, not shape {tuple(x.shape)}")
     return x.shape[-1] // 2

@@ -1,4 +1,4 @@
-"""One block's product, for use inside any kernel."""
+"""One block's matmul, for use inside any kernel."""
 
 from __future__ import annotations
 
@@ -63,5 +63,5 @@ class BlockMatmul:
 
 
 def _positions(count: int) -> list[int]:
-    """A loop over a list is written out."""
+    """A list, because the front end unrolls a loop over a list and keeps one over a `range`."""
     return list(range(count))

@@ -1,4 +1,4 @@
-"""What is done to each element of a product on its way out. Epilogues compose as a list, or with `>>`."""
+"""What is done to each element of a matmul's result before it is stored. Epilogues compose as a list, or with `>>`."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ class Epilogue:
     """Subclass this, and give `apply`.
 
     `operands` names the further arguments of the call, each with how it varies: "column" (one value for each),
-    "row", "element" (the result's shape) or "number" (a Python float). `apply` gets this element's value of each.
-    The element is a float32 unless the product and all its epilogues are exact in integers.
+    "row", "element" (the result's shape), "number" (a Python float) or "integer" (a Python int). `apply` gets this
+    element's value of each. The element is a float32, or an int32 if the matmul and these operands are all integers
+    and every epilogue is `exact_in_integers`.
     """
 
     operands: Mapping[str, str] = MappingProxyType({})
@@ -99,6 +100,7 @@ class Elementwise(Epilogue):
     """Any function of the element, written with Python's operators and the `T.*` functions."""
 
     function: Callable[[Any], Any]
+    exact_in_integers: bool = False
 
     def apply(self, x: Any, row: Any, column: Any, *values: Any) -> Any:
         return self.function(x)

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
-
-import numpy as np
 
 from tilewright.errors import CompileError
 from tilewright.ir.dtypes import DTYPES
 from tilewright.profile import Profile
-from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime import jit
+from tilewright.runtime.array_ops import Operand, dense, empty, is_empty, is_on_card, type_name
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.operands import FLOATS, like, number, require_shape, view
+from tilewright.runtime.operands import FLOATS, integer, like, number, require_shape, view
 from tilewright.templates.epilogues import as_epilogues
+from tilewright.templates.groups import band_table
+from tilewright.templates.integer_sums import require_exact_sums
 from tilewright.templates.policies import DatatypePolicy, HardwarePolicy, MatMulPolicy
-from tilewright.templates.programs import Design
+from tilewright.templates.programs import Design, nz_shape
 
 Sizes = tuple[int | None, int | None, int | None]
 
 _WORTH_SPECIALISING = 1 << 20  # elements of b, from which N and K are built into the kernel
 _REMEMBERED_BUILDS = 64
-_OPERAND_KINDS = ("column", "row", "element", "number")
+_OPERAND_KINDS = ("column", "row", "element", "number", "integer")
 
 
 class GemmKernel:
@@ -33,6 +33,7 @@ class GemmKernel:
     `shape` fixes (M, N, K), any of which may be None to stay symbolic; by default M is symbolic, and so are N and K
     unless b is large. `trans_a` and `trans_b` take that operand stored transposed. A "batched" GEMM takes a stack of a,
     and one b or a stack. A "grouped" one takes a stack of b, and `group_sizes`: how many rows of a go with each.
+    With `b_layout="NZ"`, b is in torch_npu's NZ format or comes from `tilewright.pack_nz`.
     """
 
     def __init__(
@@ -47,23 +48,19 @@ class GemmKernel:
         trans_a: bool = False,
         trans_b: bool = False,
         may_split: bool = False,
+        b_layout: Literal["ND", "NZ"] = "ND",
     ) -> None:
-        given = {
-            "matmul": (matmul, MatMulPolicy),
-            "datatype": (datatype, DatatypePolicy),
-            "hardware": (hardware, HardwarePolicy),
-        }
-        for name, (policy, kind) in given.items():
-            if policy is not None and not isinstance(policy, kind):
-                raise TypeError(f"{name} must be a {kind.__name__}, not {type(policy).__name__}")
+        _require_policy(matmul, "matmul", MatMulPolicy)
+        _require_policy(datatype, "datatype", DatatypePolicy)
+        _require_policy(hardware, "hardware", HardwarePolicy)
         if form not in ("plain", "batched", "grouped"):
             raise ValueError(f"form must be 'plain', 'batched' or 'grouped', not {form!r}")
-        if shape is not None and (len(shape) != 3 or any(size is not None and size < 1 for size in shape)):
-            raise ValueError(f"shape must be (M, N, K), each positive or None, not {shape!r}")
+        if b_layout not in ("ND", "NZ"):
+            raise ValueError(f"b_layout must be 'ND' or 'NZ', not {b_layout!r}")
+        self._shape, self._b_is_nz = _fixed_sizes(shape), b_layout == "NZ"
         self.datatype, self.hardware = datatype or DatatypePolicy(), hardware or HardwarePolicy()
         self.matmul = matmul or self.hardware.default_matmul(self.datatype, *(size or 8192 for size in shape or ()))
         self.epilogues, self.form = as_epilogues(epilogue), form
-        self._shape: Sizes | None = None if shape is None else (shape[0], shape[1], shape[2])
         self._adapts, self._may_split = matmul is None, may_split and form == "plain"
         self._transposed = (bool(trans_a), bool(trans_b) or self.matmul.sparse)
         self._operands = [pair for step in self.epilogues for pair in step.operands.items()]
@@ -83,6 +80,8 @@ class GemmKernel:
             )
         if policy.sparse and self.form != "plain":
             raise CompileError(f"a sparse GEMM is plain, not {self.form}")
+        if policy.sparse and self._b_is_nz:
+            raise CompileError("a sparse GEMM takes b as tilewright.pack_sparse gives it, and not in NZ")
 
     def __repr__(self) -> str:
         return (
@@ -96,7 +95,7 @@ class GemmKernel:
         return like(a, result)
 
     def profile(self, a: Any, b: Any, *operands: Any, **named: Any) -> Profile:
-        """The modelled time of the product's launch."""
+        """The modelled time of the GEMM's launch."""
         kernel, arguments, result = self._launch(a, b, operands, named)
         if not kernel:
             raise ValueError("a and b have an empty product, so nothing is launched")
@@ -113,8 +112,9 @@ class GemmKernel:
 
     def kernel(self, M: int | None = None, N: int | None = None, K: int | None = None) -> Kernel:
         """The ordinary kernel that a problem of that size runs."""
-        types = (self.datatype.accumulator if kind == "column" else "float32" for _, kind in self._operands)
-        return self._built((M, N, K), tuple(types), (self.form == "batched", self.form != "plain"))
+        usual = {"column": self.datatype.accumulator, "integer": "int32"}
+        types = tuple(usual.get(kind, "float32") for _, kind in self._operands)
+        return self._built((M, N, K), types, (self.form == "batched", self.form != "plain"))
 
     def get_tile_program(self, M: int | None = None, N: int | None = None, K: int | None = None) -> str:
         """The tile program that the policies come to."""
@@ -131,17 +131,27 @@ class GemmKernel:
             N, K = (256 if N <= 256 else 1024), 256
         return self.hardware.default_matmul(self.datatype, M, N, K, may_split=self._may_split)
 
+    def _built_in_sizes(self, policy: MatMulPolicy, N: int | None, K: int | None) -> Sizes:
+        """The sizes that are constants of the kernel. The others are None."""
+        is_large = bool(N and K and N * K >= _WORTH_SPECIALISING)
+        rows, columns, depth = self._shape or ((None, N, K) if is_large else (None, None, None))
+        if self._b_is_nz:
+            columns, depth = columns or N, depth or K
+            if not (columns and depth):
+                raise CompileError("b in NZ needs a positive N and K: give them here, or in the GEMM's shape")
+        if (policy.resident or policy.sparse) and not (depth := depth or K):
+            raise CompileError("a resident operand or a sparse one needs K: give it here, or in the GEMM's shape")
+        return rows, columns, depth
+
     def _built(self, problem: Sizes, operand_types: tuple[str, ...], stacked: tuple[bool, bool]) -> Kernel:
         (_, N, K), policy = problem, self._policy(*problem)
-        needs_depth = bool(policy.resident or policy.sparse)
-        large = bool(N and K and N * K >= _WORTH_SPECIALISING)
-        sizes = self._shape or (None, N if large else None, K if large else None)
-        if needs_depth and not (sizes[2] or K):
-            raise CompileError("a resident operand or a sparse one needs K: give it here, or in the GEMM's shape")
-        sizes = (sizes[0], sizes[1], sizes[2] or (K if needs_depth else None))
+        sizes = self._built_in_sizes(policy, N, K)
+        design = Design(
+            policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked, self._b_is_nz
+        )
+        require_exact_sums(design, K or sizes[2] or 0)
         key = (policy, operand_types, sizes, stacked)  # the rest never changes, and an epilogue need not be hashable
         if (kernel := self._builds.get(key)) is None:
-            design = Design(policy, self.datatype, self.epilogues, operand_types, sizes, self._transposed, stacked)
             self.hardware.check(policy, self.datatype, sizes[2])
             switches = {
                 "tilewright.merge_tiles": False,
@@ -154,32 +164,49 @@ class GemmKernel:
 
     def _launch(
         self, a: Any, b: Any, operands: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Kernel | None, list[Any], np.ndarray]:
+    ) -> tuple[Kernel | None, list[Any], Operand]:
         """The kernel, unless the result is empty; its arguments; and the array that it fills."""
-        given, policy, dtype = self._matched(operands, named), self.matmul, [self.datatype.input]
-        if policy.sparse and not (isinstance(b, Sequence) and len(b) == 2):
-            raise TypeError("b must be the pair of values and index that tilewright.pack_sparse gives")
-        b, index = (b[0], [view(b[1], "b's index", ["uint8"])]) if policy.sparse else (b, [])
-        left = view(a, "a", dtype, [3 if self.form == "batched" else 2])
-        right = view(b, "b", dtype, {"plain": [2], "batched": [2, 3], "grouped": [3]}[self.form])
-        M, K = left.shape[-2:][:: -1 if self._transposed[0] else 1]
-        N = right.shape[-2 if self._transposed[1] else -1]
-        stack = right.shape[:-2] if self.form == "grouped" else left.shape[:-2][: right.ndim - 2]
-        require_shape(right, "b", (*stack, *(K // 2 if policy.sparse else K, N)[:: -1 if self._transposed[1] else 1]))
-        if any(fixed not in (None, size) for fixed, size in zip(self._shape or (), (M, N, K), strict=False)):
-            raise ValueError(f"a and b give (M, N, K) = {(M, N, K)}, but this GEMM was assembled for {self._shape}")
-        result = np.zeros((*left.shape[:-2], M, N), numpy_type(DTYPES[self.datatype.output]))
-        grouped = self.form == "grouped"
-        shapes = {"column": (*(stack if grouped else ()), N), "row": (M,), "element": result.shape}
-        extras = [_operand(given[name], name, shapes.get(kind)) for name, kind in self._operands]
-        if result.size == 0:
+        given, is_grouped = self._matched(operands, named), self.form == "grouped"
+        left, right, tables = self._matrices(a, b)
+        M, N, K = self._problem(left, right)
+        result = empty((*left.shape[:-2], M, N), left, self.datatype.output)
+        shapes = {"column": (len(right), N) if is_grouped else (N,), "row": (M,), "element": result.shape}
+        extras = [_operand(given[name], name, kind, shapes, left) for name, kind in self._operands]
+        if is_empty(result):
             return None, [], result
-        types = tuple(extra.dtype.name if isinstance(extra, np.ndarray) else "float32" for extra in extras)
-        stacked = (left.ndim == 3, right.ndim == 3)
-        kernel = self._built((M, N, K), types, stacked)
-        inputs = [np.ascontiguousarray(left), np.ascontiguousarray(right)]
-        tables = [_bands(given["group_sizes"], len(right), M, self._policy(M, N, K).m)] if grouped else index
-        return kernel, [*inputs, result, *map(np.ascontiguousarray, tables), *extras], result
+        if is_grouped:
+            tables = [band_table(given["group_sizes"], len(right), M, self._policy(M, N, K).m, left)]
+            if is_on_card(given["group_sizes"]):  # invalid sizes leave this in place, since the host cannot raise
+                output = DTYPES[self.datatype.output]
+                result[...] = math.nan if output.is_float else output.limits[0]
+        types = tuple(dtype for _, dtype in extras)
+        kernel = self._built((M, N, K), types, (left.ndim == 3, right.ndim == 3))
+        return kernel, [dense(left), dense(right), result, *tables, *(value for value, _ in extras)], result
+
+    def _matrices(self, a: Any, b: Any) -> tuple[Operand, Operand, list[Operand]]:
+        """The checked a and b, and a list that has b's index if b is sparse."""
+        dtype, indices = [self.datatype.input], []
+        left = view(a, "a", dtype, [3 if self.form == "batched" else 2])
+        if self.matmul.sparse:
+            if not (isinstance(b, Sequence) and len(b) == 2):
+                raise TypeError("b must be the pair of values and index that tilewright.pack_sparse gives")
+            b, indices = b[0], [dense(view(b[1], "b's index", ["uint8"], beside=left))]
+        ranks = {"plain": [2], "batched": [2, 3], "grouped": [3]}[self.form]
+        return left, view(b, "b", dtype, ranks, beside=left, takes_nz=self._b_is_nz), indices
+
+    def _problem(self, left: Operand, right: Operand) -> tuple[int, int, int]:
+        """M, N and K, on which a, b and the GEMM's own `shape` must agree."""
+        (trans_a, trans_b), fixed = self._transposed, self._shape or (None, None, None)
+        M, K = left.shape[-2:][:: -1 if trans_a else 1]
+        N = fixed[1] if self._b_is_nz and fixed[1] else right.shape[-2 if trans_b else -1]
+        stack = right.shape[:-2] if self.form == "grouped" else left.shape[:-2][: right.ndim - 2]
+        depth = K // 2 if self.matmul.sparse else K
+        wanted = (*stack, N, depth) if trans_b else (*stack, depth, N)
+        if not (self._b_is_nz and tuple(right.shape) == nz_shape(wanted, self.datatype.input)):
+            require_shape(right, "b", wanted)
+        if any(size not in (None, actual) for size, actual in zip(fixed, (M, N, K), strict=True)):
+            raise ValueError(f"a and b give (M, N, K) = {(M, N, K)}, but this GEMM was assembled for {self._shape}")
+        return M, N, K
 
     def _matched(self, operands: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         names = [*(["group_sizes"] if self.form == "grouped" else []), *(name for name, _ in self._operands)]
@@ -189,19 +216,25 @@ class GemmKernel:
         return dict(zip(names, operands, strict=False)) | named
 
 
-def _operand(value: Any, name: str, shape: tuple[int, ...] | None) -> Any:
+def _require_policy(policy: Any, name: str, kind: type) -> None:
+    if policy is not None and not isinstance(policy, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(policy).__name__}")
+
+
+def _fixed_sizes(shape: Sequence[int | None] | None) -> Sizes | None:
     if shape is None:
-        return number(value, name)
-    array = view(value, name, (*FLOATS, "int8", "int32"))
-    require_shape(array, name, shape)
-    return np.ascontiguousarray(array)
+        return None
+    if len(shape) != 3 or any(size is not None and size < 1 for size in shape):
+        raise ValueError(f"shape must be (M, N, K), each positive or None, not {shape!r}")
+    return shape[0], shape[1], shape[2]
 
 
-def _bands(group_sizes: Any, groups: int, rows: int, height: int) -> np.ndarray:
-    """For each band of at most `height` rows within one group: the group, its first row and its number of rows."""
-    sizes = [int(size) for size in group_sizes]
-    if len(sizes) != groups or min(sizes, default=0) < 0 or sum(sizes) != rows:
-        raise ValueError(f"group_sizes must be {groups} counts that add up to the {rows} rows of a, not {sizes}")
-    groups_at = enumerate(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
-    bands = [(g, first + at, min(size - at, height)) for g, (first, size) in groups_at for at in range(0, size, height)]
-    return np.array(bands, np.int32).reshape(-1, 3)
+def _operand(value: Any, name: str, kind: str, shapes: dict[str, Any], beside: Operand) -> tuple[Any, str]:
+    """An epilogue's operand as the kernel takes it, and its type."""
+    if kind == "number":
+        return number(value, name), "float32"
+    if kind == "integer":
+        return integer(value, name, -(2**31), 2**31 - 1), "int32"
+    array = view(value, name, (*FLOATS, "int8", "int32"), beside=beside)
+    require_shape(array, name, shapes[kind])
+    return dense(array), type_name(array)

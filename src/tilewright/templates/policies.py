@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tilewright.chips import Chip, families_with, get_chip
+from tilewright.chips import Chip, families_with
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
-from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH, round_up
 from tilewright.passes.select.cube.unit import accumulators, cube_unit
+from tilewright.runtime.jit import Options
 from tilewright.tune.spaces import ranked_tilings
 
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
@@ -84,14 +84,14 @@ class DatatypePolicy:
 
 @dataclass(frozen=True)
 class HardwarePolicy:
-    """A chip, by any of its names; "910" is the default 910B."""
+    """A chip, by any of its names; "910" is the default 910B. With none, it is the chip that `jit` would pick."""
 
     chip: Any = None
     target: Chip = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         named = str(self.chip) if isinstance(self.chip, int) else self.chip
-        object.__setattr__(self, "target", get_chip("A2" if named == "910" else named))
+        object.__setattr__(self, "target", Options(chip="A2" if named == "910" else named).get_chip())
         object.__setattr__(self, "chip", self.target.name)
 
     def default_matmul(
@@ -108,6 +108,11 @@ class HardwarePolicy:
 
     def check(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None = None) -> None:
         """Refuse what the chip cannot run, with the numbers."""
+        self._check_types(datatype)
+        self._check_tile(matmul, datatype)
+        self._check_capacities(matmul, datatype, K)
+
+    def _check_types(self, datatype: DatatypePolicy) -> None:
         chip, operand, accumulator = self.target, to_dtype(datatype.input), to_dtype(datatype.accumulator)
         known = accumulators(chip)
         if known.get(operand) is not accumulator:
@@ -117,6 +122,9 @@ class HardwarePolicy:
             raise CompileError(
                 f"{chip.name} cannot multiply {operand} into {accumulator}; it takes {takes}.{other_chip}"
             )
+
+    def _check_tile(self, matmul: MatMulPolicy, datatype: DatatypePolicy) -> None:
+        chip, operand = self.target, to_dtype(datatype.input)
         m, n, k, step = matmul.m, matmul.n, matmul.k, matmul.l0_k
         if any(side % FRACTAL_ROWS for side in (m, n, k)):
             raise CompileError(f"the tile {m}x{n}x{k} must have sides that are multiples of {FRACTAL_ROWS}")
@@ -128,10 +136,14 @@ class HardwarePolicy:
         if matmul.sparse and (datatype.input != "int8" or k % SPARSE_DEPTH):
             raise CompileError(f"2:4 sparsity needs int8 and k a multiple of {SPARSE_DEPTH}, not {operand} and {k}")
         if sum((matmul.sparse, bool(matmul.resident), matmul.split_k > 1)) > 1 or (matmul.sparse and step):
-            raise CompileError("resident, split_k and sparse exclude one another, and a sparse product picks its l0_k")
+            raise CompileError("resident, split_k and sparse exclude one another, and a sparse matmul picks its l0_k")
+
+    def _check_capacities(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None) -> None:
+        chip, operand, accumulator = self.target, to_dtype(datatype.input), to_dtype(datatype.accumulator)
+        m, n, k, step = matmul.m, matmul.n, matmul.k, matmul.l0_k
         depths = {"a": k * matmul.stages, "b": k * matmul.stages}
         if matmul.resident and K:
-            depths[matmul.resident] = math.ceil(K / k) * k
+            depths[matmul.resident] = round_up(K, k)
         needs = [
             ("L0C", f"a {m}x{n} {accumulator} accumulator", accumulator.size_bytes(m * n), chip.l0c_bytes),
             (

@@ -5,7 +5,8 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
-from tilewright.ir.buffer import SPARSE_DEPTH, SPARSE_INDEX_BYTES
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH, SPARSE_INDEX_BYTES, round_up
+from tilewright.ir.dtypes import DTYPES
 from tilewright.templates.block_matmul import BlockMatmul
 from tilewright.templates.blocks import GlobalView, Staging, working_tile
 from tilewright.templates.epilogues import Activation, Bias, Epilogue
@@ -13,6 +14,11 @@ from tilewright.templates.policies import DatatypePolicy, MatMulPolicy
 
 # The types of bias that the Cube can start each type of accumulator from.
 _CUBE_BIASES = {"float32": ("float32", "float16"), "int32": ("int32",)}
+
+
+def nz_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+    """The shape with its matrices padded to whole fractals."""
+    return (*shape[:-2], round_up(shape[-2], FRACTAL_ROWS), round_up(shape[-1], DTYPES[dtype].per_block))
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,17 @@ class Design:
     sizes: tuple[int | None, int | None, int | None]
     transposed: tuple[bool, bool]
     stacked: tuple[bool, bool]
+    b_is_nz: bool
 
     @property
     def is_grouped(self) -> bool:
         return self.stacked == (False, True)
+
+    @property
+    def working_type(self) -> str:
+        """The type in which the epilogues compute."""
+        exact = all(e.exact_in_integers for e in self.epilogues) and all("int" in t for t in self.operand_types)
+        return self.datatype.accumulator if exact else "float32"
 
     def program(self) -> PrimFunc:
         M, N, K = (T.symbolic(name) if size is None else size for name, size in zip("MNK", self.sizes, strict=True))
@@ -54,7 +67,10 @@ class _Shapes:
         design = self.design
         shape = (self.M, self.K) if which == 0 else (self.K // 2 if design.matmul.sparse else self.K, self.N)
         stack = [self.batch] if design.stacked[which] else []
-        return T.Tensor((*stack, *shape[:: -1 if design.transposed[which] else 1]), design.datatype.input)
+        stored, dtype = (*stack, *shape[:: -1 if design.transposed[which] else 1]), design.datatype.input
+        if which == 1 and design.b_is_nz:
+            return T.Tensor(nz_shape(stored, dtype), dtype, layout="NZ")
+        return T.Tensor(stored, dtype)
 
     def result(self, dtype: Any) -> Any:
         """A tensor of the result's shape."""
@@ -69,11 +85,12 @@ class _Shapes:
             "row": lambda dtype: T.Tensor((self.M,), dtype),
             "element": self.result,
             "number": lambda dtype: T.float32,
+            "integer": lambda dtype: T.int32,
         }
         return {name: makers[kind](dtype) for (name, kind), dtype in zip(named, design.operand_types, strict=True)}
 
     def folds_bias(self) -> bool:
-        """Whether the Cube itself adds a leading bias. A block must then be sure to make at least one step."""
+        """Whether the Cube itself adds a leading bias. It does so in the first step along K, so K must be known."""
         design = self.design
         leads = (
             design.epilogues[:1] == (Bias(),) and design.operand_types[0] in _CUBE_BIASES[design.datatype.accumulator]
@@ -85,18 +102,13 @@ class _Shapes:
         operands, design = iter(extras), self.design
         per_group, per_batch = (stack if design.is_grouped else ()), (stack if design.stacked[0] else ())
         places = {"column": (*per_group, column), "row": (row,), "element": (*per_batch, row, column)}
-        x = T.cast(x, self.working_type())
+        x = T.cast(x, design.working_type)
         for number, epilogue in enumerate(design.epilogues):
             given = [(kind, next(operands)) for kind in epilogue.operands.values()]
             if number >= skip:
-                values = [operand if kind == "number" else operand[places[kind]] for kind, operand in given]
-                x = epilogue.apply(x, row, column, *(T.cast(value, self.working_type()) for value in values))
+                values = [operand[places[kind]] if kind in places else operand for kind, operand in given]
+                x = epilogue.apply(x, row, column, *(T.cast(value, design.working_type) for value in values))
         return x
-
-    def working_type(self) -> str:
-        design = self.design
-        exact = all(e.exact_in_integers for e in design.epilogues) and all("int" in t for t in design.operand_types)
-        return design.datatype.accumulator if exact else "float32"
 
 
 @T.macro
@@ -107,8 +119,8 @@ def _finish(shapes: _Shapes, acc: Any, out: GlobalView, rows: Any, extras: Any, 
     if left in ((), (Activation("relu"),)):
         T.copy(acc[:rows, :], out.box(rows, n), enable_relu=bool(left))
     else:
-        in_place = shapes.working_type() == shapes.design.datatype.accumulator
-        result = acc if in_place else working_tile(m, n, shapes.working_type())
+        in_place = shapes.design.working_type == shapes.design.datatype.accumulator
+        result = acc if in_place else working_tile(m, n, shapes.design.working_type)
         for i, j in T.Parallel(m, n):
             result[i, j] = shapes.value(acc[i, j], out.origin[0] + i, out.origin[1] + j, extras, stack, skip)
         T.copy(result[:rows, :], out.box(rows, n))
@@ -169,7 +181,7 @@ def _tiled(shapes: _Shapes) -> PrimFunc:
 
 
 def _grouped(shapes: _Shapes) -> PrimFunc:
-    """Each row of `Bands` gives a group, a first row and a count of rows, for one band of blocks."""
+    """Each row of `Bands` gives a group, a first row and a count of rows, for one band of blocks. It may be empty."""
     design, bands = shapes.design, T.symbolic("bands")
     m, n, left, right = design.matmul.m, design.matmul.n, shapes.operand(0), shapes.operand(1)
     result, extras = shapes.result(design.datatype.output), {"Bands": T.Tensor((bands, 3), "int32")} | shapes.extras()
@@ -181,6 +193,7 @@ def _grouped(shapes: _Shapes) -> PrimFunc:
             a = GlobalView(A, (), (first, 0), design.transposed[0])
             b = GlobalView(B, (group,), (0, bx * n), design.transposed[1])
             out = GlobalView(C, (), (first, bx * n))
-            _block(shapes, a, b, shapes.K, out, T.max(T.min(count, m), 0), operands[1:], (group,))
+            if count > 0:
+                _block(shapes, a, b, shapes.K, out, T.max(T.min(count, m), 0), operands[1:], (group,))
 
     return grouped_gemm

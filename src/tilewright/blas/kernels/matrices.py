@@ -18,15 +18,15 @@ def matrix_vector(dtype: str, transposed: bool, adds: bool) -> PrimFunc:
     @T.prim_func
     def gemv(Out: vector, alpha: T.float32, A: matrix, X: T.Tensor((n,), dtype), beta: T.float32, Y: vector) -> None:
         with T.Kernel(T.ceildiv(m, outer), threads=1, is_npu=True) as block:
-            a, lanes = T.alloc_shared(tile, "float32"), T.alloc_shared(tile, "float32")
+            a, partial = T.alloc_shared(tile, "float32"), T.alloc_shared(tile, "float32")
             x, total = T.alloc_shared((inner,), "float32"), T.alloc_shared((outer,), "float32")
-            T.clear(lanes)
+            T.clear(partial)
             for step in T.Pipelined(T.ceildiv(n, inner), num_stages=2):
                 T.copy(A[step * inner, block * outer] if transposed else A[block * outer, step * inner], a)
                 T.copy(X[step * inner], x)
                 for i, j in T.Parallel(*tile):
-                    lanes[i, j] += a[i, j] * x[i if transposed else j]
-            T.reduce_sum(lanes, total, dim=0 if transposed else 1)
+                    partial[i, j] += a[i, j] * x[i if transposed else j]
+            T.reduce_sum(partial, total, dim=0 if transposed else 1)
             for i in T.Parallel(outer):
                 at = block * outer + i
                 if at < m:

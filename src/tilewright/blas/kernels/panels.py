@@ -1,7 +1,7 @@
-"""The narrow, sequential steps of solving and factorising, in float32 and in place. Products do the rest."""
+"""The narrow, sequential steps of solving and factorising, in float32 and in place. Matmuls do the rest."""
 
 import tilewright.language as T
-from tilewright.blas.kernels.vectors import NO_PLACE
+from tilewright.blas.kernels.vectors import NO_POSITION
 from tilewright.frontend.function import PrimFunc
 from tilewright.runtime.jit import jit
 
@@ -60,14 +60,17 @@ def cholesky_block() -> PrimFunc:
 
 @jit
 def lu_panel() -> PrimFunc:
-    """LU with partial pivoting of a tall panel, which `P` holds transposed so that its columns are contiguous."""
+    """LU with partial pivoting of a tall panel, which `P` holds transposed so that its columns are contiguous.
+
+    Each exchange of rows is recorded in `Pivots`, and is also made in `Order`.
+    """
     w, m = T.symbolic("w"), T.symbolic("m")
 
     @T.prim_func
-    def getf2(P: T.Tensor((w, m), "float32"), Pivots: T.Tensor((w,), "int32")) -> None:
+    def getf2(P: T.Tensor((w, m), "float32"), Pivots: T.Tensor((w,), "int32"), Order: T.Tensor((m,), "int32")) -> None:
         with T.Kernel(1, threads=1, is_npu=True):
             part, column = T.alloc_shared((PANEL, _CHUNK), "float32"), T.alloc_shared((_CHUNK,), "float32")
-            places, place = T.alloc_shared((_CHUNK,), "int32"), T.alloc_shared((1,), "int32")
+            positions, position = T.alloc_shared((_CHUNK,), "int32"), T.alloc_shared((1,), "int32")
             peak = T.alloc_shared((1,), "float32")
             upper, lower = T.alloc_shared((PANEL,), "float32"), T.alloc_shared((PANEL,), "float32")
             for step in T.serial(T.min(T.min(w, m), PANEL)):
@@ -79,11 +82,14 @@ def lu_panel() -> PrimFunc:
                     T.reduce_max(column, peak, dim=0)
                     if peak[0] > largest:
                         for i in T.Parallel(_CHUNK):
-                            places[i] = T.if_then_else(column[i] == peak[0], T.int32(start + i), NO_PLACE)
-                        T.reduce_min(places, place, dim=0)
-                        pivot = place[0]
+                            positions[i] = T.if_then_else(column[i] == peak[0], T.int32(start + i), NO_POSITION)
+                        T.reduce_min(positions, position, dim=0)
+                        pivot = position[0]
                         largest = peak[0]
                 Pivots[step] = pivot
+                displaced = Order[step]
+                Order[step] = Order[pivot]
+                Order[pivot] = displaced
                 T.copy(P[0:PANEL, pivot], upper)
                 T.copy(P[0:PANEL, step], lower)
                 T.copy(lower, P[0:PANEL, pivot])

@@ -9,7 +9,7 @@ from tilewright.runtime.jit import jit
 
 CHUNK = 2048
 PARTS = 48  # of a reduction; no chip of the 910 family has more Vector cores
-NO_PLACE = 2**31 - 1  # beyond every place that an int32 counts
+NO_POSITION = 2**31 - 1  # beyond every position that an int32 counts
 
 
 def _scale(peak: Any, power: int) -> Any:
@@ -17,17 +17,17 @@ def _scale(peak: Any, power: int) -> Any:
     return T.if_then_else(peak > 2.0**40, 2.0 ** (-80 * power), T.if_then_else(peak < 2.0**-40, 2.0 ** (88 * power), 1))
 
 
-def _place(x: Any, peak: Any, at: Any) -> Any:
-    return T.if_then_else(T.Or(T.abs(x) == peak, T.isnan(x)), T.int32(at), NO_PLACE)
+def _position(x: Any, peak: Any, at: Any) -> Any:
+    return T.if_then_else(T.Or(T.abs(x) == peak, T.isnan(x)), T.int32(at), NO_POSITION)
 
 
-# For each reduction: how terms combine, their type, and the term from an element, a second value, and its place.
+# For each reduction: how terms combine, their type, and the term from an element, a second value, and its position.
 REDUCTIONS: dict[str, tuple[str, str, Callable[[Any, Any, Any], Any]]] = {
     "dot": ("sum", "float32", lambda x, y, at: x * y),
     "asum": ("sum", "float32", lambda x, _, at: T.abs(x)),
     "amax": ("max", "float32", lambda x, _, at: T.abs(x)),
     "squares": ("sum", "float32", lambda x, peak, at: (x * _scale(peak, 1)) ** 2),
-    "place": ("min", "int32", _place),
+    "position": ("min", "int32", _position),
 }
 _COMBINE: dict[str, Callable[[Any, Any], Any]] = {"sum": lambda a, b: a + b, "max": T.max, "min": T.min}
 _REDUCE = {"sum": T.reduce_sum, "max": T.reduce_max, "min": T.reduce_min}
@@ -61,17 +61,17 @@ def partial_results(name: str, dtype: str) -> PrimFunc:
     def reduce_shares(Parts: T.Tensor((PARTS,), kind), X: T.Tensor((n,), dtype), Other: other) -> None:
         with T.Kernel(PARTS, threads=1, is_npu=True) as part:
             x, y = T.alloc_shared((CHUNK,), "float32"), T.alloc_shared((CHUNK,), "float32")
-            lanes, result = T.alloc_shared((CHUNK,), kind), T.alloc_shared((1,), kind)
+            partial, result = T.alloc_shared((CHUNK,), kind), T.alloc_shared((1,), kind)
             given = Other[0] if name != "dot" else 0.0
-            T.fill(lanes, NO_PLACE if op == "min" else 0)
+            T.fill(partial, NO_POSITION if op == "min" else 0)
             for step in T.Pipelined(T.ceildiv(T.ceildiv(n, CHUNK) - part, PARTS), num_stages=3):
                 start = (step * PARTS + part) * CHUNK
                 T.copy(X[start], x)
                 if name == "dot":
                     T.copy(Other[start], y)
                 for i in T.Parallel(CHUNK):
-                    lanes[i] = _COMBINE[op](lanes[i], term(x[i], y[i] if name == "dot" else given, start + i))
-            _REDUCE[op](lanes, result, dim=0)
+                    partial[i] = _COMBINE[op](partial[i], term(x[i], y[i] if name == "dot" else given, start + i))
+            _REDUCE[op](partial, result, dim=0)
             T.copy(result, Parts[part])
 
     return reduce_shares

@@ -1,9 +1,21 @@
-"""Flash attention, with both products made by `BlockMatmul`."""
+"""Flash attention, with both matmuls made by `BlockMatmul`."""
+
+import math
+from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
 from tilewright.ops.kernels import jit
 from tilewright.templates import BlockMatmul, DatatypePolicy, GlobalView, MatMulPolicy, Staging
+
+
+@T.macro
+def _checked(queries: Any, keys: Any, most_queries: Any, most_keys: Any, scale: Any) -> Any:
+    """The lengths and the scale; or if a length is out of range, the tensors' own lengths and NaN."""
+    is_valid = queries >= 0 and queries <= most_queries and keys >= 0 and keys <= most_keys
+    query_count = T.if_then_else(is_valid, queries, T.int32(most_queries))
+    key_count = T.if_then_else(is_valid, keys, T.int32(most_keys))
+    return query_count, key_count, T.if_then_else(is_valid, scale, math.nan)
 
 
 @jit(out_idx=0)
@@ -13,6 +25,7 @@ def attention(
     """A block takes m queries through the keys, n at a time, for k columns of the result; those are the `tile`.
 
     Heads and batch are one axis. If `ragged`, `Lengths` has the number of queries and of keys for each head of K.
+    The host cannot check lengths that are on a card, so one that is out of range makes its sequence's result NaN.
     """
     H, G, L, S = T.symbolic("H, G, L, S")
     (m, n, k), types = tile, DatatypePolicy(dtype)
@@ -36,7 +49,9 @@ def attention(
             total = T.alloc_fragment((m,), "float32")
 
             first, source = block * m, head // group
-            queries, keys = (rest[0][source, 0], rest[0][source, 1]) if ragged else (L, S)
+            queries, keys, factor = (
+                _checked(rest[0][source, 0], rest[0][source, 1], L, S, scale) if ragged else (L, S, scale)
+            )
             diagonal = first + (keys - queries if causal == "lower_right" else 0)
             seen = T.max(T.min(keys, diagonal + m), 0) if causal else keys
             rows = GlobalView(Q, (head,), (first, 0))
@@ -49,7 +64,7 @@ def attention(
                 T.clear(scores)
                 scoring.multiply(scores, q, GlobalView(K, (source,), (0, at), True), None if depth <= k else depth)
                 for i, j in T.Parallel(m, n):
-                    scores[i, j] *= scale
+                    scores[i, j] *= factor
                     if at + j >= keys:
                         scores[i, j] = -T.infinity("float32")
                     if causal is not None and at + j > diagonal + i:

@@ -28,7 +28,7 @@ def activation(dtype: str, name: str, gated: bool) -> PrimFunc:
 
 @jit(out_idx=0)
 def rotary_halves(dtype: str, table_type: str, half: int, sides: int) -> PrimFunc:
-    """Turns each element of a row's first half with its like in the second. With two `sides`, each has an angle."""
+    """Rotates element j of a row with element `half + j`. With two `sides`, each of them has its own angle."""
     H, L = T.symbolic("H, L")
     pairs = min(half, BLOCK // 8)
     rows = 2 * min(BLOCK // 4 // pairs, 64)
@@ -54,7 +54,7 @@ def rotary_halves(dtype: str, table_type: str, half: int, sides: int) -> PrimFun
 
 @jit(out_idx=0)
 def rotary_neighbours(dtype: str, table_type: str, sides: int) -> PrimFunc:
-    """Turns each even element of a head with the next. A head's rows are taken as one run of elements."""
+    """Rotates each even element of a head with the next. A head's rows are taken as one run of elements."""
     H, n, angles = T.symbolic("H, n, angles")
     data, table, share = T.Tensor((H, n), dtype), T.Tensor((angles,), table_type), 2 // sides
     rows, width = 4, BLOCK // 4
@@ -77,10 +77,10 @@ def rotary_neighbours(dtype: str, table_type: str, sides: int) -> PrimFunc:
                 if dtype == "float32":
                     for i, j in T.Parallel(rows, width):
                         other[i, j] = x[i, j + 1 - j % 2 * 2]
-                else:  # a pair is one word, and turning that is faster than a gather
-                    words, turned = T.view(x, dtype="uint32"), T.view(other, dtype="uint32")
+                else:  # a pair is one 32-bit word, and swapping its halves is faster than a gather
+                    words, swapped = T.view(x, dtype="uint32"), T.view(other, dtype="uint32")
                     for i, j in T.Parallel(rows, width // 2):
-                        turned[i, j] = (words[i, j] << 16) | (words[i, j] >> 16)
+                        swapped[i, j] = (words[i, j] << 16) | (words[i, j] >> 16)
                 for i, j in T.Parallel(rows, width):
                     Y[head + i, bx * width + j] = T.float32(x[i, j]) * cos[j] + T.float32(other[i, j]) * sin[j]
 

@@ -1,22 +1,21 @@
 """Kernels that reduce each row and then rewrite it.
 
-A row that fits in UB is read once. The `long_` kernels walk along a row of any length, once for each reduction and
-once more to write it. `columns` is the rows' length, or None to leave it symbolic; `width` is the tile's.
+A row that fits in UB is read once. `long_softmax` reads a row of any length twice: once to reduce it and once
+to write it. `columns` is the rows' length, or None to leave it symbolic; `width` is the tile's.
 """
-
-from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
 from tilewright.ops.kernels import jit
 
 TILE = 8192  # elements for each Vector core, unless one row is longer
-CHUNK = 4096  # of a long row that has weights to load beside it
+LEAST_NORMAL = 2.0**-126
 
 
 @jit(out_idx=0)
 def softmax(dtype: str, width: int, columns: int | None) -> PrimFunc:
-    M, N, rows = T.symbolic("M"), columns or T.symbolic("N"), _rows(width, TILE * 3 // 2)  # it has one tile
+    M, N = T.symbolic("M"), columns or T.symbolic("N")
+    rows = 2 * min(max(TILE * 3 // 2 // width, 1), 64)  # an even number, since two Vector cores share a block
 
     @T.prim_func
     def softmax(Y: T.Tensor((M, N), dtype), X: T.Tensor((M, N), dtype)) -> None:
@@ -58,68 +57,10 @@ def long_softmax(dtype: str) -> PrimFunc:
                 T.reduce_sum(x, total, dim=1, clear=False)
             for at in T.serial(0, N, TILE):
                 for i, j in T.Parallel(2, TILE):
-                    Y[block * 2 + i, at + j] = T.exp(T.float32(X[block * 2 + i, at + j]) - peak[i]) / total[i]
+                    share = 1 / total[i]  # which is safe, since the total lies between 1 and N
+                    Y[block * 2 + i, at + j] = T.exp(T.float32(X[block * 2 + i, at + j]) - peak[i]) * share
 
     return long_softmax
-
-
-@jit(out_idx=0)
-def norm(dtype: str, centred: bool, affine: tuple[tuple[str, str], ...], width: int, columns: int | None) -> PrimFunc:
-    """Layer norm if `centred`, and else RMS norm. `affine` has the name and type of "Weight", "Bias" or both."""
-    M, N, rows = T.symbolic("M"), columns or T.symbolic("N"), _rows(width)
-    vectors = {name: T.Tensor((N,), kind) for name, kind in affine}
-
-    @T.prim_func
-    def norm(Y: T.Tensor((M, N), dtype), X: T.Tensor((M, N), dtype), eps: T.float32, *rest: vectors) -> None:
-        with T.Kernel(T.ceildiv(M, rows), threads=128) as block:
-            x, squares = T.alloc_fragment((rows, width), "float32"), T.alloc_fragment((rows, width), "float32")
-            total = T.alloc_fragment((rows,), "float32")
-            T.copy(X[block * rows, 0], x)
-            if centred:
-                T.reduce_sum(x, total, dim=1)
-                for i, j in T.Parallel(rows, width):
-                    x[i, j] = T.if_then_else(j < N, x[i, j] - total[i] / T.float32(N), 0.0)
-            for i, j in T.Parallel(rows, width):
-                squares[i, j] = x[i, j] * x[i, j]
-            T.reduce_sum(squares, total, dim=1)
-            for i, j in T.Parallel(rows, width):
-                x[i, j] = _affine(x[i, j] * T.rsqrt(total[i] / T.float32(N) + eps), vectors, rest, j)
-            T.copy(x, Y[block * rows, 0])
-
-    return norm
-
-
-@jit(out_idx=0)
-def long_norm(dtype: str, centred: bool, affine: tuple[tuple[str, str], ...]) -> PrimFunc:
-    M, N = T.symbolic("M, N")
-    vectors = {name: T.Tensor((N,), kind) for name, kind in affine}
-
-    @T.prim_func
-    def long_norm(Y: T.Tensor((M, N), dtype), X: T.Tensor((M, N), dtype), eps: T.float32, *rest: vectors) -> None:
-        with T.Kernel(T.ceildiv(M, 2), threads=128) as block:
-            x = T.alloc_fragment((2, CHUNK), "float32")
-            total, squares = T.alloc_fragment((2,), "float32"), T.alloc_fragment((2,), "float32")
-            T.clear(total)
-            T.clear(squares)
-            if centred:
-                for at in T.serial(0, N, CHUNK):
-                    T.copy(X[block * 2, at], x)
-                    T.reduce_sum(x, total, dim=1, clear=False)
-            for at in T.serial(0, N, CHUNK):
-                T.copy(X[block * 2, at], x)
-                for i, j in T.Parallel(2, CHUNK):
-                    if centred:
-                        x[i, j] = T.if_then_else(at + j < N, x[i, j] - total[i] / T.float32(N), 0.0)
-                    x[i, j] *= x[i, j]
-                T.reduce_sum(x, squares, dim=1, clear=False)
-            for at in T.serial(0, N, CHUNK):
-                for i, j in T.Parallel(2, CHUNK):
-                    value = T.float32(X[block * 2 + i, at + j])
-                    offset = value - total[i] / T.float32(N) if centred else value
-                    scaled = offset * T.rsqrt(squares[i] / T.float32(N) + eps)
-                    Y[block * 2 + i, at + j] = _affine(scaled, vectors, rest, at + j)
-
-    return long_norm
 
 
 @jit(out_idx=[0, 1])
@@ -136,7 +77,7 @@ def quantize(dtype: str) -> PrimFunc:
                 T.copy(X[block * rows, at], x)
                 T.reduce_absmax(x, scale, dim=1, clear=False)
             for i in T.Parallel(rows):
-                scale[i] = T.max(scale[i] / 127, 1e-37)
+                scale[i] = T.max(scale[i] / 127, LEAST_NORMAL)
             T.copy(scale, Scale[block * rows])
             for at in T.serial(0, N, width):
                 T.copy(X[block * rows, at], x)
@@ -145,14 +86,3 @@ def quantize(dtype: str) -> PrimFunc:
                 T.copy(x, Y[block * rows, at])
 
     return quantize
-
-
-def _rows(width: int, elements: int = TILE) -> int:
-    """An even number, since two Vector cores share a block."""
-    return 2 * min(max(elements // width, 1), 64)
-
-
-def _affine(value: Any, names: Any, vectors: Any, column: Any) -> Any:
-    for name, vector in zip(names, vectors, strict=True):
-        value = value * T.float32(vector[column]) if name == "Weight" else value + T.float32(vector[column])
-    return value
