@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from kernels import assert_gives, meaning, refused
+from kernels import assert_gives, refused
 
 import tilewright
 import tilewright.language as T
@@ -98,7 +98,8 @@ def test_atomic_adds_of_all_blocks_meet():
             T.copy(A[block, :], row)
             T.atomic_add(Y[0], row)
 
-    np.testing.assert_array_equal(meaning(main, X[0, 0]), X[0, 0].sum(axis=0))
+    tilewright.compile(main).reference(X[0, 0], y := np.zeros(16, np.float32))
+    np.testing.assert_array_equal(y, X[0, 0].sum(axis=0))
 
 
 @pytest.mark.parametrize(

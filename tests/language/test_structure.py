@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from kernels import assert_gives, meaning, refused
 
+import tilewright
 import tilewright.language as T
 
 
@@ -13,7 +14,8 @@ def test_a_persistent_loop_visits_each_task_once(rows, columns, cores):
             for i, j in T.Persistent([rows, columns], cores, core, group_size=4):
                 Y[i, j] += 1
 
-    assert (meaning(main) == 1).all()
+    tilewright.compile(main).reference(y := np.zeros((rows, columns), np.int32))
+    assert (y == 1).all()
 
 
 @pytest.mark.parametrize(

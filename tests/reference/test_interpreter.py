@@ -44,7 +44,8 @@ def test_a_parallel_loop_that_accumulates_counts_every_point():
             for i, j in T.Parallel(2, 4):
                 Y[i] += j
 
-    assert meaning(main).tolist() == [6, 6]
+    tilewright.compile(main).reference(y := np.zeros(2, np.int32))
+    assert y.tolist() == [6, 6]
 
 
 def handshake(vids):
