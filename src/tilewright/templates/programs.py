@@ -189,11 +189,11 @@ def _grouped(shapes: _Shapes) -> PrimFunc:
     @T.prim_func
     def grouped_gemm(A: left, B: right, C: result, *operands: extras) -> None:
         with T.Kernel(T.ceildiv(shapes.N, n), bands, threads=128) as (bx, band):
-            group, first, count = operands[0][band, 0], operands[0][band, 1], operands[0][band, 2]
-            a = GlobalView(A, (), (first, 0), design.transposed[0])
+            group, count = operands[0][band, 0], operands[0][band, 2]
+            first = T.cast(operands[0][band, 1], "uint32")  # so that the copies need no case for a negative row
+            a = GlobalView(A, (), (T.int64(first), 0), design.transposed[0])
             b = GlobalView(B, (group,), (0, bx * n), design.transposed[1])
-            out = GlobalView(C, (), (first, bx * n))
-            if count > 0:
-                _block(shapes, a, b, shapes.K, out, T.max(T.min(count, m), 0), operands[1:], (group,))
+            out = GlobalView(C, (), (T.int64(first), bx * n))
+            _block(shapes, a, b, shapes.K, out, T.max(T.min(count, m), 0), operands[1:], (group,))
 
     return grouped_gemm
