@@ -6,6 +6,12 @@ Each block reads anything of the inputs but only its own rows of the output, so 
 from fuzz.program import FLOATS, INTEGERS, Tensor, Writer
 
 PLANES = 3
+_MACRO = """@T.macro
+def lift(dst, src, floor, is_twice=False):
+    floor = T.min(floor, 4)
+    if is_twice:
+        floor = floor * 2
+    T.tile.max(dst, src, floor)"""
 
 
 class Mixture(Writer):
@@ -85,6 +91,7 @@ class Mixture(Writer):
         weights |= {self.row_loop: 1, self.scalar: 1, self.part_in: 1, self.part_out: 1, self.shifted: 1}
         weights |= {self.transpose: 0.6, self.convert: 0.6, self.rotate: 0.8, self.by_hand: 0.3}
         weights |= {self.flat: 0.4, self.local_tile: 0.5, self.forward: 0.5, self.scale_and_add: 0.7}
+        weights |= {self.macro: 0.6, self.overshoot: 0.6}
         if self.dtype in ("float32", "int32", "int16"):
             weights[self.atomic] = 0.5
         if self.dtype[-2:] in ("16", "32"):
@@ -238,6 +245,19 @@ class Mixture(Writer):
         for name, axis in (("down", 1), ("across", 0)):
             forms += [f"broadcast({{}}, {name}, axis={axis})"] * (name in self.defined)
         self.emit("T.tile." + self.pick(*forms).format(self.target_tile()))
+
+    def macro(self):
+        """Its last argument may be an element that it overwrites."""
+        self.prelude = [_MACRO]
+        target, source = (self.source_tile() + box for box in self.boxes(2))
+        floor = self.pick(2, f"T.max({self.source_tile()}[0, 0], 0)")
+        self.emit(f"lift({target}, {source}, {floor}, is_twice={self.chance(0.5)})")
+
+    def overshoot(self):
+        """A run-time slice that may pass the end of its axis, and stops there."""
+        rows, columns = (self.pick(":", f":{self.control()} * {size // 2 + 1}") for size in (self.rows, self.columns))
+        a, b = (f"{self.source_tile()}[{rows}, {columns}]" for _ in range(2))
+        self.emit(self.pick(f"T.fill({a}, 2)", f"T.copy({a}, {b})", f"T.tile.min({a}, {a}, {b})"))
 
     def scale_and_add(self):
         tile, other = self.source_tile(), self.source_tile()

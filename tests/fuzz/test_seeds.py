@@ -17,7 +17,7 @@ def quick_builds():
         yield
 
 
-IN_CI = ("Mixture", "Matmul", "Sweep", "Expert", "Stack")
+IN_CI = ("Mixture", "Matmul", "Sweep", "Expert", "Stack", "RealMatmul", "RealRows", "Script", "Promotion", "View")
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(4 * len(FAMILIES)) if family_of(seed).__name__ in IN_CI])

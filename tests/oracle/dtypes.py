@@ -46,7 +46,7 @@ def promote(a, b):
         return "float32"
     if a in FLOATS or b in FLOATS:
         real, whole = (a, b) if a in FLOATS else (b, a)
-        return real if bits(whole) < 32 else "float32"
+        return real if bits(whole) == 8 else "float32"  # a 16-bit float holds every 8-bit integer, and no wider
     if INDEX in (a, b):
         typed = b if a == INDEX else a
         return typed if bits(typed) >= 32 else "int32"
@@ -59,7 +59,9 @@ def beside_literal(dtype, literal):
     if dtype in FLOATS:
         if literal == 0 or not math.isfinite(literal) or dtype == "float32":
             return dtype
-        return dtype if 0 < abs(float(numpy_type(dtype).type(literal))) < math.inf else "float32"
+        near = float(numpy_type(dtype).type(literal))
+        survives = 0 < abs(near) < math.inf if isinstance(literal, float) else near == literal
+        return dtype if survives else "float32"
     if isinstance(literal, float):
         return "float32"
     if isinstance(literal, bool):

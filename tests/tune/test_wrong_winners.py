@@ -127,3 +127,22 @@ def test_results_that_are_all_nan_are_not_taken_for_agreement():
 
     with pytest.raises(RuntimeError, match="differ from those of the factory's defaults"):
         tilewright.autotune([{"block": 96}], quiet=True)(log_sum)()
+
+
+def test_a_tuned_kernel_follows_a_change_to_what_its_factory_reads():
+    table = np.zeros(2000)
+
+    @tilewright.autotune([{"block": 8}], quiet=True)
+    @tilewright.jit(out_idx=-1)
+    def filled(block):
+        @T.prim_func
+        def main(Y: T.Tensor((8,), "float32")):
+            with T.Kernel(1):
+                for i in T.Parallel(block):
+                    Y[i] = float(table[1000])
+
+        return main
+
+    for value in (1, 2):
+        table[1000] = value  # among what `repr` leaves out, so both calls have one record
+        assert filled()().tolist() == [value] * 8
