@@ -123,7 +123,7 @@ class Promotion(Writer):
 
     def floored(self):
         """Quotients that are whole numbers, so that one wrong bit changes their floor."""
-        dtype, rows, columns = self.pick("float32", "float32", "float16"), self.pick(16, 32), self.pick(32, 128)
+        dtype, rows, columns = self.pick("float32", "float32", "float16"), self.pick(16, 64), self.pick(128, 256)
         self.tensors[divisors := self.fresh("In")] = Tensor((max(rows, columns),), dtype, 1, 61)
         self.tensors[quotients := self.fresh("In")] = Tensor((rows, columns), dtype, -30, 30)
         self.tensors[name := self.fresh("Out")] = Tensor((rows, columns), self.pick("int32", dtype))
