@@ -20,6 +20,7 @@ from tilewright.cli.selftest import worker
 from tilewright.cli.selftest.cases import CASES
 
 REPORT_VERSION = 2
+_STARTING_SECONDS = 120  # for importing torch_npu and opening the card, however short the cases' limit is
 
 
 def selftest(report: Path, words: Sequence[str], timeout: float) -> int:
@@ -30,7 +31,7 @@ def selftest(report: Path, words: Sequence[str], timeout: float) -> int:
     if not os.access(report.absolute().parent, os.W_OK) or report.is_dir():
         return _give_up(f"cannot write the report to {report}; name another file with --report")
     with _child(worker.describe_machine) as child:
-        machine = _outcome(child, timeout)
+        machine = _outcome(child, max(timeout, _STARTING_SECONDS))
     if "card" not in machine:
         return _give_up(f"the self-test needs an Ascend card, with CANN and torch_npu: {machine['error']}")
     print(", ".join(f"{name} {value}" for name, value in machine.items() if name != "error"), flush=True)
