@@ -21,7 +21,7 @@ SECTIONS = {
     "memory": "Memory",
     "copies": "Moving tiles",
     "atomics": "Atomics",
-    "matrix": "Products and reductions",
+    "matrix": "Matrix multiplication and reductions",
     "functions": "Scalar functions",
     "arithmetic": "Element-wise operations on tiles",
     "packed": "Masks, gathers, sorts and strided instructions",

@@ -23,6 +23,25 @@ def test_a_run_time_slice_stops_at_the_end_of_its_axis():
     assert_gives(main, [100], wanted)
 
 
+def test_run_time_stores_and_corners_stay_in_their_rows():
+    @T.prim_func
+    def main(X: T.Tensor(16), n: T.int32, Y: T.Tensor((8, 64))):
+        with T.Kernel(1):
+            t = T.alloc_shared((8, 64), "float32")
+            T.fill(t, 1)
+            for j in T.serial(n):
+                t[0, j] = 2
+            for j in T.Parallel(n):
+                t[2, j] = 3
+            T.copy(X, t[4, n - 44])
+            T.fill(t[7, n - 108 : n - 92], 5)
+            T.copy(t, Y)
+
+    wanted = np.ones((8, 64))
+    wanted[0], wanted[2], wanted[4, 56:] = 2, 3, 4
+    assert_gives(main, [np.full(16, 4, np.float32), 100], wanted)
+
+
 @pytest.mark.parametrize("row", [-1, 1, 2])
 def test_a_leading_index_outside_a_tensor_reads_zeros_and_writes_nothing(row):
     @T.prim_func

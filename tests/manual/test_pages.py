@@ -75,3 +75,7 @@ def test_the_two_readmes_show_the_same_kernel_and_figures():
         return code, sorted(re.findall(r"\d+\.\d+", text)), re.findall(r"\]\((docs/[^)]*)\)", text)
 
     assert facts(english) == facts(chinese)
+
+
+def test_the_two_tutorials_show_the_same_code():
+    assert blocks(ROOT / "docs" / "tutorial.md", "python") == blocks(ROOT / "docs" / "tutorial.zh.md", "python")

@@ -1,5 +1,7 @@
 """A kernel is reused only while all that its function reads is as it was."""
 
+import math
+
 import pytest
 from kernels import defined_by
 
@@ -54,6 +56,15 @@ def test_a_change_to_what_a_kernel_reads_builds_it_anew(changed):
         assert make(2).reference().sum() == 2
         exec(f"{changed} = 3", names)
         assert make(2).reference().sum() == 6
+
+
+def test_objects_with_no_visible_parts_are_told_apart():
+    names = defined_by(
+        MODULE.replace("return HIDDEN", "return HIDDEN(2.5)"), T=T, tilewright=tilewright, __name__="user"
+    )
+    for function, wanted in ((math.floor, 2), (math.ceil, 3)):
+        names["HIDDEN"] = function
+        assert names["factory"](1).reference().sum() == wanted
 
 
 def test_a_factorys_own_side_effects_and_other_globals_do_not():

@@ -15,9 +15,9 @@ from tilewright.compat import carver
 from tilewright.compat.kernels import JITKernel, compile, jit
 from tilewright.errors import CompileError
 from tilewright.frontend.calls import published
+from tilewright.frontend.constants import to_flag
 from tilewright.frontend.control import Construct
 from tilewright.frontend.dialect import GPU, NPU
-from tilewright.frontend.scalars import to_flag
 from tilewright.language import ascend950, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter
 from typing import Any, cast
 
 from tilewright.errors import CompileError, did_you_mean
@@ -19,21 +20,31 @@ def misfit(
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # some built-in functions do not tell
         return None
-    kinds = {each.kind for each in parameters}
-    positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    named = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    required = [each.name for each in parameters if each.default is each.empty and each.name in (*positional, *named)]
-    given, hint = positional[: len(args)], f"It is called as {usage(name, function)}."
-    if inspect.Parameter.VAR_KEYWORD not in kinds and (unknown := [word for word in keywords if word not in named]):
+    hint = f"It is called as {usage(name, function)}."
+    named = _names(parameters, Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+    unknown = [word for word in keywords if word not in named]
+    if unknown and not _names(parameters, Parameter.VAR_KEYWORD):
         return CompileError(f"{name} has no parameter `{unknown[0]}`.", hint=did_you_mean(unknown[0], named) + hint)
-    if inspect.Parameter.VAR_POSITIONAL not in kinds and len(args) > len(positional):
-        most = f"{len(positional)} argument{'s' * (len(positional) != 1)}"
-        return CompileError(f"{name} takes at most {most} by position, but is given {len(args)}.", hint=hint)
-    if twice := [word for word in keywords if word in given]:
-        return CompileError(f"{name} is given `{twice[0]}` twice, by position and by name.", hint=hint)
-    if missing := [f"`{word}`" for word in required if word not in (*given, *keywords)]:
-        return CompileError(f"{name} needs a value for {' and '.join(missing)}.", hint=hint)
-    return None
+    problem = _miscounted(parameters, len(args), keywords)
+    return CompileError(f"{name} {problem}.", hint=hint) if problem else None
+
+
+def _names(parameters: Collection[Parameter], *kinds: object) -> list[str]:
+    return [each.name for each in parameters if each.kind in kinds]
+
+
+def _miscounted(parameters: Collection[Parameter], count: int, keywords: Collection[str]) -> str | None:
+    """What is wrong with `count` positional arguments and these keywords: too many, one given twice, or too few."""
+    positional = _names(parameters, Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    if count > len(positional) and not _names(parameters, Parameter.VAR_POSITIONAL):
+        return (
+            f"takes at most {len(positional)} argument{'s' * (len(positional) != 1)} by position, but is given {count}"
+        )
+    if twice := [word for word in keywords if word in positional[:count]]:
+        return f"is given `{twice[0]}` twice, by position and by name"
+    unfilled = {*positional[count:], *_names(parameters, Parameter.KEYWORD_ONLY)}.difference(keywords)
+    missing = [f"`{each.name}`" for each in parameters if each.name in unfilled and each.default is each.empty]
+    return f"needs a value for {' and '.join(missing)}" if missing else None
 
 
 def published(name: str, function: Function) -> Function:

@@ -34,13 +34,17 @@ def common_type(name: str, operands: Sequence[Operand], *, on_tiles: bool = Fals
         raise _no_common_type("a signed integer", UINT64)
     is_vector = on_tiles or (is_building() and any(map(current().varies, typed)))
     for each in sorted(operands, key=lambda each: not isinstance(each, float)):
-        if isinstance(each, Expr):
-            dtype = _beside_index(dtype, each, name, is_vector) if each.dtype is INDEX else dtype
-        elif isinstance(each, float) or dtype.is_float:
-            dtype = _beside_float(dtype, each, name)
-        elif not isinstance(each, bool):
-            dtype = _beside_integer(dtype, each, name)
+        dtype = _beside(dtype, each, name, is_vector)
     return dtype
+
+
+def _beside(dtype: DType, operand: Operand, name: str, is_vector: bool) -> DType:
+    """`dtype`, widened if it does not hold an operand that has no type of its own."""
+    if isinstance(operand, Expr):
+        return _beside_index(dtype, operand, name, is_vector) if operand.dtype is INDEX else dtype
+    if isinstance(operand, float) or dtype.is_float:
+        return _beside_float(dtype, operand, name)
+    return dtype if isinstance(operand, bool) else _beside_integer(dtype, operand, name)
 
 
 def wider(a: DType, b: DType) -> DType:

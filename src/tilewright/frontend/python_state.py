@@ -9,12 +9,12 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
-import functools
 import gc
 import io
 import operator
 import pickle
 import sys
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -25,6 +25,7 @@ from tilewright.frontend.source import closure_of, find_source, nested_code
 
 _OPAQUE_PACKAGES = ("tilewright", "logging", "threading", "concurrent")
 _MAX_CHECKED_OFTEN = 500  # objects; more are checked only when their block ends
+_names: weakref.WeakKeyDictionary[FunctionType, tuple[Iterable[str], ...]] = weakref.WeakKeyDictionary()
 
 
 class Fingerprint:
@@ -57,7 +58,6 @@ class Fingerprint:
 
     def _contents(self, value: Any) -> tuple[Any, list[Any]]:
         """What identifies a value apart from its parts, and those parts."""
-        package = _package(type(value).__module__)
         if isinstance(value, (ModuleType, CodeType, FrameType, io.IOBase)):
             return id(value), []
         if isinstance(value, Mapping):
@@ -66,19 +66,24 @@ class Fingerprint:
             return id(value.__code__), _wrapped(value) if self._is_fixed(value) else _read_by(value)
         if isinstance(value, type):
             return id(value), [] if self._is_fixed(value) else [*value.__bases__, *_members(value)]
-        if (wrapped := _wrapped(value)) or package in _OPAQUE_PACKAGES:
-            return id(value), wrapped
-        if package == "torch" and hasattr(value, "data_ptr"):
-            return (id(value), 0 if value.is_inference() else value._version), []
-        if package in ("numpy", "random"):  # arrays and generators keep their state out of the collector's sight
-            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
-                return zlib.crc32(pickle.dumps(value)), []
-        return _progress(value) if isinstance(value, Iterator) else None, gc.get_referents(value)
+        return _instance_contents(value)
 
     def _is_fixed(self, definition: FunctionType | type) -> bool:
         package, module = _package(definition.__module__), sys.modules.get(definition.__module__)
-        is_installed = "site-packages" in str(getattr(module, "__file__", "")) and package != self._home
+        is_installed = "-packages" in str(getattr(module, "__file__", "")) and package != self._home
         return is_installed or package == "tilewright" or package in sys.stdlib_module_names
+
+
+def _instance_contents(value: Any) -> tuple[Any, list[Any]]:
+    package = _package(type(value).__module__)
+    if (wrapped := _wrapped(value)) or package in _OPAQUE_PACKAGES:
+        return id(value), wrapped
+    if package == "torch" and hasattr(value, "data_ptr"):
+        return (id(value), 0 if value.is_inference() else value._version), []
+    if package in ("numpy", "random", "array") or isinstance(value, bytearray):  # their state is raw bytes
+        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+            return zlib.crc32(pickle.dumps(value)), []
+    return _progress(value) if isinstance(value, Iterator) else id(value), gc.get_referents(value)
 
 
 def _package(module: Any) -> str:
@@ -102,7 +107,9 @@ def _progress(iterator: Iterator[Any]) -> Any:
 
 def _read_by(function: FunctionType) -> list[Any]:
     """Its defaults, its closure, the globals that it names, and the attributes that it names of modules among them."""
-    variables, imports, attributes = _names_in(function)
+    if function not in _names:
+        _names[function] = _names_in(function)
+    variables, imports, attributes = _names[function]
     values = [function.__defaults__, function.__kwdefaults__, vars(function), *closure_of(function).values()]
     values += [*map(function.__globals__.get, variables), *map(sys.modules.get, imports)]
     modules: set[ModuleType] = set()
@@ -113,7 +120,6 @@ def _read_by(function: FunctionType) -> list[Any]:
     return values
 
 
-@functools.lru_cache(maxsize=256)
 def _names_in(function: FunctionType) -> tuple[Iterable[str], ...]:
     """The globals, imports and attributes that it names. Annotations may leave no trace in the bytecode."""
     steps = [step for code in nested_code(function.__code__) for step in dis.get_instructions(code)]

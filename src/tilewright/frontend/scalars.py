@@ -9,7 +9,7 @@ import inspect
 import math
 import numbers
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompileError, did_you_mean, hinting
@@ -243,12 +243,12 @@ def describe(value: Any) -> str:
     return f"`{text}`" if is_plain else f"a value of type {type(value).__name__}"
 
 
-def _is_bool(value: Any) -> bool:
+def is_bool(value: Any) -> bool:
     return type(value).__name__ in ("bool", "bool_")
 
 
 def _literal(value: Any, needed: str = "A number is needed here") -> int | float:
-    if isinstance(value, numbers.Integral) or _is_bool(value):
+    if isinstance(value, numbers.Integral) or is_bool(value):
         if not -(2**63) <= int(value) < 2**64:
             shown = value if int(value).bit_length() <= 128 else f"of {int(value).bit_length()} bits"
             raise CompileError(
@@ -267,7 +267,7 @@ def _literal(value: Any, needed: str = "A number is needed here") -> int | float
 
 def to_operand(value: Any) -> Operand:
     """A scalar's expression, or a plain Python number."""
-    return value.expr if isinstance(value, Scalar) else bool(value) if _is_bool(value) else _literal(value)
+    return value.expr if isinstance(value, Scalar) else bool(value) if is_bool(value) else _literal(value)
 
 
 def convert(value: Any, dtype: DType) -> Expr:
@@ -331,44 +331,8 @@ def to_index(value: Any, what: str = "An index") -> Expr:
     return expr
 
 
-def to_int(value: Any, what: str) -> int:
-    number = algebra.as_int(expr := to_index(value, what))
-    if number is None:
-        raise CompileError(f"{what} must be a constant, but `{expr}` is known only at run time.", hint=_AS_CONSTANT)
-    return number
-
-
-_AS_CONSTANT = "Make it an argument of the function that defines the kernel, or loop over a Python list of its values."
-
-
-def to_flag(value: Any, what: str) -> bool:
-    """A switch that is set when the kernel is built."""
-    if isinstance(value, Scalar):
-        return bool(to_int(value, what))
-    if not (value is None or isinstance(value, numbers.Integral) or _is_bool(value)):
-        raise CompileError(f"{what} must be True or False, not {describe(value)}.")
-    return bool(value)
-
-
-def to_choice(value: Any, options: Collection[str], what: str) -> str:
-    if isinstance(value, str) and value in options:
-        return value
-    near = did_you_mean(value, options) if isinstance(value, str) else ""
-    raise CompileError(f"The {what} cannot be {describe(value)}.", hint=f"{near}Choose from {', '.join(options)}.")
-
-
-def to_items(value: Any, what: str, *names: str) -> Sequence[Any]:
-    """The entries of a list; with `names`, one for each."""
-    is_list = isinstance(value, (list, tuple, range, set, Iterator)) or getattr(value, "ndim", 0) == 1
-    items = list(value) if is_list else []
-    if not is_list or (names and len(items) != len(names)):
-        wanted = f"the list [{', '.join(names)}]" if names else "a list"
-        raise CompileError(f"{what} must be {wanted}, not {describe(value)}.")
-    return items
-
-
 def to_condition(value: Any) -> Expr:
-    if not (value is None or is_number(value) or _is_bool(value)):
+    if not (value is None or is_number(value) or is_bool(value)):
         hint = "Test one of its elements." if hasattr(value, "noun") else "Write a comparison, True or False."
         raise CompileError(f"A condition is needed here, not {describe(value)}.", hint=hint)
     return convert(value, BOOL) if isinstance(value, Scalar) else algebra.const(bool(value), BOOL)

@@ -8,13 +8,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import CompileError, hinting
-from tilewright.frontend.builder import ProgramPoint, emit, less_than
-from tilewright.frontend.scalars import Scalar, ScalarType, describe, from_index, to_dtype, to_index, to_int, to_stored
-from tilewright.ir.algebra import ONE, TRUE, ZERO, as_int, ceildiv, load, maximum, minimum, product, stride_of
+from tilewright.frontend.builder import ProgramPoint, current, less_than
+from tilewright.frontend.constants import to_int
+from tilewright.frontend.scalars import Scalar, ScalarType, describe, from_index, to_dtype, to_index, to_stored
+from tilewright.ir.algebra import (
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    as_int,
+    at_most,
+    ceildiv,
+    load,
+    maximum,
+    minimum,
+    product,
+    select,
+    stride_of,
+)
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Op
-from tilewright.ir.stmt import Store
+from tilewright.ir.stmt import If, Store
 
 
 class Element(Scalar):
@@ -35,9 +50,11 @@ class Element(Scalar):
         return Element(self.corner)
 
     def assign(self, value: Any) -> None:
-        buffer = self.corner.buffer
+        builder, buffer = current(), self.corner.buffer
         with hinting(f"An element of `{buffer}` holds one {buffer.dtype}."):
-            emit(Store(buffer, self.corner.starts, to_stored(value, buffer.dtype)))
+            store = Store(buffer, self.corner.starts, to_stored(value, buffer.dtype), span=builder.span)
+        guard = TRUE if builder.dialect.unchecked_extents else _stays_in_row(self.corner)
+        builder.emit(store if guard is TRUE else If(guard, (store,)))
 
 
 class Tile:
@@ -139,23 +156,23 @@ class Tile:
             raise CompileError(f"A slice's step must be positive, not {step}.", hint="Reverse in a T.Parallel loop.")
         if (stop - start).hi < 0:
             raise CompileError(f"The slice {start}:{stop} of `{self}` ends before it starts.", hint=_FROM_THE_END)
-        length = stop - start
-        if self._needs_clipping(at, start, length) and less_than(stop - 1, old.extent) is not TRUE:
-            length = minimum(length, old.extent - start)
+        length = self.clipped(at, start, stop - start)
         extent = maximum(ceildiv(length, step), 0)
         self._check(at, start, start + (extent - 1) * step + 1, old.extent)
         return Axis(old.start + start * old.step, extent, old.step * step)
 
-    def _needs_clipping(self, at: int, start: Expr, length: Expr) -> bool:
-        """Whether a slice that may pass the end of its axis is cut short there.
+    def clipped(self, at: int, start: Expr, length: Expr) -> Expr:
+        """A slice's length, cut short at the end of its axis.
 
-        One of constant length keeps it where an overrun is dealt with later: at a tensor's edge, or past a tile's end.
+        A constant length is kept where an overrun is dealt with later: at a tensor's edge, or past a tile's end.
         """
-        is_part = self.region.axes[at] != self.buffer.whole().axes[at]
-        if self.buffer.space is Space.GM:
-            return as_int(length) is None or is_part
-        has_next_row = is_part or product(self.buffer.shape[:at]) is not ONE
-        return as_int(length) is None or (has_next_row and as_int(start) is None)
+        old = self.region.axes[at]
+        is_part = old != self.buffer.whole().axes[at]
+        is_on_chip = self.buffer.space is not Space.GM
+        may_spill = (is_part or _has_next_row(self.buffer, at)) and as_int(start) is None if is_on_chip else is_part
+        if as_int(length) is None or may_spill:
+            length = within(start, length, old.extent or ONE)
+        return select(is_natural(start), length, 0) if may_spill and is_on_chip else length
 
     def _check(self, at: int, start: Expr, stop: Expr, size: Expr) -> None:
         """Refuse a part of a tile that is outside it on every run."""
@@ -166,6 +183,33 @@ class Tile:
                 f"Axis {at} of `{self}` has {size} elements, but this reaches element {reached}.",
                 hint=f"Its indices run from 0 to {size - 1}. Stay within them, or allocate a larger tile.",
             )
+
+
+def _has_next_row(buffer: Buffer, axis: int) -> bool:
+    """Whether passing the end of this axis would reach other elements of the same tile."""
+    return buffer.space is not Space.GM and product(buffer.shape[:axis]) is not ONE
+
+
+def within(start: Expr, length: Expr, size: Expr) -> Expr:
+    """As much of `length` from `start` on as stays below `size`."""
+    return length if less_than(start + length - 1, size) is TRUE else minimum(length, size - start)
+
+
+def is_natural(at: Expr) -> Expr:
+    return TRUE if less_than(-at, ONE) is TRUE else at_most(0, at)
+
+
+def _is_static(at: Expr) -> bool:
+    """Whether a subscript depends only on loops with constant bounds, so that it can be judged at build time."""
+    stops = current().stops
+    return not at.loads and all(var in stops and as_int(stops[var]) is not None for var in at.variables)
+
+
+def _stays_in_row(element: Region) -> Expr:
+    """The condition that each subscript which comes from a size or from memory is within its row of a tile."""
+    axes = enumerate(zip(element.starts, element.buffer.shape, strict=True))
+    unknown = [(at, size) for axis, (at, size) in axes if _has_next_row(element.buffer, axis) and not _is_static(at)]
+    return all_of(*(all_of(is_natural(at), less_than(at, size)) for at, size in unknown))
 
 
 def _position(entry: Any, size: Expr) -> Expr:

@@ -98,20 +98,24 @@ def cast(value: Expr, dtype: DType, name: str = "cast") -> Expr:
     """`value` converted by the cast operation `name`."""
     if value.dtype is dtype and (name in ("cast", "reinterpret") or not dtype.is_float):
         return value
-    if name == "cast" and isinstance(value, Const) and value.dtype in (FLOAT32, INDEX) and math.isfinite(value.value):
-        if not (value.dtype.is_float and dtype.is_integer):
-            return const(value.value, dtype)
-    if isinstance(value, Const) and value.dtype.is_narrow_float and dtype.is_float and name != "reinterpret":
+    if isinstance(value, Const) and _folds(value, dtype, name):
         return const(value.value, dtype)
-    if name == "cast" and isinstance(value, Const) and not value.dtype.is_float:
-        return const(value.value, dtype)
-    least, greatest = dtype.limits
-    if name == "cast" and not dtype.is_float and not value.dtype.is_float and least <= value.lo <= value.hi <= greatest:
-        if dtype is INDEX and isinstance(value, Op) and value.name == "cast" and value.args[0].dtype is INDEX:
-            if (value.lo, value.hi) == (value.args[0].lo, value.args[0].hi):
-                return value.args[0]
-        return _node(name, (value,), dtype, value.lo, value.hi, value.divisor)
-    return _node(name, (value,), dtype)
+    keeps_value = not dtype.is_float and not value.dtype.is_float and dtype.holds(value.lo, value.hi)
+    if name != "cast" or not keeps_value:
+        return _node(name, (value,), dtype)
+    match value:
+        case Op("cast", (source,)) if dtype is source.dtype is INDEX and (value.lo, value.hi) == (source.lo, source.hi):
+            return source
+    return _node(name, (value,), dtype, value.lo, value.hi, value.divisor)
+
+
+def _folds(value: Const, dtype: DType, name: str) -> bool:
+    """Whether `const` converts a constant as that cast would."""
+    if value.dtype.is_narrow_float:
+        return dtype.is_float and name != "reinterpret"
+    if value.dtype is FLOAT32:
+        return name == "cast" and math.isfinite(value.value) and not dtype.is_integer
+    return name == "cast" and not value.dtype.is_float
 
 
 def op(name: str, *operands: Expr | float) -> Expr:

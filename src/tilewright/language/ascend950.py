@@ -15,10 +15,11 @@ import tilewright.language as T
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, outside_launch
 from tilewright.frontend.calls import publish
+from tilewright.frontend.constants import to_choice
 from tilewright.frontend.control import Construct, Loop, counter
 from tilewright.frontend.dialect import Dialect
 from tilewright.frontend.reporting import user_facing
-from tilewright.frontend.scalars import Scalar, to_choice
+from tilewright.frontend.scalars import Scalar
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.buffer import Region, Space

@@ -51,17 +51,17 @@ def _singly(add: Store) -> list[Stmt]:
     return [Store(addend, (ZERO,), add.value, span=add.span), Copy(target, source, atomic=True, span=add.span)]
 
 
-def gather_adds(box: dict[Var, Expr], body: Block) -> tuple[list[Stmt], Block, list[Stmt]]:
+def gather_adds(domain: dict[Var, Expr], body: Block) -> tuple[list[Stmt], Block, list[Stmt]]:
     """What goes before a parallel loop, its body without atomic adds, and what goes after it."""
     before: list[Stmt] = []
     after: list[Stmt] = []
-    inside = {*box, *bound_in(body)}
+    inside = {*domain, *bound_in(body)}
     repeated = {id(stmt) for loop in walk(body) if isinstance(loop, (For, While)) for stmt in walk(loop.body)}
 
     def gathered(stmt: Stmt) -> list[Stmt] | None:
         if not isinstance(stmt, _Add):
             return None
-        found = None if id(stmt) in repeated else _swept(stmt, box, inside)
+        found = None if id(stmt) in repeated else _swept(stmt, domain, inside)
         if found is None:
             warn("These atomic adds go one by one, since their elements do not form a tile.", stmt.span)
             return _singly(stmt)
@@ -77,16 +77,16 @@ def gather_adds(box: dict[Var, Expr], body: Block) -> tuple[list[Stmt], Block, l
     return before, rewrite(body, gathered), after
 
 
-def _swept(add: Store, box: dict[Var, Expr], inside: set[Var]) -> tuple[tuple[Var, ...], Region] | None:
-    """The loop's variables in the order of the tensor's axes, and the region that they sweep, if it is a box."""
+def _swept(add: Store, domain: dict[Var, Expr], inside: set[Var]) -> tuple[tuple[Var, ...], Region] | None:
+    """The loop's variables in the order of the tensor's axes, and the region that they sweep, if it is rectangular."""
     order, axes, size_bytes = [], [], add.buffer.dtype.bits / 8
     for position in add.indices:
-        var = next((var for var in box if var in position.variables), None)
+        var = next((var for var in domain if var in position.variables), None)
         start = position if var is None else position - var
         if not start.is_pure or not inside.isdisjoint(start.variables):
             return None
-        axes.append(Axis(start, None if var is None else box[var]))
+        axes.append(Axis(start, None if var is None else domain[var]))
         order += [] if var is None else [var]
-        size_bytes *= (ONE if var is None else box[var]).hi
-    is_box = len(order) == len(set(order)) == len(box) and 0 < size_bytes <= _MAX_GATHERED_BYTES
-    return (tuple(order), Region(add.buffer, tuple(axes))) if is_box else None
+        size_bytes *= (ONE if var is None else domain[var]).hi
+    is_rectangular = len(order) == len(set(order)) == len(domain) and 0 < size_bytes <= _MAX_GATHERED_BYTES
+    return (tuple(order), Region(add.buffer, tuple(axes))) if is_rectangular else None

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, less_than
-from tilewright.frontend.scalars import convert, is_number, to_flag, to_stored
-from tilewright.frontend.tiles import Tile, shape_text, to_region
-from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, as_int, at_most, cast, minimum, op, select
+from tilewright.frontend.constants import to_flag
+from tilewright.frontend.scalars import convert, is_number, to_stored
+from tilewright.frontend.tiles import Tile, is_natural, shape_text, to_region
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, maximum, minimum, select
 from tilewright.ir.buffer import Axis, Region, Space
-from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64
+from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64, DType
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Copy, Let
 from tilewright.language import regions
@@ -42,15 +44,13 @@ def copy(
     builder = current()
     source, target = to_region(src, "The source of a copy"), to_region(dst, "The destination of a copy")
     enable_relu, transpose = to_flag(enable_relu, "`enable_relu`"), to_flag(transpose, "`transpose`")
-    if isinstance(src, Tile) and isinstance(dst, Tile) and src.is_whole and dst.is_whole:
+    if all(isinstance(side, Tile) and side.is_whole for side in (src, dst)):
         _check_whole(source, target, transpose)
     if layout is not None:
         set_layout(target.buffer, layout)
     factor = _scale(scale, source, target)
     if not (transpose or enable_relu or factor) and _is_flat(source, target):
-        map_tiles(
-            dst, [src], lambda x: x if x.dtype is target.buffer.dtype else cast(x, target.buffer.dtype, "cast_rint")
-        )
+        map_tiles(dst, [src], functools.partial(_rounded_to, target.buffer.dtype))
         return
     pad = None
     if _in_gm(source):
@@ -74,6 +74,10 @@ def set_deq_scale(scale: Any) -> None:
         builder.deq_scale = Var("deq_scale", FLOAT32, mutable=True)
         builder.prologue.append(Let(builder.deq_scale, convert(1, FLOAT32), span=builder.span))
     builder.emit(Assign(builder.deq_scale, convert(scale, FLOAT32)))
+
+
+def _rounded_to(dtype: DType, value: Expr) -> Expr:
+    return value if value.dtype is dtype else cast(value, dtype, "cast_rint")
 
 
 def _in_gm(region: Region) -> bool:
@@ -172,20 +176,38 @@ def _clamped(region: Region) -> Region:
     dropped = [
         (axis.start, size) for axis, size in zip(region.axes, region.buffer.shape, strict=True) if not axis.extent
     ]
-    inside = all_of(*(all_of(_is_natural(at), less_than(at, size)) for at, size in dropped))
+    inside = all_of(*(all_of(is_natural(at), less_than(at, size)) for at, size in dropped))
     return region.part(0, 0, select(inside, region.shape[0], 0))
-
-
-def _is_natural(at: Expr) -> Expr:
-    return TRUE if less_than(-at, ONE) is TRUE else at_most(0, at)
 
 
 def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
     """The two sides of a copy as regions of one rank."""
     if source.kept and not target.kept:
-        target = _from_corner(target, source, transpose)
+        target = _within_rows(_from_corner(target, source, transpose))
     elif target.kept and not source.kept:
         source = _from_corner(source, target, transpose)
+    source, target = _with_one_rank(source, target, transpose)
+    if _in_gm(source) and _in_gm(target):  # only what the source stands for is padded
+        moved = _swapped(source.shape) if transpose else source.shape
+        return _clamped(source), _clamped(resized(target, list(map(minimum, target.shape, moved))))
+    source, target = _clamped(source), _clamped(target)
+    if _in_gm(source):
+        return source, _holding(target, source, transpose)
+    if _in_gm(target):
+        return _holding(source, target, transpose), target
+    return _on_chip(source, target, transpose)
+
+
+def _within_rows(region: Region) -> Region:
+    """The region at a tile's corner, cut short where a corner that is chosen at run time would take it past a row."""
+    if _in_gm(region) or current().dialect.unchecked_extents:
+        return region
+    tile = Tile.of(region.buffer)
+    lengths = zip(region.kept, region.shape, strict=True)
+    return resized(region, [maximum(tile.clipped(at, region.starts[at], extent), 0) for at, extent in lengths])
+
+
+def _with_one_rank(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
     if _in_gm(source) and not _in_gm(target):
         target = _tile_for(target, source, transpose)
     elif _in_gm(target) and not _in_gm(source):
@@ -193,20 +215,15 @@ def fit(source: Region, target: Region, transpose: bool) -> tuple[Region, Region
     elif _feeds_l0(source, target) and count(source) is count(target):
         source = _tile_for(source, target, transpose)
     rank = max(len(long_axes(source)), len(long_axes(target)), 2 if transpose else 1)
-    source, target = _with_rank(source, rank), _with_rank(target, rank)
-    if _in_gm(source) and _in_gm(target):  # only what the source stands for is padded
-        target = resized(
-            target, list(map(minimum, target.shape, _swapped(source.shape) if transpose else source.shape))
-        )
-    source, target = _clamped(source), _clamped(target)
-    if _in_gm(source) != _in_gm(target):
-        tensor, tile = (source, target) if _in_gm(source) else (target, source)
-        tile = _holding(tile, tensor, transpose)
-        return (tensor, tile) if _in_gm(source) else (tile, tensor)
-    wanted = _swapped(target.shape) if transpose else target.shape
+    return _with_rank(source, rank), _with_rank(target, rank)
+
+
+def _on_chip(source: Region, target: Region, transpose: bool) -> tuple[Region, Region]:
+    """A load into L0 takes as much as its destination holds. Neither side may pass the end of its tile."""
     if _feeds_l0(source, target):
-        source = resized(source, [minimum(a, b) for a, b in zip(wanted, _space_left(source), strict=True)])
-    for side in (source, target) if not _in_gm(source) else ():
+        wanted = _swapped(target.shape) if transpose else target.shape
+        source = resized(source, list(map(minimum, wanted, _space_left(source))))
+    for side in (source, target):
         if any((extent - left).lo > 0 for extent, left in zip(side.shape, _space_left(side), strict=True)):
             raise _too_large(side, side.shape)
     return source, target
@@ -221,19 +238,23 @@ def _whole_matrix(tile: Region) -> Region | None:
 
 
 def _tile_for(tile: Region, tensor: Region, transpose: bool) -> Region:
-    """The tile, seen in the tensor's shape where one side is a single run of the elements of the other's rows."""
+    """The tile, seen in the tensor's shape where the two hold the same elements in different numbers of rows."""
     have, moved = squeezed(tile).shape, squeezed(tensor).shape
     if transpose or not moved or not regions.is_contiguous(tile):
         return tile
-    if len(moved) == 1 and (moved[0] - tile.buffer.shape[-1]).lo > 0 and long_axes(tensor) == [len(tensor.axes) - 1]:
-        fits = (moved[0] - count(tile)).lo <= 0 or current().dialect.unchecked_extents
-        if fits and (len(have) > 1 or (long_axes(tile) == [len(tile.axes) - 1] and len(tile.axes) > 1)):
-            most = regions.room(tile) if current().dialect.unchecked_extents else count(tile)
-            return regions.reshaped(tile, (minimum(op("max", count(tile), moved[0]), most),))
+    if _is_one_run(tensor) and (moved[0] - tile.buffer.shape[-1]).lo > 0:
+        most = regions.room(tile) if current().dialect.unchecked_extents else count(tile)
+        has_rows = len(have) > 1 or (_is_one_run(tile) and len(tile.axes) > 1)
+        if has_rows and (current().dialect.unchecked_extents or (moved[0] - most).lo <= 0):
+            return regions.reshaped(tile, (minimum(maximum(count(tile), moved[0]), most),))
     if len(moved) > 1 and len(have) != len(moved) and not differ(count(tile), count(tensor)):
         if len(have) == 1 or count(tile) is count(tensor):
             return regions.reshaped(tile, moved)
     return tile
+
+
+def _is_one_run(region: Region) -> bool:
+    return long_axes(region) == [len(region.axes) - 1]
 
 
 def _space_left(region: Region) -> list[Expr]:

@@ -100,7 +100,7 @@ def _bounded(count: Expr, target: Region, tiles: list[Region]) -> Expr:
 
 
 def _first(shape: tuple[Expr, ...], count: Expr) -> tuple[Expr, ...]:
-    """The box of the first `count` elements: whole rows if it ends at a row's end, or else one run."""
+    """The shape of the first `count` elements: whole rows if it ends at a row's end, or else one run."""
     if count.hi < 0:
         raise CompileError(f"The count cannot be negative, but is {count}.")
     for cut in range(1, len(shape)):

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
+from tilewright.frontend.constants import to_flag, to_int, to_items
 from tilewright.frontend.promotion import wider
-from tilewright.frontend.scalars import describe, to_condition, to_flag, to_index, to_int, to_items
+from tilewright.frontend.scalars import describe, to_condition, to_index
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir.algebra import ZERO, cast, load, product
 from tilewright.ir.buffer import Buffer, Region, Space

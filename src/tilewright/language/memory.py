@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, outside_launch
-from tilewright.frontend.scalars import Scalar, Variable, describe, to_dtype, to_int, to_stored
+from tilewright.frontend.constants import to_int
+from tilewright.frontend.scalars import Scalar, Variable, describe, to_dtype, to_stored
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
 from tilewright.ir.buffer import Buffer, Space

@@ -14,13 +14,14 @@ from typing import Any
 from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.builder import Launch, current
 from tilewright.frontend.calls import published
+from tilewright.frontend.constants import to_flag, to_int, to_items
 from tilewright.frontend.control import Construct, Loop, counter, leave_loop, loop_body, serial_loop
 from tilewright.frontend.dialect import GPU, NPU, Dialect
 from tilewright.frontend.function import PrimFunc, build_function
 from tilewright.frontend.macros import Macro
 from tilewright.frontend.references import Verbatim
 from tilewright.frontend.reporting import calling_frame, user_facing
-from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_flag, to_index, to_int, to_items
+from tilewright.frontend.scalars import Scalar, describe, to_condition, to_dtype, to_index
 from tilewright.frontend.tiles import TensorType, Tile, shape_text
 from tilewright.ir import algebra, stmt
 from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatten
@@ -308,36 +309,36 @@ def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
     @contextlib.contextmanager
     def open_loop() -> Iterator[Any]:
         builder = current()
-        box = tuple(builder.snapshot(size, "extent") for size in sizes)
-        points = tuple(map(counter, box))
+        domain = tuple(builder.snapshot(size, "extent") for size in sizes)
+        points = tuple(map(counter, domain))
         builder.varying.update(points)
         with loop_body("T.Parallel") as written:
             yield _indices(points)
         for var in points:
             var.name = var.name or "i"
-        before, block, after = gather_adds(dict(zip(points, box, strict=True)), tuple(written))
-        for each in (*before, *_parallel(points, box, block), *after):
+        before, block, after = gather_adds(dict(zip(points, domain, strict=True)), tuple(written))
+        for each in (*before, *_parallel(points, domain, block), *after):
             builder.emit(each)
 
     return Loop(open_loop, any(size.hi <= 0 for size in sizes))
 
 
-def _parallel(points: tuple[Var, ...], box: tuple[Expr, ...], block: stmt.Block) -> stmt.Block:
+def _parallel(points: tuple[Var, ...], domain: tuple[Expr, ...], block: stmt.Block) -> stmt.Block:
     if not all(isinstance(inner, _SCALAR_STATEMENTS) for inner in walk(block)):
-        for var, size in zip(points[::-1], box[::-1], strict=True):  # tile operations go one at a time
+        for var, size in zip(points[::-1], domain[::-1], strict=True):  # tile operations go one at a time
             block = (stmt.For(var, ZERO, size, block, span=current().span),)
         return block
-    if len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_box(inner, points):
-        return (stmt.Parallel(points + inner.vars, box + inner.extents, inner.body),)
-    return (stmt.Parallel(points, box, block),) if block else ()
+    if len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_rectangular(inner, points):
+        return (stmt.Parallel(points + inner.vars, domain + inner.extents, inner.body),)
+    return (stmt.Parallel(points, domain, block),) if block else ()
 
 
-def _is_box(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
+def _is_rectangular(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
     return not any(extent.variables.intersection(outer) for extent in inner.extents)
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0) -> Loop:
-    """Visits tasks `index`, `index + wave_size`, ... of the box `domain`, in bands of `group_size` columns."""
+    """Visits tasks `index`, `index + wave_size`, ... of `domain`, in bands of `group_size` columns."""
     sizes = [to_index(size, "A size") for size in to_items(domain, "The domain")]
     stages = _stages(num_stages)
     if not sizes:
@@ -352,14 +353,14 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
     @contextlib.contextmanager
     def open_loop() -> Iterator[Any]:
         builder = current()
-        wave, first, group, *box = (builder.snapshot(value, "bound") for value in (*arguments, *sizes))
-        waves = ceildiv(product(box), wave)
+        wave, first, group, *shape = (builder.snapshot(value, "bound") for value in (*arguments, *sizes))
+        waves = ceildiv(product(shape), wave)
         var = stmt.loop_var("wave", waves)
         task = var * wave + first
         with loop_body() as block:
-            _, row, column = _banded(task, product(box[:-1]), box[-1], group)
-            yield _indices([task] if len(box) == 1 else [*unflatten(row, box[:-1]), column])
-        inside = less(task, product(box))
+            _, row, column = _banded(task, product(shape[:-1]), shape[-1], group)
+            yield _indices([task] if len(shape) == 1 else [*unflatten(row, shape[:-1]), column])
+        inside = less(task, product(shape))
         guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
         builder.emit(stmt.For(var, ZERO, waves, tuple(guarded), stages, kind="persistent"))
 
@@ -367,7 +368,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 
 
 def _banded(task: Expr, length: Expr, breadth: Expr, band_width: Expr) -> tuple[Expr, Expr, Expr]:
-    """A task's band, its place along it and its place across the box. Only the last band may be narrower."""
+    """A task's band, its place along it and its place across the domain. Only the last band may be narrower."""
     full = algebra.maximum(minimum(band_width, breadth), 1)
     band, within = task // (full * length), task % (full * length)
     width = full if breadth % full is ZERO else algebra.maximum(minimum(full, breadth - band * full), 1)

@@ -9,7 +9,8 @@ from typing import Any
 
 from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import convert, describe, to_choice, to_expr, to_index, to_int, to_items
+from tilewright.frontend.constants import to_choice, to_int, to_items
+from tilewright.frontend.scalars import convert, describe, to_expr, to_index
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Expr

@@ -31,7 +31,7 @@ from tilewright.ir.stmt import (
     Store,
     TileCall,
 )
-from tilewright.ir.visit import bodies, bound_in, walk
+from tilewright.ir.visit import bound_in, walk
 from tilewright.reference.arithmetic import convert, numpy_type
 from tilewright.reference.state import State
 from tilewright.reference.tile_calls import run_tile_call
@@ -45,10 +45,10 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
         case Gemm():
             _gemm(stmt, state)
         case Map(variables, extents, buffer, indices, value):
-            if _open_box(variables, extents, state):
+            if _open_domain(variables, extents, state):
                 _lockstep((Store(buffer, indices, value),), state, True)
         case Parallel(variables, extents, body) if _has_independent_points(stmt):
-            if _open_box(variables, extents, state):
+            if _open_domain(variables, extents, state):
                 _lockstep(body, state, True, len(variables))
         case Parallel(variables, extents, body):
             for point in itertools.product(*map(range, state.integers(extents))):
@@ -70,8 +70,8 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
             print(shown.reshape(shape) if shape and np.prod(shape) == shown.size else shown)
 
 
-def _open_box(variables: Sequence[Var], extents: Sequence[Expr], state: State, around: int = 0) -> bool:
-    """Give each variable all its values, along a new axis before the last `around`. False if the box is empty."""
+def _open_domain(variables: Sequence[Var], extents: Sequence[Expr], state: State, around: int = 0) -> bool:
+    """Give each variable all its values, along a new axis before the last `around`. False if there are no points."""
     sizes = state.integers(extents)
     axes = np.ix_(*(np.arange(size) for size in (*sizes, *[1] * around)))
     state.values.update(zip(variables, axes, strict=False))
@@ -81,30 +81,49 @@ def _open_box(variables: Sequence[Var], extents: Sequence[Expr], state: State, a
 def _has_independent_points(loop: Parallel) -> bool:
     """False for a body that accumulates over points, or whose control flow goes its own way at each."""
     local, read = set(bound_in(loop.body)), {element.buffer.root for element in _loads(loop.body)}
-    moving = set(loop.vars)  # the variables that may differ from point to point
-    for stmt in walk(loop.body):
-        if isinstance(stmt, Parallel):
-            moving.update(stmt.vars)
-        elif isinstance(stmt, Let) and (stmt.var.mutable or not moving.isdisjoint(stmt.value.variables)):
-            moving.add(stmt.var)
+    varying = _varying_variables(loop)
 
-    def is_fine(stmt: Stmt, box: tuple[Var, ...]) -> bool:
+    def is_invariant(*values: Expr) -> bool:
+        return all(varying.isdisjoint(value.variables) for value in values)
+
+    def is_independent(block: Block, domain: tuple[Var, ...]) -> bool:
+        return all(is_fine(stmt, domain) for stmt in block)
+
+    def is_fine(stmt: Stmt, domain: tuple[Var, ...]) -> bool:
         match stmt:
-            case Store(buffer, indices):
-                moves = [stride_of(flatten(indices, buffer.shape), var) for var in box if var.hi > 0]
-                distinct = all(move is not None and move.divisor != 0 for move in moves)
-                return (distinct and len(set(moves)) == len(moves)) or buffer.root not in read
-            case For(_, start, stop) if not moving.isdisjoint(start.variables | stop.variables):
-                return False
+            case Store(buffer):
+                return buffer.root not in read or _writes_distinct_elements(stmt, domain)
+            case For(_, start, stop, body):
+                return is_invariant(start, stop) and is_independent(body, domain)
             case Parallel(variables, extents, body):
-                steady = all(moving.isdisjoint(extent.variables) for extent in extents)
-                assigns = any(isinstance(inner, Assign) and inner.var not in bound_in(body) for inner in walk(body))
-                return steady and not assigns and all(is_fine(inner, box + variables) for inner in body)
-            case For() | If():
-                return all(is_fine(inner, box) for body in bodies(stmt) for inner in body)
+                return (
+                    is_invariant(*extents) and not _assigns_outside(body) and is_independent(body, domain + variables)
+                )
+            case If(_, then, otherwise):
+                return is_independent(then + otherwise, domain)
         return isinstance(stmt, Let) or (isinstance(stmt, Assign) and stmt.var in local)
 
-    return all(is_fine(stmt, loop.vars) for stmt in loop.body)
+    return is_independent(loop.body, loop.vars)
+
+
+def _varying_variables(loop: Parallel) -> set[Var]:
+    """Those that may differ from point to point."""
+    varying = set(loop.vars)
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Parallel):
+            varying.update(stmt.vars)
+        elif isinstance(stmt, Let) and (stmt.var.mutable or not varying.isdisjoint(stmt.value.variables)):
+            varying.add(stmt.var)
+    return varying
+
+
+def _writes_distinct_elements(store: Store, domain: tuple[Var, ...]) -> bool:
+    strides = [stride_of(flatten(store.indices, store.buffer.shape), var) for var in domain if var.hi > 0]
+    return all(stride is not None and stride.divisor != 0 for stride in strides) and len(set(strides)) == len(strides)
+
+
+def _assigns_outside(block: Block) -> bool:
+    return any(isinstance(stmt, Assign) and stmt.var not in bound_in(block) for stmt in walk(block))
 
 
 def _loads(block: Block) -> set[Any]:
@@ -112,7 +131,7 @@ def _loads(block: Block) -> set[Any]:
 
 
 def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
-    """Do each statement at all the points, of a box of that rank, where `mask` holds before the next one starts."""
+    """Do each statement at all the points, of a domain of that rank, where `mask` holds before the next one starts."""
     for stmt in block:
         match stmt:
             case Let(var, value):
@@ -128,11 +147,11 @@ def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
                     if np.any(taken):
                         _lockstep(arm, state, taken, rank)
             case For(var, start, stop, body):
-                for trip in range(*state.integers((start, stop))):
-                    state.values[var] = trip
+                for iteration in range(*state.integers((start, stop))):
+                    state.values[var] = iteration
                     _lockstep(body, state, mask, rank)
             case Parallel(variables, extents, body):
-                if _open_box(variables, extents, state, rank):
+                if _open_domain(variables, extents, state, rank):
                     _lockstep(body, state, mask, rank + len(variables))
 
 

@@ -45,7 +45,7 @@ from tilewright.passes.place import infer_spaces
 from tilewright.reference.operations import perform
 from tilewright.reference.state import Memory, State
 
-Place = tuple[int, ...]  # positions in blocks and trips of loops, outermost first
+Place = tuple[int, ...]  # positions in blocks and iterations of loops, outermost first
 Steps = Generator[tuple[Place, Stmt], None, type | None]  # returns Break or Continue if one ended the block
 _CONTROL = (For, While, If)
 
@@ -141,21 +141,21 @@ def _steps(block: Block, place: Place, state: State, statements: set[int] | None
             if ended := (yield from _steps(arm, here, state, statements)):
                 return ended
         elif isinstance(stmt, (For, While)):
-            for trip in _trips(stmt, state):
-                if (yield from _steps(stmt.body, (*here, trip), state, statements)) is Break:
+            for iteration in _iterations(stmt, state):
+                if (yield from _steps(stmt.body, (*here, iteration), state, statements)) is Break:
                     break
     return None
 
 
-def _trips(loop: For | While, state: State) -> Iterator[int]:
+def _iterations(loop: For | While, state: State) -> Iterator[int]:
     if isinstance(loop, While):
         yield from itertools.takewhile(lambda _: state.value(loop.condition), itertools.count())
         return
-    for trip in range(*state.integers((loop.start, loop.stop))):
+    for iteration in range(*state.integers((loop.start, loop.stop))):
         if state.value(loop.done):
             return
-        state.values[loop.var] = trip
-        yield trip
+        state.values[loop.var] = iteration
+        yield iteration
 
 
 def _run(body: Block, actors: Sequence[_Actor]) -> None:

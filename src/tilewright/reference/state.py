@@ -67,7 +67,7 @@ class State:
         return [int(self.value(expr)) for expr in exprs]
 
     def inside(self, region: Region, shape: Sequence[int]) -> list[range]:
-        """The positions, along each dimension of a box at the region's corner, that are not outside a tensor."""
+        """The positions, along each dimension of a window at the region's corner, that are not outside a tensor."""
         if region.buffer.space is not Space.GM:
             return list(map(range, shape))
         extents, ranges = iter(shape), []
@@ -91,7 +91,7 @@ class State:
             along = range(1) if axis.extent is None else next(positions)
             first, last = start + along[0] * axis.step, start + along[-1] * axis.step
             if first < 0 or last >= size:
-                raise out_of_bounds(region.buffer, f"a box of {tuple(map(len, part))} at {tuple(starts)}", array)
+                raise out_of_bounds(region.buffer, f"a region of {tuple(map(len, part))} at {tuple(starts)}", array)
             slices.append(slice(first, last + 1, axis.step))
         return array[tuple(slices)].reshape(list(map(len, part)))
 
@@ -136,8 +136,8 @@ class State:
 
     def _load(self, buffer: Buffer, indices: list[Any], mask: Any) -> Any:
         array = self.array(buffer)
-        if (box := _as_box(array, indices)) is not None:
-            return box.copy()[()]
+        if (window := _as_window(array, indices)) is not None:
+            return window.copy()[()]
         position, inside = self._locate(buffer, indices, mask)
         found = array.reshape(-1)[np.where(inside, position, 0)] if array.size else array.dtype.type(0)
         return np.where(inside, found, array.dtype.type(0))[()]
@@ -145,9 +145,9 @@ class State:
     def store(self, buffer: Buffer, indices: list[Any], value: Any, mask: Any = True) -> None:
         """As on the device, an element outside a tensor is not written, and reads as 0."""
         array = self.array(buffer)
-        box = _as_box(array, indices)
-        if box is not None and box.shape == np.broadcast_shapes(box.shape, np.shape(value), np.shape(mask)):
-            np.copyto(box, value, where=mask, casting="unsafe")
+        window = _as_window(array, indices)
+        if window is not None and window.shape == np.broadcast_shapes(window.shape, np.shape(value), np.shape(mask)):
+            np.copyto(window, value, where=mask, casting="unsafe")
             return
         position, inside = self._locate(buffer, indices, mask)
         position, value, inside = np.broadcast_arrays(position, value, inside & mask)
@@ -172,7 +172,7 @@ def _position(indices: Sequence[Any], shape: Sequence[int]) -> Any:
     return position
 
 
-def _as_box(array: np.ndarray, indices: list[Any]) -> np.ndarray | None:
+def _as_window(array: np.ndarray, indices: list[Any]) -> np.ndarray | None:
     """The elements as a view, if each index is fixed or counts up along its own axis of the loop, in order."""
     slices, shape, last = [], [1] * max(map(np.ndim, indices), default=0), -1
     for at, size in zip(indices, array.shape, strict=True):

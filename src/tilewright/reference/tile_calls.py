@@ -48,7 +48,7 @@ def _put(dst: np.ndarray, values: np.ndarray) -> None:
     dst[: values.size] = values.ravel()
 
 
-def _lanes(array: np.ndarray, repeats: int, block_stride: int, repeat_stride: int, blocks: int = 8) -> np.ndarray:
+def _positions(array: np.ndarray, repeats: int, block_stride: int, repeat_stride: int, blocks: int = 8) -> np.ndarray:
     """The position of each element of each repeat."""
     per_block = BLOCK_BYTES // array.itemsize
     starts = np.arange(repeats)[:, None] * repeat_stride + np.arange(blocks) * block_stride
@@ -73,8 +73,8 @@ def _blocks_at(src: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def _gather_blocks(c: _Call) -> None:
-    lanes = _lanes(c.dst, c.repeats, c.block_stride, c.repeat_stride)
-    c.dst[lanes] = _blocks_at(c.src, c.offsets[: c.repeats * 8]).reshape(lanes.shape)
+    positions = _positions(c.dst, c.repeats, c.block_stride, c.repeat_stride)
+    c.dst[positions] = _blocks_at(c.src, c.offsets[: c.repeats * 8]).reshape(positions.shape)
 
 
 def _gather_pattern(c: _Call) -> None:
@@ -84,9 +84,9 @@ def _gather_pattern(c: _Call) -> None:
 
 def _gather_bits(c: _Call) -> None:
     blocks = -(-c.count * c.src.itemsize // BLOCK_BYTES)
-    lanes = _lanes(c.src, c.repeats, c.block_stride, c.repeat_stride, blocks)[:, : c.count]
+    positions = _positions(c.src, c.repeats, c.block_stride, c.repeat_stride, blocks)[:, : c.count]
     bits = np.arange(c.repeats)[:, None] * c.bits_stride * BLOCK_BYTES * 8 + np.arange(c.count)
-    _put(c.dst, c.src[lanes[_bits(c.bits, bits)]])
+    _put(c.dst, c.src[positions[_bits(c.bits, bits)]])
 
 
 def _descending(values: np.ndarray) -> np.ndarray:
@@ -116,12 +116,12 @@ def _merge_sort(c: _Call) -> None:
 
 
 def _brcb(c: _Call) -> None:
-    lanes = _lanes(c.dst, c.repeats, c.block_stride, c.repeat_stride)
-    c.dst[lanes.reshape(c.repeats * 8, -1)] = c.src[: c.repeats * 8, None].copy()
+    positions = _positions(c.dst, c.repeats, c.block_stride, c.repeat_stride)
+    c.dst[positions.reshape(c.repeats * 8, -1)] = c.src[: c.repeats * 8, None].copy()
 
 
 def _active(c: _Call) -> np.ndarray:
-    return c.src[_lanes(c.src, c.repeats, c.block_stride, c.repeat_stride)[:, : c.mask]].astype(np.float64)
+    return c.src[_positions(c.src, c.repeats, c.block_stride, c.repeat_stride)[:, : c.mask]].astype(np.float64)
 
 
 def _block_reduce(c: _Call) -> None:
@@ -146,13 +146,13 @@ def _bilinear(c: _Call) -> None:
     blocks = _blocks_at(c.src, c.offsets[: gathers * 8]).reshape(c.v_repeat, c.h_repeat, 8, -1)
     weights = c.weights[: gathers * (8 if c.repeat_mode else 1)].reshape(c.v_repeat, c.h_repeat, -1, 1)
     terms = (blocks * weights).reshape(c.v_repeat, c.h_repeat, -1)
-    lanes = _lanes(c.dst, 1, c.block_stride, 0) + np.arange(c.v_repeat)[:, None] * c.v_offset
-    c.dst[lanes[:, : c.mask]] = np.cumsum(terms, axis=1)[:, -1, : c.mask]
+    positions = _positions(c.dst, 1, c.block_stride, 0) + np.arange(c.v_repeat)[:, None] * c.v_offset
+    c.dst[positions[:, : c.mask]] = np.cumsum(terms, axis=1)[:, -1, : c.mask]
 
 
 def _masked_fill(c: _Call) -> None:
-    lanes = _lanes(c.dst, c.repeats, c.block_stride, c.repeat_stride)
-    c.dst[lanes[:, _bits(np.array([c.low_bits, c.high_bits]), np.arange(lanes.shape[1]))]] = c.value
+    positions = _positions(c.dst, c.repeats, c.block_stride, c.repeat_stride)
+    c.dst[positions[:, _bits(np.array([c.low_bits, c.high_bits]), np.arange(positions.shape[1]))]] = c.value
 
 
 _MEANINGS: dict[str, Callable[[_Call], None]] = {

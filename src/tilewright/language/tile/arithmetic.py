@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
+from tilewright.frontend.constants import to_choice, to_int
 from tilewright.frontend.promotion import wider
-from tilewright.frontend.scalars import ON_BOOLS, is_number, to_choice, to_expr, to_int, to_stored
+from tilewright.frontend.scalars import ON_BOOLS, is_number, to_expr, to_stored
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
@@ -223,18 +225,8 @@ def broadcast(dst: Any, src: Any, axis: Any = None) -> None:
     target, source = regions.matrix(on_chip(dst, "The destination")), on_chip(src, "The source")
     is_vector = len(source.kept) == 1
     source = regions.keeping(source, source.kept) if is_vector else regions.matrix(source)
-    shape, given = target.shape, source.shape
-    along = None if axis is None else to_int(axis, "The axis")
-    if along is not None and not -2 <= along < max(len(shape), 2):
-        raise CompileError(f"The axis must be 0 or 1, not {along}.")
-    if is_vector and len(shape) > 1 and (along in (1, -1) or (along is None and differ(given[0], shape[-1]))):
-        given = (*given, ONE)
-    padded = ((ONE,) * len(shape) + given)[len(given) :]
-    surplus = given[: max(len(given) - len(shape), 0)]
-    if any(
-        a is not ONE and differ(a, b) for a, b in zip((*surplus, *padded), (ONE,) * len(surplus) + shape, strict=True)
-    ):
-        raise CompileError(f"Shape {shape_text(source.shape)} cannot be broadcast to {shape_text(shape)}.")
+    shape = target.shape
+    padded = _broadcast_shape(source.shape, shape, _is_column(source.shape, shape, axis) and is_vector)
     moving = [at for at, size in enumerate(padded) if size is not ONE]
     long = [at for at, size in enumerate(shape) if size is not ONE] or [len(shape) - 1]
 
@@ -243,6 +235,23 @@ def broadcast(dst: Any, src: Any, axis: Any = None) -> None:
         return load(source.buffer, squeezed(source).element([where.get(at, ZERO) for at in moving]))
 
     map_region(regions.keeping(target, [target.kept[at] for at in long]), element)
+
+
+def _is_column(given: tuple[Expr, ...], shape: tuple[Expr, ...], axis: Any) -> bool:
+    """Whether a vector of shape `given` would be repeated along the rows of `shape`."""
+    along = None if axis is None else to_int(axis, "The axis")
+    if along is not None and not -2 <= along < max(len(shape), 2):
+        raise CompileError(f"The axis must be 0 or 1, not {along}.")
+    return len(shape) > 1 and (differ(given[0], shape[-1]) if along is None else along in (1, -1))
+
+
+def _broadcast_shape(given: tuple[Expr, ...], shape: tuple[Expr, ...], is_column: bool) -> tuple[Expr, ...]:
+    """The source's shape at the destination's rank."""
+    sizes = (*given, ONE) if is_column else given
+    pairs = itertools.zip_longest(sizes[::-1], shape[::-1], fillvalue=ONE)
+    if any(a is not ONE and differ(a, b) for a, b in pairs):
+        raise CompileError(f"Shape {shape_text(given)} cannot be broadcast to {shape_text(shape)}.")
+    return ((ONE,) * len(shape) + sizes)[len(sizes) :]
 
 
 def transpose(dst: Any, src: Any) -> None:

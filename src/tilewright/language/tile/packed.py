@@ -8,7 +8,8 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
-from tilewright.frontend.scalars import Scalar, convert, to_choice, to_flag, to_index, to_int, to_items, to_stored
+from tilewright.frontend.constants import to_choice, to_flag, to_int, to_items
+from tilewright.frontend.scalars import Scalar, convert, to_index, to_stored
 from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, index, load, minimum, unflatten
 from tilewright.ir.buffer import Buffer, Region, Space
