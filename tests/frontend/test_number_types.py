@@ -85,6 +85,22 @@ def test_whatever_reaches_a_subscript_is_computed_in_64_bits():
     assert_gives(main, [np.arange(100000, dtype=np.float32), np.int16([600])], [76800 + np.arange(8)] * 5)
 
 
+@pytest.mark.filterwarnings("ignore:.*one element at a time")
+def test_a_multiple_of_a_size_is_not_cut_to_the_elements_beside_it():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor(n, "int32"), Wide: T.Tensor(8, "int64"), Low: T.Tensor(8, "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                Wide[i] = X[i] + n * 30000
+            for i in T.Parallel(8):
+                Low[i] = X[i] + n * 30000
+
+    assert_gives(main, [np.ones(100000, np.int32)], [3 * 10**9 + 1] * 8, [3 * 10**9 + 1 - 2**32] * 8)
+    assert "int64" not in main.script().splitlines()[-1]
+
+
 def test_sizes_and_folded_constants():
     n = T.symbolic("n")
 

@@ -13,7 +13,7 @@ from tilewright.errors import CompileError, Span
 from tilewright.frontend.dialect import GPU, Dialect
 from tilewright.frontend.python_state import Watch
 from tilewright.frontend.widening import Widening
-from tilewright.ir.algebra import TRUE, ZERO, less, stride_of
+from tilewright.ir.algebra import TRUE, ZERO, less, stride_of, terms_of
 from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Dump, Let, Print, Stmt
@@ -21,6 +21,7 @@ from tilewright.ir.visit import substitute
 
 MAX_STATEMENTS = 20_000
 MAX_NESTING = 64
+_MAX_PROVED_NODES = 32  # each minimum doubles the work of a proof
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,9 +204,19 @@ def less_than(position: Expr, size: Expr) -> Expr:
             return TRUE
         case Op("floordiv", (dividend, divisor)) if divisor.lo >= 0 and less_than(dividend, size * divisor) is TRUE:
             return TRUE
-    rising = (var for var in position.variables if var in builder.stops and (stride_of(position, var) or ZERO).lo > 0)
-    greatest = substitute(position, {var: builder.stops[var] - 1 for var in rising})
-    return TRUE if greatest is not position and less_than(greatest, size) is TRUE else plain
+    return TRUE if any(less_than(bound, size) is TRUE for bound in _upper_bounds(position, builder.stops)) else plain
+
+
+def _upper_bounds(position: Expr, stops: dict[Var, Expr]) -> Iterator[Expr]:
+    """Simpler expressions that are never less: with one side of a minimum, or with loops at their last iterations."""
+    minima = [
+        (term, k) for term, k in terms_of(position)[0].items() if k > 0 and isinstance(term, Op) and term.name == "min"
+    ]
+    if minima and position.size <= _MAX_PROVED_NODES:
+        term, scale = minima[0]
+        yield from (position + (side - term) * scale for side in term.operands)
+    elif rising := [var for var in position.variables if var in stops and (stride_of(position, var) or ZERO).lo > 0]:
+        yield substitute(position, {var: stops[var] - 1 for var in rising})
 
 
 def _too_long(count: int) -> CompileError:

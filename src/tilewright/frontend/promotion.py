@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, is_building
-from tilewright.ir.algebra import as_int, const
+from tilewright.ir.algebra import const
 from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT32, INT64, UINT64, DType
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.visit import substitute
@@ -23,7 +23,7 @@ Operand = Expr | int | float
 MODULAR = ("add", "sub", "mul", "bitand", "bitor", "bitxor")
 # These never magnify the rounding of a subnormal literal.
 _ABSOLUTE = ("add", "sub", "min", "max", "select")
-_TYPICAL_SIZE = 2**16
+_GREATEST_SIZE, _GREATEST_LOADED = 2**30, 2**16
 
 
 def common_type(name: str, operands: Sequence[Operand], *, on_tiles: bool = False) -> DType:
@@ -99,19 +99,24 @@ def _beside_index(dtype: DType, index: Expr, name: str, is_vector: bool) -> DTyp
         return dtype
     if not (is_vector or name in ("shl", "shr")):
         return INDEX
-    typical = _with_typical_sizes(index)  # the vector unit has no 64-bit arithmetic
-    return dtype if dtype.holds(typical.lo, typical.hi) else INT64
+    likely = _with_likely_ranges(index)  # the vector unit has no 64-bit arithmetic
+    return dtype if dtype.holds(likely.lo, likely.hi) else INT64
 
 
-def _with_typical_sizes(index: Expr) -> Expr:
-    """The index with each value of unknown range taken for a size of some thousands.
+def _with_likely_ranges(index: Expr) -> Expr:
+    """The index with a finite range for each part that has none, or only that of its type.
 
-    A size or a position then fits in 32 bits, and a product of sizes does not.
+    One symbolic size, or a position within one, then fits in 32 bits. A multiple of a size does not.
     """
     stops = current().stops if is_building() else {}
-    unknown = (var for var in index.variables if var not in stops or as_int(stops[var]) is None)
-    large = (part for part in (*unknown, *index.loads) if part.dtype.is_integer and part.hi > _TYPICAL_SIZE)
-    return substitute(index, {part: Var("size", part.dtype, 0, _TYPICAL_SIZE) for part in large})
+
+    def greatest(part: Expr) -> float:
+        if isinstance(part, Var) and part in stops:
+            return _with_likely_ranges(stops[part]).hi - 1
+        return _GREATEST_SIZE if math.isinf(part.hi) else _GREATEST_LOADED
+
+    large = (part for part in (*index.variables, *index.loads) if part.dtype.is_integer and part.hi > _GREATEST_LOADED)
+    return substitute(index, {part: Var("part", part.dtype, 0, min(greatest(part), part.hi)) for part in large})
 
 
 def _no_common_type(what: str, dtype: DType) -> CompileError:

@@ -14,16 +14,16 @@ from typing import Any
 
 from tilewright.errors import CompileError, did_you_mean, hinting
 from tilewright.frontend.builder import ProgramPoint, current, emit, is_building
-from tilewright.frontend.promotion import Operand, common_type
+from tilewright.frontend.promotion import MODULAR, Operand, common_type
 from tilewright.frontend.reporting import user_facing
 from tilewright.ir import algebra
-from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, DType
+from tilewright.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT64, DType
 from tilewright.ir.expr import Const, Expr, Op, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.ir.stmt import Assign
 
 MAX_CHAINED = 500
-_MAX_NARROWED_DEPTH = 16
+_MAX_NARROWED_NODES = 200
 
 _SPELLINGS = {"float": "float32", "half": "float16", "int": "int32", "uint": "uint32", "long": "int64"}
 _SPELLINGS |= {
@@ -277,7 +277,7 @@ def convert(value: Any, dtype: DType) -> Expr:
         if dtype is BOOL and expr.dtype is not BOOL:
             return algebra.op("ne", expr, 0)
         if expr.dtype is dtype or not isinstance(expr, Const) or not expr.dtype.is_float:
-            return _without_round_trip(expr, dtype) or algebra.cast(expr, dtype)
+            return _without_round_trip(expr, dtype) or _low_bits(expr, dtype)
         value = expr.value if expr.dtype.is_narrow_float else expr.dtype.rounded(expr.value)
     number = _literal(value)
     if dtype.is_integer and not math.isfinite(number):
@@ -294,11 +294,22 @@ def _without_round_trip(value: Expr, dtype: DType) -> Expr | None:
         return None
     if value.name == "cast" and value.args[0].dtype is dtype:
         return value.args[0]
-    if value.name not in ("select", "min", "max") or value.depth > _MAX_NARROWED_DEPTH:
+    if value.name not in ("select", "min", "max") or value.size > _MAX_NARROWED_NODES:
         return None
     *condition, a, b = value.args
     x, y = (algebra.cast(arm, dtype) if isinstance(arm, Const) else _without_round_trip(arm, dtype) for arm in (a, b))
     return algebra.op(value.name, *condition, x, y) if x and y else None
+
+
+def _low_bits(value: Expr, dtype: DType) -> Expr:
+    """`value` cast to `dtype`. A 64-bit sum or product of which only 32 bits are kept is computed in 32."""
+    if dtype.is_integer and dtype.bits == 32 and value.dtype is INT64 and value.size <= _MAX_NARROWED_NODES:
+        match value:
+            case Op(name, args) if name in MODULAR:
+                return algebra.op(name, *(_low_bits(arg, dtype) for arg in args))
+            case Op("cast", (source,)) if source.dtype.is_integer:
+                return algebra.cast(source, dtype)
+    return algebra.cast(value, dtype)
 
 
 def to_stored(value: Any, dtype: DType) -> Expr:
