@@ -7,6 +7,12 @@ import pytest
 
 import tilewright
 
+os.environ["TILEWRIGHT_VERIFY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--refresh", action="store_true", help="write the golden files anew")
+
 
 @pytest.fixture
 def python_env():

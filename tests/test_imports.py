@@ -4,6 +4,7 @@ import ast
 import functools
 import graphlib
 import importlib.util
+import itertools
 import re
 import subprocess
 import sys
@@ -12,6 +13,9 @@ from pathlib import Path
 import pytest
 
 import tilewright
+from tilewright.passes.order import LOWERING, NORMALISING
+from tilewright.passes.phases.repack_operands import repack_operands
+from tilewright.passes.phases.split_k import split_k
 
 SOURCE = Path(tilewright.__file__).parents[1]
 MODULES = {
@@ -88,6 +92,36 @@ def test_imports_point_one_way():
 def test_no_modules_import_one_another_as_they_load():
     graph = {module: {other for other, _, is_late in imports_of(module) if not is_late} for module in MODULES}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)  # a cycle raises, and is named
+
+
+def folder_of(module):
+    return module if MODULES[module].stem == "__init__" else module.rpartition(".")[0]
+
+
+def test_no_packages_import_one_another_even_inside_functions():
+    """At any depth, and a folder counts as one with the folders inside it."""
+    graph = {}
+    for module in MODULES.keys() - {"tilewright", "tilewright.__main__"}:
+        for other, name, _ in imports_of(module):
+            other = (
+                getattr(tilewright, name).__module__ if other == "tilewright" and name in tilewright.__all__ else other
+            )
+            ours, theirs = module.split("."), other.split(".")
+            depth = sum(itertools.takewhile(bool, map(str.__eq__, ours, theirs))) + 1
+            if depth <= min(len(ours), len(theirs)) and (depth == 2 or folder_of(module) != folder_of(other)):
+                graph.setdefault(".".join(ours[:depth]), set()).add(".".join(theirs[:depth]))
+    assert "tilewright.passes" in list(graphlib.TopologicalSorter(graph).static_order())  # a cycle raises
+
+
+def test_no_pass_imports_another():
+    homes = {each.run.__module__ for each in NORMALISING + LOWERING} | {split_k.__module__, repack_operands.__module__}
+
+    def home_of(module):
+        return next((home for home in homes if f"{module}.".startswith(f"{home}.")), None)
+
+    importers = MODULES.keys() - {"tilewright.passes.order", "tilewright.passes.manager"}
+    edges = [(module, other) for module in importers for other, _, _ in imports_of(module)]
+    assert [(module, other) for module, other in edges if home_of(other) not in (None, home_of(module))] == []
 
 
 def test_private_names_stay_in_their_modules():

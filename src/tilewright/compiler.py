@@ -1,4 +1,4 @@
-"""From a parsed kernel to Ascend C: run the passes, and spend less memory on speed if the tiles do not fit."""
+"""From a parsed kernel to Ascend C: the passes, then the code generator."""
 
 from __future__ import annotations
 
@@ -10,23 +10,18 @@ from pathlib import Path
 
 from tilewright.chips import Chip
 from tilewright.codegen import Source, emit_source
+from tilewright.codegen.common_subexpressions import name_common_subexpressions
 from tilewright.codegen.names import identifier
-from tilewright.errors import CompileError, warn
+from tilewright.codegen.phases import join_phases
+from tilewright.codegen.split_cores import split_cores
+from tilewright.errors import warn
 from tilewright.ir.buffer import Space
-from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
-from tilewright.passes.context import Context, PassConfig, Remark
-from tilewright.passes.order import PASSES
-from tilewright.passes.phases import join_phases
-from tilewright.passes.plan_memory import DoesNotFit
-from tilewright.passes.repack_operands import repack_operands
-from tilewright.passes.split_sums import split_sums
-
-# From the fastest to the smallest: the thrift, the KiB of UB that one operation's temporaries may take, and the KiB
-# kept back for them.
-_ATTEMPTS = ((0, 64, 8), (0, 32, 32), (0, 16, 24), (1, 32, 0), (2, 16, 0), (2, 4, 0), (3, 16, 0), (3, 4, 0), (3, 1, 0))
+from tilewright.passes.config import PassConfig
+from tilewright.passes.context import Remark
+from tilewright.passes.manager import run_passes
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,59 +65,19 @@ class Program:
 @deep_recursion
 @collector_paused
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
-    context = Context(chip, config)
-    main, *after = split_sums(kernel, context) or (kernel,)
-    before, main = repack_operands(main, context)
-    lowered = _lower(main, context)
-    if before or after:
-        # Flags between cores go to all of a block's Vector cores, so if there are such flags their number is settled.
-        vector_cores = lowered.vector_cores if len(lowered.body) > 1 else kernel.vector_cores
-        context.in_cube_groups, context.config = True, dataclasses.replace(config, advise=False)
-        first, last = (
-            [_lower(dataclasses.replace(phase, vector_cores=vector_cores), context) for phase in side]
-            for side in (before, after)
-        )
-        lowered = join_phases(first, lowered, last, len(kernel.params))
-    for remark in dict.fromkeys(context.warnings):
+    dumps = os.environ.get("TILEWRIGHT_DUMP_DIR")
+    done = run_passes(kernel, chip, config, Path(dumps) / identifier(kernel.name).rstrip("_") if dumps else None)
+    for remark in done.warnings:
         warn(remark.message, remark.span)
-    decisions = tuple(dict.fromkeys(context.decisions))
-    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered)
+    lowered = _per_core(done.main)
+    if done.before or done.after:
+        before, after = ([_per_core(phase) for phase in side] for side in (done.before, done.after))
+        lowered = join_phases(before, lowered, after, len(kernel.params))
+    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), tuple(done.decisions), lowered)
 
 
-def _lower(kernel: Kernel, outer: Context) -> Kernel:
-    """The first attempt that fits. Only its remarks reach `outer`."""
-    overflow: DoesNotFit | None = None
-    failed = -1
-    for thrift, scratch_kib, reserve_kib in _ATTEMPTS:
-        if overflow and overflow.space is not Space.UB and thrift == failed:
-            continue  # smaller temporaries relieve only UB
-        context = Context(outer.chip, outer.config, scratch_kib * 1024, thrift, reserve_kib * 1024)
-        context.in_cube_groups = outer.in_cube_groups
-        try:
-            lowered = _run_passes(kernel, context)
-        except DoesNotFit as error:
-            overflow, failed = error, thrift
-            continue
-        outer.warnings += context.warnings
-        outer.decisions += context.decisions
-        return lowered
-    assert overflow
-    raise CompileError(overflow.message, overflow.span or kernel.span, overflow.hint)
-
-
-def _run_passes(kernel: Kernel, context: Context) -> Kernel:
-    _dump(kernel, 0, "parse")
-    for number, run in enumerate(PASSES, 1):
-        kernel = run(kernel, context)
-        _dump(kernel, number, run.__name__)
-    return kernel
-
-
-def _dump(kernel: Kernel, number: int, name: str) -> None:
-    if root := os.environ.get("TILEWRIGHT_DUMP_DIR"):
-        folder = Path(root) / identifier(kernel.name).rstrip("_")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{number:02}-{name}.txt").write_text(format_kernel(kernel), encoding="utf-8")
+def _per_core(kernel: Kernel) -> Kernel:
+    return name_common_subexpressions(split_cores(kernel))
 
 
 def _address_map(kernel: Kernel) -> dict[str, Placement]:

@@ -148,7 +148,7 @@ def test_an_unknown_option_is_named():
         tilewright.jit(out_index=0)
 
 
-@pytest.mark.parametrize("broken", ["tilewright.language.copies.long_axes", "tilewright.passes.place.walk"])
+@pytest.mark.parametrize("broken", ["tilewright.language.copies.long_axes", "tilewright.transforms.spaces.walk"])
 def test_our_own_fault_says_so_and_saves_a_reproducer(broken, monkeypatch, tmp_path):
     monkeypatch.setattr(broken, None)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

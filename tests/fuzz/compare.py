@@ -1,9 +1,11 @@
 """One kernel, run three ways: by the oracle, by `kernel.reference`, and on the simulator with the checker on."""
 
+import os
 import re
 import signal
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import oracle
@@ -37,10 +39,13 @@ def expected(program, **options):
     return oracle.run(program.source(), program.values(), program.sizes, **options)
 
 
-def check(program):
-    """Raises if the compiler refuses the kernel, the simulator has a finding, or anything disagrees."""
-    with pressed(program.pressures, program.chip) as chip:
-        kernel = build(program.source(), chip=chip, **program.options())
+def check(program, goes_on=lambda: True):
+    """Raises if the compiler refuses the kernel, or, if it `goes_on` to run, on a finding or a disagreement."""
+    with pressed(program.pressures, program.chip, program.pass_configs) as options:
+        with mock.patch.dict(os.environ, TILEWRIGHT_VERIFY="1"):
+            kernel = build(program.source(), **program.options() | options)
+    if not goes_on():
+        return
     wanted = expected(program)
     for who, run in (("the reference", kernel.reference), ("the simulator", kernel)):
         arguments = program.arguments()
@@ -72,12 +77,12 @@ def _difference(tensor, got, result):
     return f"{list(first)} is {got[first]}, not {wanted[first]}; {np.count_nonzero(~is_right)} of {got.size} differ"
 
 
-def outcome(program):
+def outcome(program, **options):
     """A refusal is a failure too, unless the kernel is too large or holds something that the language may refuse."""
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(_PATIENCE_SECONDS)
     try:
-        check(program)
+        check(program, **options)
     except Exception as error:
         return _judged(error, program)
     finally:

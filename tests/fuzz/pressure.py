@@ -4,22 +4,23 @@ import contextlib
 import dataclasses
 from unittest import mock
 
-from tilewright import compiler
+from tilewright.analysis import liveness
 from tilewright.chips import get_chip
+from tilewright.ir.buffer import Space
+from tilewright.passes.budgets import Budget
+from tilewright.passes.config import PassConfig, Thresholds
+
+
+def _tight(ub, cube):
+    return {"first_budget": Budget({Space.UB: ub, Space.L1: cube, Space.L0C: cube})}
+
 
 PRESSURES = {
-    "large": {
-        "passes.freedom._WORTHWHILE_CYCLES": {True: 0, False: 0},
-        "passes.realign_loads._LEAST_ROWS": 2,
-        "passes.repack_operands._LEAST_LOADS": 2,
-    },
-    "long": {
-        "passes.liveness._MAX_REGIONS": 2,
-        "passes.sync.hazards._REMEMBERED": 4,
-        "passes.sync.events.EVENT_IDS": 4,
-        "passes.sync.events.CROSS_CORE_IDS": 7,
-    },
-    **{f"tight {at}": {"compiler._ATTEMPTS": compiler._ATTEMPTS[at:]} for at in (3, 5, 8)},
+    "large": {"large_cycles": (0, 0), "realigned_rows": 2, "repacked_loads": 2},
+    "long": {"remembered_accesses": 4, "event_ids": 4, "cross_core_ids": 7},
+    "tight 3": _tight(6, 3),
+    "tight 5": _tight(11, 5),
+    "tight 8": _tight(14, 6),
     "few cores": {},
 }
 
@@ -31,11 +32,12 @@ def choose(rng):
 
 
 @contextlib.contextmanager
-def pressed(names, chip):
-    """Gives the chip to compile for."""
-    with contextlib.ExitStack() as stack:
-        for name in names:
-            for target, value in PRESSURES[name].items():
-                stack.enter_context(mock.patch(f"tilewright.{target}", value))
-        few = {"cube_cores": 2, "vector_cores": 4} if "few cores" in names else {}
-        yield dataclasses.replace(get_chip(chip), **few)
+def pressed(names, chip, pass_configs):
+    """Gives the `chip` and the `pass_configs` to compile with."""
+    thresholds = Thresholds(**{key: value for name in names for key, value in PRESSURES[name].items()})
+    few = {"cube_cores": 2, "vector_cores": 4} if "few cores" in names else {}
+    with mock.patch.object(liveness, "MAX_REGIONS", 2 if "long" in names else liveness.MAX_REGIONS):
+        yield {
+            "chip": dataclasses.replace(get_chip(chip), **few),
+            "pass_configs": dataclasses.replace(PassConfig.parse(pass_configs), thresholds=thresholds),
+        }

@@ -1,18 +1,7 @@
 import pytest
-from fuzz.sabotage import BREAKS, HARMLESS, broken_text, first_failure
-
-from tilewright.passes.order import PASSES
+from fuzz.sabotage import first_failure
 
 
-def test_every_pass_has_a_break():
-    assert {run.__name__ for run in PASSES} - HARMLESS <= set(BREAKS)
-
-
-@pytest.mark.parametrize("name", BREAKS)
-def test_the_break_still_applies(name):
-    assert compile(broken_text(BREAKS[name]), name, "exec")
-
-
-@pytest.mark.parametrize("name", ["insert_sync", "map_blocks"])
-def test_the_fuzzer_notices(name):
-    assert first_failure(BREAKS[name], most=20)
+@pytest.mark.parametrize("name", ["route_copies", "select_instructions", "insert_sync"])
+def test_the_fuzzer_notices_a_mutant(name):
+    assert first_failure(name, most=20)

@@ -12,16 +12,17 @@ import sys
 import numpy as np
 from ir.points import TYPED, Box, evaluate, keeps_promises
 
+from tilewright.analysis.dependence import conflict
 from tilewright.ir.algebra import ZERO, all_of, ceildiv, const, flatten, index, load, stride_of, unflatten
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.conditions import conjuncts, implies, limits_of
 from tilewright.ir.dtypes import FLOAT32, INT4, INT8, INT16, INT32
 from tilewright.ir.expr import Op
-from tilewright.ir.instr import Instr, Operand, Use
+from tilewright.ir.instr import Instr, Operand
+from tilewright.ir.interface import Use
 from tilewright.ir.overlap import any_may_overlap, contains, least, may_overlap, regions_may_overlap, widen_region
 from tilewright.ir.stmt import For, Pipe, Store
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.conditions import conjuncts, implies, limits_of
-from tilewright.passes.independence import trips_are_independent
 from tilewright.passes.sync.accesses import accesses_of, extent_of, overlap
 from tilewright.passes.sync.hazards import MAX_DISTANCE, Policy, find_hazards
 from tilewright.passes.sync.sequence import Sequence
@@ -219,15 +220,15 @@ def bytes_of_instructions(box):
     return not overlap(a, b)
 
 
-def distances_in_trips(box):
-    """A hazard from an earlier trip is found, and no further back than it is."""
+def distances_in_iterations(box):
+    """A hazard from an earlier iteration is found, and no further back than it is."""
     var = box.vars[0]
     if var.divisor != 1:
         return False
     earlier, later = _operands(box)
     loop = For(var, const(box.ranges[var].start), const(box.ranges[var].stop), ())
     items = [[_access(later, Pipe.V)], [_access(earlier)]]
-    hazards = find_hazards(Sequence((loop, loop)), items, loop, Policy(True, True))
+    hazards = find_hazards(Sequence((loop, loop)), items, loop, Policy(True, True, 64))
     found = min((h.distance for h in hazards if (h.source, h.target) == (1, 0)), default=np.inf)
     for distance in range(1, min(len(box.ranges[var]), found)):
         then = box.points | {var: box.points[var] + distance}
@@ -237,15 +238,15 @@ def distances_in_trips(box):
     return found > 1
 
 
-def independent_trips(box):
+def independent_iterations(box):
     var, other, fixed = box.vars
     step = box.rng.choice([1, 2, 4, 8, 16, -4])
     places = [var * step + box.address(box.rng.choice([1, 2, 16]), 1).expr for _ in range(2)]
     tile = Buffer("x", (const(64),), FLOAT32, Space.UB)
-    if not trips_are_independent(var, [Store(tile, (places[0],), load(tile, places[1:]))], [other]):
+    if conflict(var, [Store(tile, (places[0],), load(tile, places[1:]))], others=[other]):
         return False
-    trip, same = box.points[var], box.points[fixed]
-    rivals = (trip[:, None] != trip) & (same[:, None] == same)
+    iteration, same = box.points[var], box.points[fixed]
+    rivals = (iteration[:, None] != iteration) & (same[:, None] == same)
     assert not any((rivals & (box.at(places[0])[:, None] == box.at(place))).any() for place in places), places
     return True
 
@@ -265,8 +266,8 @@ CHECKS = (
     widened_regions,
     many_regions,
     bytes_of_instructions,
-    distances_in_trips,
-    independent_trips,
+    distances_in_iterations,
+    independent_iterations,
 )
 
 

@@ -33,7 +33,7 @@ def lower(factory, *args, reschedule=True, **keywords):
     [
         ("leaves cores idle.* has 4", matmul, (256, 256, 4096), {"reschedule": False}),
         ("32x32 tile starves the Cube", matmul, (4096, 4096, 4096, 32, 32), {"reschedule": False}),
-        ("2 trips, so 4 stages only add waits", matmul, (4096, 4096, 128), {"stages": 4, "reschedule": False}),
+        ("2 iterations, so 4 stages only add waits", matmul, (4096, 4096, 128), {"stages": 4, "reschedule": False}),
         ("UB is nearly full", copying, (47000,), {}),
     ],
 )

@@ -121,7 +121,7 @@ def test_block_scales_are_merged_along_with_their_values():
     a, b, scales, expected = operands(*problem, 2)
     kernel = tilewright.compile(matmul(*problem, scaled=True), out_idx=-1, chip="950")
     np.testing.assert_array_equal(kernel(a, b, *scales), expected)
-    assert "Merged blocks" in kernel.explain() and "Merged the steps" in kernel.explain()
+    assert "Coarsened the grid" in kernel.explain() and "Coarsened the loop" in kernel.explain()
 
 
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "hifloat8", "float4_e2m1fn"])

@@ -59,7 +59,7 @@ def test_an_accumulator_that_is_scaled_between_products_lives_in_ub():
     assert "lives in UB" in tilewright.compile(main).explain()
 
 
-def test_a_cleared_accumulator_is_zero_after_a_loop_of_no_trips():
+def test_a_cleared_accumulator_is_zero_after_a_loop_of_no_iterations():
     @T.prim_func
     def main(A: T.Tensor((16, 16), "float16"), Trips: T.Tensor((45,), "int32"), Y: T.Tensor((45, 16, 16), "float32")):
         with T.Kernel(45, threads=128) as block:
@@ -70,8 +70,8 @@ def test_a_cleared_accumulator_is_zero_after_a_loop_of_no_trips():
                 T.gemm(a, a, acc)
             T.copy(acc, Y[block, :, :])
 
-    a, trips = integers(16, 16), np.arange(45, dtype=np.int32) % 3
-    assert_gives(main, [a.astype(np.float16), trips], trips[:, None, None] * (a @ a))
+    a, iterations = integers(16, 16), np.arange(45, dtype=np.int32) % 3
+    assert_gives(main, [a.astype(np.float16), iterations], iterations[:, None, None] * (a @ a))
 
 
 def test_an_operand_gathered_row_by_row_reaches_l1():

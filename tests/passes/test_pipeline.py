@@ -11,7 +11,7 @@ PLAIN = {"tilewright.reschedule": False}
 
 
 def decayed_products(stages, masked=False):
-    """Cube to Vector to Cube to Vector in each trip, with a sum whose order shows."""
+    """Cube to Vector to Cube to Vector in each iteration, with a sum whose order shows."""
 
     @T.prim_func
     def main(
@@ -50,7 +50,7 @@ def test_a_loop_over_both_cores_with_run_time_bounds(stages):
 @pytest.mark.parametrize("masked", [False, True])
 def test_the_cube_starts_on_a_later_trip_before_it_finishes_this_one(masked):
     kernel = tilewright.compile(decayed_products(2, masked))
-    # It is loaded for one trip, in the first product for another, and in the second for a third.
+    # It is loaded for one iteration, in the first product for another, and in the second for a third.
     assert "`a` x3" in kernel.explain()
     assert "2 <= step_trip" in kernel.get_kernel_source()
 

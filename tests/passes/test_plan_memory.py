@@ -11,7 +11,7 @@ import tilewright.language as T
 
 
 def phases(columns):
-    """Every trip needs `scale`, though it is last named early on; `late` can take bytes that the loop is done with."""
+    """Every iteration needs `scale`, though it is last named early on; `late` can take bytes that the loop is done with."""
 
     @T.prim_func
     def main(X: T.Tensor((4, 2, columns), "float32"), Y: T.Tensor((2, columns), "float32")):

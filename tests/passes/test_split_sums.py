@@ -6,7 +6,7 @@ import tilewright.language as T
 
 
 def product(M, N, K, start="clear", leak=False):
-    """A product with a bias, which each trip changes if `leak`."""
+    """A product with a bias, which each iteration changes if `leak`."""
 
     @T.prim_func
     def main(
@@ -20,7 +20,7 @@ def product(M, N, K, start="clear", leak=False):
             acc, bias = T.alloc_fragment((32, 64), "float32"), T.alloc_shared((64,), "float32")
             row = by * 32
             T.copy(Bias[bx * 64], bias)
-            if start != "first trip":
+            if start != "first iteration":
                 T.fill(acc, 0 if start == "clear" else 1)
             for k in T.Pipelined(T.ceildiv(K, 64), num_stages=2):
                 T.copy(A[row, k * 64], a)
@@ -28,7 +28,7 @@ def product(M, N, K, start="clear", leak=False):
                 if leak:
                     for j in T.Parallel(64):
                         bias[j] += 1
-                T.gemm(a, b, acc, clear_accum=k == 0 if start == "first trip" else False)
+                T.gemm(a, b, acc, clear_accum=k == 0 if start == "first iteration" else False)
             for i, j in T.Parallel(32, 64):
                 acc[i, j] += bias[j]
             T.copy(acc, C[row, bx * 64])
@@ -47,7 +47,7 @@ def split(function, parts):
     return tilewright.compile(function, out_idx=-1, pass_configs={"tilewright.split_k": parts})
 
 
-@pytest.mark.parametrize(("sizes", "start"), [((40, 70, 1024), "first trip"), ((333, 200, 333), "clear")])
+@pytest.mark.parametrize(("sizes", "start"), [((40, 70, 1024), "first iteration"), ((333, 200, 333), "clear")])
 def test_the_parts_add_up(chip, sizes, start):
     kernel, (a, b, bias) = split(product(*sizes, start), 4), operands(*sizes)
     assert "split into 4 parts" in kernel.explain()

@@ -87,20 +87,23 @@ def test_skipped_branches_and_empty_loops_stay_ordered():
             row = cid * 2 + vid
             x, term = T.alloc_ub((32,), "float32"), T.alloc_ub((32,), "float32")
             T.copy(X[row, :], x)
-            for trip in T.serial(Plan[row, 0]):
-                if trip != Plan[row, 1]:
-                    T.copy(X[trip, :], term)
+            for iteration in T.serial(Plan[row, 0]):
+                if iteration != Plan[row, 1]:
+                    T.copy(X[iteration, :], term)
                     T.tile.add(x, x, term)
                 else:
                     T.copy(x, Y[row, :])
             T.copy(x, Y[row, :])
 
-    x, plan = integers(8, 32), np.array([[trips, skip] for trips in (0, 1, 2, 5) for skip in (0, 4)], np.int32)
-    added = [sum(x[t] for t in range(trips) if t != skip) + np.zeros(32) for trips, skip in plan]
+    x, plan = (
+        integers(8, 32),
+        np.array([[iterations, skip] for iterations in (0, 1, 2, 5) for skip in (0, 4)], np.int32),
+    )
+    added = [sum(x[t] for t in range(iterations) if t != skip) + np.zeros(32) for iterations, skip in plan]
     assert_gives(main, [x, plan], x + added)
 
 
-def test_global_memory_is_ordered_across_trips():
+def test_global_memory_is_ordered_across_iterations():
     @T.prim_func
     def main(X: T.Tensor((2, 32), "float32"), Y: T.Tensor((2, 7, 32), "float32")):
         with T.Kernel(1, is_npu=True) as (_, vid):

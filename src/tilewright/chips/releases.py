@@ -16,6 +16,5 @@ class Release(NamedTuple):
 OLDEST_FOR_ARCH = {2201: Release(8, 5), 3510: Release(9, 0)}
 NEWEST_CHECKED = Release(9, 1)
 
-FIRST_WITH_CALL = {"MmadMx": Release(9, 1)}  # the Ascend C calls that are younger than their architecture
 FIRST_WITH_SCHEDULE_MODE = Release(9, 1)
 FIRST_WITH_GRAPH_ENGINE_OPERATORS = Release(9, 1)

@@ -12,7 +12,6 @@ from pathlib import Path
 from tilewright import __version__, cache
 from tilewright.chips import Chip, get_chip
 from tilewright.chips.releases import (
-    FIRST_WITH_CALL,
     FIRST_WITH_GRAPH_ENGINE_OPERATORS,
     NEWEST_CHECKED,
     OLDEST_FOR_ARCH,
@@ -20,6 +19,7 @@ from tilewright.chips.releases import (
 from tilewright.deploy.cann import Cann
 from tilewright.errors import ToolchainError
 from tilewright.simulator import toolchain_report
+from tilewright.target.instructions import LATER_RELEASES
 
 Finding = tuple[str, str, bool]  # the subject, what was found, and whether kernels can run with that
 
@@ -82,7 +82,7 @@ def _cann(chip: Chip) -> Finding:
     if cann.release is None:
         oldest = OLDEST_FOR_ARCH[chip.arch]
         return "CANN", f"{cann.home} does not name its release; {chip.name} needs {oldest} or later", True
-    later = {**FIRST_WITH_CALL, "a Graph Engine operator": FIRST_WITH_GRAPH_ENGINE_OPERATORS}
+    later = {**LATER_RELEASES, "a Graph Engine operator": FIRST_WITH_GRAPH_ENGINE_OPERATORS}
     notes = [f"{feature} needs {first}" for feature, first in later.items() if cann.release < first]
     if cann.release > NEWEST_CHECKED:
         notes.append(f"the emitted code was checked against releases up to {NEWEST_CHECKED}")

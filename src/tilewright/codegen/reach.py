@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tilewright.analysis.bindings import Bindings
 from tilewright.ir.algebra import ONE, all_of, at_most, const, less, product
 from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.expr import Expr, Load, Var
+from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.stmt import Kernel, Let
-from tilewright.ir.visit import subexpressions, substitute, walk
+from tilewright.ir.visit import substitute, walk
 
 _FIELD_LIMIT = 2**32  # on a copy's gap between rows, in bytes, and on a Fixpipe's pitch, in elements
 
@@ -26,7 +27,7 @@ class RowStep:
 
     @property
     def is_copy(self) -> bool:
-        return self.instr.name == "DataCopyPad"
+        return self.instr.opcode.row_field == "gap bytes"
 
     def explain(self, values: dict[Var, Expr]) -> str | None:
         """The error for a launch with these arguments, if they overflow the field."""
@@ -35,7 +36,7 @@ class RowStep:
         unit, remedy = ("bytes", "Make its sizes constant") if self.is_copy else ("elements", "Store through UB")
         where = f"\n{self.instr.span.underlined()}" if self.instr.span else ""
         return (
-            f"the rows of {self.tensor.name} that one {self.instr.name} moves lie "
+            f"the rows of {self.tensor.name} that one {self.instr.opcode} moves lie "
             f"{substitute(self.distance, values).hi:,} {unit} apart, and it takes less than 2^32{where}\n"
             f"{remedy}, or pass the tensor in parts."
         )
@@ -44,11 +45,11 @@ class RowStep:
 def unbounded_row_steps(kernel: Kernel) -> Iterator[RowStep]:
     """The steps that some launch could overflow, which the launcher must therefore check."""
     arguments = {*kernel.symbols, *(param for param in kernel.params if isinstance(param, Var))}
-    named: dict[Var, Expr] = {}
+    named = Bindings()
     for stmt in walk(kernel.body):
-        if isinstance(stmt, Let) and not stmt.var.mutable:
-            named[stmt.var] = stmt.value
-        if isinstance(stmt, Instr) and stmt.name in ("DataCopyPad", "Fixpipe"):
+        if isinstance(stmt, Let):
+            named.take(stmt, lambda value: True)
+        if isinstance(stmt, Instr) and stmt.opcode.row_field:
             for rows in stmt.operands:
                 if rows.buffer.space is Space.GM and rows.rows is not ONE and rows.pitch.variables:
                     step = _row_step(stmt, rows, named, arguments)
@@ -56,23 +57,17 @@ def unbounded_row_steps(kernel: Kernel) -> Iterator[RowStep]:
                         yield step
 
 
-def _row_step(instr: Instr, rows: Operand, named: dict[Var, Expr], arguments: set[Var]) -> RowStep:
+def _row_step(instr: Instr, rows: Operand, named: Bindings, arguments: set[Var]) -> RowStep:
     """Where the pitch or the length varies within a launch, the worst case stands in for it."""
     tensor, width = rows.buffer.root, rows.dtype.bits // 8
     elements = product(tensor.shape) * tensor.dtype.bits // rows.dtype.bits
-    pitch, length = _inlined(rows.pitch, named), _inlined(rows.length, named)
+    pitch, length = (named.expanded(value, value.variables) for value in (rows.pitch, rows.length))
     pitch = pitch if _is_known_at_launch(pitch, arguments) else elements - 1
     length = length if _is_known_at_launch(length, arguments) else const(max(length.lo, 0))
-    distance = (pitch - length) * width if instr.name == "DataCopyPad" else pitch
+    distance = (pitch - length) * width if instr.opcode.row_field == "gap bytes" else pitch
     has_a_second_row = less(pitch, elements)
     return RowStep(instr, tensor, distance, all_of(at_most(_FIELD_LIMIT, distance), has_a_second_row))
 
 
-def _inlined(value: Expr, named: dict[Var, Expr]) -> Expr:
-    while used := value.variables & named.keys():
-        value = substitute(value, {var: named[var] for var in used})
-    return value
-
-
 def _is_known_at_launch(value: Expr, arguments: set[Var]) -> bool:
-    return value.variables <= arguments and not any(isinstance(part, Load) for part in subexpressions(value))
+    return value.variables <= arguments and not value.loads

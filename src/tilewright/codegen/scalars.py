@@ -87,6 +87,9 @@ class Scalars:
             case Sum():
                 return self._sum(value)
         assert isinstance(value, Op)
+        return self._operation(value)
+
+    def _operation(self, value: Op) -> Text:
         if value.name == "select":
             condition, a, b = (self._within(arg, _SUM) for arg in value.args)
             chosen = f"{condition} ? {a} : {b}"
@@ -179,12 +182,15 @@ class Scalars:
         elif name == "abs":
             return self._call("Max", kind, self.text(value.args[0]), self.text(-value.args[0]))
         assert symbol, f"the scalar unit has no {name}"
+        return self._with_operator(value, symbol)
+
+    def _with_operator(self, value: Op, symbol: str) -> Text:
+        name, dtype = value.name, value.args[0].dtype
         if dtype is INDEX and symbol in "*/%":
             return f"{self._within(value.args[0], _PRODUCT)} {symbol} {self._within(value.args[1], _UNARY)}", _PRODUCT
         if name in _WRAPPING and not (dtype.kind == "uint" and dtype.bits >= 32 and name != "shl"):
-            args = [
-                f"uint{max(dtype.bits, 32)}_t({self.text(arg)})" for arg in value.args
-            ]  # signed overflow is undefined
+            unsigned = f"uint{max(dtype.bits, 32)}_t"  # signed overflow is undefined
+            args = [f"{unsigned}({self.text(arg)})" for arg in value.args]
         else:
             args = [self._within(arg, _SUM if value.dtype is BOOL else _ATOM) for arg in value.args]
         text = (
@@ -192,7 +198,7 @@ class Scalars:
             if len(args) == 1
             else f" {symbol} ".join(args)
         )
-        return (text, _OTHER) if value.dtype is BOOL else (f"{kind}({text})", _ATOM)
+        return (text, _OTHER) if value.dtype is BOOL else (f"{c_type(dtype)}({text})", _ATOM)
 
 
 def _converted(text: str, source: DType, target: DType) -> str:

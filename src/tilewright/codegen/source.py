@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
-from tilewright.chips.releases import FIRST_WITH_CALL, FIRST_WITH_SCHEDULE_MODE, Release
+from tilewright.chips.releases import FIRST_WITH_SCHEDULE_MODE, Release
 from tilewright.codegen.launcher import Launcher, argument_type, has_grid_barrier, travels_as_bits
 from tilewright.codegen.names import Names, comment, identifier
 from tilewright.codegen.scalars import HELPERS, c_type
@@ -15,12 +15,11 @@ from tilewright.codegen.statements import Line, StatementWriter
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
-from tilewright.ir.instr import TO_UB, Instr, Operand
+from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.stmt import Block, Kernel, Scope
 from tilewright.ir.visit import buffers_in, variables_in, walk
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
-_TO_UB_DEFINITION = (f"constexpr AscendC::FixpipeConfig {TO_UB} = {{AscendC::CO2Layout::ROW_MAJOR, true}};", "")
 _REPEAT_BYTES = 256
 _VERSION_HEADER = '"version/cann_version.h"'
 _GUARDS = {Core.CUBE: "ASCEND_IS_AIC", Core.VECTOR: "ASCEND_IS_AIV"}
@@ -72,11 +71,11 @@ def _plain(texts: Iterable[str], depth: int = 0) -> list[Line]:
 
 def _slack(call: Instr, chip: Chip) -> Iterator[tuple[Operand, int]]:
     """Bytes that the vendor's debug checks want behind an operand, although the call does not touch them."""
-    if call.name == "Gather":  # the checks compare the source's size with the number of results
+    if call.opcode.slack == "count":  # the checks compare the source's size with the number of results
         result, source, *_ = call.operands
         repeats = math.ceil(result.dtype.size_bytes(int(min(result.length.hi, chip.ub_bytes))) / _REPEAT_BYTES)
         yield source, _REPEAT_BYTES + repeats * BLOCK_BYTES
-    elif call.name == "TransDataTo5HD":  # the checks count one repeat too many
+    elif call.opcode.slack == "repeat":  # the checks count one repeat too many
         yield from ((operand, operand.dtype.size_bytes(int(operand.pitch.hi))) for operand in call.operands)
 
 
@@ -103,8 +102,8 @@ class _File:
 
     def source(self) -> Source:
         has_barrier = has_grid_barrier(self._kernel)
-        called = {call.name for call in _calls_in(self._kernel.body)}
-        requirements = {call: release for call, release in FIRST_WITH_CALL.items() if call in called}
+        called = {call.opcode for call in _calls_in(self._kernel.body)}
+        requirements = {opcode.name: opcode.since for opcode in called if opcode.since}
         device = self._device_function(has_barrier)  # first, since it finds which helpers the preamble defines
         launcher = Launcher(self._kernel, self._chip, self._name, _names_beside(self._name), self._workspace_bytes)
         lines = (*_plain(self._preamble(requirements, has_barrier)), *device, *_plain(["", *launcher.lines()]))
@@ -119,8 +118,8 @@ class _File:
             yield f"#if defined(CANN_MAJOR) && !({_cann_is_at_least(release)})"
             yield from (f'#error "{call} needs CANN {release} or later"', "#endif")
         yield ""
-        if any(TO_UB in call.template for call in _calls_in(self._kernel.body)):
-            yield from _TO_UB_DEFINITION
+        for definition in dict.fromkeys(call.opcode.definition for call in _calls_in(self._kernel.body)):
+            yield from (definition, "") if definition else ()
         for name, text in HELPERS.items():
             if name in self._helpers:
                 yield f"template <typename T{', typename U' if name == 'BitCast' else ''}>"
@@ -219,9 +218,9 @@ class _File:
             name = names.of((root, kind), root.name)
             if root.space is not Space.GM:
                 count = reach.get(root, root.size_bytes) * 8 // dtype.bits
-                slots = f"  // {root.slots} slots" if root.slots > 1 else ""
+                versions = f"  // {root.versions} versions" if root.versions > 1 else ""
                 lines.append(
-                    f"auto {name} = {memories[root.space]}.GetWithOffset<{kind}>({count}, {root.address});{slots}"
+                    f"auto {name} = {memories[root.space]}.GetWithOffset<{kind}>({count}, {root.address});{versions}"
                 )
                 continue
             if root.is_workspace:

@@ -61,13 +61,13 @@ class StatementWriter:
     def write(self, block: Block, depth: int) -> list[Line]:
         loops = [stmt for stmt in walk(block) if isinstance(stmt, For)]
         self._counted = {
-            var for s in walk(block) for var in own_variables(s) if not (isinstance(s, For) and var is s.turn)
+            var for s in walk(block) for var in own_variables(s) if not (isinstance(s, For) and var is s.counter)
         }
         for loop in loops:
-            if loop.turn in self._counted and loop.turn not in self._names:
-                name = self._names.of(loop.turn, f"{loop.var.name.removesuffix('_trip')}_turn")
+            if loop.counter in self._counted and loop.counter not in self._names:
+                name = self._names.of(loop.counter, f"{loop.var.name.removesuffix('_iteration')}_counter")
                 self._lines.append(
-                    Line(f"{_INDENT * depth}int64_t {name} = 0;  // trips so far, which pick slots and flags")
+                    Line(f"{_INDENT * depth}int64_t {name} = 0;  // iterations so far, which pick versions and flags")
                 )
         self._block(block, depth)
         return self._lines
@@ -127,7 +127,7 @@ class StatementWriter:
             start, stop = f"{start}, {end} = {stop}", end
         going = "" if loop.done is FALSE else f" && !({text(loop.done)})"
         return f"{start}; {var} < {stop}{going}; ++{var}" + (
-            f", ++{self._variable(loop.turn)}" if loop.turn in self._counted else ""
+            f", ++{self._variable(loop.counter)}" if loop.counter in self._counted else ""
         )
 
     def _simple(self, stmt: Stmt) -> str:
@@ -167,7 +167,7 @@ class StatementWriter:
 
     def _call(self, call: Instr, setup: list[str]) -> str:
         template = f"<{', '.join(call.template)}>" if call.template else ""
-        return f"AscendC::{call.name}{template}({', '.join(self._argument(arg, setup) for arg in call.args)});"
+        return f"AscendC::{call.opcode.name}{template}({', '.join(self._argument(arg, setup) for arg in call.args)});"
 
     def _dump(self, dump: Dump, setup: list[str]) -> str:
         buffer, text = dump.src.buffer, self.scalars.text

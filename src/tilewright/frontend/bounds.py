@@ -11,23 +11,8 @@ from tilewright.ir.algebra import ZERO, as_int, flatten, load, product, stride_o
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Load, Op, Var
-from tilewright.ir.stmt import (
-    Assign,
-    Block,
-    Break,
-    Continue,
-    Copy,
-    For,
-    Gemm,
-    Kernel,
-    Let,
-    Map,
-    Parallel,
-    Reduce,
-    Scope,
-    Stmt,
-    Store,
-)
+from tilewright.ir.stmt import Assign, Block, Break, Continue, For, Kernel, Let, Parallel, Scope, Stmt, Store
+from tilewright.ir.tile_ops import Copy, Gemm, Map, Reduce
 from tilewright.ir.visit import substitute, walk
 
 Ranges = Mapping[Var, tuple[Expr, Expr]]  # the first and the last value of each variable that is sure to take both

@@ -11,7 +11,8 @@ from tilewright.ir.algebra import ZERO, const, product
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.expr import Var
-from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Map, Reduce, Stmt, TileCall, While, loop_var
+from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Stmt, While, loop_var
+from tilewright.ir.tile_ops import Map, Reduce, TileCall
 from tilewright.ir.visit import bodies, own_variables, rewrite, substitute, walk, with_bodies
 
 

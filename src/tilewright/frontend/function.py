@@ -23,7 +23,8 @@ from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
-from tilewright.ir.stmt import Block, Copy, Kernel, Let, Scope
+from tilewright.ir.stmt import Block, Kernel, Let, Scope
+from tilewright.ir.tile_ops import Copy
 from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
 
 

@@ -15,6 +15,7 @@ from tilewright.ir.expr import Const, Expr, serial_numbers
 
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
+VALUES_PER_SCALE = 32  # along K, in a block-scaled operand
 SPARSE_DEPTH = 64  # values along K that one row of a sparse index stands for
 SPARSE_INDEX_BYTES = 8  # in that row, for each of the N
 
@@ -67,9 +68,9 @@ class Buffer:
     bypasses_l2: bool = field(default=False, kw_only=True)
     layout: Literal["ND", "zN", "nZ"] | None = None  # asked for by the user; "zN" on GM is a tensor packed ahead
     declared: bool = False  # the user's, rather than made by the compiler
-    transient: bool = False  # carries nothing between trips of any loop that holds all its uses
-    slots: int = 1  # copies in rotation; `InSlots` says which one is meant
-    spare: int = 0  # elements at the end of each row that only pad it, and may be overwritten with anything
+    transient: bool = False  # carries nothing between iterations of any loop that holds all its uses
+    versions: int = 1  # copies in rotation; `WithVersions` says which one is meant
+    padding: int = 0  # elements at the end of each row that only pad it, and may be overwritten with anything
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
 
     @classmethod
@@ -113,16 +114,16 @@ class Buffer:
 
     @property
     def alignment(self) -> int:
-        """What the byte address of each slot must be a multiple of."""
+        """What the byte address of each version must be a multiple of."""
         return _ALIGNMENT.get(self.space, BLOCK_BYTES)
 
     @property
-    def slot_bytes(self) -> int:
+    def version_bytes(self) -> int:
         return round_up(self.dtype.size_bytes(math.prod(self.stored_dims)), self.alignment)
 
     @property
     def size_bytes(self) -> int:
-        return self.slot_bytes * self.slots
+        return self.version_bytes * self.versions
 
     def whole(self) -> Region:
         return Region(self, tuple(Axis(ZERO, size) for size in self.shape))
@@ -143,7 +144,7 @@ class Axis:
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """A box in a buffer, with one entry for each of the buffer's axes. Extents may be run-time values."""
+    """A rectangular part of a buffer, with one entry for each of the buffer's axes. Extents may be run-time values."""
 
     buffer: Buffer
     axes: tuple[Axis, ...]
@@ -175,4 +176,12 @@ class Region:
 
 
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return divide_up(value, multiple) * multiple
+
+
+def is_on_chip(buffer: Buffer) -> bool:
+    return buffer.space is not Space.GM
+
+
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)

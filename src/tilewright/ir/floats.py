@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tilewright.ir.dtypes import FLOAT16
+from tilewright.ir.dtypes import FLOAT16, FLOAT32
 from tilewright.ir.expr import Const, Expr, Load, Op
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -46,3 +46,15 @@ def lower_bound(value: Expr, depth: int = 16) -> float:
                 return 0 if min(first, second) >= 0 else -math.inf
             return first + second if name == "add" else max(first, second)
     return -math.inf
+
+
+def moved_value(value: Expr) -> tuple[Expr, bool]:
+    """What is left of a value without the narrowing and the ReLU that a copy out of L0C can do, and if it had ReLU."""
+    match value:
+        case Op("cast" | "cast_rint", (inner,)) if (
+            inner.dtype is FLOAT32 and value.dtype.is_float and value.dtype.bits == 16
+        ):
+            return moved_value(inner)
+        case Op("max", (inner, Const(0))) | Op("max", (Const(0), inner)):
+            return moved_value(inner)[0], True
+    return value, False

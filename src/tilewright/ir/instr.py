@@ -7,28 +7,45 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Flag
+from typing import Literal
 
-from tilewright.ir.algebra import ONE, ZERO
+from tilewright.chips.releases import Release
+from tilewright.ir.algebra import ONE, ZERO, index
 from tilewright.ir.buffer import Buffer, Region
-from tilewright.ir.dtypes import DType
+from tilewright.ir.dtypes import INT32, DType
 from tilewright.ir.expr import Expr
+from tilewright.ir.interface import Use
 from tilewright.ir.stmt import Pipe, Stmt
 
-TO_UB = "CFG_ROW_MAJOR_TO_UB"  # a template argument of Fixpipe that the vendor leaves to the program to define
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Opcode:
+    """One Ascend C call on one pipe, with all that the compiler must know of it. `target.instructions` lists them."""
 
-class Use(Flag):
-    READ = 1
-    WRITE = 2
-    UPDATE = 3
+    name: str
+    pipe: Pipe  # S for a call that only sets a register
+    count_dtype: DType = INT32  # of the number of elements, in the form that ends with one
+    writes_mask: bool = False  # one bit for each element, in whole repeats
+    is_bitwise: bool = False  # it knows only 16-bit integers, and sees a 32-bit one as two
+    takes_top_of_ub: bool = False  # as scratch, on some chips
+    starts_on_scalar: bool = False  # the vendor's code writes its first elements from the scalar pipe, on S_V event 0
+    flushes: bool = False  # a cache line, so it must stay beside the access that it serves
+    # What the vendor's debug checks want behind an operand: room for the count in the source, or one more repeat.
+    slack: Literal["count", "repeat"] | None = None
+    # What its 32-bit field for the distance between rows in GM counts.
+    row_field: Literal["gap bytes", "pitch elements"] | None = None
+    since: Release | None = None  # the first CANN release that has it, if that is later than its chips
+    definition: str = ""  # C++ that must stand before the kernel
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
     """A tensor argument: `buffer` seen as `dtype`, from element `offset` on.
 
-    The call touches at most `rows` runs of `length` elements, `pitch` apart. On GM, `box` may say the same by axis,
+    The call touches at most `rows` runs of `length` elements, `pitch` apart. On GM, `region` may say the same by axis,
     which proves more accesses apart.
     """
 
@@ -39,7 +56,7 @@ class Operand:
     length: Expr
     rows: Expr = ONE
     pitch: Expr = ZERO
-    box: Region | None = None
+    region: Region | None = None
 
     @property
     def reach(self) -> Expr:
@@ -66,22 +83,24 @@ Argument = Operand | Struct | Expr | str
 
 @dataclass(frozen=True, slots=True)
 class Instr(Stmt):
-    """`AscendC::name<template...>(args...)`, issued to `pipe`. A call that only sets a register has pipe S.
+    """The call `AscendC::name<template...>(args...)` of an opcode.
 
     `implied` is memory that the call touches without naming it. `chained` marks an instruction that the hardware
     itself orders against other chained ones on L0C: a large enough Mmad after an Mmad, and with "unit" also Mmad
     against Fixpipe under the unit flag.
     """
 
-    name: str
-    pipe: Pipe
+    opcode: Opcode
     args: tuple[Argument, ...]
     template: tuple[str, ...] = ()
     implied: tuple[Operand, ...] = ()
     chained: str = ""
-    starts_on_scalar: bool = False  # the vendor's code writes its first elements from the scalar pipe, on S_V event 0
     origin: int = 0  # the same for all instructions of one tile operation
     hidden: bool = False  # on a pipe that the operation's author would not expect, and so cannot synchronise
+
+    @property
+    def pipe(self) -> Pipe:
+        return self.opcode.pipe
 
     @property
     def operands(self) -> Iterator[Operand]:
@@ -95,3 +114,9 @@ def _operands(args: tuple[Argument, ...]) -> Iterator[Operand]:
             yield arg
         elif isinstance(arg, Struct):
             yield from _operands(tuple(value for _, _, value in arg.fields))
+
+
+def record(name: str, *, by_name: bool = False, **fields: tuple[str, Argument | int]) -> Struct:
+    """A parameter record from fields given as (C type, value)."""
+    typed = ((key, kind, index(value) if isinstance(value, int) else value) for key, (kind, value) in fields.items())
+    return Struct(name, tuple(typed), by_name)

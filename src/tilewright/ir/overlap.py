@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection
 
 from tilewright.ir.algebra import ONE, ZERO, as_int, const, terms_of
-from tilewright.ir.buffer import Axis, Region
+from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.visit import subexpressions, substitute
 
@@ -18,7 +18,7 @@ _UNKNOWN = Var("unknown")
 
 
 def may_overlap(a: Expr, a_size: Expr, b: Expr, b_size: Expr) -> bool:
-    """Whether `[a, a + a_size)` and `[b, b + b_size)` can share a point. Slots such as `k % 2` are tried by cases."""
+    """Whether `[a, a + a_size)` and `[b, b + b_size)` can share a point. Terms such as `k % 2` are tried by cases."""
     return _may_meet(b - a, a_size, b_size)
 
 
@@ -176,3 +176,11 @@ def widen_region(region: Region, variables: Collection[Var]) -> Region:
         wide = widen(axis.start, reach(axis), variables) or (ZERO, size)
         axes.append(axis if wide == (axis.start, reach(axis)) else Axis(*wide))
     return Region(region.buffer, tuple(axes))
+
+
+def share_memory(a: Buffer, b: Buffer) -> bool:
+    """Whether two tiles are one, or the user pinned them over each other."""
+    a, b = a.root, b.root
+    if a is b or a.address is None or b.address is None or a.space is not b.space:
+        return a is b
+    return a.address < b.address + b.size_bytes and b.address < a.address + a.size_bytes

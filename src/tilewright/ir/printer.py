@@ -17,17 +17,18 @@ from tilewright.ir.stmt import (
     Assign,
     Block,
     For,
+    Freedom,
     If,
-    InSlots,
     Kernel,
     Let,
-    Map,
     Parallel,
     Scope,
     Stmt,
     Store,
     While,
+    WithVersions,
 )
+from tilewright.ir.tile_ops import Map
 from tilewright.ir.visit import buffers_in
 
 _INFIX = {"floordiv": "//", "floormod": "%", "and": "and", "or": "or"}
@@ -40,6 +41,12 @@ def format_expr(value: Expr) -> str:
 
 
 @deep_recursion
+def format_statement(stmt: Stmt) -> str:
+    """Its first line."""
+    return next(_Printer().block((stmt,), ""))
+
+
+@deep_recursion
 def format_kernel(kernel: Kernel) -> str:
     printer = _Printer()
     params = ", ".join(
@@ -48,9 +55,16 @@ def format_kernel(kernel: Kernel) -> str:
     )
     ids = printer.listed((*kernel.block_vars, *([kernel.vid] if kernel.vid else [])))
     lines = [f"def {kernel.name}({params}):", f"    for {ids} in grid({printer.listed(kernel.grid)}):"]
+    if facts := _facts(kernel):
+        lines.insert(1, f"    # {', '.join(facts)}")
     tiles = [buffer for buffer in buffers_in(kernel.body) if buffer not in kernel.params]
     lines += [f"        {printer.declaration(buffer)}" for buffer in tiles]
     return "\n".join([*lines, *printer.block(kernel.body, " " * 8)]) + "\n"
+
+
+def _facts(kernel: Kernel) -> list[str]:
+    free = [each.name.lower() for each in Freedom if each and each in kernel.freedom and each.name]
+    return [f"free: {' '.join(free)}"] * bool(free) + ["one Vector core"] * (kernel.vector_cores == 1)
 
 
 class _Printer:
@@ -66,7 +80,8 @@ class _Printer:
 
     def declaration(self, buffer: Buffer) -> str:
         text = f"{self.name(buffer)}: {buffer.space.value} {buffer.dtype}[{self.listed(buffer.shape)}]"
-        text += f" x{buffer.slots}" if buffer.slots > 1 else ""
+        text += f" x{buffer.versions}" if buffer.versions > 1 else ""
+        text += " past L2" if buffer.bypasses_l2 else ""
         text += f" view of {self.name(buffer.base)}" if buffer.base else ""
         return text + (f" at {buffer.address}" if buffer.address is not None else "")
 
@@ -121,7 +136,8 @@ class _Printer:
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for stmt in block:
-            yield indent + self._headline(stmt)
+            core = f"  # {stmt.core.value}" if stmt.core and not isinstance(stmt, Scope) else ""
+            yield indent + self._headline(stmt) + core
             yield from self.block(getattr(stmt, "then", getattr(stmt, "body", ())), indent + "    ")
             if isinstance(stmt, If) and stmt.otherwise:
                 yield f"{indent}else:"
@@ -137,8 +153,8 @@ class _Printer:
                 return f"{type(stmt).__name__.lower()} {self.expr(condition)}:"
             case Scope():
                 return f"on {self.value(stmt.core)}:"
-            case InSlots(slots):
-                return f"with {', '.join(f'{self.name(buffer)}@{self.expr(slot)}' for buffer, slot in slots)}:"
+            case WithVersions(versions):
+                return f"with {', '.join(f'{self.name(buffer)}@{self.expr(version)}' for buffer, version in versions)}:"
             case Parallel(variables, extents):
                 return f"for {self.listed(variables)} in parallel({self.listed(extents)}):"
             case Let(var, value) | Assign(var, value):
@@ -148,8 +164,8 @@ class _Printer:
             case Map(variables, extents, buffer, indices, value):
                 target = f"{self.name(buffer)}[{self.listed(indices)}]"
                 return f"{target} = {self.expr(value)} for {self.listed(variables)} in ({self.listed(extents)})"
-            case Instr(name, pipe, args):
-                return f"{pipe.name}.{name}({self.listed(args)})"
+            case Instr(opcode, args):
+                return f"{opcode.pipe.name}.{opcode.name}({self.listed(args)})"
         shown = [
             ("" if field.default is dataclasses.MISSING else f"{field.name}=") + self.value(value)
             for field in dataclasses.fields(stmt)

@@ -1,4 +1,4 @@
-"""Statements: control flow, which both IRs share, and the operations of the tile IR.
+"""Statements: the control flow, scalars and synchronisation that both IRs share, and the kernel that holds them.
 
 A kernel means its statements done one after another. The reference interpreter is the definition of that.
 """
@@ -6,7 +6,7 @@ A kernel means its statements done one after another. The reference interpreter 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, Flag, auto
 from typing import Any, Literal
 
 from tilewright.errors import Span
@@ -42,6 +42,11 @@ class Stmt(_Noted):
     span: Span | None = field(default=None, compare=False)
     core: Core | None = None
 
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        """The variables that it brings into scope."""
+        return ()
+
 
 Block = tuple[Stmt, ...]
 
@@ -53,9 +58,9 @@ Block = tuple[Stmt, ...]
 class For(Stmt):
     """`var` goes from `start` to `stop` in steps of one; both are read once. It ends early once `done` holds.
 
-    `turn` counts the trips that this loop has made since the kernel began, over all the times it was entered.
-    `stages` is `T.Pipelined`'s. The trips of a "blocks" loop are whole blocks of the grid, which share nothing.
-    Once loops are pipelined, `carries` holds the tiles whose contents pass from one trip to a later one.
+    `counter` counts the iterations that this loop has made since the kernel began, over all the times it was entered.
+    `stages` is `T.Pipelined`'s. The iterations of a "blocks" loop are whole blocks of the grid, which share nothing.
+    Once loops are pipelined, `carries` holds the tiles whose contents pass from one iteration to a later one.
     """
 
     var: Var
@@ -65,12 +70,16 @@ class For(Stmt):
     stages: int = 0
     kind: Literal["serial", "persistent", "blocks"] = "serial"
     done: Expr = FALSE
-    turn: Var = field(default_factory=lambda: Var("turn", lo=0))
+    counter: Var = field(default_factory=lambda: Var("counter", lo=0))
     carries: tuple[Buffer, ...] = ()
 
     @property
-    def trips(self) -> Expr:
+    def iterations(self) -> Expr:
         return maximum(self.stop - self.start, 0)
+
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        return self.var, self.counter
 
 
 def loop_var(name: str, stop: Expr | int, start: Expr | int = ZERO) -> Var:
@@ -110,10 +119,10 @@ class Scope(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
-class InSlots(Stmt):
-    """In the body, each of these rotating buffers means the given one of its slots."""
+class WithVersions(Stmt):
+    """In the body, each of these rotating buffers means the given one of its versions."""
 
-    slots: tuple[tuple[Buffer, Expr], ...]
+    versions: tuple[tuple[Buffer, Expr], ...]
     body: Block
 
 
@@ -123,6 +132,10 @@ class Let(Stmt):
 
     var: Var
     value: Expr
+
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        return (self.var,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,9 +153,6 @@ class Store(Stmt):
     value: Expr
 
 
-# Tile operations
-
-
 @dataclass(frozen=True, slots=True)
 class Parallel(Stmt):
     """`T.Parallel` as written: a body of scalar statements, each done for every point before the next starts."""
@@ -151,98 +161,9 @@ class Parallel(Stmt):
     extents: tuple[Expr, ...]
     body: Block
 
-
-@dataclass(frozen=True, slots=True)
-class Map(Stmt):
-    """`buffer[indices] = value` at every point of the box `extents`, on chip, with all reads before any write.
-
-    Arithmetic, fills, casts, broadcasts, transposes and copies within UB are all this one operation.
-    """
-
-    vars: tuple[Var, ...]
-    extents: tuple[Expr, ...]
-    buffer: Buffer
-    indices: tuple[Expr, ...]
-    value: Expr
-
-
-@dataclass(frozen=True, slots=True)
-class Copy(Stmt):
-    """Moves a box between two regions of equal rank, converting to the destination's type as "cast_rint" does.
-
-    Along each dimension it moves the smaller of the two extents, cut short where a GM tensor's axis ends.
-    What is left of an on-chip destination region is set to `pad`, or holds anything if `pad` is None.
-    `transpose` swaps the source's last two dimensions. Values are multiplied by `scale` (one number, or a region with
-    one float32 for each column), then clipped at zero if `relu`; `atomic` adds to GM instead of overwriting it.
-    A `chained` copy is the one that the `Handover` of the products before it speaks of.
-    A `halved` one gives each of the two Vector cores its half of an accumulator's rows, and `dst` is such a half.
-    """
-
-    dst: Region
-    src: Region
-    pad: Expr | None = None
-    transpose: bool = False
-    relu: bool = False
-    atomic: bool = False
-    scale: Expr | Region | None = None
-    chained: bool = False
-    halved: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Handover:
-    """A promise that one copy takes the first `rows` and `columns` of an accumulator, and nothing else reads it.
-
-    `last` holds for the product that comes last before that copy.
-    """
-
-    rows: Expr
-    columns: Expr
-    last: Expr
-
-
-@dataclass(frozen=True, slots=True)
-class Gemm(Stmt):
-    """`c += a @ b` on regions of rank 2. Where `init` holds, `c` starts from zero, or from the row `bias`.
-
-    With `sparse_index`, `b` holds only two of every four values along K, and that region says which.
-    With `scales`, each 32 values along K of `a` and of `b` are multiplied by one element of [M, K/32] and [N, K/32].
-    """
-
-    c: Region
-    a: Region
-    b: Region
-    transpose_a: bool = False
-    transpose_b: bool = False
-    init: Expr = FALSE
-    bias: Region | None = None
-    sparse_index: Region | None = None
-    scales: tuple[Region, ...] = ()
-    handover: Handover | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Reduce(Stmt):
-    """Reduces dimension `axis` of `src`; `dst` has the shape that remains. `merge` takes in the old `dst` too."""
-
-    op: Literal["sum", "max", "min"]
-    dst: Region
-    src: Region
-    axis: int
-    merge: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class TileCall(Stmt):
-    """An operation of `tile_calls.TILE_CALLS`, which sees its UB operands as dense bytes: sorts, packed masks, ...
-
-    It may leave part of an output as it was.
-    """
-
-    name: str
-    outputs: tuple[Region, ...]
-    inputs: tuple[Region, ...]
-    params: tuple[Expr | str, ...] = ()
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        return self.vars
 
 
 @dataclass(frozen=True, slots=True)
@@ -313,12 +234,25 @@ class SyncAll(Stmt):
     pass
 
 
+class Freedom(Flag):
+    """What the author has left to the compiler."""
+
+    NONE = 0
+    FLAGS = auto()  # the order between a core's pipes: the kernel has no flags or barriers of its own
+    PIPES = auto()  # which pipe does a piece of work
+    TILES = auto()  # where tiles lie, and how the Vector cores divide them
+    SIZES = auto()  # the sizes of blocks and loop iterations; small problems keep theirs
+
+
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """A `T.prim_func`: `body` runs once for each point `block_vars` of `grid`.
 
-    With `vid`, both Vector cores of a block run its vector work and the author divides it. Without, the body means
-    what it says when run once, on `vector_cores` cores. `symbols` are the sizes in the parameters' shapes, in the
+    With `vid`, both Vector cores of a block run its vector work, and `divided_by` says who divided it between them.
+    Without, the body means what it says when run once, on `vector_cores` cores. A block that `holds_cube` takes a Cube
+    core even if it has no work for it.
+
+    `symbols` are the sizes in the parameters' shapes, in the
     order of the entry point's arguments. `buffers` are the declared on-chip tiles; `workspaces` are the parameters
     that the caller neither fills nor reads. `shared` are the last parameters, which the launcher allocates.
     """
@@ -335,3 +269,6 @@ class Kernel:
     workspaces: tuple[Buffer, ...] = ()
     span: Span | None = field(default=None, compare=False)
     shared: tuple[Buffer, ...] = ()
+    divided_by: Literal["author", "compiler"] = "author"
+    holds_cube: bool = False
+    freedom: Freedom = Freedom.NONE

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, minimum
-from tilewright.ir.buffer import Axis, Buffer, Region, Space
-from tilewright.ir.dtypes import DType
+from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, const, less, minimum
+from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.conditions import Conditions
+from tilewright.ir.dtypes import FLOAT16, INT8, DType
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Block, If, Map, Stmt, loop_var
+from tilewright.ir.stmt import Block, For, If, Stmt, loop_var
+from tilewright.ir.tile_ops import Gemm, Map, UnitFlag
 
 
 def scratch_like(region: Region, space: Space, dtype: DType | None = None, span: Span | None = None) -> Region:
@@ -48,3 +51,35 @@ def branch(condition: Expr, then: Sequence[Stmt], otherwise: Sequence[Stmt] = ()
     if condition is TRUE or condition is FALSE:
         return tuple(then if condition is TRUE else otherwise)
     return (If(condition, tuple(then), tuple(otherwise), span=span),) if then or otherwise else ()
+
+
+def repeat(name: str, count: Expr, body: Callable[[Expr], Sequence[Stmt]]) -> list[Stmt]:
+    """`body` for each number below `count`: a loop, unless it is known to be made once."""
+    if count is ONE:
+        return list(body(ZERO))
+    var = loop_var(name, count)
+    return [For(var, ZERO, count, tuple(body(var)))]
+
+
+def positive(*counts: Expr) -> Expr:
+    return all_of(*(less(0, count) for count in counts))
+
+
+def provided(conditions: Conditions, body: list[Stmt], otherwise: list[Stmt] | None = None) -> list[Stmt]:
+    return list(branch(all_of(*conditions), body, otherwise or ()))
+
+
+def zero_matmul(c: Region, bias: Region | None, user: Stmt, unit_flag: UnitFlag | None = None) -> list[Stmt]:
+    """Statements that set an accumulator to zero, or each of its rows to `bias`."""
+    dtype = FLOAT16 if c.buffer.dtype.is_float else INT8
+    zeros = Buffer.scratch("zeros", [max(c.buffer.dims[-2:]), dtype.per_block], dtype, Space.L1, user.span)
+    a, b = (zeros.whole().part(0, ZERO, size) for size in c.shape)
+    return [
+        dataclasses.replace(filled(zeros.whole(), const(0, dtype), user), core=Core.CUBE),
+        Gemm(c, a, b, transpose_b=True, init=TRUE, bias=bias, unit_flag=unit_flag, span=user.span, core=Core.CUBE),
+    ]
+
+
+def filled(dst: Region, value: Expr, like: Stmt) -> Map:
+    """Set a region to one value, at the place and on the core of another statement."""
+    return dataclasses.replace(elementwise(dst, lambda _: value, like.span), core=like.core)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 from tilewright.ir.algebra import load, rebuild
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.stmt import Block, For, If, InSlots, Let, Map, Parallel, Scope, Stmt, While
+from tilewright.ir.stmt import Block, For, If, Kernel, Parallel, Scope, Stmt, While, WithVersions
 
 Node = TypeVar("Node")
 Fact = TypeVar("Fact")
 
-_BODIES = {If: ("then", "otherwise"), **dict.fromkeys((For, While, Scope, InSlots, Parallel), ("body",))}
+_BODIES = {If: ("then", "otherwise"), **dict.fromkeys((For, While, Scope, WithVersions, Parallel), ("body",))}
 
 
 def bodies(stmt: Stmt) -> tuple[Block, ...]:
@@ -148,15 +148,7 @@ def variables_in(block: Iterable[Stmt]) -> set[Var]:
 
 def bound_in(block: Iterable[Stmt]) -> list[Var]:
     """The variables that statements of a block bind."""
-    found: list[Var] = []
-    for stmt in walk(block):
-        if isinstance(stmt, For):
-            found += (stmt.var, stmt.turn)
-        elif isinstance(stmt, Let):
-            found.append(stmt.var)
-        elif isinstance(stmt, (Map, Parallel)):
-            found += stmt.vars
-    return found
+    return [var for stmt in walk(block) for var in stmt.binds]
 
 
 def subexpressions(value: Expr) -> list[Expr]:
@@ -239,3 +231,8 @@ def fresh_copy(block: Block) -> Block:
     """The block with new variables for those that it binds, so that it can stand beside the original."""
     fresh = {var: Var(var.name, var.dtype, var.lo, var.hi, var.divisor, mutable=var.mutable) for var in bound_in(block)}
     return substitute(block, fresh)
+
+
+def with_tiles(kernel: Kernel, body: Block, tiles: Mapping[Buffer, Buffer]) -> Kernel:
+    """The kernel with another body, in which these tiles stand for declared ones."""
+    return dataclasses.replace(kernel, body=body, buffers=tuple(tiles.get(tile, tile) for tile in kernel.buffers))

@@ -12,7 +12,8 @@ from tilewright.frontend.tiles import Element, Tile, to_region
 from tilewright.ir.algebra import ONE, ZERO, const
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Block, Copy, For, Map, Stmt, Store, While
+from tilewright.ir.stmt import Block, For, Stmt, Store, While
+from tilewright.ir.tile_ops import Copy, Map
 from tilewright.ir.visit import bound_in, rewrite, walk
 from tilewright.language.copies import fit
 from tilewright.language.elementwise import points
@@ -42,13 +43,13 @@ def atomic_add(dst: Any, src: Any) -> None:
             f"An atomic add takes a tile, but `{source.buffer}` is in global memory.", hint="T.copy it first."
         )
     source, target = fit(source, target, False)
-    builder.emit(Copy(target, source, atomic=True))
+    builder.emit(Copy(target, source, combine="add"))
 
 
 def _singly(add: Store) -> list[Stmt]:
     addend = Buffer.scratch("addend", (1,), add.buffer.dtype, Space.UB, add.span)
     source, target = fit(addend.whole(), Region(add.buffer, tuple(map(Axis, add.indices))), False)
-    return [Store(addend, (ZERO,), add.value, span=add.span), Copy(target, source, atomic=True, span=add.span)]
+    return [Store(addend, (ZERO,), add.value, span=add.span), Copy(target, source, combine="add", span=add.span)]
 
 
 def gather_adds(domain: dict[Var, Expr], body: Block) -> tuple[list[Stmt], Block, list[Stmt]]:
@@ -71,7 +72,7 @@ def gather_adds(domain: dict[Var, Expr], body: Block) -> tuple[list[Stmt], Block
             at = points(tile.shape)
             before.append(Map(at, tile.shape, tile, at, const(0, tile.dtype), span=stmt.span))
         source, target = fit(resized(tile.whole(), target.shape), target, False)
-        after.append(Copy(target, source, atomic=True, span=stmt.span))
+        after.append(Copy(target, source, combine="add", span=stmt.span))
         return [Store(tile, order, stmt.value, span=stmt.span)]
 
     return before, rewrite(body, gathered), after

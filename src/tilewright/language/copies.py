@@ -15,7 +15,8 @@ from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, maximum, mini
 from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64, DType
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Assign, Copy, Let
+from tilewright.ir.stmt import Assign, Let
+from tilewright.ir.tile_ops import Copy
 from tilewright.language import regions
 from tilewright.language.elementwise import map_tiles
 from tilewright.language.memory import set_layout

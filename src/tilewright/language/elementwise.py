@@ -16,7 +16,8 @@ from tilewright.ir.algebra import ONE, TRUE, ZERO, cast, const, flatten, load, m
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import BOOL, DType
 from tilewright.ir.expr import Const, Expr, Var
-from tilewright.ir.stmt import Map, loop_var
+from tilewright.ir.stmt import loop_var
+from tilewright.ir.tile_ops import Map
 from tilewright.language import regions
 from tilewright.language.regions import differ, squeezed
 

@@ -15,7 +15,7 @@ from tilewright.ir.algebra import ZERO, cast, load, product
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT32, INT4, INT8, INT32, UINT8
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Gemm, Reduce
+from tilewright.ir.tile_ops import Gemm, Reduce
 from tilewright.language import regions
 from tilewright.language.elementwise import converted, map_region, on_chip
 from tilewright.language.regions import differ, keeping, long_axes, resized, squeezed

@@ -1,110 +1,129 @@
-"""The passes, in the order that they run."""
+"""The passes in the order that they run, with the invariants that each one needs and establishes.
+
+An invariant holds from the pass that establishes it to the end.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from tilewright.ir.stmt import Kernel
-from tilewright.passes import cores, place
-from tilewright.passes.adopt_workspaces import adopt_workspaces
-from tilewright.passes.advise import advise
-from tilewright.passes.awkward_tiles import move_awkward_tiles
-from tilewright.passes.cache_hints import hint_cache
-from tilewright.passes.check_types import check_types
 from tilewright.passes.context import Context
-from tilewright.passes.cube_views import unify_cube_views
-from tilewright.passes.defer_transposes import defer_transposes
-from tilewright.passes.exits import structure_exits
-from tilewright.passes.fold_clears import fold_clears
-from tilewright.passes.fold_stores import fold_stores
-from tilewright.passes.fuse_products import fuse_products
-from tilewright.passes.fuse_rows import fuse_rows
-from tilewright.passes.hand_over import hand_over
-from tilewright.passes.keep_resident import keep_resident
-from tilewright.passes.land_in_ub import land_in_ub
-from tilewright.passes.map_blocks import map_blocks
-from tilewright.passes.merge_blocks import merge_blocks
-from tilewright.passes.merge_steps import merge_steps
-from tilewright.passes.mirror_tiles import mirror_tiles
-from tilewright.passes.name_repeats import name_repeats
-from tilewright.passes.pad_rows import pad_rows
-from tilewright.passes.pipeline import pipeline_loops
-from tilewright.passes.plan_memory import plan_memory
-from tilewright.passes.realign_loads import realign_loads
-from tilewright.passes.reciprocals import use_reciprocals
-from tilewright.passes.resolve_slots import resolve_slots
-from tilewright.passes.route_copies import route_copies
-from tilewright.passes.scalars import legalise_scalars
+from tilewright.passes.cube.keep_resident import keep_resident
+from tilewright.passes.cube.unit_flag import use_unit_flag
+from tilewright.passes.grid.advise import advise
+from tilewright.passes.grid.cache_hints import hint_cache
+from tilewright.passes.grid.map_blocks import map_blocks
+from tilewright.passes.layout.defer_transposes import defer_transposes
+from tilewright.passes.layout.fold_stores import fold_stores
+from tilewright.passes.layout.misaligned import move_misaligned_tiles
+from tilewright.passes.layout.views import unify_cube_views
+from tilewright.passes.memory.isolate_loads import isolate_loads
+from tilewright.passes.memory.plan_memory import plan_memory
+from tilewright.passes.memory.resolve_versions import resolve_versions
+from tilewright.passes.normalise.adopt_workspaces import adopt_workspaces
+from tilewright.passes.normalise.check_types import check_types
+from tilewright.passes.normalise.exits import structure_exits
+from tilewright.passes.normalise.freedom import note_freedom
+from tilewright.passes.normalise.placement import assign_cores, infer_spaces
+from tilewright.passes.partition.fold_clears import fold_clears
+from tilewright.passes.partition.retag_cores import retag_cores
+from tilewright.passes.partition.route_copies import route_copies
+from tilewright.passes.partition.shadow_tiles import shadow_tiles
+from tilewright.passes.partition.share_rows import share_rows
+from tilewright.passes.partition.share_scalars import share_scalars
+from tilewright.passes.partition.strip_mine import strip_mine
+from tilewright.passes.pipeline.loops import pipeline_loops
+from tilewright.passes.pipeline.prepare_matmuls import prepare_matmuls
+from tilewright.passes.pipeline.stage_operands import stage_operands
+from tilewright.passes.schedule.assess_size import assess_size
+from tilewright.passes.schedule.coarsen_grid import coarsen_grid
+from tilewright.passes.schedule.coarsen_loops import coarsen_loops
+from tilewright.passes.schedule.realign_loads import realign_loads
+from tilewright.passes.schedule.split_blocks import split_blocks
 from tilewright.passes.select import select_instructions
-from tilewright.passes.share_rows import share_rows
-from tilewright.passes.share_scalars import share_scalars
-from tilewright.passes.split_blocks import split_blocks
-from tilewright.passes.split_cores import isolate_loads, split_cores
-from tilewright.passes.stage_operands import stage_operands
-from tilewright.passes.strip_mine import strip_mine
-from tilewright.passes.subnormals import keep_subnormals
 from tilewright.passes.sync import insert_sync
-from tilewright.passes.vectorise import vectorise
-
-Pass = Callable[[Kernel, Context], Kernel]
-
-
-def infer_spaces(kernel: Kernel, context: Context) -> Kernel:
-    return place.infer_spaces(kernel)
-
-
-def assign_cores(kernel: Kernel, context: Context) -> Kernel:
-    return cores.assign_cores(kernel)
+from tilewright.passes.vector.fuse_maps import fuse_maps
+from tilewright.passes.vector.land_in_ub import land_in_ub
+from tilewright.passes.vector.pad_rows import pad_rows
+from tilewright.passes.vector.reciprocals import use_reciprocals
+from tilewright.passes.vector.scalars import legalise_scalars
+from tilewright.passes.vector.subnormals import keep_subnormals
+from tilewright.passes.vectorise.fuse_rows import fuse_rows
+from tilewright.passes.vectorise.parallel import vectorise
+from tilewright.passes.verify import Invariant as Has
 
 
-def retag_cores(kernel: Kernel, context: Context) -> Kernel:
-    return cores.retag_cores(kernel)
+@dataclass(frozen=True, slots=True)
+class Pass:
+    run: Callable[[Kernel, Context], Kernel]
+    needs: Has = Has.NONE
+    establishes: Has = Has.NONE
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
 
 
-PASSES: tuple[Pass, ...] = (
-    # These two settle what the kernel means, and the reference interpreter starts from their result.
-    infer_spaces,
-    assign_cores,
-    # Tile IR
-    check_types,
-    structure_exits,
-    adopt_workspaces,
-    vectorise,
-    fuse_rows,
-    unify_cube_views,
-    fold_stores,
-    defer_transposes,
-    move_awkward_tiles,
-    merge_blocks,
-    split_blocks,
-    realign_loads,  # before merge_steps, which must leave room in UB for what passes through it
-    merge_steps,  # after merge_blocks, which has the first claim on memory
-    mirror_tiles,
-    fold_clears,  # after mirror_tiles, which decides whether an accumulator stays in L0C
-    route_copies,
-    retag_cores,
-    share_rows,
-    share_scalars,
-    strip_mine,  # after share_rows: what must fit is one core's half
-    use_reciprocals,
-    fuse_products,
-    legalise_scalars,
-    keep_subnormals,
-    pad_rows,
-    advise,
-    hint_cache,
-    land_in_ub,  # once it is known which rows each Vector core takes, and when
-    map_blocks,
-    hand_over,  # before pipeline_loops, while it is plain which product comes last
-    keep_resident,
-    pipeline_loops,  # after map_blocks, so that one block overlaps the next
-    stage_operands,  # after pipeline_loops, since L0 rotates with the loops as they finally are
-    # Instruction IR
-    select_instructions,
-    resolve_slots,
-    isolate_loads,
-    plan_memory,
-    insert_sync,  # after plan_memory: hazards are on physical bytes
-    split_cores,  # after insert_sync, which needs both cores' work in one order
-    name_repeats,
+# These run once, on the whole kernel.
+NORMALISING = (
+    Pass(infer_spaces, establishes=Has.PLACED),
+    Pass(assign_cores, Has.PLACED, Has.UNSCOPED),
+    Pass(check_types),
+    Pass(note_freedom, Has.UNSCOPED),
+    Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
+    Pass(adopt_workspaces),
+)
+
+# These run on each phase of the kernel, and most kernels have only one.
+LOWERING = (
+    # vectorise
+    Pass(vectorise, Has.COUNTED_LOOPS, Has.VECTORISED),
+    Pass(fuse_rows, Has.VECTORISED),
+    # layout
+    Pass(unify_cube_views, Has.VECTORISED),
+    Pass(fold_stores, Has.VECTORISED),
+    Pass(defer_transposes),
+    Pass(move_misaligned_tiles, Has.VECTORISED, Has.ONE_SHAPE),
+    # schedule
+    Pass(assess_size, Has.VECTORISED),
+    Pass(coarsen_grid),
+    Pass(split_blocks),
+    Pass(realign_loads),  # before coarsen_loops, which must leave room in UB for what passes through it
+    Pass(coarsen_loops),  # after coarsen_grid, which has the first claim on memory
+    # partition
+    Pass(shadow_tiles, Has.ONE_SHAPE, Has.UNSHARED),
+    Pass(fold_clears, Has.UNSHARED),
+    Pass(route_copies, Has.UNSHARED, Has.ROUTED),
+    Pass(retag_cores, Has.ROUTED, Has.ON_OWN_CORE),
+    Pass(share_rows, Has.ON_OWN_CORE),
+    Pass(share_scalars, Has.ON_OWN_CORE),
+    Pass(strip_mine, Has.ON_OWN_CORE),  # after share_rows: what must fit is one core's half
+    # vector
+    Pass(use_reciprocals),
+    Pass(fuse_maps),
+    Pass(legalise_scalars, Has.ON_OWN_CORE | Has.COUNTED_LOOPS, Has.PLAIN_SCALARS),
+    Pass(keep_subnormals),
+    Pass(pad_rows),
+    Pass(land_in_ub, Has.ROUTED),  # once it is known which rows each Vector core takes, and when
+    # grid
+    Pass(advise),
+    Pass(hint_cache),
+    Pass(map_blocks, Has.ON_OWN_CORE, Has.FLAT_GRID),
+    # cube
+    Pass(use_unit_flag, Has.ROUTED),  # before pipeline_loops, while it is plain which matmul comes last
+    Pass(keep_resident, Has.FLAT_GRID),
+    # pipeline
+    Pass(pipeline_loops, Has.FLAT_GRID | Has.COUNTED_LOOPS),  # the loop over blocks is pipelined too
+    Pass(prepare_matmuls, Has.UNSHARED),
+    Pass(stage_operands, Has.ROUTED, Has.STAGED),  # last, since L0 rotates with the loops as they finally are
+    # select
+    Pass(select_instructions, Has.STAGED | Has.ROUTED | Has.ON_OWN_CORE | Has.PLAIN_SCALARS, Has.SELECTED),
+    # memory
+    Pass(resolve_versions, Has.SELECTED, Has.PLAIN_ADDRESSES),
+    Pass(isolate_loads, Has.SELECTED, Has.LOADS_APART),
+    Pass(plan_memory, Has.PLAIN_ADDRESSES, Has.ADDRESSED),
+    # sync
+    Pass(insert_sync, Has.ADDRESSED | Has.LOADS_APART | Has.FLAT_GRID, Has.FLAGS_PAIRED),
 )

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 from tilewright.ir.algebra import ZERO
 from tilewright.ir.expr import Expr, Load, Op, Var
-from tilewright.ir.stmt import Assign, Copy, Dump, Kernel, Let, Map, Print, Stmt, Store, TileCall
+from tilewright.ir.stmt import Assign, Dump, Kernel, Let, Print, Stmt, Store
+from tilewright.ir.tile_ops import Copy, Map, TileCall
 from tilewright.ir.visit import parts, subexpressions, walk
 
 

@@ -176,7 +176,7 @@ def _copy(copy: Copy, state: State) -> None:
     if given is not copy.dst.buffer.dtype:
         values = convert(values, given, copy.dst.buffer.dtype, "cast_rint")
     target = state.view(copy.dst, moved)
-    target[...] = target + values if copy.atomic else values
+    target[...] = target + values if copy.combine else values
 
 
 def _scales(scale: Expr | Region, state: State, columns: range) -> Any:

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.analysis.cores import cores_in
+from tilewright.analysis.manual_sync import has_manual_cross_core_sync
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
@@ -25,7 +27,6 @@ from tilewright.ir.stmt import (
     Block,
     Break,
     Continue,
-    Copy,
     For,
     If,
     Kernel,
@@ -39,11 +40,12 @@ from tilewright.ir.stmt import (
     WaitFlag,
     While,
 )
+from tilewright.ir.tile_ops import Copy
 from tilewright.ir.visit import bodies, buffers_in, own_variables, variables_in, walk
-from tilewright.passes.cores import assign_cores, cores_in, has_manual_cross_core_sync
-from tilewright.passes.place import infer_spaces
 from tilewright.reference.operations import perform
 from tilewright.reference.state import Memory, State
+from tilewright.transforms.cores import assign_cores
+from tilewright.transforms.spaces import infer_spaces
 
 Place = tuple[int, ...]  # positions in blocks and iterations of loops, outermost first
 Steps = Generator[tuple[Place, Stmt], None, type | None]  # returns Break or Continue if one ended the block

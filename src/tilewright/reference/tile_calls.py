@@ -11,8 +11,8 @@ import numpy as np
 
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import BLOCK_BYTES
-from tilewright.ir.stmt import TileCall
 from tilewright.ir.tile_calls import TILE_CALLS
+from tilewright.ir.tile_ops import TileCall
 from tilewright.reference.state import State
 
 _RECORD_BYTES = 8

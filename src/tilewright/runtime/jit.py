@@ -17,7 +17,7 @@ from tilewright.frontend.function import PrimFunc
 from tilewright.frontend.reporting import own_fault, user_facing
 from tilewright.frontend.scalars import describe
 from tilewright.ir import stmt
-from tilewright.passes.context import PassConfig
+from tilewright.passes.config import PassConfig
 from tilewright.runtime.eager import EagerKernel
 from tilewright.runtime.memo import Memo
 

@@ -10,8 +10,8 @@ from tilewright.chips import Chip, families_with
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import to_dtype
 from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_DEPTH, round_up
-from tilewright.passes.select.cube.unit import accumulators, cube_unit
 from tilewright.runtime.jit import Options
+from tilewright.target.cube import accumulators, cube_unit
 from tilewright.tune.spaces import ranked_tilings
 
 _TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
@@ -130,8 +130,8 @@ class HardwarePolicy:
             raise CompileError(f"the tile {m}x{n}x{k} must have sides that are multiples of {FRACTAL_ROWS}")
         if step and (k % step or step % operand.per_block):
             raise CompileError(f"l0_k={step} must divide k={k} and be a multiple of {operand.per_block} for {operand}")
-        if matmul.sparse and not cube_unit(chip).has_sparse_products:
-            others = families_with(lambda other: cube_unit(other).has_sparse_products)
+        if matmul.sparse and not cube_unit(chip).has_sparse_matmuls:
+            others = families_with(lambda other: cube_unit(other).has_sparse_matmuls)
             raise CompileError(f"{chip.name} has no 2:4 sparse products; use {others}")
         if matmul.sparse and (datatype.input != "int8" or k % SPARSE_DEPTH):
             raise CompileError(f"2:4 sparsity needs int8 and k a multiple of {SPARSE_DEPTH}, not {operand} and {k}")

@@ -1,22 +1,16 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from kernels import calls, integers
 from snippets import Snippet, check, numpy_type, source_of
 
-from tilewright import compiler
-from tilewright.passes.context import Context
+from tilewright.passes.budgets import Budget
 
 K = np.arange(20, dtype="int32")  # K[n] is n, but only at run time
 
 
 @pytest.fixture(params=[64, 1], ids=["roomy", "in strips"])
 def any_scratch(request, monkeypatch):
-    def with_that_much(*args, **named):
-        return dataclasses.replace(Context(*args, **named), scratch_bytes=request.param * 1024)
-
-    monkeypatch.setattr(compiler, "Context", with_that_much)
+    monkeypatch.setattr(Budget, "scratch_bytes", request.param * 1024)
 
 
 def on(text, dtype="float32", **shapes):

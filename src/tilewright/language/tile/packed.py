@@ -15,8 +15,8 @@ from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, index, load, minimu
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64, DType
 from tilewright.ir.expr import Expr
-from tilewright.ir.stmt import Reduce, TileCall
 from tilewright.ir.tile_calls import TILE_CALLS
+from tilewright.ir.tile_ops import Reduce, TileCall
 from tilewright.language import regions
 from tilewright.language.elementwise import (
     check_counts,

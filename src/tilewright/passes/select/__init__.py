@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import all_of, any_of, less, negate
 from tilewright.ir.buffer import Core, Space
+from tilewright.ir.conditions import Conditions, conjuncts
+from tilewright.ir.edges import early_dimensions
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Block, Copy, Gemm, If, Kernel, Map, Pipe, Reduce, Stmt, Stop, TileCall
+from tilewright.ir.interface import TileOp
+from tilewright.ir.stmt import Block, If, Kernel, Pipe, Stmt, Stop
+from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map, OperandLoad, Reduce, TileCall
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, with_bodies
-from tilewright.passes.conditions import Conditions, conjuncts
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
-from tilewright.passes.select.edges import early_dimensions, from_the_edge, starts_early
+from tilewright.passes.select.edges import from_the_edge, starts_early
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce
 from tilewright.passes.select.vector_copy import select_vector_copy
@@ -65,23 +69,28 @@ def _clipped(chosen: list[Stmt], stmt: Stmt, known: Conditions, origin: int, con
     return branch(any_of(*starts_early(stmt, dimensions)), early, usual, stmt.span)
 
 
+def _select_map(stmt: Map, context: Context) -> list[Stmt]:
+    return (select_map if stmt.buffer.space is Space.UB else select_cube_fill)(stmt, context)
+
+
+def _select_copy(stmt: Copy, context: Context) -> list[Stmt]:
+    on_cube = Core.CUBE in (stmt.dst.buffer.space.core, stmt.src.buffer.space.core)
+    return (select_cube_copy if on_cube else select_vector_copy)(stmt, context)
+
+
+SELECTORS: dict[type, Callable[[Any, Context], list[Stmt]]] = {
+    Map: _select_map,
+    Copy: _select_copy,
+    Fixpipe: _select_copy,
+    OperandLoad: _select_copy,
+    Gemm: select_gemm,
+    Reduce: select_reduce,
+    TileCall: select_tile_call,
+}
+
+
 def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
-    match stmt:
-        case Map(buffer=buffer) if buffer.space is not Space.UB:
-            return select_cube_fill(stmt, context)
-        case Copy(dst, src) if Core.CUBE in (dst.buffer.space.core, src.buffer.space.core):
-            return select_cube_copy(stmt, context)
-        case Map():
-            return select_map(stmt, context)
-        case Copy():
-            return select_vector_copy(stmt, context)
-        case Reduce():
-            return select_reduce(stmt, context)
-        case TileCall():
-            return select_tile_call(stmt, context)
-        case Gemm():
-            return select_gemm(stmt, context)
-    return None
+    return SELECTORS[type(stmt)](stmt, context) if isinstance(stmt, TileOp) else None
 
 
 def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:

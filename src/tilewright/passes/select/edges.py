@@ -8,37 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilewright.ir.algebra import ONE, ZERO, at_most, cast, ceildiv, const, less, maximum, minimum
+from tilewright.ir.algebra import ONE, ZERO, cast, ceildiv, const, less, maximum, minimum
 from tilewright.ir.buffer import Region, Space
+from tilewright.ir.domains import is_aligned, new_domain, serial_loops
+from tilewright.ir.edges import HALO, tensor_side
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.overlap import least
-from tilewright.ir.stmt import Barrier, Copy, Let, Pipe, Stmt
+from tilewright.ir.stmt import Barrier, Let, Pipe, Stmt
+from tilewright.ir.tile_ops import Copy
 from tilewright.ir.tiles import elementwise
-from tilewright.passes.boxes import is_aligned, new_box, serial_loops
-from tilewright.passes.conditions import Conditions, implies
-
-_HALO = 2**20  # a start with a lower bound this near is meant to be negative; one with none hardly ever is
-
-
-def tensor_side(copy: Copy) -> Region | None:
-    """The end of a copy that lies in one of the kernel's tensors."""
-    sides = (side for side in (copy.src, copy.dst) if side.buffer.space is Space.GM and not side.buffer.is_workspace)
-    return next(sides, None)
-
-
-def early_dimensions(copy: Copy, known: Conditions = ()) -> list[int]:
-    """The dimensions of a copy's tensor along which it may start at a negative index."""
-    tensor = tensor_side(copy)
-    starts = [tensor.axes[at].start for at in tensor.kept] if tensor else []
-    return [at for at, start in enumerate(starts) if least(start) < 0 and not implies(known, (at_most(0, start),))]
-
-
-def has_column_halo(copy: Copy, multiple: int) -> bool:
-    """Whether a copy is meant to start before its tensor's rows do, by other than a multiple of so many columns."""
-    tensor = tensor_side(copy)
-    if tensor is None or tensor.axes[-1].extent is None:
-        return False
-    return -_HALO < least(tensor.starts[-1]) < 0 and tensor.starts[-1].divisor % multiple != 0
 
 
 def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
@@ -46,14 +23,14 @@ def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
     loads = tensor_side(copy) is copy.src
     tensor, tile = (copy.src, copy.dst) if loads else (copy.dst, copy.src)
     body: list[Stmt] = []
-    if loads and (copy.pad is not None or tile.buffer.space is Space.L1):  # a product counts on zeros
+    if loads and (copy.pad is not None or tile.buffer.space is Space.L1):  # a matmul counts on zeros
         padding = const(0, tile.buffer.dtype) if copy.pad is None else cast(copy.pad, tile.buffer.dtype)
         body.append(elementwise(tile, lambda _: padding, copy.span))
     scale, last = copy.scale, len(tile.kept) - 1
     is_ragged = False
     for dimension in dimensions:
         axis = tensor.axes[tensor.kept[dimension]]
-        across = 2 * last - 1 - dimension if copy.transpose and dimension >= last - 1 else dimension
+        across = copy.source_axes[dimension]
         size = tile.buffer.dims[tile.kept[across]]
         outside = minimum(maximum(ceildiv(-axis.start, axis.step), 0), size)
         skipped = Var.like(outside, "skipped")
@@ -61,7 +38,7 @@ def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
         tensor, tile = _without_first(tensor, dimension, skipped), _without_first(tile, across, skipped)
         if isinstance(scale, Region) and dimension == last:
             scale = _without_first(scale, len(scale.kept) - 1, skipped)
-        is_ragged |= axis.start.lo < -_HALO and not is_aligned(tile.starts[-1], tile.buffer.dtype)
+        is_ragged |= axis.start.lo < -HALO and not is_aligned(tile.starts[-1], tile.buffer.dtype)
     dst, src = (tile, tensor) if loads else (tensor, tile)
     inside = dataclasses.replace(copy, dst=dst, src=src, scale=scale)
     if is_ragged and tile.buffer.space is Space.UB and tile.buffer.dtype.bits >= 8:
@@ -75,14 +52,12 @@ def _without_first(region: Region, dimension: int, count: Expr) -> Region:
 
 
 def _element_by_element(copy: Copy) -> list[Stmt]:
-    order = list(range(len(copy.dst.kept)))
-    if copy.transpose:
-        order[-2:] = order[:-3:-1]
-    box = new_box(*(minimum(size, copy.src.shape[at]) for size, at in zip(copy.dst.shape, order, strict=True)))
+    order = list(copy.source_axes)
+    domain = new_domain(*(minimum(size, copy.src.shape[at]) for size, at in zip(copy.dst.shape, order, strict=True)))
     dst, src = copy.dst, copy.src
-    for dimension, (var, at) in enumerate(zip(box, order, strict=True)):
+    for dimension, (var, at) in enumerate(zip(domain, order, strict=True)):
         dst, src = dst.part(dimension, var, ONE), src.part(at, var, ONE)
-    return serial_loops(box, [dataclasses.replace(copy, dst=dst, src=src, pad=None)])
+    return serial_loops(domain, [dataclasses.replace(copy, dst=dst, src=src, pad=None)])
 
 
 def starts_early(copy: Copy, dimensions: list[int]) -> list[Expr]:

@@ -13,15 +13,20 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE, ZERO, cast, ceildiv, const, flatten, index, load, minimum, op, product, select
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
+from tilewright.ir.domains import flat_view, in_chunks, is_aligned, map_over, new_domain
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, UINT16, UINT32, DType
 from tilewright.ir.expr import Expr, Load
-from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Pipe, Stmt, TileCall
+from tilewright.ir.instr import Argument, Instr, Opcode, Operand, Struct
+from tilewright.ir.interface import Use
+from tilewright.ir.overlap import share_memory
+from tilewright.ir.stmt import Stmt
 from tilewright.ir.tile_calls import TILE_CALLS
-from tilewright.passes.boxes import flat_view, in_chunks, is_aligned, map_over, new_box, share_memory
+from tilewright.ir.tile_ops import TileCall
+from tilewright.ir.tiles import repeat
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, gather_mask, if_positive
-from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, per_repeat, vector_unit
+from tilewright.passes.select.vector.repeats import TileRows, counted, gather_mask, if_positive
+from tilewright.target import instructions as isa
+from tilewright.target.vector import REPEAT_BLOCKS, per_repeat, vector_unit
 
 _PATTERNS = {"P0101": 1, "P1010": 2, "P0001": 3, "P0010": 4, "P0100": 5, "P1000": 6, "P1111": 7}
 _SORTED_RUN = 32
@@ -35,17 +40,17 @@ def select_tile_call(stmt: TileCall, context: Context) -> list[Stmt]:
     return [*call.before, *body, *call.after]
 
 
-def _element(lanes: Lanes, at: Expr) -> Load:
-    return load(flat_view(lanes.buffer, lanes.dtype), [lanes.offset + at])
+def _element(tile: TileRows, at: Expr) -> Load:
+    return load(flat_view(tile.buffer, tile.dtype), [tile.offset + at])
 
 
-def _assign(lanes: Lanes, count: Expr | int, value: Callable[[Expr], Expr]) -> Stmt:
-    (at,) = box = new_box(count)
-    return map_over(box, _element(lanes, at), value(at))
+def _assign(tile: TileRows, count: Expr | int, value: Callable[[Expr], Expr]) -> Stmt:
+    (at,) = domain = new_domain(count)
+    return map_over(domain, _element(tile, at), value(at))
 
 
-def _scratch(name: str, count: float, dtype: DType) -> Lanes:
-    return Lanes(Buffer.scratch(name, (round_up(max(int(count), 1), dtype.per_block),), dtype, Space.UB), dtype)
+def _scratch(name: str, count: float, dtype: DType) -> TileRows:
+    return TileRows(Buffer.scratch(name, (round_up(max(int(count), 1), dtype.per_block),), dtype, Space.UB), dtype)
 
 
 class _Call:
@@ -69,35 +74,35 @@ class _Call:
         """A constant bound on a count of an operand's elements."""
         return int(min(count.hi, math.prod(self.regions[name].buffer.dims)))
 
-    def place(self, name: str, dtype: DType | None = None) -> Lanes:
+    def place(self, name: str, dtype: DType | None = None) -> TileRows:
         """Where an operand lies, seen as a type that is no wider than its own."""
         region = self.regions[name]
-        lanes = Lanes(region.buffer, region.buffer.dtype, flatten(region.starts, region.buffer.shape))
-        return lanes.seen_as(dtype or lanes.dtype)
+        tile = TileRows(region.buffer, region.buffer.dtype, flatten(region.starts, region.buffer.shape))
+        return tile.seen_as(dtype or tile.dtype)
 
-    def source(self, name: str, dtype: DType | None = None, *, may_be_dst: bool = False) -> Lanes:
-        lanes, dst = self.place(name, dtype), self.regions["dst"]
+    def source(self, name: str, dtype: DType | None = None, *, may_be_dst: bool = False) -> TileRows:
+        tile, dst = self.place(name, dtype), self.regions["dst"]
         in_place = may_be_dst and self.regions[name] == dst
-        if is_aligned(lanes.offset, lanes.dtype) and (in_place or not share_memory(lanes.buffer, dst.buffer)):
-            return lanes
-        return self._staged(name, lanes, self._length(name, lanes))
+        if is_aligned(tile.offset, tile.dtype) and (in_place or not share_memory(tile.buffer, dst.buffer)):
+            return tile
+        return self._staged(name, tile, self._length(name, tile))
 
-    def target(self, dtype: DType | None = None, written: Expr | None = None) -> Lanes:
+    def target(self, dtype: DType | None = None, written: Expr | None = None) -> TileRows:
         """Where to write: `written` elements from the start, or else some of the region's."""
-        lanes = self.place("dst", dtype)
-        if is_aligned(lanes.offset, lanes.dtype):
-            return lanes
-        count = self._length("dst", lanes) if written is None else written
-        staged = self._staged("dst", lanes, count, filled=written is None)
-        self.after.append(_assign(lanes, count, lambda at: _element(staged, at)))
+        tile = self.place("dst", dtype)
+        if is_aligned(tile.offset, tile.dtype):
+            return tile
+        count = self._length("dst", tile) if written is None else written
+        staged = self._staged("dst", tile, count, filled=written is None)
+        self.after.append(_assign(tile, count, lambda at: _element(staged, at)))
         return staged
 
-    def _length(self, name: str, lanes: Lanes) -> Expr:
-        return self.size(name) * (lanes.buffer.dtype.bits // lanes.dtype.bits)
+    def _length(self, name: str, tile: TileRows) -> Expr:
+        return self.size(name) * (tile.buffer.dtype.bits // tile.dtype.bits)
 
-    def _staged(self, name: str, lanes: Lanes, count: Expr, *, filled: bool = True) -> Lanes:
-        staged = _scratch(name, min(count.hi, flat_view(lanes.buffer, lanes.dtype).dims[0]), lanes.dtype)
-        self.before += [_assign(staged, count, lambda at: _element(lanes, at))] if filled else []
+    def _staged(self, name: str, tile: TileRows, count: Expr, *, filled: bool = True) -> TileRows:
+        staged = _scratch(name, min(count.hi, flat_view(tile.buffer, tile.dtype).dims[0]), tile.dtype)
+        self.before += [_assign(staged, count, lambda at: _element(tile, at))] if filled else []
         return staged
 
     def repeated(self, body: Callable[[Expr, Expr], Stmt], repeats: Expr | None = None) -> list[Stmt]:
@@ -105,12 +110,12 @@ class _Call:
         total = self.repeats if repeats is None else repeats
         return if_positive(total, in_chunks(total, self.max_repeats, lambda first, count: [body(first, count)]))
 
-    def strided(self, lanes: Lanes, use: Use, first: Expr, count: Expr, used: Expr | None = None) -> Operand:
+    def strided(self, tile: TileRows, use: Use, first: Expr, count: Expr, used: Expr | None = None) -> Operand:
         """`count` repeats from the `first`, by the call's strides, of which only `used` elements each may count."""
-        block = lanes.dtype.per_block
+        block = tile.dtype.per_block
         blocks = const(REPEAT_BLOCKS) if used is None else ceildiv(used, block)
         pitch, length = self.repeat_stride * block, ((blocks - 1) * self.block_stride + 1) * block
-        return Operand(lanes.buffer.root, lanes.dtype, use, lanes.offset + first * pitch, length, count, pitch)
+        return Operand(tile.buffer.root, tile.dtype, use, tile.offset + first * pitch, length, count, pitch)
 
     def strides(self, struct: str, c_type: str) -> Struct:
         return Struct(
@@ -118,16 +123,16 @@ class _Call:
         )
 
 
-def _read(lanes: Lanes, count: Expr | int, start: Expr = ZERO) -> Operand:
-    return lanes.at(ZERO, start).operand(Use.READ, index(count))
+def _read(tile: TileRows, count: Expr | int, start: Expr = ZERO) -> Operand:
+    return tile.at(ZERO, start).operand(Use.READ, index(count))
 
 
-def _write(lanes: Lanes, count: Expr | int, start: Expr = ZERO) -> Operand:
-    return lanes.at(ZERO, start).operand(Use.WRITE, index(count))
+def _write(tile: TileRows, count: Expr | int, start: Expr = ZERO) -> Operand:
+    return tile.at(ZERO, start).operand(Use.WRITE, index(count))
 
 
-def _vector(name: str, *args: Argument, template: tuple[str, ...] = ()) -> Instr:
-    return Instr(name, Pipe.V, args, template)
+def _vector(opcode: Opcode, *args: Argument) -> Instr:
+    return Instr(opcode, args)
 
 
 def _compare(c: _Call) -> list[Stmt]:
@@ -137,7 +142,9 @@ def _compare(c: _Call) -> list[Stmt]:
         operands = _read(c.source("a"), count), _read(c.source("b"), count) if has_tile else c.b
         mask = _write(c.target(UINT8, count // 8), count // 8)
         return [
-            counted("Compare" if has_tile else "CompareScalar", count, mask, *operands, f"AscendC::CMPMODE::{c.mode}")
+            counted(
+                isa.COMPARE if has_tile else isa.COMPARE_SCALAR, count, mask, *operands, f"AscendC::CMPMODE::{c.mode}"
+            )
         ]
 
     def test(at: Expr) -> Expr:
@@ -151,7 +158,7 @@ def _compare(c: _Call) -> list[Stmt]:
         _assign(truth, padded, lambda at: zero),
         _assign(truth, count, test),
         counted(
-            "CompareScalar",
+            isa.COMPARE_SCALAR,
             index(padded),
             _write(bits, padded // 8),
             _read(truth, padded),
@@ -173,7 +180,7 @@ def _select(c: _Call) -> list[Stmt]:
         other, mode, bits = cast(c.b, dtype, "reinterpret"), "TENSOR_SCALAR_MODE", count
     operands = _read(c.source("mask", UINT8), ceildiv(bits, 8)), _read(c.source("a", dtype, may_be_dst=True), count)
     dst = _write(c.target(dtype, count), count)
-    return [counted("Select", count, dst, *operands, other, f"AscendC::SELMODE::VSEL_{mode}")]
+    return [counted(isa.SELECT, count, dst, *operands, other, f"AscendC::SELMODE::VSEL_{mode}")]
 
 
 def _words(c: _Call) -> DType:
@@ -185,7 +192,7 @@ def _gather(c: _Call) -> list[Stmt]:
     dtype = c.regions["dst"].buffer.dtype
     dtype = dtype if dtype in (FLOAT16, FLOAT32, INT16, INT32) else _words(c)
     operands = _read(c.source("src", dtype), c.size("src")), _read(c.source("offsets", UINT32), c.count)
-    return [counted("Gather", c.count, _write(c.target(dtype, c.count), c.count), *operands, cast(c.base, UINT32))]
+    return [counted(isa.GATHER, c.count, _write(c.target(dtype, c.count), c.count), *operands, cast(c.base, UINT32))]
 
 
 def _gather_blocks(c: _Call) -> list[Stmt]:
@@ -194,7 +201,7 @@ def _gather_blocks(c: _Call) -> list[Stmt]:
     def part(first: Expr, count: Expr) -> Stmt:
         reads = _read(src, c.size("src")), _read(offsets, count * REPEAT_BLOCKS, first * REPEAT_BLOCKS)
         written = c.strided(dst, Use.WRITE, first, count)
-        return _vector("Gatherb", written, *reads, cast(count, UINT8), c.strides("GatherRepeatParams", "uint8_t"))
+        return _vector(isa.GATHERB, written, *reads, cast(count, UINT8), c.strides("GatherRepeatParams", "uint8_t"))
 
     return c.repeated(part)
 
@@ -214,18 +221,18 @@ def _gather_bits(c: _Call) -> list[Stmt]:
     return gather_mask(dst, src, bits, c.count, (c.block_stride, c.repeats, c.repeat_stride, c.bits_stride))
 
 
-def _sort_runs(c: _Call, dst: Lanes, values: Lanes, indices: Lanes, count: Expr) -> list[Stmt]:
+def _sort_runs(c: _Call, dst: TileRows, values: TileRows, indices: TileRows, count: Expr) -> list[Stmt]:
     per_record = 64 // dst.dtype.bits
 
     def part(first: Expr, runs: Expr) -> Stmt:
         start, size = first * _SORTED_RUN, runs * _SORTED_RUN
         written = _write(dst, size * per_record, start * per_record)
-        return _vector("Sort32", written, _read(values, size, start), _read(indices, size, start), cast(runs, INT32))
+        return _vector(isa.SORT32, written, _read(values, size, start), _read(indices, size, start), cast(runs, INT32))
 
     return c.repeated(part, count // _SORTED_RUN)
 
 
-def _merge(c: _Call, dst: Lanes, lists: list[tuple[Lanes, Expr]]) -> Stmt:
+def _merge(c: _Call, dst: TileRows, lists: list[tuple[TileRows, Expr]]) -> Stmt:
     """Merges one to four lists, each given with its number of records."""
     per_record, total = 64 // dst.dtype.bits, sum((length for _, length in lists), ZERO)
     if len(lists) == 1:
@@ -233,9 +240,7 @@ def _merge(c: _Call, dst: Lanes, lists: list[tuple[Lanes, Expr]]) -> Stmt:
     if any(length.lo > _MAX_MERGED_RECORDS for _, length in lists):
         raise CompileError(f"A merge takes lists of at most {_MAX_MERGED_RECORDS} records.", c.span, "Sort in pieces.")
     padded = (lists + lists[:1] * _MERGE_WAYS)[:_MERGE_WAYS]
-    sources = tuple(
-        (f"src{at + 1}", "", _read(lanes, length * per_record)) for at, (lanes, length) in enumerate(padded)
-    )
+    sources = tuple((f"src{at + 1}", "", _read(tile, length * per_record)) for at, (tile, length) in enumerate(padded))
     lengths = tuple((str(at), "uint16_t", length if at < len(lists) else ZERO) for at, (_, length) in enumerate(padded))
     info = (
         ("elementLengths", "", Struct("", lengths)),
@@ -244,7 +249,7 @@ def _merge(c: _Call, dst: Lanes, lists: list[tuple[Lanes, Expr]]) -> Stmt:
         ("repeatTimes", "uint16_t", ONE),
     )
     source_list = Struct(f"MrgSortSrcList<{dst.dtype.c_name}>", sources)
-    return _vector("MrgSort", _write(dst, total * per_record), source_list, Struct("MrgSort4Info", info))
+    return _vector(isa.MRG_SORT, _write(dst, total * per_record), source_list, Struct("MrgSort4Info", info))
 
 
 def _merge_sort(c: _Call) -> list[Stmt]:
@@ -276,7 +281,7 @@ def _sort(c: _Call) -> list[Stmt]:
     return [*body, _assign(dst, minimum(c.kept, size) * 2, lambda at: cast(_element(records, at), dst.dtype))]
 
 
-def _merge_runs(c: _Call, dst: Lanes, src: Lanes, size: int, run: int, kept: int) -> list[Stmt]:
+def _merge_runs(c: _Call, dst: TileRows, src: TileRows, size: int, run: int, kept: int) -> list[Stmt]:
     def group(start: Expr, length: Expr) -> list[Stmt]:
         firsts = range(0, int(length.hi), run)
         lists = [(src.at(ZERO, (start + at) * 2), minimum(length - at, min(run, kept))) for at in firsts]
@@ -299,21 +304,21 @@ def _brcb(c: _Call) -> list[Stmt]:
             c.strided(dst, Use.WRITE, first, count),
             _read(src, count * REPEAT_BLOCKS, first * REPEAT_BLOCKS),
         )
-        return _vector("Brcb", written, read, cast(count, UINT8), c.strides("BrcbRepeatParams", "uint16_t"))
+        return _vector(isa.BRCB, written, read, cast(count, UINT8), c.strides("BrcbRepeatParams", "uint16_t"))
 
     c.max_repeats -= c.max_repeats % 2  # so that each instruction's source starts on a block
     return c.repeated(part)
 
 
-def _reduce(c: _Call, name: str, dst: Lanes, unit: int, results: Expr, *order: str) -> list[Stmt]:
+def _reduce(c: _Call, family: dict[str, Opcode], dst: TileRows, unit: int, results: Expr, *order: str) -> list[Stmt]:
     """`dst_stride` counts `unit` elements, and each repeat writes `results` of them."""
     src, pitch = c.source("src", may_be_dst=True), c.dst_stride * unit
 
     def part(first: Expr, count: Expr) -> Stmt:
         written = Operand(dst.buffer.root, dst.dtype, Use.WRITE, dst.offset + first * pitch, results, count, pitch)
-        sizes = (count, c.mask) if name == "BlockReduce" else (c.mask, count)
+        sizes = (count, c.mask) if family is isa.BLOCK_REDUCE else (c.mask, count)
         numbers = (cast(n, INT32) for n in (*sizes, c.dst_stride, c.block_stride, c.repeat_stride))
-        return _vector(name + c.op.title(), written, c.strided(src, Use.READ, first, count, c.mask), *numbers, *order)
+        return _vector(family[c.op], written, c.strided(src, Use.READ, first, count, c.mask), *numbers, *order)
 
     return c.repeated(part)
 
@@ -321,14 +326,16 @@ def _reduce(c: _Call, name: str, dst: Lanes, unit: int, results: Expr, *order: s
 def _block_reduce(c: _Call) -> list[Stmt]:
     dst = c.place("dst")
     dst = dst if dst.offset.divisor % REPEAT_BLOCKS == 0 else c.target()
-    return _reduce(c, "BlockReduce", dst, REPEAT_BLOCKS, ceildiv(c.mask, dst.dtype.per_block))
+    return _reduce(c, isa.BLOCK_REDUCE, dst, REPEAT_BLOCKS, ceildiv(c.mask, dst.dtype.per_block))
 
 
 def _whole_reduce(c: _Call) -> list[Stmt]:
     dst = c.place("dst")
     unit = {"ORDER_ONLY_VALUE": 1, "ORDER_ONLY_INDEX": 32 // dst.dtype.bits}.get(c.order, 2)
     order = () if c.op == "sum" else (f"AscendC::ReduceOrder::{c.order}",)
-    return _reduce(c, "WholeReduce", dst if dst.offset.divisor % unit == 0 else c.target(), unit, index(unit), *order)
+    return _reduce(
+        c, isa.WHOLE_REDUCE, dst if dst.offset.divisor % unit == 0 else c.target(), unit, index(unit), *order
+    )
 
 
 def _bilinear(c: _Call) -> list[Stmt]:
@@ -347,19 +354,19 @@ def _bilinear(c: _Call) -> list[Stmt]:
             return [_assign(total, c.mask, value)]
 
         reads = _read(src, c.size("src")), _read(offsets, terms * REPEAT_BLOCKS, v * terms * REPEAT_BLOCKS)
-        (at,) = box = new_box(c.mask)
+        (at,) = domain = new_domain(c.mask)
         return [
-            _vector("Gatherb", _write(gathered.seen_as(UINT16), terms * width), *reads, const(terms, UINT8), strides),
+            _vector(isa.GATHERB, _write(gathered.seen_as(UINT16), terms * width), *reads, const(terms, UINT8), strides),
             _assign(total, c.mask, lambda at: const(0, FLOAT16)),
-            *each_row(c.h_repeat, add_term),
+            *repeat("row", c.h_repeat, add_term),
             map_over(
-                box,
+                domain,
                 _element(dst, v * c.v_offset + at // block * c.block_stride * block + at % block),
                 _element(total, at),
             ),
         ]
 
-    return each_row(c.v_repeat, output)
+    return repeat("row", c.v_repeat, output)
 
 
 def _masked_fill(c: _Call) -> list[Stmt]:
@@ -367,7 +374,7 @@ def _masked_fill(c: _Call) -> list[Stmt]:
 
     def part(first: Expr, count: Expr) -> Stmt:
         numbers = cast(count, UINT8), cast(c.block_stride, UINT16), cast(c.repeat_stride, UINT8)
-        return _vector("Duplicate", c.strided(dst, Use.WRITE, first, count), c.value, mask, *numbers)
+        return _vector(isa.DUPLICATE, c.strided(dst, Use.WRITE, first, count), c.value, mask, *numbers)
 
     return c.repeated(part)
 
@@ -375,7 +382,7 @@ def _masked_fill(c: _Call) -> list[Stmt]:
 def _flush(c: _Call) -> list[Stmt]:
     dst = c.place("dst")
     template = (dst.dtype.c_name, f"AscendC::CacheLine::{c.lines}", f"AscendC::DcciDst::{c.scope}")
-    return [Instr("DataCacheCleanAndInvalid", Pipe.S, (_read(dst, 1),), template)]
+    return [Instr(isa.FLUSH, (_read(dst, 1),), template)]
 
 
 _SELECTORS: dict[str, Callable[[_Call], list[Stmt]]] = {

@@ -33,24 +33,27 @@ from tilewright.ir.algebra import (
     stride_of,
 )
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Region, Space, round_up
-from tilewright.ir.dtypes import BOOL, FLOAT32, INT4, UINT8
-from tilewright.ir.expr import Const, Expr, Load, Op, Var
-from tilewright.ir.instr import Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Copy, If, Let, Pipe, Stmt, loop_var
-from tilewright.ir.visit import own_loads, parts, substitute
-from tilewright.passes.boxes import (
-    Box,
+from tilewright.ir.domains import (
+    Domain,
     even_share,
     fresh_map,
     in_chunks,
     is_aligned,
-    new_box,
+    new_domain,
     region_of,
     serial_loops,
 )
+from tilewright.ir.dtypes import BOOL, FLOAT32, INT4, UINT8, DType
+from tilewright.ir.expr import Const, Expr, Load, Op, Var
+from tilewright.ir.instr import Instr, Operand, Struct, record
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import If, Let, Stmt, loop_var
+from tilewright.ir.tile_ops import Copy
+from tilewright.ir.visit import own_loads, parts, substitute
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.casts import nearest
-from tilewright.passes.select.vector.unit import vector_unit
+from tilewright.target import instructions as isa
+from tilewright.target.vector import vector_unit
+from tilewright.transforms.arithmetic.casts import nearest
 
 
 def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
@@ -59,9 +62,7 @@ def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
         named = {read: Var.like(read, _name(read)) for read in _reads(parts(stmt))}
         return [*(Let(var, element) for element, var in named.items()), substitute(stmt, named)]
     dst = stmt.dst
-    order = list(range(len(dst.shape)))
-    if stmt.transpose:
-        order[-2:] = order[:-3:-1]
+    order = list(stmt.source_axes)
     counts = [minimum(room, _available(stmt.src)[at]) for room, at in zip(_available(dst), order, strict=True)]
     if stmt.pad is None or dst.buffer.space is Space.GM:
         return _moved(dataclasses.replace(stmt, pad=None), counts, order, context)
@@ -69,8 +70,8 @@ def select_vector_copy(stmt: Copy, context: Context) -> list[Stmt]:
     whole = _moved(dataclasses.replace(stmt, pad=None), list(dst.shape), order, context) if full.hi else []
     if full is TRUE:
         return whole
-    box = new_box(*dst.shape)
-    fill = fresh_map(box, load(dst.buffer, dst.element(tuple(box))), cast(stmt.pad, dst.buffer.dtype))
+    domain = new_domain(*dst.shape)
+    fill = fresh_map(domain, load(dst.buffer, dst.element(tuple(domain))), cast(stmt.pad, dst.buffer.dtype))
     tail = [fill, *_moved(stmt, counts, order, context)]
     return [If(full, tuple(whole), tuple(tail))] if whole else tail
 
@@ -102,25 +103,25 @@ def _moved(stmt: Copy, counts: list[Expr], order: list[int], context: Context) -
         return []
     on_chip = stmt.src if stmt.dst.buffer.space is Space.GM else stmt.dst
     body: list[Stmt] = []
-    box: Box = {}
+    domain: Domain = {}
     for at, count in enumerate(counts):
         if count.lo <= 0 or as_int(count) is None:
             size = on_chip.buffer.dims[on_chip.kept[at if on_chip is stmt.dst else order[at]]]
             named = Var("count", lo=max(count.lo, 1), hi=min(count.hi, size), divisor=count.divisor)
             body += [] if named.hi == 1 else [Let(named, count)]
             count = ONE if named.hi == 1 else named
-        box[loop_var("i", count)] = count
-    points = [ZERO if count is ONE else var for var, count in box.items()]
-    room = dict(zip(box, stmt.dst.shape, strict=True))
+        domain[loop_var("i", count)] = count
+    points = [ZERO if count is ONE else var for var, count in domain.items()]
+    room = dict(zip(domain, stmt.dst.shape, strict=True))
     target = load(stmt.dst.buffer, stmt.dst.element(points))
     source = load(stmt.src.buffer, stmt.src.element([points[at] for at in order]))
     scale = load(stmt.scale.buffer, stmt.scale.element(points[-1:])) if isinstance(stmt.scale, Region) else stmt.scale
-    box = {var: count for var, count in box.items() if count is not ONE}
-    transfer = _Transfer(stmt, box, target, source, scale, room)
+    domain = {var: count for var, count in domain.items() if count is not ONE}
+    transfer = _ElementCopy(stmt, domain, target, source, scale, room)
     if Space.GM in (target.buffer.space, source.buffer.space):
         body += transfer.select(context)
     else:
-        body.append(fresh_map(box, target, transfer.converted(source)))
+        body.append(fresh_map(domain, target, transfer.converted(source)))
     nonempty = all_of(*(less(0, count) for count in counts))
     return body if nonempty is TRUE else [If(nonempty, tuple(body))]
 
@@ -136,15 +137,15 @@ def _stride(element: Load, var: Var) -> Expr:
 
 
 @dataclass(frozen=True, slots=True)
-class _Transfer:
-    """`target = source` at each point of `box`. `room` is how far the destination region goes, if further."""
+class _ElementCopy:
+    """`target = source` at each point of `domain`. `room` is how far the destination region goes, if further."""
 
     stmt: Copy
-    box: Box
+    domain: Domain
     target: Load
     source: Load
     scale: Expr | None = None
-    room: Box = dataclasses.field(default_factory=dict)
+    room: Domain = dataclasses.field(default_factory=dict)
 
     @property
     def inward(self) -> bool:
@@ -165,7 +166,7 @@ class _Transfer:
         return cast(value, BOOL) if self.target.dtype is BOOL else nearest(value, self.target.dtype)
 
     def select(self, context: Context) -> list[Stmt]:
-        dims = [var for at in self.tensor.indices for var in self.box if var in at.variables]
+        dims = [var for at in self.tensor.indices for var in self.domain if var in at.variables]
         run, length = self._contiguous(dims, ONE, ONE)
         outer = dims[: len(dims) - len(run)]
         unchanged = self.converted(self.source) is self.source
@@ -184,7 +185,7 @@ class _Transfer:
             if (_stride(self.tensor, var), _stride(self.tile, var)) != (tensor_step * count, tile_step * count):
                 break
             run.insert(0, var)
-            count *= self.box[var]
+            count *= self.domain[var]
         return run, count
 
     def _may_round_up(self, run: list[Var], length: Expr) -> bool:
@@ -194,19 +195,19 @@ class _Transfer:
             return True
         if pad is not None and dtype.bits in (4, 64) and not is_zero(pad):
             return False
-        room = self.room.get(run[0], self.box[run[0]]) * _stride(self.tile, run[0]) if run else ONE
+        room = self.room.get(run[0], self.domain[run[0]]) * _stride(self.tile, run[0]) if run else ONE
         if is_aligned(room, dtype) or round_up(int(length.hi), dtype.per_block) <= room.lo:
             return True
         *_, column = first = substitute(self.tile.indices, dict.fromkeys(run, ZERO))
         ends_row = (
-            len(run) <= 1 and is_aligned(tile.dims[-1], dtype) and (column + room).lo >= tile.dims[-1] - tile.spare
+            len(run) <= 1 and is_aligned(tile.dims[-1], dtype) and (column + room).lo >= tile.dims[-1] - tile.padding
         )
         end = (flatten(first, tile.shape) + room).lo * dtype.bits
         return ends_row or end >= math.prod(tile.root.dims) * tile.root.dtype.bits
 
     def _staged(self, outer: list[Var], run: list[Var], context: Context) -> list[Stmt]:
         dtype = self.tensor.dtype
-        sizes = {var: int(count.hi) for var, count in self.box.items()}
+        sizes = {var: int(count.hi) for var, count in self.domain.items()}
         length = math.prod(sizes[var] for var in run)
         shape = (*(sizes[var] for var in outer), round_up(length, dtype.per_block))
         needed, budget = dtype.size_bytes(math.prod(shape)), context.scratch_bytes // 2
@@ -215,33 +216,33 @@ class _Transfer:
             most = sizes[first] * budget // needed
             size = even_share(sizes[first], most, 64 if most >= 64 else 1)
             return in_chunks(
-                self.box[first], size, lambda start, count: self._part(first, start, count).select(context)
+                self.domain[first], size, lambda start, count: self._part(first, start, count).select(context)
             )
-        scratch = dataclasses.replace(Buffer.scratch("staged", shape, dtype, Space.UB), spare=shape[-1] - length)
+        scratch = dataclasses.replace(Buffer.scratch("staged", shape, dtype, Space.UB), padding=shape[-1] - length)
         staged = load(scratch, (*outer, flatten(run, [sizes[var] for var in run])))
         plain = dataclasses.replace(self.stmt, pad=None, relu=False)
-        leg = _Transfer(plain, self.box, *((staged, self.source) if self.inward else (self.target, staged)))
-        moves = leg._direct(outer, run, product(self.box[var] for var in run), context)
+        leg = _ElementCopy(plain, self.domain, *((staged, self.source) if self.inward else (self.target, staged)))
+        moves = leg._direct(outer, run, product(self.domain[var] for var in run), context)
         if self.inward:
-            return [*moves, fresh_map(self.box, self.target, self.converted(staged))]
-        return [fresh_map(self.box, staged, self.converted(self.source)), *moves]
+            return [*moves, fresh_map(self.domain, self.target, self.converted(staged))]
+        return [fresh_map(self.domain, staged, self.converted(self.source)), *moves]
 
-    def _part(self, var: Var, start: Expr, count: Expr) -> _Transfer:
+    def _part(self, var: Var, start: Expr, count: Expr) -> _ElementCopy:
         inner = loop_var(var.name, count)
-        box = {inner if old is var else old: count if old is var else extent for old, extent in self.box.items()}
+        domain = {inner if old is var else old: count if old is var else extent for old, extent in self.domain.items()}
         point = start if count is ONE else start + inner
         target, source, scale = substitute((self.target, self.source, self.scale), {var: point})
-        return _Transfer(self.stmt, {old: n for old, n in box.items() if n is not ONE}, target, source, scale)
+        return _ElementCopy(self.stmt, {old: n for old, n in domain.items() if n is not ONE}, target, source, scale)
 
     def _direct(self, outer: list[Var], run: list[Var], length: Expr, context: Context) -> list[Stmt]:
         unit = vector_unit(context.chip)
         pitches = (_stride(self.tensor, outer[-1]), _stride(self.tile, outer[-1])) if outer else (ZERO, ZERO)
         too_far = pitches[0].lo * self.tensor.dtype.bits >= 8 * 2**32  # for the gap's field
         rows, count = ([], ONE) if too_far else self._contiguous(outer, *pitches)
-        inside = {var: self.box[var] for var in (*rows, *run)}
+        inside = {var: self.domain[var] for var in (*rows, *run)}
         body = in_chunks(count, unit.max_copy_rows, lambda row, some: [self._call(inside, row, some, length, pitches)])
-        body = serial_loops({var: extent for var, extent in self.box.items() if var not in inside}, body)
-        if not self.stmt.atomic:
+        body = serial_loops({var: extent for var, extent in self.domain.items() if var not in inside}, body)
+        if not self.stmt.combine:
             return body
         if self.tensor.dtype not in unit.atomic_dtypes:
             names = ", ".join(dtype.name for dtype in unit.atomic_dtypes)
@@ -251,26 +252,17 @@ class _Transfer:
                 "Keep the sums in one of those.",
             )
         return [
-            Instr("SetAtomicAdd", Pipe.S, (), (self.tensor.dtype.c_name,)),
+            Instr(isa.SET_ATOMIC[self.stmt.combine], (), (self.tensor.dtype.c_name,)),
             *body,
-            Instr("SetAtomicNone", Pipe.S, ()),
+            Instr(isa.END_ATOMIC, ()),
         ]
 
-    def _call(self, inside: Box, row: Expr, rows: Expr, length: Expr, pitches: tuple[Expr, Expr]) -> Instr:
+    def _call(self, inside: Domain, row: Expr, rows: Expr, length: Expr, pitches: tuple[Expr, Expr]) -> Instr:
         starts = [substitute(_position(side), dict.fromkeys(inside, ZERO)) for side in (self.tensor, self.tile)]
         pitches = (ZERO, ZERO) if rows is ONE and row is ZERO else pitches
         sizes = [starts[0] + row * pitches[0], starts[1] + row * pitches[1], *pitches, length]
-        dtype, pad = self.tensor.dtype, self.stmt.pad
-        if dtype.bits == 4:
-            if any(size.divisor % 2 for size in sizes):
-                raise CompileError(
-                    f"a copy of {dtype} must start and end on whole bytes",
-                    self.stmt.span,
-                    "Make its offsets and row lengths even.",
-                )
-            sizes = [size // 2 for size in sizes]
-        if isinstance(pad, Const) and dtype.is_narrow_float:
-            pad = const(int(formats.encode(pad.value, dtype)) * (0x11 if dtype.bits == 4 else 1), UINT8)
+        dtype = self.tensor.dtype
+        sizes = self._in_bytes(sizes) if dtype.bits == 4 else sizes
         dtype = UINT8 if dtype in (INT4, BOOL) or dtype.is_narrow_float else dtype
         tensor_start, tile_start, tensor_pitch, tile_pitch, length = sizes
         width, blocks = dtype.bits // 8, ceildiv(length, dtype.per_block)
@@ -281,21 +273,31 @@ class _Transfer:
         shape = Struct(
             "DataCopyExtParams", (("blockCount", "uint16_t", rows), *((n, "uint32_t", v) for n, v in fields))
         )
-        use = Use.READ if self.inward else Use.UPDATE if self.stmt.atomic else Use.WRITE
-        box = region_of(self.tensor, inside)
-        tensor = Operand(self.tensor.buffer, dtype, use, tensor_start, length, rows, tensor_pitch, box)
+        use = Use.READ if self.inward else Use.UPDATE if self.stmt.combine else Use.WRITE
+        region = region_of(self.tensor, inside)
+        tensor = Operand(self.tensor.buffer, dtype, use, tensor_start, length, rows, tensor_pitch, region)
         if not self.inward:
             tile = Operand(self.tile.buffer.root, dtype, Use.READ, tile_start, length, rows, tile_pitch)
-            return Instr("DataCopyPad", Pipe.MTE3, (tensor, tile, shape))
+            return Instr(isa.STORE_UB, (tensor, tile, shape))
         rounded = blocks * dtype.per_block
         tile = Operand(self.tile.buffer.root, dtype, Use.WRITE, tile_start, rounded, rows, tile_pitch)
-        padded = pad is not None and not is_aligned(length, dtype)
-        padding = (
-            ("isPad", "bool", "true" if padded else "false"),
-            ("leftPadding", "uint8_t", ZERO),
-            ("rightPadding", "uint8_t", rounded - length if padded else ZERO),
-            ("paddingValue", dtype.c_name, cast(pad, dtype) if pad is not None and padded else const(0, dtype)),
-        )
-        return Instr(
-            "DataCopyPad", Pipe.MTE2, (tile, tensor, shape, Struct(f"DataCopyPadExtParams<{dtype.c_name}>", padding))
+        return Instr(isa.LOAD_UB, (tile, tensor, shape, self._padding(dtype, length, rounded)))
+
+    def _in_bytes(self, nibbles: list[Expr]) -> list[Expr]:
+        if any(size.divisor % 2 for size in nibbles):
+            message = f"a copy of {self.tensor.dtype} must start and end on whole bytes"
+            raise CompileError(message, self.stmt.span, "Make its offsets and row lengths even.")
+        return [size // 2 for size in nibbles]
+
+    def _padding(self, dtype: DType, length: Expr, rounded: Expr) -> Struct:
+        """How a load of `length` elements, moved as `dtype`, fills the rest of each row's last block."""
+        pad, given = None if is_aligned(length, dtype) else self.stmt.pad, self.tensor.dtype
+        if isinstance(pad, Const) and given.is_narrow_float:
+            pad = const(int(formats.encode(pad.value, given)) * (0x11 if given.bits == 4 else 1), UINT8)
+        return record(
+            f"DataCopyPadExtParams<{dtype.c_name}>",
+            isPad=("bool", "false" if pad is None else "true"),
+            leftPadding=("uint8_t", 0),
+            rightPadding=("uint8_t", ZERO if pad is None else rounded - length),
+            paddingValue=(dtype.c_name, const(0, dtype) if pad is None else cast(pad, dtype)),
         )

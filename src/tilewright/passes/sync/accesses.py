@@ -11,7 +11,8 @@ from tilewright.errors import Span
 from tilewright.ir.algebra import ONE, as_int, ceildiv, const, flatten
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.instr import Instr, Operand, Use
+from tilewright.ir.instr import Instr, Operand
+from tilewright.ir.interface import Use
 from tilewright.ir.overlap import may_overlap, reach, regions_may_overlap, widen, widen_region
 from tilewright.ir.stmt import Dump, Pipe, Stmt, Store
 from tilewright.ir.visit import own_loads, substitute
@@ -19,7 +20,7 @@ from tilewright.ir.visit import own_loads, substitute
 _ANYWHERE = (const(-(1 << 60)), const(1 << 61))
 
 
-class Lane(NamedTuple):
+class Queue(NamedTuple):
     """One pipe of one kind of core."""
 
     core: Core
@@ -30,25 +31,25 @@ class Lane(NamedTuple):
 class Access:
     """`size` bytes from `start` in a buffer; with a `pitch`, only the first `run` bytes of every `pitch`.
 
-    Seen from outside the loops and branches that hold it, it is already ordered before all later work of the lanes in
-    `after`, and after all earlier work of those in `before`. `streams` names, by their turns, the loops in which its
-    address depends on the turn alone; such a loop orders it against its like across all the times it is entered.
+    Seen from outside the loops and branches that hold it, it is already ordered before all later work of the queues in
+    `after`, and after all earlier work of those in `before`. `streams` names, by their counters, the loops in which its
+    address depends on the counter alone; such a loop orders it against its like across all the times it is entered.
     """
 
-    lane: Lane
+    queue: Queue
     buffer: Buffer
     writes: bool
     start: Expr
     size: Expr
     pitch: int = 0
     run: int = 0
-    box: Region | None = None
+    region: Region | None = None
     chained: str = ""
     origin: int = dataclasses.field(default=0, compare=False)
     hidden: bool = False
     span: Span | None = dataclasses.field(default=None, compare=False)
-    after: frozenset[Lane] = frozenset()
-    before: frozenset[Lane] = frozenset()
+    after: frozenset[Queue] = frozenset()
+    before: frozenset[Queue] = frozenset()
     streams: frozenset[Var] = frozenset()
 
     @property
@@ -58,26 +59,28 @@ class Access:
 
     @property
     def variables(self) -> frozenset[Var]:
-        in_box = (
-            v for axis in (self.box.axes if self.box else ()) for v in axis.start.variables | reach(axis).variables
+        in_region = (
+            v
+            for axis in (self.region.axes if self.region else ())
+            for v in axis.start.variables | reach(axis).variables
         )
-        return self.start.variables.union(self.size.variables, in_box)
+        return self.start.variables.union(self.size.variables, in_region)
 
     def widened(self, variables: Collection[Var]) -> Access:
         """An access that holds this one for all values of the variables and of memory."""
         start, size = widen(self.start, self.size, variables) or _ANYWHERE
-        box = self.box and widen_region(self.box, variables)
-        if (start, size) == (self.start, self.size) and box == self.box:
+        region = self.region and widen_region(self.region, variables)
+        if (start, size) == (self.start, self.size) and region == self.region:
             return self
         rows_only = self.pitch and (self.start - start).divisor % self.pitch == 0
-        return dataclasses.replace(self, start=start, size=size, box=box, pitch=self.pitch if rows_only else 0)
+        return dataclasses.replace(self, start=start, size=size, region=region, pitch=self.pitch if rows_only else 0)
 
     def substituted(self, mapping: Mapping[Any, Expr]) -> Access:
         used = {var: mapping[var] for var in self.variables if var in mapping}
         if not used:
             return self
-        start, size, box = substitute((self.start, self.size, self.box), used)
-        return dataclasses.replace(self, start=start, size=size, box=box)
+        start, size, region = substitute((self.start, self.size, self.region), used)
+        return dataclasses.replace(self, start=start, size=size, region=region)
 
 
 def extent_of(access: Access) -> tuple[float, float]:
@@ -89,7 +92,7 @@ def extent_of(access: Access) -> tuple[float, float]:
 
 
 def overlap(a: Access, b: Access) -> bool:
-    if a.box and b.box and not regions_may_overlap(a.box, b.box):
+    if a.region and b.region and not regions_may_overlap(a.region, b.region):
         return False
     if a.buffer is b.buffer and a.start is b.start:
         return a.size.hi > 0 and b.size.hi > 0
@@ -106,39 +109,39 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
     found: list[Access] = []
     for core in [stmt.core] if stmt.core else cores:
         if isinstance(stmt, Instr):
-            lane = Lane(core, stmt.pipe)
-            found += [_access(lane, operand, stmt) for operand in sorted(stmt.operands, key=lambda o: o.use.value)]
-            if stmt.starts_on_scalar:
-                found.append(dataclasses.replace(found[-1], lane=Lane(core, Pipe.S), after=frozenset((lane,))))
+            queue = Queue(core, stmt.pipe)
+            found += [_access(queue, operand, stmt) for operand in sorted(stmt.operands, key=lambda o: o.use.value)]
+            if stmt.opcode.starts_on_scalar:
+                found.append(dataclasses.replace(found[-1], queue=Queue(core, Pipe.S), after=frozenset((queue,))))
             continue
         elements = [(element.buffer, element.indices, Use.READ) for element in own_loads(stmt)]
         elements += [(stmt.buffer, stmt.indices, Use.WRITE)] if isinstance(stmt, Store) else []
         for buffer, indices, use in elements:
-            box = Region(buffer, tuple(map(Axis, indices))) if buffer.space is Space.GM and not buffer.base else None
-            element = Operand(buffer, buffer.dtype, use, flatten(indices, buffer.shape), ONE, box=box)
-            found.append(_access(Lane(core, Pipe.S), element, stmt))
+            region = Region(buffer, tuple(map(Axis, indices))) if buffer.space is Space.GM and not buffer.base else None
+            element = Operand(buffer, buffer.dtype, use, flatten(indices, buffer.shape), ONE, region=region)
+            found.append(_access(Queue(core, Pipe.S), element, stmt))
         if isinstance(stmt, Dump):
             shown = stmt.src.buffer
-            found.append(Access(Lane(core, Pipe.S), shown.root, False, *_ANYWHERE, span=stmt.span))
+            found.append(Access(Queue(core, Pipe.S), shown.root, False, *_ANYWHERE, span=stmt.span))
     return [access.widened(()) for access in found]
 
 
-def _access(lane: Lane, operand: Operand, stmt: Stmt) -> Access:
+def _access(queue: Queue, operand: Operand, stmt: Stmt) -> Access:
     bits, root = operand.dtype.bits, operand.buffer.root
     start, size = operand.offset * bits // 8, ceildiv(operand.offset * bits % 8 + operand.reach * bits, 8)
-    if root.space is not Space.GM or root.is_workspace:  # a tail counts as a whole tile, the same in every trip
-        size = const(min(size.hi, root.slot_bytes))
+    if root.space is not Space.GM or root.is_workspace:  # a tail counts as a whole tile, the same in every iteration
+        size = const(min(size.hi, root.version_bytes))
     pitch = as_int(operand.pitch) or 0
     strided = operand.rows is not ONE and operand.length.hi < pitch and bits >= 8
     if operand.pitch.lo < 0:
         start, size, strided = *_ANYWHERE, False
     access = Access(
-        lane,
+        queue,
         root,
         Use.WRITE in operand.use,
         start,
         size,
-        box=None if root.is_workspace else operand.box,
+        region=None if root.is_workspace else operand.region,
         span=stmt.span,
     )
     if strided:

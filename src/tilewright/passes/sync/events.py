@@ -1,8 +1,8 @@
 """Give each edge its flag ids, and write the edges out as statements.
 
-An edge across trips is a ring of tokens, handed out before the loop and collected after it. Where ids allow, that is
-done around the outermost loop, so that an inner loop need not drain each time it ends. An edge for which no id is free
-has its set moved down to its wait: that orders more, never less, and one spare id serves all such pairs.
+An edge across iterations is a ring of tokens, handed out before the loop and collected after it. Where ids allow, that
+is done around the outermost loop, so that an inner loop need not drain each time it ends. An edge for which no id is
+free has its set moved down to its wait: that orders more, never less, and one spare id serves all such pairs.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from tilewright.analysis.intervals import Interval, IntervalSet
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ZERO, const
 from tilewright.ir.buffer import Core
@@ -19,13 +20,11 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
 from tilewright.ir.stmt import Barrier, Block, For, Kernel, Pipe, SetCrossFlag, SetFlag, Stmt, WaitCrossFlag, WaitFlag
 from tilewright.ir.visit import walk, with_bodies
-from tilewright.passes.bookings import Bookings, Interval
+from tilewright.passes.config import Thresholds
 from tilewright.passes.sync.ordering import Edge
-from tilewright.passes.sync.plan import Plan
+from tilewright.passes.sync.plan import BlockSync
 from tilewright.passes.sync.sequence import End, Guard
-
-EVENT_IDS = 6  # of eight; the vendor's compiler and libraries keep the last two
-CROSS_CORE_IDS = 11
+from tilewright.target.pipes import CROSS_CORE_IDS
 
 _ALWAYS = (-1, 1 << 60)
 
@@ -52,18 +51,18 @@ class _Event:
         edge = self.edge
         return 1 if edge.crosses_cores else max(edge.distance + (edge.target > edge.source), 1)
 
-    def id(self, trips_back: int) -> Expr:
+    def id(self, iterations_back: int) -> Expr:
         assert self.first is not None
-        return self.first + ((self.loop.turn - trips_back) % self.width if self.loop else ZERO)
+        return self.first + ((self.loop.counter - iterations_back) % self.width if self.loop else ZERO)
 
 
-def written_out(plan: Plan, kernel: Kernel) -> Block:
+def written_out(plan: BlockSync, kernel: Kernel, limits: Thresholds) -> Block:
     events = list(_events(plan, itertools.count(), []))
-    spare = _assign_ids(events, kernel)
+    spare = _assign_ids(events, kernel, limits)
     return _Writer(events, spare).block(plan)
 
 
-def _events(plan: Plan, clock: Iterator[int], loops: list[tuple[For, list[int]]]) -> list[_Event]:
+def _events(plan: BlockSync, clock: Iterator[int], loops: list[tuple[For, list[int]]]) -> list[_Event]:
     """The flags of a plan and of those inside it. A loop's interval is filled in once its end is known."""
     events: list[_Event] = []
     extent = [next(clock)]
@@ -84,14 +83,14 @@ def _events(plan: Plan, clock: Iterator[int], loops: list[tuple[For, list[int]]]
     return events
 
 
-def _assign_ids(events: list[_Event], kernel: Kernel) -> dict[object, int]:
+def _assign_ids(events: list[_Event], kernel: Kernel, limits: Thresholds) -> dict[object, int]:
     """Give events their ids, those of the innermost loops first; the result holds the spare id of each pipe pair."""
     spare: dict[object, int] = {}
     pools: dict[object, list[_Event]] = {}
     for event in sorted(events, key=lambda event: (-event.depth, not event.edge.distance, event.interval)):
         pools.setdefault(event.pool, []).append(event)
     for members in pools.values():
-        ids = _unused_ids(members[0].edge, kernel)
+        ids = _unused_ids(members[0].edge, kernel, limits)
         if not _share_out(members, ids):
             for key in dict.fromkeys(_spare_key(event.edge) for event in members):
                 if ids:
@@ -104,11 +103,11 @@ def _spare_key(edge: Edge) -> object:
     return edge.src if edge.crosses_cores else (edge.src, edge.dst)
 
 
-def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
+def _unused_ids(edge: Edge, kernel: Kernel, limits: Thresholds) -> list[int]:
     """The ids of an edge's kind that the author's own flags leave free."""
     if edge.crosses_cores:
         theirs = [stmt.id for stmt in walk(kernel.body) if isinstance(stmt, (SetCrossFlag, WaitCrossFlag))]
-        return _other_than(theirs, CROSS_CORE_IDS)
+        return _other_than(theirs, limits.cross_core_ids)
     theirs = [
         stmt.id
         for stmt in walk(kernel.body)
@@ -116,8 +115,8 @@ def _unused_ids(edge: Edge, kernel: Kernel) -> list[int]:
         and (stmt.core, stmt.src, stmt.dst) == (edge.src.core, edge.src.pipe, edge.dst.pipe)
     ]
     if (edge.src.pipe, edge.dst.pipe) == (Pipe.S, Pipe.V):
-        theirs += [ZERO for stmt in walk(kernel.body) if isinstance(stmt, Instr) and stmt.starts_on_scalar]
-    return _other_than(theirs, EVENT_IDS)
+        theirs += [ZERO for stmt in walk(kernel.body) if isinstance(stmt, Instr) and stmt.opcode.starts_on_scalar]
+    return _other_than(theirs, limits.event_ids)
 
 
 def _other_than(ids: list[Expr], count: int) -> list[int]:
@@ -126,9 +125,9 @@ def _other_than(ids: list[Expr], count: int) -> list[int]:
 
 def _share_out(events: list[_Event], ids: list[int]) -> bool:
     """Whether every event got ids of its own."""
-    bookings = {number: Bookings() for number in ids}
+    bookings = {number: IntervalSet() for number in ids}
 
-    def own(event: _Event, first: int) -> list[Bookings]:
+    def own(event: _Event, first: int) -> list[IntervalSet]:
         return [bookings[number] for number in range(first, first + event.width) if number in bookings]
 
     def claim(event: _Event, interval: Interval) -> bool:
@@ -169,7 +168,7 @@ class _Writer:
         for event in events:
             self._around.setdefault(id(event.around), []).append(event)
 
-    def block(self, plan: Plan) -> Block:
+    def block(self, plan: BlockSync) -> Block:
         sequence = plan.sequence
         before, after = self._placed(plan)
         # For each open branch: its statements, and the flags that the path around it must pass as well.
@@ -195,7 +194,7 @@ class _Writer:
             put(after.get(at, ()))
         return tuple(stack[0][1])
 
-    def _placed(self, plan: Plan) -> tuple[dict[int, list[Placed]], dict[int, list[Placed]]]:
+    def _placed(self, plan: BlockSync) -> tuple[dict[int, list[Placed]], dict[int, list[Placed]]]:
         before: dict[int, list[Placed]] = {}
         after: dict[int, list[Placed]] = {}
         for edge in plan.edges:
@@ -211,7 +210,7 @@ class _Writer:
             before.setdefault(edge.target, []).extend((flag, edge.guard) for flag in waits)
         return before, after
 
-    def _with_tokens(self, stmt: Stmt, inner: list[Plan]) -> list[Stmt]:
+    def _with_tokens(self, stmt: Stmt, inner: list[BlockSync]) -> list[Stmt]:
         written = with_bodies(stmt, map(self.block, inner))
         if not isinstance(stmt, For):
             return [written]
@@ -230,7 +229,7 @@ class _Writer:
             whole = dataclasses.replace(edge, holds_one_pipe=False)  # several pipes share a spare id
             return [*_set(edge, const(number), place), _wait(whole, const(number), edge.note, place)]
         if edge.crosses_cores:
-            raise CompileError(f"the hand-offs between cores need more than {CROSS_CORE_IDS} flag ids", place.span)
+            raise CompileError(f"the transfers between cores need more than {CROSS_CORE_IDS} flag ids", place.span)
         note = f"{edge.note}; the kernel's own flags leave no event id"
         return [Barrier(Pipe.ALL, note, span=place.span, core=edge.src.core)]
 

@@ -1,4 +1,4 @@
-"""Which earlier accesses each statement of a block must wait for, in its own trip or from an earlier one."""
+"""Which earlier accesses each statement of a block must wait for, in its own iteration or from an earlier one."""
 
 from __future__ import annotations
 
@@ -11,16 +11,15 @@ from typing import NamedTuple
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import For, Let, Pipe
-from tilewright.passes.sync.accesses import Access, Lane, extent_of, overlap
+from tilewright.passes.sync.accesses import Access, Queue, extent_of, overlap
 from tilewright.passes.sync.sequence import Guard, Sequence
 
-MAX_DISTANCE = 8  # in trips; anything further back is waited for as if it were this far
-_REMEMBERED = 64  # accesses of one lane to one memory; older ones count as touching all that they span
+MAX_DISTANCE = 8  # in iterations; anything further back is waited for as if it were this far
 
 
 @dataclass(frozen=True, slots=True)
 class Hazard:
-    """`later`, in statement `target`, must follow `earlier`, in statement `source` of `distance` trips before."""
+    """`later`, in statement `target`, must follow `earlier`, in statement `source` of `distance` iterations before."""
 
     earlier: Access
     source: int
@@ -35,31 +34,32 @@ class Policy:
 
     within_cores: bool
     between_cores: bool
+    remembered: int  # accesses of one queue to one memory whose addresses are kept
 
     def covers(self, a: Access, b: Access, is_own_loop: bool = False) -> bool:
-        """`is_own_loop` says that they are in different trips of a loop that their one operation was expanded into."""
+        """`is_own_loop` says that they are in different iterations of a loop that one operation became."""
         if not (a.writes or b.writes):
             return False
-        if a.lane.core is not b.lane.core:
+        if a.queue.core is not b.queue.core:
             return self.between_cores or a.buffer.is_workspace
-        pipes = (a.lane.pipe, b.lane.pipe)
+        pipes = (a.queue.pipe, b.queue.pipe)
         if pipes == (Pipe.S, Pipe.S):
             return False
         if (
             a.chained
             and b.chained
-            and (pipes == (Pipe.M, Pipe.M) or (a.chained == b.chained == "unit" and a.lane != b.lane))
+            and (pipes == (Pipe.M, Pipe.M) or (a.chained == b.chained == "unit" and a.queue != b.queue))
         ):
             return False
         return self.within_cores or (is_own_loop and a.origin == b.origin != 0) or self._beyond_the_author(a, b)
 
     def _beyond_the_author(self, a: Access, b: Access) -> bool:
         """With automatic flags off: what bisheng would add, and what the author cannot see to."""
-        pipes = (a.lane.pipe, b.lane.pipe)
-        by_bisheng = a.lane.core is Core.VECTOR and (pipes == (Pipe.V, Pipe.V) or Pipe.S in pipes)
+        pipes = (a.queue.pipe, b.queue.pipe)
+        by_bisheng = a.queue.core is Core.VECTOR and (pipes == (Pipe.V, Pipe.V) or Pipe.S in pipes)
         ours = any(x.hidden or x.buffer.is_workspace or (x.buffer.space.core and not x.buffer.declared) for x in (a, b))
         reused = a.buffer is not b.buffer and (a.buffer.planned or b.buffer.planned)
-        return by_bisheng or ours or reused or (a.origin == b.origin != 0 and a is not b and a.lane == b.lane)
+        return by_bisheng or ours or reused or (a.origin == b.origin != 0 and a is not b and a.queue == b.queue)
 
 
 class _Entry(NamedTuple):
@@ -70,25 +70,25 @@ class _Entry(NamedTuple):
 
 
 class _History:
-    """The latest statement to make each access under each branch, by memory and lane."""
+    """The latest statement to make each access under each branch, by memory and queue."""
 
-    def __init__(self, sequence: Sequence) -> None:
-        self._sequence = sequence
-        self._latest: dict[Space | Buffer, dict[Lane, dict[tuple[Access, Guard | None], _Entry]]] = {}
-        self._forgotten: dict[Space | Buffer, dict[tuple[Lane, bool], tuple[Access, int]]] = {}
+    def __init__(self, sequence: Sequence, capacity: int) -> None:
+        self._sequence, self._capacity = sequence, capacity
+        self._latest: dict[Space | Buffer, dict[Queue, dict[tuple[Access, Guard | None], _Entry]]] = {}
+        self._forgotten: dict[Space | Buffer, dict[tuple[Queue, bool], tuple[Access, int]]] = {}
 
     def add(self, access: Access, at: int) -> None:
         guard = self._sequence.innermost(at)
-        known = self._latest.setdefault(access.memory, {}).setdefault(access.lane, {})
+        known = self._latest.setdefault(access.memory, {}).setdefault(access.queue, {})
         known.pop((access, guard), None)
         known[access, guard] = _Entry(access, at, *extent_of(access))
-        if len(known) > _REMEMBERED:
+        if len(known) > self._capacity:
             oldest, when, _, _ = known.pop(next(iter(known)))
             blurred = dataclasses.replace(oldest, after=frozenset(), streams=frozenset(), chained="", hidden=True)
-            self._forgotten.setdefault(access.memory, {})[oldest.lane, oldest.writes] = blurred, when
+            self._forgotten.setdefault(access.memory, {})[oldest.queue, oldest.writes] = blurred, when
 
     def candidates(self, access: Access, now: int) -> Iterator[tuple[Access, int, bool]]:
-        """Each access that may meet this one, latest first in its lane, and whether its address is remembered."""
+        """Each access that may meet this one, latest first in its queue, and whether its address is remembered."""
         own_first, own_end = extent_of(access)
         for known in self._latest.get(access.memory, {}).values():
             for earlier, at, first, end in reversed(known.values()):
@@ -103,12 +103,12 @@ class _History:
 def find_hazards(sequence: Sequence, items: list[list[Access]], loop: For | None, policy: Policy) -> list[Hazard]:
     """The hazards among a block's statements, given what each touches; of like ones, only the latest."""
     hazards: list[Hazard] = []
-    history = _History(sequence)
+    history = _History(sequence, policy.remembered)
     for target, accesses in enumerate(items):
         seen: dict[object, int] = {}
         for later in accesses:
             for earlier, source, exact in history.candidates(later, target):
-                kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
+                kind = (earlier.queue, earlier.after, sequence.innermost(source), later.queue, later.before)
                 if seen.get(kind, -1) < source and policy.covers(earlier, later):
                     if not exact or overlap(earlier, later):
                         seen[kind] = source
@@ -122,10 +122,9 @@ def _carried(
     sequence: Sequence, items: list[list[Access]], history: _History, loop: For, policy: Policy
 ) -> list[Hazard]:
     hazards: list[Hazard] = []
-    trips = _Trips(loop, sequence)
-    met: set[tuple[Access, Guard | None]] = (
-        set()
-    )  # whatever is waited for before an access's first place is waited for at its later ones
+    iterations = _Iterations(loop, sequence)
+    # What an access waits for where it first stands, it has waited for wherever it stands again.
+    met: set[tuple[Access, Guard | None]] = set()
     for target, accesses in enumerate(items):
         seen: dict[object, tuple[int, int]] = {}
         for later in accesses:
@@ -134,19 +133,19 @@ def _carried(
                 continue
             met.add((later, sequence.innermost(target)))
             for earlier, source, exact in history.candidates(later, len(sequence)):
-                kind = (earlier.lane, earlier.after, sequence.innermost(source), later.lane, later.before)
+                kind = (earlier.queue, earlier.after, sequence.innermost(source), later.queue, later.before)
                 if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
                     continue
                 covered = policy.covers(earlier, later, is_own_loop=loop.span == later.span)
-                distance = (trips.distance(earlier, later) if exact else 1) if covered else None
+                distance = (iterations.distance(earlier, later) if exact else 1) if covered else None
                 if distance and (distance, -source) < seen.get(kind, (MAX_DISTANCE + 1, 0)):
                     seen[kind] = (distance, -source)
                     hazards.append(Hazard(earlier, source, later, target, distance))
     return hazards
 
 
-class _Trips:
-    """Compares accesses that are made in different trips of a loop."""
+class _Iterations:
+    """Compares accesses that are made in different iterations of a loop."""
 
     def __init__(self, loop: For, sequence: Sequence) -> None:
         self._loop = loop
@@ -155,14 +154,16 @@ class _Trips:
         # A long body makes the same few accesses again and again.
         self.distance, self._moved = functools.cache(self._distance), functools.cache(self._after)
 
-    def _after(self, access: Access, trips: Expr | int) -> Access:
-        """The access as it is made so many trips later."""
+    def _after(self, access: Access, iterations: Expr | int) -> Access:
+        """The access as it is made so many iterations later."""
         loop = self._loop
-        return access.widened(self._changing).substituted({loop.var: loop.var + trips, loop.turn: loop.turn + trips})
+        return access.widened(self._changing).substituted(
+            {loop.var: loop.var + iterations, loop.counter: loop.counter + iterations}
+        )
 
     def _distance(self, earlier: Access, later: Access) -> int | None:
-        """The fewest trips after `earlier` that `later` can touch the same bytes, if it ever can."""
-        earlier, counters = self._moved(earlier, 0), (self._loop.var, self._loop.turn)
+        """The fewest iterations after `earlier` that `later` can touch the same bytes, if it ever can."""
+        earlier, counters = self._moved(earlier, 0), (self._loop.var, self._loop.counter)
         if self._moved(later, 0).variables.isdisjoint(counters) and earlier.variables.isdisjoint(counters):
             return 1 if overlap(earlier, self._moved(later, 0)) else None
         for distance in range(1, MAX_DISTANCE + 1):

@@ -1,6 +1,6 @@
 """A block as one flat sequence, in which a branch without an else is only two marks around its statements.
 
-Flags can then stand between any two statements, even of a pipeline stage that the first and last trips skip.
+Flags can then stand between any two statements, even of a pipeline stage that the first and last iterations skip.
 """
 
 from __future__ import annotations

@@ -1,27 +1,25 @@
-"""Instruction selection for the Cube core: copies, fills and products become the calls that do them."""
+"""Instruction selection for the Cube core: copies, fills and matmuls become the calls that do them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilewright.chips import Chip
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE
-from tilewright.ir.buffer import FRACTAL_ROWS, Space
-from tilewright.ir.dtypes import FLOAT8_E8M0
+from tilewright.ir.buffer import Space
 from tilewright.ir.effects import own_effects
-from tilewright.ir.stmt import Copy, Map, Stmt
+from tilewright.ir.stmt import Stmt
+from tilewright.ir.tile_ops import Copy, Map
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube.fills import fill
-from tilewright.passes.select.cube.fixpipe import drain, fixpipe_obstacle
-from tilewright.passes.select.cube.fractals import Window
+from tilewright.passes.select.cube.fixpipe import drain
 from tilewright.passes.select.cube.l0_loads import load_bias, load_l0
-from tilewright.passes.select.cube.l1_loads import l1_load_obstacle, load_l1
+from tilewright.passes.select.cube.l1_loads import load_l1
 from tilewright.passes.select.cube.mmad import select_gemm
-from tilewright.passes.select.cube.unit import CubeUnit, cube_unit
-from tilewright.passes.select.edges import has_column_halo
+from tilewright.target.cube import CubeUnit, cube_unit
+from tilewright.target.fractals import Window
 
-__all__ = ["fixpipe_can", "l1_load_can", "select_cube_copy", "select_cube_fill", "select_gemm"]
+__all__ = ["select_cube_copy", "select_cube_fill", "select_gemm"]
 
 _ROUTES: dict[tuple[Space, Space], Callable[[Copy, CubeUnit], list[Stmt]]] = {
     (Space.GM, Space.L1): load_l1,
@@ -32,21 +30,6 @@ _ROUTES: dict[tuple[Space, Space], Callable[[Copy, CubeUnit], list[Stmt]]] = {
     (Space.L0C, Space.L1): drain,
     (Space.L0C, Space.UB): drain,
 }
-
-
-def fixpipe_can(copy: Copy, chip: Chip) -> bool:
-    """Whether the Cube core can do this copy out of L0C without the Vector cores."""
-    return fixpipe_obstacle(copy, cube_unit(chip)) is None and not has_column_halo(copy, FRACTAL_ROWS)
-
-
-def l1_load_can(copy: Copy, chip: Chip) -> bool:
-    """Whether this copy from GM to L1 should be left to the Cube core.
-
-    The Vector cores are no help with packed tensors, so those stay here, to be done or refused with the reason.
-    """
-    tensor = copy.src.buffer
-    packed = tensor.layout == "zN" or tensor.dtype.bits < 8 or tensor.dtype is FLOAT8_E8M0
-    return packed or (l1_load_obstacle(copy) is None and not has_column_halo(copy, tensor.dtype.per_block))
 
 
 def select_cube_copy(stmt: Copy, context: Context) -> list[Stmt]:

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import ONE, TRUE, ZERO, ceildiv, const, flatten, index, negate
-from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS
+from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS, VALUES_PER_SCALE
 from tilewright.ir.dtypes import FLOAT16, DType
 from tilewright.ir.expr import Expr
-from tilewright.ir.instr import Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Copy, Pipe, Stmt
+from tilewright.ir.instr import Instr, Operand, Struct, record
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Stmt
+from tilewright.ir.tile_ops import Copy
 from tilewright.ir.tiles import branch
 from tilewright.passes.select.cube.fills import fill_blocks
-from tilewright.passes.select.cube.fractals import Window, divides, strided
-from tilewright.passes.select.cube.transfers import Transfer, fills_destination, record
+from tilewright.target import instructions as isa
+from tilewright.target.fractals import Window, divides, strided
+from tilewright.target.matrix_copies import MatrixCopy, fills_destination
 
-VALUES_PER_SCALE = 32
 _PAIR = FLOAT16  # two scales move as one element of 16 bits
 
 
@@ -39,7 +41,7 @@ def _fractals(window: Window, use: Use, span: Span | None, dtype: DType | None =
 def load_scales(copy: Copy) -> list[Stmt]:
     """GM to L1. Seen as pairs, the tile is the transposed matrix in ordinary fractals."""
     tile, tensor, whole = copy.dst.buffer, copy.src.buffer, Window.of(copy.dst)
-    move = Transfer.of(copy)
+    move = MatrixCopy.of(copy)
     pitch = move.src.stride(move.src.row_axis)
     in_pairs = divides(2, flatten(move.src.origin, tensor.shape)) and (move.rows is ONE or divides(2, pitch))
     plain = move.dst.is_matrix() and move.src.stride(move.src.column_axis) is ONE and tensor.dtype is tile.dtype
@@ -50,7 +52,7 @@ def load_scales(copy: Copy) -> list[Stmt]:
             f"Store them as [rows, K / {VALUES_PER_SCALE}], with K a multiple of {2 * VALUES_PER_SCALE}.",
         )
 
-    def call(one: Transfer) -> list[Stmt]:
+    def call(one: MatrixCopy) -> list[Stmt]:
         params = record(
             "Dn2NzParams",
             dnNum=("uint16_t", 1),
@@ -63,9 +65,7 @@ def load_scales(copy: Copy) -> list[Stmt]:
             dstNzMatrixStride=("uint32_t", 0),
         )
         dst = _fractals(one.dst.window(one.rows, one.columns), Use.WRITE, copy.span, _PAIR)
-        return [
-            Instr("DataCopy", Pipe.MTE2, (dst, one.src.dense_operand(Use.READ, one.rows, one.columns, _PAIR), params))
-        ]
+        return [Instr(isa.LOAD_L1, (dst, one.src.dense_operand(Use.READ, one.rows, one.columns, _PAIR), params))]
 
     if copy.pad is None or fills_destination(copy) is TRUE:
         return move.each(call)

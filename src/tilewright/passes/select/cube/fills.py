@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, index, is_zero
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, const, index
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import INT16
 from tilewright.ir.expr import Expr
-from tilewright.ir.instr import Instr, Operand, Use
-from tilewright.ir.stmt import Pipe, Stmt
-from tilewright.ir.tiles import branch
-from tilewright.passes.select.cube.fractals import Window, divides
-from tilewright.passes.select.cube.transfers import positive, record, repeat
-
-
-def can_fill(value: Expr) -> bool:
-    """Whether the value can be spread as a pattern of 16 or 32 bits."""
-    bits = value.dtype.bits
-    return bits in (16, 32) or is_zero(value) or (bits < 16 and as_int(value) is not None)
+from tilewright.ir.instr import Instr, Operand, record
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Stmt
+from tilewright.ir.tiles import branch, positive, repeat
+from tilewright.target import instructions as isa
+from tilewright.target.fractals import Window, divides
+from tilewright.target.routes import can_fill
 
 
 def fill(region: Region, value: Expr, span: Span | None) -> list[Stmt]:
@@ -48,7 +44,7 @@ def fill_blocks(dst: Operand, pattern: Expr) -> Instr:
         dstGap=("uint16_t", ZERO if dst.rows is ONE else (dst.pitch - dst.length) // index(unit)),
         initValue=(pattern.dtype.c_name, pattern),
     )
-    return Instr("InitConstValue", Pipe.MTE2 if in_l1 else Pipe.MTE1, (dst, params))
+    return Instr(isa.FILL_L1 if in_l1 else isa.FILL_L0, (dst, params))
 
 
 def _pattern(value: Expr) -> Expr:

@@ -1,6 +1,6 @@
 """L1 to L0A, L0B and the bias table.
 
-In both L0A and L0B a fractal's lines run along K, and fractals lie in runs. A load *turns* its source when that has
+In both L0A and L0B a fractal's lines run along K, and fractals lie in runs. A load transposes its source when that has
 its lines along M or N instead: a transposed left operand, or a right operand as it is usually given.
 """
 
@@ -12,22 +12,28 @@ from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, less, negate
 from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_INDEX_BYTES, Region, Space
 from tilewright.ir.expr import Expr
-from tilewright.ir.instr import Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Copy, Pipe, Stmt
-from tilewright.ir.tiles import branch
+from tilewright.ir.instr import Instr, Operand, Struct, record
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Stmt
+from tilewright.ir.tile_ops import Copy, OperandLoad
+from tilewright.ir.tiles import branch, repeat
 from tilewright.passes.select.cube.block_scales import scale_arguments
 from tilewright.passes.select.cube.fills import fill
-from tilewright.passes.select.cube.fractals import Window, aligned, divides, is_staged, square_side, strided
-from tilewright.passes.select.cube.transfers import Transfer, fills_destination, record, repeat
-from tilewright.passes.select.cube.unit import CubeUnit
+from tilewright.target import instructions as isa
+from tilewright.target.cube import CubeUnit
+from tilewright.target.fractals import Window, aligned, divides, is_staged, square_side, strided
+from tilewright.target.matrix_copies import MatrixCopy, fills_destination
 
 _BIAS_GRAIN_BYTES = 64
 
 
-def load_l0(copy: Copy, unit: CubeUnit, scales: Window | None = None) -> list[Stmt]:
-    """Load an operand of the Cube, with its block scales if it has any."""
+def load_l0(copy: Copy, unit: CubeUnit) -> list[Stmt]:
+    """Load an operand of the Cube, with its block scales or its sparse index if it has any."""
+    if isinstance(copy, OperandLoad) and copy.sparse_index:
+        return _load_sparse(copy.dst, copy.src, copy.sparse_index, copy.span)
+    scales = Window.of(copy.block_scales) if isinstance(copy, OperandLoad) and copy.block_scales else None
     dst, src = copy.dst.buffer, copy.src.buffer
-    move = Transfer.of(copy)
+    move = MatrixCopy.of(copy)
     transposed = not move.src.is_matrix()
     if dst.dtype is not src.dtype or copy.relu or copy.scale is not None:
         raise CompileError(
@@ -46,14 +52,14 @@ def load_l0(copy: Copy, unit: CubeUnit, scales: Window | None = None) -> list[St
     return [*padding, *move.each(lambda one: _load(one, transposed, unit, scales, copy.span))]
 
 
-def _load(move: Transfer, transposed: bool, unit: CubeUnit, scales: Window | None, span: Span | None) -> list[Stmt]:
+def _load(move: MatrixCopy, transposed: bool, unit: CubeUnit, scales: Window | None, span: Span | None) -> list[Stmt]:
     dst = move.dst.window(move.rows, move.columns)
     src = move.src.window(*((move.columns, move.rows) if transposed else (move.rows, move.columns)))
     dtype, left = dst.buffer.dtype, dst.buffer.space is Space.L0A
-    turns = transposed == left
+    transposes = transposed == left
     _check_start(src, (1, src.line), span)
     _check_start(dst, dst.grain, span)
-    grain = (square_side(dtype),) * 2 if turns else dst.grain
+    grain = (square_side(dtype),) * 2 if transposes else dst.grain
     if not is_staged(dst.buffer) and not all(_ends_cleanly(move, dst, at, grain[at]) for at in (0, 1)):
         raise CompileError(
             f"a copy into part of {dst.buffer.name} moves whole {grain[0]}x{grain[1]} blocks, "
@@ -62,29 +68,29 @@ def _load(move: Transfer, transposed: bool, unit: CubeUnit, scales: Window | Non
             "Fill the whole tile with one copy, or let T.gemm take the operand from L1.",
         )
     if unit.loads_whole_matrices:
-        return _load_matrix(dst, src, turns, scales, span)
-    if turns and dtype.bits < 16:
+        return _load_matrix(dst, src, transposes, scales, span)
+    if transposes and dtype.bits < 16:
         if left and dtype.bits < 8:
             raise CompileError(
                 f"the Cube cannot transpose a left operand of {dtype}", span, "Store it with K as its last axis."
             )
-        return _turn_squares(dst, src)
+        return _transpose_squares(dst, src)
     # Load3D writes its runs back to back, each as long as a whole number of squares.
     packed = dst.frame is not None or aligned(dst.columns, square_side(dtype)) * dst.grain[0] is dst.pitch
-    if (left or turns) and (packed or dst.rows.hi <= dst.grain[0]):
-        return [_load_3d(dst, src, turns)]
-    if turns and dtype.bits == 32:
+    if (left or transposes) and (packed or dst.rows.hi <= dst.grain[0]):
+        return [_load_3d(dst, src, transposes)]
+    if transposes and dtype.bits == 32:
         if left:
-            return repeat("strip", ceildiv(dst.rows, FRACTAL_ROWS), lambda at: [_turn_strip(dst, src, at)])
+            return repeat("strip", ceildiv(dst.rows, FRACTAL_ROWS), lambda at: [_transpose_strip(dst, src, at)])
         raise CompileError(
             f"a copy of {dtype} into {dst.buffer.name} must fill all its {dst.buffer.dims[-1]} columns",
             span,
             "Give each group of columns a tile of its own.",
         )
-    return _load_fractals(dst, src, transposed, turns)
+    return _load_fractals(dst, src, transposed, transposes)
 
 
-def _ends_cleanly(move: Transfer, dst: Window, dimension: int, multiple: int) -> bool:
+def _ends_cleanly(move: MatrixCopy, dst: Window, dimension: int, multiple: int) -> bool:
     """Whether what a load writes beyond its own elements is padding, or is left undefined by the copy anyway."""
     region = Window.of(move.dst.region)
     return dst.ends_cleanly(dimension, multiple) or (region is not None and region.ends_cleanly(dimension, multiple))
@@ -101,18 +107,18 @@ def _check_start(window: Window, grain: tuple[int, int], span: Span | None) -> N
             )
 
 
-def _load_matrix(dst: Window, src: Window, turns: bool, scales: Window | None, span: Span | None) -> list[Stmt]:
+def _load_matrix(dst: Window, src: Window, transposes: bool, scales: Window | None, span: Span | None) -> list[Stmt]:
     """Any window in one call, where both L0A and L0B have a run of fractals for each line along K.
 
-    Types of under 16 bits turn in squares of several fractals. Where M or N ends inside one, its last fractals spill
-    into the next run; so then each run gets a call of its own, which overwrites what the one before has spilt.
+    Types of under 16 bits are transposed in squares of several fractals. Where M or N ends inside a square, its last
+    fractals spill into the next run. Each run then gets a call of its own, which overwrites what the last one spilt.
     """
     line, fractal = src.line, src.line * FRACTAL_ROWS
-    side = square_side(src.buffer.dtype) if turns else FRACTAL_ROWS
+    side = square_side(src.buffer.dtype) if transposes else FRACTAL_ROWS
 
     def call(first: Expr, rows: Expr) -> list[Stmt]:
-        read = src.part(first, 0, aligned(rows, side), aligned(src.columns, side if turns else line))
-        depth, across = (read.rows, read.columns) if turns else (read.columns, read.rows)
+        read = src.part(first, 0, aligned(rows, side), aligned(src.columns, side if transposes else line))
+        depth, across = (read.rows, read.columns) if transposes else (read.columns, read.rows)
         to = strided(
             dst.buffer, Use.WRITE, dst.offset + first // line * dst.pitch, across * line, depth // line, dst.pitch
         )
@@ -124,13 +130,13 @@ def _load_matrix(dst: Window, src: Window, turns: bool, scales: Window | None, s
             kStep=("uint16_t", read.columns // line),
             srcStride=("int32_t", src.pitch // fractal),
             dstStride=("uint16_t", dst.pitch // fractal),
-            ifTranspose=("bool", TRUE if turns else FALSE),
+            ifTranspose=("bool", TRUE if transposes else FALSE),
             sid=("uint8_t", 0),
         )
         if scales is None:
-            return [Instr("LoadData", Pipe.MTE1, (to, read.operand(Use.READ), params))]
+            return [Instr(isa.LOAD_L0, (to, read.operand(Use.READ), params))]
         factors, scale_params = scale_arguments(scales, span)
-        return [Instr("LoadData", Pipe.MTE1, (to, read.operand(Use.READ), factors, params, scale_params))]
+        return [Instr(isa.LOAD_L0, (to, read.operand(Use.READ), factors, params, scale_params))]
 
     spills = less(dst.pitch, aligned(src.columns, side) * line) if side > FRACTAL_ROWS else FALSE
     if spills is FALSE:
@@ -146,7 +152,7 @@ def _load_matrix(dst: Window, src: Window, turns: bool, scales: Window | None, s
     return list(branch(spills, run_by_run, call(ZERO, src.rows)))
 
 
-def _load_3d(dst: Window, src: Window, turns: bool) -> Instr:
+def _load_3d(dst: Window, src: Window, transposes: bool) -> Instr:
     """The whole window at once, as a 1x1 convolution over an image that is one pixel high."""
     dtype = dst.buffer.dtype
     rows, columns = aligned(src.rows, FRACTAL_ROWS), aligned(src.columns, square_side(dtype))
@@ -161,23 +167,23 @@ def _load_3d(dst: Window, src: Window, turns: bool) -> Instr:
         kExtension=("uint16_t", columns),
         mExtension=("uint16_t", rows),
         **({} if first is ZERO else {"mStartPt": ("uint16_t", first)}),
-        **({"enTranspose": ("bool", TRUE)} if turns else {}),
+        **({"enTranspose": ("bool", TRUE)} if transposes else {}),
     )
     side = square_side(dtype)
     written = dst.part(0, 0, aligned(dst.rows, FRACTAL_ROWS), aligned(dst.columns, side)).operand(Use.WRITE)
     if first is ZERO:
-        return Instr("LoadData", Pipe.MTE1, (written, read.operand(Use.READ), params))
+        return Instr(isa.LOAD_L0, (written, read.operand(Use.READ), params))
     # The argument names the top of the tile, of which nothing is read unless the window starts there.
     top = dataclasses.replace(src.part(-first, 0, rows, columns).operand(Use.READ), length=ZERO, rows=ONE, pitch=ZERO)
-    return Instr("LoadData", Pipe.MTE1, (written, top, params), implied=(read.operand(Use.READ),))
+    return Instr(isa.LOAD_L0, (written, top, params), implied=(read.operand(Use.READ),))
 
 
-def _turn_strip(dst: Window, src: Window, at: Expr) -> Instr:
+def _transpose_strip(dst: Window, src: Window, at: Expr) -> Instr:
     first = at * FRACTAL_ROWS
     return _load_3d(dst.part(first, 0, FRACTAL_ROWS, dst.columns), src.part(0, first, src.rows, FRACTAL_ROWS), True)
 
 
-def _load_fractals(dst: Window, src: Window, transposed: bool, turns: bool) -> list[Stmt]:
+def _load_fractals(dst: Window, src: Window, transposed: bool, transposes: bool) -> list[Stmt]:
     """One call for each run of the destination, or one in all if the fractals follow each other on both sides."""
     tall, wide = dst.grain
     fractal = tall * wide
@@ -188,14 +194,14 @@ def _load_fractals(dst: Window, src: Window, transposed: bool, turns: bool) -> l
     def call(run: Expr, repeats: Expr) -> list[Stmt]:
         to = strided(dst.buffer, Use.WRITE, dst.offset + run * dst.pitch, repeats * fractal, ONE, ZERO)
         source = strided(src.buffer, Use.READ, src.offset + run * run_step, index(fractal), repeats, step)
-        return [Instr("LoadData", Pipe.MTE1, (to, source, _params_2d(repeats, step // fractal, turns)))]
+        return [Instr(isa.LOAD_L0, (to, source, _params_2d(repeats, step // fractal, transposes)))]
 
     if count * fractal is dst.pitch and count * step is run_step:
         return call(ZERO, runs * count)
     return repeat("run", runs, lambda run: call(run, count))
 
 
-def _params_2d(repeats: Expr, source_stride: Expr, turns: bool) -> Struct:
+def _params_2d(repeats: Expr, source_stride: Expr, transposes: bool) -> Struct:
     return record(
         "LoadData2DParams",
         startIndex=("uint16_t", 0),
@@ -203,13 +209,13 @@ def _params_2d(repeats: Expr, source_stride: Expr, turns: bool) -> Struct:
         srcStride=("uint16_t", source_stride),
         sid=("uint8_t", 0),
         dstGap=("uint16_t", 0),
-        ifTranspose=("bool", TRUE if turns else FALSE),
+        ifTranspose=("bool", TRUE if transposes else FALSE),
         addrMode=("uint8_t", 0),
     )
 
 
-def _turn_squares(dst: Window, src: Window) -> list[Stmt]:
-    """Types of under 16 bits turn in squares of several fractals, one row of the destination's squares at a call.
+def _transpose_squares(dst: Window, src: Window) -> list[Stmt]:
+    """Types of under 16 bits are transposed in squares of several fractals, one row of squares to a call.
 
     Where N ends inside a square, its last fractals spill into the next run, which the next call then overwrites.
     """
@@ -234,12 +240,12 @@ def _turn_squares(dst: Window, src: Window) -> list[Stmt]:
             dstGap=("uint16_t", 0 if left else per_square - 1),
             dstFracGap=("uint16_t", dst.pitch // fractal - 1 if left else ZERO),
         )
-        return [Instr("LoadDataWithTranspose", Pipe.MTE1, (to, source.operand(Use.READ), params))]
+        return [Instr(isa.LOAD_L0_TRANSPOSED, (to, source.operand(Use.READ), params))]
 
     return repeat("run", ceildiv(dst.rows, side), call)
 
 
-def load_sparse(dst: Region, values: Region, positions: Region, span: Span | None) -> list[Stmt]:
+def _load_sparse(dst: Region, values: Region, positions: Region, span: Span | None) -> list[Stmt]:
     """Load the kept half of a 2:4 sparse operand, given as N by K/2, and with it the positions of those values."""
     to, src, where = Window.of(dst), Window.of(values), Window.of(positions)
     if to is None or src is None or where is None:
@@ -259,13 +265,7 @@ def load_sparse(dst: Region, values: Region, positions: Region, span: Span | Non
             where.part(run, 0, 1, lines * SPARSE_INDEX_BYTES).operand(Use.READ),
         )
         params = _params_2d(lines // FRACTAL_ROWS, ZERO, False)
-        return [
-            Instr(
-                "LoadDataWithSparse",
-                Pipe.MTE1,
-                (*operands, params),
-            )
-        ]
+        return [Instr(isa.LOAD_L0_SPARSE, (*operands, params))]
 
     return repeat("run", ceildiv(src.columns, src.line), call)
 
@@ -273,7 +273,7 @@ def load_sparse(dst: Region, values: Region, positions: Region, span: Span | Non
 def load_bias(copy: Copy, unit: CubeUnit) -> list[Stmt]:
     """Load a row into the bias table, which widens 16-bit floats to float32."""
 
-    def call(move: Transfer) -> list[Stmt]:
+    def call(move: MatrixCopy) -> list[Stmt]:
         src = move.src.window(ONE, move.columns)
         _check_start(src, (1, src.line), copy.span)
         bits = src.buffer.dtype.bits
@@ -286,6 +286,6 @@ def load_bias(copy: Copy, unit: CubeUnit) -> list[Stmt]:
             dstGap=("uint16_t", 0),
         )
         operands = (move.dst.window(ONE, count).operand(Use.WRITE), src.part(0, 0, 1, count).operand(Use.READ))
-        return [Instr("DataCopy", Pipe.MTE1, (*operands, params))]
+        return [Instr(isa.LOAD_BIAS, (*operands, params))]
 
-    return Transfer.of(copy).each(call)
+    return MatrixCopy.of(copy).each(call)

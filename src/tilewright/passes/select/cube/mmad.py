@@ -5,18 +5,19 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
-from tilewright.chips import Chip, families_with
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, ceildiv, equal, index, less, maximum, minimum, select
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.instr import Instr, Use
-from tilewright.ir.stmt import Block, For, Gemm, Pipe, Stmt, loop_var
-from tilewright.ir.tiles import branch
+from tilewright.ir.instr import Instr, record
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Block, For, Stmt, loop_var
+from tilewright.ir.tile_ops import Gemm
+from tilewright.ir.tiles import branch, positive
 from tilewright.passes.context import Context
-from tilewright.passes.select.cube.fractals import Window, aligned, divides, square_side, strided
-from tilewright.passes.select.cube.transfers import positive, record
-from tilewright.passes.select.cube.unit import cube_unit
+from tilewright.target import instructions as isa
+from tilewright.target.cube import check_operands
+from tilewright.target.fractals import Window, aligned, divides, square_side, strided
 
 MAX_SIDE = 4095
 _CUTS = sorted(itertools.product((False, True), repeat=3), key=sum)  # along M, N and K: the fewest first
@@ -25,43 +26,25 @@ HOLD_UNIT, RELEASE_UNIT = 2, 3
 _SELF_ORDERING_FRACTALS = 10  # an Mmad that writes at least this many needs no barrier before the next
 
 
-def check_operands(gemm: Gemm, context: Context) -> None:
-    pair = gemm.a.buffer.dtype, gemm.b.buffer.dtype
-
-    def takes(chip: Chip) -> bool:
-        unit = cube_unit(chip)
-        known = unit.block_scaled_operands if gemm.scales else unit.operands
-        return pair in known and (gemm.sparse_index is None or unit.has_sparse_products)
-
-    if not takes(context.chip):
-        kind = "block-scaled " if gemm.scales else "2:4 sparse " if gemm.sparse_index else ""
-        others = families_with(takes)
-        raise CompileError(
-            f"{context.chip.name} has no {kind}product of {pair[0]} and {pair[1]}",
-            gemm.span,
-            f"It takes {others}." if others else "Convert the operands to float16 first.",
-        )
-
-
 def select_gemm(stmt: Gemm, context: Context) -> list[Stmt]:
     """One Mmad, unless the operands are parts of tiles.
 
-    Mmad takes the distances between fractals from m, n and k. Where a tile's own differ, the product is cut into
+    Mmad takes the distances between fractals from m, n and k. Where a tile's own differ, the matmul is cut into
     pieces that are one fractal thick, so that the distance does not matter.
     """
-    check_operands(stmt, context)
+    check_operands(stmt, context.chip)
     a, b, c = (_window(stmt, *pair) for pair in ((stmt.a, Space.L0A), (stmt.b, Space.L0B), (stmt.c, Space.L0C)))
-    c = dataclasses.replace(c, frame=(c.rows, c.columns) if stmt.handover else None)
+    c = dataclasses.replace(c, frame=(c.rows, c.columns) if stmt.unit_flag else None)
     m, n, k = c.rows, c.columns, a.columns
     if max(m.hi, n.hi, k.hi) > MAX_SIDE:
         raise CompileError(
             f"one Mmad takes sides of at most {MAX_SIDE}, not {m}x{n}x{k}", stmt.span, "Pass the operands in L1."
         )
     cut_m, cut_n, cut_k = next(cuts for cuts in _CUTS if _strides_agree(a, b, c, *cuts))
-    assert not (stmt.handover and (cut_m or cut_n or cut_k)), "a product that is handed over has staged operands"
+    assert not (stmt.unit_flag and (cut_m or cut_n or cut_k)), "a matmul that is handed over has staged operands"
     if cut_n or cut_k:
         context.warn(
-            f"this product takes parts of tiles in L0 and is done in {FRACTAL_ROWS}-wide pieces, which is slow; "
+            f"this matmul takes parts of tiles in L0 and is done in {FRACTAL_ROWS}-wide pieces, which is slow; "
             "use whole tiles",
             stmt.span,
         )
@@ -109,14 +92,14 @@ def _window(gemm: Gemm, region: Region, space: Space) -> Window:
         )
     if {Space.L0A: gemm.transpose_a, Space.L0B: gemm.transpose_b}.get(space):
         raise CompileError(
-            f"`{buffer.name}` is in {space.value} already, where a product cannot transpose it",
+            f"`{buffer.name}` is in {space.value} already, where a matmul cannot transpose it",
             gemm.span,
             "Transpose in the copy that fills the tile: T.copy(source, tile, transpose=True).",
         )
     if window is None or not all(map(divides, window.grain, (window.row, window.column))):
         tall, wide = Window(buffer, region.starts, ONE, ONE).grain
         raise CompileError(
-            f"a product takes {buffer.name} from its last two axes, with no step, starting at a multiple of "
+            f"a matmul takes {buffer.name} from its last two axes, with no step, starting at a multiple of "
             f"{tall} rows and {wide} columns, not at {region.starts}",
             gemm.span,
             "Give that part a tile of its own.",
@@ -133,14 +116,14 @@ def _mmad(gemm: Gemm, c: Window, left: Window, right: Window, column: Expr, init
     a = strided(left.buffer, Use.READ, left.offset, m * padded_k, ONE, ZERO)
     b = strided(right.buffer, Use.READ, right.offset, aligned(k // 2 if sparse else k, dtype.per_block) * n, ONE, ZERO)
     # A single row would be read as a plain vector instead of as fractals.
-    rows, columns = (m, n) if gemm.handover else (maximum(c.rows, 2), c.columns)
+    rows, columns = (m, n) if gemm.unit_flag else (maximum(c.rows, 2), c.columns)
     small = less(maximum(rows // FRACTAL_ROWS, 0) * maximum(columns // FRACTAL_ROWS, 0), _SELF_ORDERING_FRACTALS)
     chained = "mmad" if small is FALSE else ""
     after: Block = ()
-    if gemm.handover:
+    if gemm.unit_flag:
         # Being chained to Fixpipe, it is not ordered against the next Mmad by anyone else.
-        chained, after = "unit", branch(small, [Instr("PipeBarrier", Pipe.M, (), ("PIPE_M",))])
-        options["unitFlag"] = ("uint8_t", select(gemm.handover.last, RELEASE_UNIT, HOLD_UNIT))
+        chained, after = "unit", branch(small, [Instr(isa.MMAD_BARRIER, (), ("PIPE_M",))])
+        options["unitFlag"] = ("uint8_t", select(gemm.unit_flag.last, RELEASE_UNIT, HOLD_UNIT))
 
     def call(clears: Expr, bias: Region | None) -> list[Stmt]:
         params = record(
@@ -154,8 +137,8 @@ def _mmad(gemm: Gemm, c: Window, left: Window, right: Window, column: Expr, init
         )
         dst = strided(c.buffer, Use.WRITE if clears is TRUE or bias else Use.UPDATE, c.offset, m * n, ONE, ZERO)
         row = () if bias is None else (strided(bias.buffer, Use.READ, bias.starts[-1] + column, n, ONE, ZERO),)
-        name = "MmadWithSparse" if sparse else "MmadMx" if gemm.scales else "Mmad"
-        return [Instr(name, Pipe.M, (dst, a, b, *row, params), chained=chained)]
+        opcode = isa.MMAD_SPARSE if sparse else isa.MMAD_BLOCK_SCALED if gemm.scales else isa.MMAD
+        return [Instr(opcode, (dst, a, b, *row, params), chained=chained)]
 
     calls = call(init, None) if gemm.bias is None else branch(init, call(FALSE, gemm.bias), call(FALSE, None))
     return [*calls, *after]

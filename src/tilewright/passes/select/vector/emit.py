@@ -5,21 +5,25 @@ from __future__ import annotations
 import dataclasses
 
 from tilewright.ir.algebra import ONE, ZERO, as_int, cast, ceildiv, const, index
-from tilewright.ir.buffer import Buffer, Space, round_up
+from tilewright.ir.buffer import Buffer, Space, divide_up, round_up
+from tilewright.ir.domains import even_share, in_chunks, step_of, target_of
 from tilewright.ir.dtypes import BOOL, FLOAT16, INT16, INT32, INT64, UINT8, UINT16, UINT32
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.instr import Argument, Instr, Operand, Struct, Use
-from tilewright.ir.stmt import Map, Pipe, Stmt
+from tilewright.ir.instr import Argument, Instr, Operand, Struct
+from tilewright.ir.interface import Use
+from tilewright.ir.overlap import share_memory
+from tilewright.ir.stmt import Stmt
+from tilewright.ir.tile_ops import Map
+from tilewright.ir.tiles import repeat
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.boxes import even_share, in_chunks, share_memory, step_of, target_of
-from tilewright.passes.select.vector.expand import Expander
-from tilewright.passes.select.vector.lanes import Lanes, counted, each_row, issue
+from tilewright.passes.select.vector.repeats import TileRows, counted, issue
 from tilewright.passes.select.vector.schedule import Memory, Register, Schedule, Step, Tile
-from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, per_repeat
+from tilewright.target import instructions as isa
+from tilewright.target.vector import LARGE, REPEAT_BLOCKS, per_repeat
+from tilewright.transforms.arithmetic.expand import Expander
 
 _STORAGE = {1: UINT8, 4: UINT8, 8: UINT8, 16: INT16, 32: INT32, 64: INT64}
 _WIDEST_REPEAT = per_repeat(FLOAT16)
-LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
 
 
 class Emitter:
@@ -41,7 +45,7 @@ class Emitter:
         self.schedule = Schedule(expander, memory)
         self.schedule.compute(stmt.value)
         self.prologue: list[Stmt] = []
-        self.homes: dict[Register | Expr, Lanes] = {}
+        self.homes: dict[Register | Expr, TileRows] = {}
         self.storage: dict[Register, Buffer] = {}
 
     def emit(self, scratch_bytes: int) -> list[Stmt]:
@@ -55,7 +59,8 @@ class Emitter:
             fits = room >= self.pitch
             width = self.pitch if fits else even_share(self.columns.hi, room, _WIDEST_REPEAT)
             self._allocate(width)
-            body = each_row(
+            body = repeat(
+                "row",
                 self.rows,
                 lambda row: in_chunks(self.columns, width, lambda at, count: self._strip(row, at, ONE, count)),
             )
@@ -80,38 +85,38 @@ class Emitter:
         tile = self.target.buffer.root
         start = substitute(self.target.indices[0], {self.column: ZERO})
         whole_rows = tile.dtype.bits == self.target.dtype.bits and tile.dims[-1] == self.pitch
-        spare = tile.spare if whole_rows and start.divisor % self.pitch == 0 else 0
-        return self._row_pitch(self.target) == self.pitch and self.columns.lo + spare >= self.pitch
+        padding = tile.padding if whole_rows and start.divisor % self.pitch == 0 else 0
+        return self._row_pitch(self.target) == self.pitch and self.columns.lo + padding >= self.pitch
 
     def _allocate(self, count: int) -> None:
-        compares = any(step.name.startswith("Compare") for step in self.schedule.steps)
+        compares = any(step.opcode.writes_mask for step in self.schedule.steps)
         count = round_up(count, _WIDEST_REPEAT if compares else self.block)
         for register in self.schedule.registers:
             dtype = _STORAGE[register.bits]
-            size = round_up(-(-count * register.bits // dtype.bits), dtype.per_block)
+            size = round_up(divide_up(count * register.bits, dtype.bits), dtype.per_block)
             self.storage[register] = Buffer.scratch("mask" if register.bits == 1 else "tmp", (size,), dtype, Space.UB)
 
-    def _lanes(self, tile: Tile, row: Expr, column: Expr) -> Lanes:
+    def _rows_of(self, tile: Tile, row: Expr, column: Expr) -> TileRows:
         if isinstance(tile.home, Register):
-            return Lanes(self.storage[tile.home], tile.dtype, ZERO, self.pitch)
+            return TileRows(self.storage[tile.home], tile.dtype, ZERO, self.pitch)
         if tile.home not in self.homes:
             self.homes[tile.home] = self._placed(tile.home)
         return self.homes[tile.home].at(row, column).seen_as(tile.dtype)
 
-    def _placed(self, value: Expr) -> Lanes:
+    def _placed(self, value: Expr) -> TileRows:
         """Where a tile in memory lies. What is the same all along a row is first spread over one block."""
         dtype = value.dtype
         if self.expander.is_scalar(value):
-            block = Lanes(Buffer.scratch("number", (dtype.per_block,), dtype, Space.UB), dtype, spread=True)
-            self.prologue.append(counted("Duplicate", index(dtype.per_block), block.operand(Use.WRITE, ONE), value))
+            block = TileRows(Buffer.scratch("number", (dtype.per_block,), dtype, Space.UB), dtype, spread=True)
+            self.prologue.append(counted(isa.DUPLICATE, index(dtype.per_block), block.operand(Use.WRITE, ONE), value))
             return block
         assert isinstance(value, Load)
         start = substitute(value.indices[0], dict.fromkeys(self.expander.moving, ZERO))
         if self.column in value.variables or value is self.target:
-            return Lanes(value.buffer, dtype, start, self._row_pitch(value))
-        return self._spread(Lanes(value.buffer, dtype, start))
+            return TileRows(value.buffer, dtype, start, self._row_pitch(value))
+        return self._spread(TileRows(value.buffer, dtype, start))
 
-    def _spread(self, numbers: Lanes) -> Lanes:
+    def _spread(self, numbers: TileRows) -> TileRows:
         """A block for each row's number, or for each repeat of a short row.
 
         With the latter, one instruction runs through the tile in order. Going down the rows instead would meet the
@@ -122,7 +127,7 @@ class Emitter:
         if rest or copies not in (2, 4) or self.rows.hi < 4 * copies or not self.schedule.memory.owns_gaps:
             copies = 1
         pitch = copies * dtype.per_block
-        blocks = Lanes(
+        blocks = TileRows(
             Buffer.scratch("spread", (int(repeats.hi) * 8, pitch), dtype, Space.UB), dtype, ZERO, pitch, True
         )
         fields = (("dstBlkStride", "uint16_t", index(copies)), ("dstRepStride", "uint16_t", index(8 * copies)))
@@ -131,7 +136,7 @@ class Emitter:
                 Use.WRITE, ONE, repeats * 8
             )
             args = written, numbers.operand(Use.READ, repeats * 8), cast(repeats, UINT8)
-            self.prologue.append(Instr("Brcb", Pipe.V, (*args, Struct("BrcbRepeatParams", fields))))
+            self.prologue.append(Instr(isa.BRCB, (*args, Struct("BrcbRepeatParams", fields))))
         return blocks
 
     # Instructions
@@ -139,21 +144,21 @@ class Emitter:
     def _strip(self, row: Expr, column: Expr, rows: Expr, columns: Expr) -> list[Stmt]:
         body: list[Stmt] = []
         for step in self.schedule.steps:
-            args = [self._lanes(arg, row, column) if isinstance(arg, Tile) else arg for arg in step.args]
-            if step.name == "CreateVecIndex":
+            args = [self._rows_of(arg, row, column) if isinstance(arg, Tile) else arg for arg in step.args]
+            if step.opcode is isa.CREATE_VEC_INDEX:
                 to = args[0]
-                assert isinstance(to, Lanes)
-                body.append(counted(step.name, columns, to.operand(Use.WRITE, columns), cast(column, to.dtype)))
-            elif step.name == "Gather":
+                assert isinstance(to, TileRows)
+                body.append(counted(step.opcode, columns, to.operand(Use.WRITE, columns), cast(column, to.dtype)))
+            elif step.opcode is isa.GATHER:
                 body += self._gather(args, rows, columns)
-            elif any(isinstance(arg, Lanes) and arg.dtype is BOOL for arg in args):
+            elif any(isinstance(arg, TileRows) and arg.dtype is BOOL for arg in args):
                 body.append(self._masked(step, args, (rows - 1) * self.pitch + columns))
             else:
                 body += self._plain(step, args, rows, columns)
         return body
 
-    def _plain(self, step: Step, args: list[Lanes | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
-        tiles = [arg for arg in args if isinstance(arg, Lanes)]
+    def _plain(self, step: Step, args: list[TileRows | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
+        tiles = [arg for arg in args if isinstance(arg, TileRows)]
         to = step.args[0]
         assert isinstance(to, Tile)
         if all(tile.pitch == (0 if tile.spread else self.pitch) for tile in tiles):
@@ -163,23 +168,23 @@ class Emitter:
             self._is_by_repeat(tile, count) for tile in tiles
         ):
             args = [
-                dataclasses.replace(arg, pitch=arg.pitch // count) if isinstance(arg, Lanes) else arg for arg in args
+                dataclasses.replace(arg, pitch=arg.pitch // count) if isinstance(arg, TileRows) else arg for arg in args
             ]
-            tiles, rows, columns = [arg for arg in args if isinstance(arg, Lanes)], rows * count, columns // count
-        if step.name in ("And", "Or", "Not") and to.dtype.bits == 32:
+            tiles, rows, columns = [arg for arg in args if isinstance(arg, TileRows)], rows * count, columns // count
+        if step.opcode.is_bitwise and to.dtype.bits == 32:
             args, columns = [tile.seen_as(UINT16) for tile in tiles], columns * 2
-        return issue(step.name, args, rows, columns, self.unit, step.use)
+        return issue(step.opcode, args, rows, columns, self.unit, step.use)
 
-    def _is_by_repeat(self, tile: Lanes, count: int) -> bool:
+    def _is_by_repeat(self, tile: TileRows, count: int) -> bool:
         """Whether each row of the tile can be taken as `count` rows of one repeat."""
         if tile.spread:
             return tile.pitch in (0, count * tile.dtype.per_block)
         return tile.pitch == as_int(self.columns) == count * per_repeat(tile.dtype)
 
-    def _gather(self, args: list[Lanes | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
-        """Lanes between rows hold no valid position, so rows go one by one unless there are none."""
+    def _gather(self, args: list[TileRows | Expr | str], rows: Expr, columns: Expr) -> list[Stmt]:
+        """TileRows between rows hold no valid position, so rows go one by one unless there are none."""
         to, element, positions = args
-        assert isinstance(to, Lanes) and isinstance(element, Load) and isinstance(positions, Lanes)
+        assert isinstance(to, TileRows) and isinstance(element, Load) and isinstance(positions, TileRows)
         source = Operand(element.buffer.root, element.dtype, Use.READ, ZERO, element.buffer.shape[0])
         if to.pitch == positions.pitch == as_int(columns):
             rows, columns = ONE, rows * columns
@@ -187,24 +192,24 @@ class Emitter:
         def one_row(row: Expr) -> list[Stmt]:
             offsets = positions.at(row, ZERO).seen_as(UINT32).operand(Use.READ, columns)
             written = to.at(row, ZERO).operand(Use.WRITE, columns)
-            return [counted("Gather", columns, written, source, offsets, const(0, UINT32))]
+            return [counted(isa.GATHER, columns, written, source, offsets, const(0, UINT32))]
 
-        return each_row(rows, one_row)
+        return repeat("row", rows, one_row)
 
-    def _masked(self, step: Step, args: list[Lanes | Expr | str], count: Expr) -> Instr:
+    def _masked(self, step: Step, args: list[TileRows | Expr | str], count: Expr) -> Instr:
         """An instruction that reads or writes a mask, in which bits follow the elements of a register."""
-        data = [arg.dtype for arg in args if isinstance(arg, Lanes) and arg.dtype is not BOOL]
-        if step.name.startswith("Compare"):
+        data = [arg.dtype for arg in args if isinstance(arg, TileRows) and arg.dtype is not BOOL]
+        if step.opcode.writes_mask:
             count = ceildiv(count, per_repeat(*data)) * per_repeat(*data)
         word = UINT8 if data else UINT16
         words = ceildiv(count, word.bits)
         operands: list[Argument] = []
         for arg in args:
             use = Use.READ if operands else Use.WRITE
-            if isinstance(arg, Lanes):
+            if isinstance(arg, TileRows):
                 operands.append(
                     Operand(arg.buffer, word, use, ZERO, words) if arg.dtype is BOOL else arg.operand(use, count)
                 )
             else:
                 operands.append(arg)
-        return counted(step.name, count if data else words, *operands)
+        return counted(step.opcode, count if data else words, *operands)

@@ -1,4 +1,4 @@
-"""Changes of a Map's box and of how it addresses its tiles, none of which changes what it computes."""
+"""Changes of a Map's domain and of how it addresses its tiles, none of which changes what it computes."""
 
 from __future__ import annotations
 
@@ -23,21 +23,14 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import Buffer
+from tilewright.ir.conditions import guards_of
+from tilewright.ir.domains import domain_of, flat_view, is_aligned, map_over, over_domain, step_of, target_of
 from tilewright.ir.dtypes import BOOL, INT16, INT32, UINT8, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
-from tilewright.ir.stmt import Let, Map, Stmt, loop_var
+from tilewright.ir.stmt import Let, Stmt, loop_var
+from tilewright.ir.tile_ops import Map
 from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.boxes import (
-    box_of,
-    flat_view,
-    is_aligned,
-    map_over,
-    reboxed,
-    step_of,
-    target_of,
-)
-from tilewright.passes.conditions import guards_of
-from tilewright.passes.select.vector.expand import gather_positions
+from tilewright.transforms.arithmetic.expand import gather_positions
 
 
 def flattened(stmt: Map) -> Map:
@@ -64,7 +57,7 @@ def flattened(stmt: Map) -> Map:
             clamped = guarded and part is not target_of(stmt)
             flat[part] = cast(view_of(part, clamped), part.dtype)
     target = view_of(target_of(stmt), False)
-    return map_over(box_of(stmt), target, cast(_replaced(stmt.value, flat), target.dtype))
+    return map_over(domain_of(stmt), target, cast(_replaced(stmt.value, flat), target.dtype))
 
 
 def _replaced(value: Expr, loads: dict[Expr, Expr]) -> Expr:
@@ -81,20 +74,20 @@ def _replaced(value: Expr, loads: dict[Expr, Expr]) -> Expr:
 
 def normalised(stmt: Map) -> Map:
     """A flat Map with the fewest and longest dimensions, ordered as its destination lies in memory."""
-    box, (position,) = box_of(stmt), stmt.indices
+    domain, (position,) = domain_of(stmt), stmt.indices
     mapping: dict[Var, Expr] = {}
-    for var, extent in list(box.items()):
+    for var, extent in list(domain.items()):
         if extent.hi == 1 or var not in position.variables:
             mapping[var] = ZERO if extent.hi == 1 else extent - 1
-            del box[var]
+            del domain[var]
         elif (step_of(position, var) or 0) < 0:
             mapping[var] = extent - 1 - var
-    stmt = reboxed(stmt, box, mapping)
+    stmt = over_domain(stmt, domain, mapping)
     while changed := _split(stmt) or _merged(stmt):
         stmt = changed
-    box = box_of(stmt)
-    order = sorted(box, key=lambda var: -(step_of(stmt.indices[0], var) or math.inf))
-    return map_over({var: box[var] for var in order}, target_of(stmt), stmt.value)
+    domain = domain_of(stmt)
+    order = sorted(domain, key=lambda var: -(step_of(stmt.indices[0], var) or math.inf))
+    return map_over({var: domain[var] for var in order}, target_of(stmt), stmt.value)
 
 
 def _divisions(stmt: Map, var: Var) -> list[Op]:
@@ -108,16 +101,16 @@ def _divisions(stmt: Map, var: Var) -> list[Op]:
 
 def _split(stmt: Map) -> Map | None:
     """Two dimensions for one that is divided by a constant, as in `scale[j // 32]`."""
-    box = box_of(stmt)
-    for var, extent in box.items():
+    domain = domain_of(stmt)
+    for var, extent in domain.items():
         step = step_of(stmt.indices[0], var)
         for division in _divisions(stmt, var):
             size = as_int(division.args[1]) or 0
             if division.args[0] is var and 1 < size < extent.hi and extent.divisor % size == 0:
                 if step is None or is_aligned(step * size, stmt.buffer.dtype):
                     outer, inner = loop_var(var.name, extent // size), loop_var(var.name, size)
-                    rest = {old: length for old, length in box.items() if old is not var}
-                    return reboxed(
+                    rest = {old: length for old, length in domain.items() if old is not var}
+                    return over_domain(
                         stmt, {**rest, outer: extent // size, inner: const(size)}, {var: outer * size + inner}
                     )
     return None
@@ -125,13 +118,13 @@ def _split(stmt: Map) -> Map | None:
 
 def _merged(stmt: Map) -> Map | None:
     """One dimension for two that follow each other in every operand, or in a destination whose rows are misaligned."""
-    box, (position,) = box_of(stmt), stmt.indices
-    for outer, inner in itertools.permutations(box, 2):
-        size, step = as_int(box[inner]), step_of(position, inner)
+    domain, (position,) = domain_of(stmt), stmt.indices
+    for outer, inner in itertools.permutations(domain, 2):
+        size, step = as_int(domain[inner]), step_of(position, inner)
         if size and step and step_of(position, outer) == step * size:
-            both = loop_var(inner.name, box[outer] * size)
-            rest = {var: extent for var, extent in box.items() if var not in (outer, inner)}
-            joined = reboxed(stmt, {**rest, both: box[outer] * size}, {outer: both // size, inner: both % size})
+            both = loop_var(inner.name, domain[outer] * size)
+            rest = {var: extent for var, extent in domain.items() if var not in (outer, inner)}
+            joined = over_domain(stmt, {**rest, both: domain[outer] * size}, {outer: both // size, inner: both % size})
             if not _divisions(joined, both) or not is_aligned(step * size, stmt.buffer.dtype):
                 return joined
     return None
@@ -139,7 +132,7 @@ def _merged(stmt: Map) -> Map | None:
 
 def as_other_words(stmt: Map) -> list[Stmt] | None:
     """Work that only moves bits, on elements of a width that instructions lack, done on words of 16 or 32 bits."""
-    box, target, value = box_of(stmt), target_of(stmt), stmt.value
+    domain, target, value = domain_of(stmt), target_of(stmt), stmt.value
     bits = target.dtype.bits
     if bits == 64 and isinstance(value, (Load, Const)):
         half = loop_var("half", 2)
@@ -148,17 +141,19 @@ def as_other_words(stmt: Map) -> list[Stmt] | None:
             return load(flat_view(element.buffer, INT32), [element.indices[0] * 2 + half])
 
         if isinstance(value, Load):
-            return [map_over({**box, half: const(2)}, word(target), word(value))]
+            return [map_over({**domain, half: const(2)}, word(target), word(value))]
         if not -(2**31) <= value.value < 2**31:
             low, high = const(value.value, INT32), const(value.value >> 32, INT32)
-            return [map_over({**box, half: const(2)}, word(target), select(less(half, 1), low, high))]
+            return [map_over({**domain, half: const(2)}, word(target), select(less(half, 1), low, high))]
     if bits < 16 and stmt.vars and stmt.extents[-1].divisor % (16 // bits) == 0:
-        *outer, column = box
-        packed = loop_var(column.name, box[column] // (16 // bits))
+        *outer, column = domain
+        packed = loop_var(column.name, domain[column] // (16 // bits))
         words = [_packed(part, column, packed, target.dtype) for part in (target, value)]
         if isinstance(words[0], Load) and words[1] is not None:
             return [
-                map_over({**{var: box[var] for var in outer}, packed: box[column] // (16 // bits)}, words[0], words[1])
+                map_over(
+                    {**{var: domain[var] for var in outer}, packed: domain[column] // (16 // bits)}, words[0], words[1]
+                )
             ]
     return None
 
@@ -180,18 +175,18 @@ def _packed(value: Expr, column: Var, packed: Var, dtype: DType) -> Expr | None:
 
 def covered(stmt: Map) -> list[Stmt] | None:
     """A Map whose destination is misaligned or strided, as one over whole blocks that keeps the other elements."""
-    box, (position,), dtype = box_of(stmt), stmt.indices, stmt.buffer.dtype
-    steps = {var: step_of(position, var) or 0 for var in box}
+    domain, (position,), dtype = domain_of(stmt), stmt.indices, stmt.buffer.dtype
+    steps = {var: step_of(position, var) or 0 for var in domain}
     if not all(steps.values()) or dtype.bits not in (8, 16, 32):
         return None
-    outer = list(itertools.takewhile(lambda var: is_aligned(steps[var], dtype), box))
-    start = substitute(position, dict.fromkeys(box, ZERO))
+    outer = list(itertools.takewhile(lambda var: is_aligned(steps[var], dtype), domain))
+    start = substitute(position, dict.fromkeys(domain, ZERO))
     shift = start % dtype.per_block
 
     def reach(inner: list[Var]) -> Expr:
-        return sum(((box[var] - 1) * steps[var] for var in inner), const(1))
+        return sum(((domain[var] - 1) * steps[var] for var in inner), const(1))
 
-    order = list(box)
+    order = list(domain)
     if any(reach(order[at + 1 :]).hi > steps[var] for at, var in enumerate(order)):
         return None
     while outer and shift.hi + reach(order[len(outer) :]).hi > steps[outer[-1]]:
@@ -207,9 +202,9 @@ def covered(stmt: Map) -> list[Stmt] | None:
     mapping, inside = {}, [less(-1, rest)]
     for var in inner:
         mapping[var], rest = rest // steps[var], rest % steps[var]
-        inside += [less(mapping[var], box[var])] if var is not inner[0] else []
+        inside += [less(mapping[var], domain[var])] if var is not inner[0] else []
     inside.append(less(rest, 1))
     first = start // dtype.per_block * dtype.per_block + sum((var * steps[var] for var in outer), ZERO)
     target = load(stmt.buffer, [first + lane])
     value = select(all_of(*inside), substitute(stmt.value, mapping), target)
-    return [*lets, map_over({**{var: box[var] for var in outer}, lane: length}, target, value)]
+    return [*lets, map_over({**{var: domain[var] for var in outer}, lane: length}, target, value)]

@@ -20,13 +20,14 @@ from tilewright.ir.algebra import (
     select,
     terms_of,
 )
+from tilewright.ir.conditions import guards_of
+from tilewright.ir.domains import flat_view, split_index
 from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, INT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
-from tilewright.ir.stmt import Map
-from tilewright.passes.boxes import flat_view, split_index
-from tilewright.passes.conditions import guards_of
-from tilewright.passes.select.vector.casts import nearest
-from tilewright.passes.select.vector.expand import (
+from tilewright.ir.tile_ops import Map
+from tilewright.target.vector import Unsupported
+from tilewright.transforms.arithmetic.casts import nearest
+from tilewright.transforms.arithmetic.expand import (
     COMPARISONS,
     SMALL,
     gather,
@@ -34,7 +35,6 @@ from tilewright.passes.select.vector.expand import (
     small_quotient,
     unless_by_zero,
 )
-from tilewright.passes.select.vector.unit import Unsupported
 
 
 def _within(value: Expr, bound: int) -> bool:

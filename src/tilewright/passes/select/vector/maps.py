@@ -26,38 +26,39 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import BLOCK_BYTES, Space
-from tilewright.ir.dtypes import BOOL, FLOAT16, INT16
-from tilewright.ir.expr import Expr, Load, Op, Var
-from tilewright.ir.stmt import If, Let, Map, Stmt, Store, loop_var
-from tilewright.ir.tiles import branch
-from tilewright.ir.visit import subexpressions, substitute
-from tilewright.passes.boxes import (
-    box_of,
+from tilewright.ir.conditions import guards_of, slack_of
+from tilewright.ir.domains import (
+    domain_of,
     even_share,
     fresh_map,
     in_parts,
     is_aligned,
     map_over,
     materialised,
-    new_box,
-    reboxed,
+    new_domain,
+    over_domain,
     serial_loops,
     split_index,
     step_of,
     target_of,
 )
-from tilewright.passes.conditions import guards_of, slack_of
+from tilewright.ir.dtypes import BOOL, FLOAT16, INT16
+from tilewright.ir.expr import Expr, Load, Op, Var
+from tilewright.ir.stmt import If, Let, Stmt, Store, loop_var
+from tilewright.ir.tile_ops import Map
+from tilewright.ir.tiles import branch
+from tilewright.ir.visit import subexpressions, substitute
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.casts import nearest
-from tilewright.passes.select.vector.emit import LARGE, Emitter
-from tilewright.passes.select.vector.expand import Expander, bare, gather, gather_positions, on_scalar_unit
-from tilewright.passes.select.vector.functions import folded
+from tilewright.passes.select.vector.emit import Emitter
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
 from tilewright.passes.select.vector.rearrange import thinned, transposed
-from tilewright.passes.select.vector.scalar import scalar_form
-from tilewright.passes.select.vector.unit import Unsupported, vector_unit
+from tilewright.target.vector import LARGE, Unsupported, vector_unit
+from tilewright.transforms.arithmetic.casts import nearest
+from tilewright.transforms.arithmetic.expand import Expander, bare, gather, gather_positions, on_scalar_unit
+from tilewright.transforms.arithmetic.functions import folded
+from tilewright.transforms.arithmetic.scalar import scalar_form
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
 _FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
@@ -83,12 +84,12 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
 
 
 def _with_known_extents(stmt: Map) -> list[Stmt] | None:
-    """Skips an empty box, and names run-time extents, which the destination's size bounds."""
+    """Skips an empty domain, and names run-time extents, which the destination's size bounds."""
     room = math.prod(stmt.buffer.dims)
-    box: dict[Var, Expr] = {}
+    domain: dict[Var, Expr] = {}
     mapping: dict[Var, Expr] = {}
     lets, nonempty = [], []
-    for var, extent in box_of(stmt).items():
+    for var, extent in domain_of(stmt).items():
         if extent.lo <= 0 or extent.hi > room or not extent.is_pure:
             nonempty.append(less(0, extent))
             if var not in target_of(stmt).variables:  # every point writes the same element, and the last one stays
@@ -98,12 +99,12 @@ def _with_known_extents(stmt: Map) -> list[Stmt] | None:
             count = Var("count", lo=max(extent.lo, 1), hi=min(extent.hi, room, *limits), divisor=extent.divisor)
             lets.append(Let(count, extent))
             mapping[var] = bounded = loop_var(var.name, count)
-            box[bounded] = count
+            domain[bounded] = count
         else:
-            box[var] = extent
+            domain[var] = extent
     if not nonempty:
         return None
-    body, condition = (*lets, reboxed(stmt, box, mapping)), all_of(*nonempty)
+    body, condition = (*lets, over_domain(stmt, domain, mapping)), all_of(*nonempty)
     return list(body) if condition is TRUE else [If(condition, body)]
 
 
@@ -127,7 +128,7 @@ def _branch(stmt: Map, context: Context) -> list[Stmt] | None:
     if not safe or len(conditions) > _MOST_BRANCHES:
         return None
     arms = (
-        fresh_map(box_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE)
+        fresh_map(domain_of(stmt), target_of(stmt), substitute(stmt.value, {safe[0]: known})) for known in (TRUE, FALSE)
     )
     return [If(safe[0], (next(arms),), (next(arms),))]
 
@@ -145,7 +146,7 @@ def _branch_on_edge(stmt: Map, context: Context) -> list[Stmt] | None:
         return None
 
     def given(known: Expr) -> Map:
-        return fresh_map(box_of(stmt), target_of(stmt), substitute(stmt.value, {condition: known}))
+        return fresh_map(domain_of(stmt), target_of(stmt), substitute(stmt.value, {condition: known}))
 
     edge = Var("edge", lo=max(-moving.hi, fixed.lo), hi=min(-moving.lo - 1, fixed.hi))
     mixed = Let(edge, fixed), given(at_most(0, moving + edge))
@@ -164,37 +165,37 @@ def _name_scalars(stmt: Map, context: Context) -> list[Stmt] | None:
             needed = all_of(*(guard for guard in guards.get(part, ()) if not _moves(guard, stmt)))
             before, value = scalar_form(select(needed, part, 0), vector_unit(context.chip), stmt.span)
             var = Var(part.buffer.name if isinstance(part, Load) else "number", part.dtype)
-            return [*before, Let(var, value), map_over(box_of(stmt), *substitute((target, stmt.value), {part: var}))]
+            return [*before, Let(var, value), map_over(domain_of(stmt), *substitute((target, stmt.value), {part: var}))]
     return None
 
 
 def _keep_inputs(stmt: Map, context: Context) -> list[Stmt] | None:
     """What the Map would overwrite before it has read it is copied first."""
-    box, target = box_of(stmt), target_of(stmt)
+    domain, target = domain_of(stmt), target_of(stmt)
     for part in subexpressions(stmt.value) + subexpressions(stmt.indices[0]) if stmt.vars else ():
-        if isinstance(part, Load) and may_clobber(box, target, part):
-            first, kept = materialised(box, part)
-            return [first, map_over(box, *substitute((target, stmt.value), {part: kept}))]
+        if isinstance(part, Load) and may_clobber(domain, target, part):
+            first, kept = materialised(domain, part)
+            return [first, map_over(domain, *substitute((target, stmt.value), {part: kept}))]
     return None
 
 
 def _peel(stmt: Map, context: Context) -> list[Stmt] | None:
     """Leaves the columns and the longest dimension that instructions can step through; the rest become loops."""
-    box, (position,) = box_of(stmt), stmt.indices
-    column = next((var for var in box if step_of(position, var) == 1), None)
+    domain, (position,) = domain_of(stmt), stmt.indices
+    column = next((var for var in domain if step_of(position, var) == 1), None)
     dense = [
         element.indices[0]
         for element in stmt.value.loads
-        if column and box[column].hi >= _WIDE and step_of(element.indices[0], column) == 1
+        if column and domain[column].hi >= _WIDE and step_of(element.indices[0], column) == 1
         if is_aligned(element.indices[0] - column, element.dtype)
     ]
-    outer = [var for var in box if var is not column]
+    outer = [var for var in domain if var is not column]
     rows = [var for var in outer if all(step_of(at, var) is not None for at in (position, *dense))]
-    kept = [*sorted(rows, key=lambda var: box[var].hi)[-1:], column]
-    looped = {var: box[var] for var in outer if var not in kept}
+    kept = [*sorted(rows, key=lambda var: domain[var].hi)[-1:], column]
+    looped = {var: domain[var] for var in outer if var not in kept}
     if not looped:
         return None
-    inner = {var: extent for var, extent in box.items() if var not in looped}
+    inner = {var: extent for var, extent in domain.items() if var not in looped}
     return serial_loops(looped, [map_over(inner, target_of(stmt), stmt.value)])
 
 
@@ -209,7 +210,7 @@ def _align(stmt: Map, context: Context) -> list[Stmt] | None:
         return merged
     if isinstance(stmt.value, Load) or Expander(vector_unit(context.chip), stmt.vars).is_scalar(stmt.value):
         return _scalar_loop(stmt, context, "the elements that it writes are scattered")
-    box, target, first = box_of(stmt), target_of(stmt), list[Stmt]()
+    domain, target, first = domain_of(stmt), target_of(stmt), list[Stmt]()
 
     def computed(value: Expr) -> Expr:
         """The value from tiles that the vector unit has filled. An element that keeps its value is not among them."""
@@ -218,7 +219,7 @@ def _align(stmt: Map, context: Context) -> list[Stmt] | None:
         if isinstance(value, Op) and value.name == "select" and target in value.args[1].loads | value.args[2].loads:
             condition, then, otherwise = value.args
             return select(less(0, computed(cast(condition, INT16))), computed(then), computed(otherwise))
-        made, result = materialised(box, value)
+        made, result = materialised(domain, value)
         first.append(made)
         return result
 
@@ -255,23 +256,23 @@ def _scalar_loop(stmt: Map, context: Context, reason: str) -> list[Stmt]:
         before, value = scalar_form(value, unit, stmt.span)
         return [*before, Store(stmt.buffer, (position,), value)]
 
-    return serial_loops(box_of(stmt), [*first, *stored(stmt.value)])
+    return serial_loops(domain_of(stmt), [*first, *stored(stmt.value)])
 
 
 def _set_apart(stmt: Map, context: Context) -> list[Stmt] | None:
     """Gives the smallest part that the vector unit cannot do a Map of its own, so that only that is slow."""
-    box, guards = box_of(stmt), guards_of(stmt.value)
-    expander, indices = Expander(vector_unit(context.chip), box), IndexLowering(stmt, lambda _: True)
+    domain, guards = domain_of(stmt), guards_of(stmt.value)
+    expander, indices = Expander(vector_unit(context.chip), domain), IndexLowering(stmt, lambda _: True)
     for part in subexpressions(stmt.value)[:-1]:
         is_stored = part.dtype is BOOL and stmt.value.operands == (part,)
         if isinstance(part, Op) and not is_stored and part.dtype.bits in (8, 16, 32) and _moves(part, stmt):
             try:
                 expander.legal(indices.lower(part))
             except Unsupported:
-                first, result = materialised(box, part)
+                first, result = materialised(domain, part)
                 if first.buffer.size_bytes > context.scratch_bytes or (part.loads and guards[part]):
                     return None
-                return [first, map_over(box, target_of(stmt), substitute(stmt.value, {part: result}))]
+                return [first, map_over(domain, target_of(stmt), substitute(stmt.value, {part: result}))]
     return None
 
 
@@ -290,7 +291,7 @@ def _with_columns(stmt: Map) -> Map:
         if all(step_of(element.indices[0], var) is not None for var in stmt.vars)
     }
     target = load(stmt.buffer, [position + column])
-    return map_over({**box_of(stmt), column: ONE}, target, substitute(stmt.value, along))
+    return map_over({**domain_of(stmt), column: ONE}, target, substitute(stmt.value, along))
 
 
 def _is_addressable(element: Load, stmt: Map) -> bool:
@@ -309,17 +310,17 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
     if moving.hi - moving.lo < size and moving.lo >= 0:
         start = maximum(fixed + int(moving.lo), 0) // block * block
         count = minimum(size - start, int(moving.hi - moving.lo) + block)
-    box = box_of(original)
-    var = max(box, key=lambda var: abs(step_of(position, var) or 0) * (box[var].hi - 1), default=None)
+    domain = domain_of(original)
+    var = max(domain, key=lambda var: abs(step_of(position, var) or 0) * (domain[var].hi - 1), default=None)
     if var and count.hi * 4 > context.scratch_bytes and step_of(position, var):
         multiple = original.buffer.dtype.per_block if step_of(original.indices[0], var) == 1 else 1
-        most = even_share(box[var].hi, int(box[var].hi * context.scratch_bytes // (count.hi * 4)), multiple)
-        if most < box[var].hi:
+        most = even_share(domain[var].hi, int(domain[var].hi * context.scratch_bytes // (count.hi * 4)), multiple)
+        if most < domain[var].hi:
             return in_parts(original, var, most)
-    (lane,) = stretch = new_box(count)
+    (lane,) = stretch = new_domain(count)
     first, wide = materialised(stretch, cast(load(element.buffer, [start + lane]), FLOAT16))
     narrowed = nearest(substitute(wide, {lane: position - start}), element.dtype)
-    return [first, map_over(box, target_of(original), substitute(original.value, {element: narrowed}))]
+    return [first, map_over(domain, target_of(original), substitute(original.value, {element: narrowed}))]
 
 
 def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
@@ -330,20 +331,20 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
     expander = Expander(vector_unit(context.chip), stmt.vars, context.config.fast_math)
     value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
     value = expander.stored(value)
-    box, hoisted = box_of(stmt), dict[Expr, tuple[Map, Expr]]()
-    if len(box) == 2:
+    domain, hoisted = domain_of(stmt), dict[Expr, tuple[Map, Expr]]()
+    if len(domain) == 2:
         value = _hoist(value, stmt, expander, hoisted, {})
         row, column = stmt.vars
-        by_row = {part for part in (*value.loads, *hoisted) if part.variables & box.keys() == {row}}
+        by_row = {part for part in (*value.loads, *hoisted) if part.variables & domain.keys() == {row}}
         by_column = [part for part in hoisted if column in part.variables]
         for var, size in ((row, BLOCK_BYTES * len(by_row)), (column, 4 * len(by_column))):
             most = (
                 max(min(context.scratch_bytes // 2 // size, 1024 if var is row else 2**30) // 64, 1) * 64 if size else 0
             )
-            if 0 < most < box[var].hi:
+            if 0 < most < domain[var].hi:
                 return in_parts(original, var, most)
     spent = sum(first.buffer.size_bytes for first, _ in hoisted.values())
-    emitter = Emitter(map_over(box, target_of(stmt), value), expander)
+    emitter = Emitter(map_over(domain, target_of(stmt), value), expander)
     return [*(first for first, _ in hoisted.values()), *emitter.emit(max(context.scratch_bytes - spent, 1024))]
 
 
@@ -358,7 +359,7 @@ def _hoist(
         return value
     whole_words = value.dtype.bits in (16, 32) and value.dtype is not BOOL
     if whole_words and value is bare(value) and len(value.variables & expander.moving) == 1:
-        first, element = materialised(box_of(stmt), value)
+        first, element = materialised(domain_of(stmt), value)
         hoisted[value] = first, element
         seen[value] = element
     elif isinstance(value, Load) and positions is not None:

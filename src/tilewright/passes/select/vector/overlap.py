@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from tilewright.ir.algebra import ZERO
+from tilewright.ir.domains import Domain, step_of
 from tilewright.ir.expr import Expr, Load
+from tilewright.ir.overlap import share_memory
 from tilewright.ir.visit import substitute
-from tilewright.passes.boxes import Box, share_memory, step_of
 
 
-def may_clobber(box: Box, target: Load, element: Load) -> bool:
+def may_clobber(domain: Domain, target: Load, element: Load) -> bool:
     """Whether writing `target` at one point may change what `element` reads at another. Both buffers are flat."""
     if not share_memory(target.buffer, element.buffer):
         return False
@@ -18,7 +19,7 @@ def may_clobber(box: Box, target: Load, element: Load) -> bool:
     same_width = target.dtype.bits == element.dtype.bits
     if written is read and same_width:
         return False
-    sweeps = _sweep(box, written, target.dtype.bits), _sweep(box, read, element.dtype.bits)
+    sweeps = _sweep(domain, written, target.dtype.bits), _sweep(domain, read, element.dtype.bits)
     if sweeps[0] is None or sweeps[1] is None:
         return True
     (write_start, write_dims), (read_start, read_dims) = sweeps[0], sweeps[1]
@@ -40,15 +41,15 @@ def _bit_position(element: Load) -> Expr:
     return element.indices[0] * element.dtype.bits + (element.buffer.root.address or 0) * 8
 
 
-def _sweep(box: Box, position: Expr, bits: int) -> tuple[Expr, list[tuple[int, float]]] | None:
+def _sweep(domain: Domain, position: Expr, bits: int) -> tuple[Expr, list[tuple[int, float]]] | None:
     """The first bit, and the step and count of each dimension, an element's own bits first."""
     dims: list[tuple[int, float]] = [(1, bits)]
-    for var, extent in box.items():
+    for var, extent in domain.items():
         step = step_of(position, var)
         if step is None or step < 0 or math.isinf(extent.hi):
             return None
         dims.append((step, extent.hi))
-    return substitute(position, dict.fromkeys(box, ZERO)), dims
+    return substitute(position, dict.fromkeys(domain, ZERO)), dims
 
 
 def _reach(dims: list[tuple[int, float]]) -> float:

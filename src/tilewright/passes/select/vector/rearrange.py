@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from tilewright.ir.algebra import ONE, ZERO, as_int, const, index
-from tilewright.ir.dtypes import UINT8
-from tilewright.ir.expr import Expr, Load
-from tilewright.ir.instr import Instr, Struct, Use
-from tilewright.ir.stmt import Map, Pipe, Stmt, loop_var
-from tilewright.ir.visit import substitute
-from tilewright.passes.boxes import (
-    box_of,
+from tilewright.ir.domains import (
+    domain_of,
     in_chunks,
     in_parts,
     is_aligned,
     map_over,
     materialised,
-    reboxed,
+    over_domain,
     serial_loops,
     step_of,
     target_of,
 )
+from tilewright.ir.dtypes import UINT8
+from tilewright.ir.expr import Expr, Load
+from tilewright.ir.instr import Instr, Struct
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Stmt, loop_var
+from tilewright.ir.tile_ops import Map
+from tilewright.ir.tiles import repeat
+from tilewright.ir.visit import substitute
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.casts import UNSIGNED
-from tilewright.passes.select.vector.lanes import Lanes, each_row, gather_mask
-from tilewright.passes.select.vector.unit import vector_unit
+from tilewright.passes.select.vector.repeats import TileRows, gather_mask
+from tilewright.target import instructions as isa
+from tilewright.target.vector import vector_unit
+from tilewright.transforms.arithmetic.casts import UNSIGNED
 
 _LIST = 16  # blocks that one repeat reads, and writes
 _PATTERNS = {(2, 0): 1, (2, 1): 2, (4, 0): 3, (4, 1): 4, (4, 2): 5, (4, 3): 6}  # GatherMask's, by step and start
@@ -35,7 +39,7 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
     sizes = [as_int(extent) or 0 for extent in stmt.extents]
     if len(sizes) != 2 or step_of(stmt.indices[0], stmt.vars[1]) != 1:
         return None
-    row, box = stmt.vars[0], box_of(stmt)
+    row, domain = stmt.vars[0], domain_of(stmt)
     candidates = (element for element in stmt.value.loads if _runs_across(element, stmt))
     element = min(candidates, key=lambda element: element.order, default=None)
     if element is None or sizes[0] < element.dtype.per_block or sizes[1] < _LIST:
@@ -45,7 +49,9 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
         if whole < size and (var is row or is_aligned(whole, stmt.buffer.dtype)):
             parts = ((0, loop_var(var.name, whole), whole), (whole, loop_var(var.name, size - whole), size - whole))
             return [
-                reboxed(stmt, {**{v: n for v, n in box.items() if v is not var}, new: index(count)}, {var: new + start})
+                over_domain(
+                    stmt, {**{v: n for v, n in domain.items() if v is not var}, new: index(count)}, {var: new + start}
+                )
                 for start, new, count in parts
             ]
         if whole < size:
@@ -70,8 +76,8 @@ def thinned(stmt: Map, context: Context) -> list[Stmt] | None:
         if stmt.value is not element or not element.variables.issuperset(stmt.vars):
             return _through_scratch(stmt, element, context)
         count = (columns - 1) * step + phase + 1
-        written = Lanes(stmt.buffer, dtype, stmt.indices[0] - column).operand(Use.WRITE, columns)
-        read = Lanes(element.buffer, dtype, start - phase).operand(Use.READ, count)
+        written = TileRows(stmt.buffer, dtype, stmt.indices[0] - column).operand(Use.WRITE, columns)
+        read = TileRows(element.buffer, dtype, start - phase).operand(Use.READ, count)
         call = gather_mask(written, read, const(_PATTERNS[step, phase], UINT8), count, (ONE, ONE, ZERO, ZERO))
         return serial_loops(dict(zip(stmt.vars[:-1], stmt.extents, strict=False)), call)
     return None
@@ -79,13 +85,13 @@ def thinned(stmt: Map, context: Context) -> list[Stmt] | None:
 
 def _through_scratch(stmt: Map, element: Load, context: Context) -> list[Stmt]:
     """Rearranges one operand first, in as many pieces as the scratch that it may take requires."""
-    box, outer = box_of(stmt), stmt.vars[0]
-    first, arranged = materialised(box, element)
-    multiple = _LIST if len(box) > 1 else 8 * _LIST
-    most = max(int(box[outer].hi) * context.scratch_bytes // 2 // first.buffer.size_bytes // multiple, 1) * multiple
-    if outer in element.variables and most < box[outer].hi:
+    domain, outer = domain_of(stmt), stmt.vars[0]
+    first, arranged = materialised(domain, element)
+    multiple = _LIST if len(domain) > 1 else 8 * _LIST
+    most = max(int(domain[outer].hi) * context.scratch_bytes // 2 // first.buffer.size_bytes // multiple, 1) * multiple
+    if outer in element.variables and most < domain[outer].hi:
         return in_parts(stmt, outer, most)
-    return [first, map_over(box, target_of(stmt), substitute(stmt.value, {element: arranged}))]
+    return [first, map_over(domain, target_of(stmt), substitute(stmt.value, {element: arranged}))]
 
 
 def _runs_across(element: Load, stmt: Map) -> bool:
@@ -98,8 +104,8 @@ def _instructions(stmt: Map, element: Load, sizes: list[int], max_repeats: int) 
     """One repeat turns a block from each of 16 source rows into 16 columns of as many rows as a block has elements."""
     (row, column), dtype = stmt.vars, UNSIGNED[element.dtype.bits]
     block, origin = dtype.per_block, dict.fromkeys(stmt.vars, ZERO)
-    target = Lanes(stmt.buffer, dtype, substitute(stmt.indices[0], origin), step_of(stmt.indices[0], row) or 0)
-    source = Lanes(
+    target = TileRows(stmt.buffer, dtype, substitute(stmt.indices[0], origin), step_of(stmt.indices[0], row) or 0)
+    source = TileRows(
         element.buffer, dtype, substitute(element.indices[0], origin), step_of(element.indices[0], column) or 0
     )
     tall, wide = sizes[0] // block, sizes[1] // _LIST
@@ -118,7 +124,7 @@ def _instructions(stmt: Map, element: Load, sizes: list[int], max_repeats: int) 
                     (
                         "",
                         f"AscendC::LocalTensor<{dtype.c_name}>",
-                        Lanes(part.buffer, dtype, part.offset, step).operand(use, index(block), repeats),
+                        TileRows(part.buffer, dtype, part.offset, step).operand(use, index(block), repeats),
                     )
                     for part in parts
                 ),
@@ -133,7 +139,7 @@ def _instructions(stmt: Map, element: Load, sizes: list[int], max_repeats: int) 
             ("dstRepStride", "uint16_t", strides[0]),
             ("srcRepStride", "uint16_t", strides[1]),
         )
-        return [Instr("TransDataTo5HD", Pipe.V, (*lists, Struct("TransDataTo5HDParams", fields)), (dtype.c_name,))]
+        return [Instr(isa.TRANSPOSE, (*lists, Struct("TransDataTo5HDParams", fields)), (dtype.c_name,))]
 
     lines, repeats = (wide, tall) if down else (tall, wide)
-    return each_row(index(lines), lambda line: in_chunks(repeats, max_repeats, lambda at, n: call(line, at, n)))
+    return repeat("row", index(lines), lambda line: in_chunks(repeats, max_repeats, lambda at, n: call(line, at, n)))

@@ -12,22 +12,18 @@ from dataclasses import dataclass
 
 from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, const, flatten, index, less, load, op
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
+from tilewright.ir.domains import even_share, in_chunks, is_aligned, map_over, new_domain, scratch_for
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, UINT64, DType
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.instr import Argument, Instr, Struct, Use
-from tilewright.ir.stmt import For, If, Let, Map, Pipe, Reduce, Stmt, loop_var
-from tilewright.passes.boxes import (
-    even_share,
-    in_chunks,
-    is_aligned,
-    map_over,
-    new_box,
-    scratch_for,
-    share_memory,
-)
+from tilewright.ir.instr import Argument, Instr, Opcode, Struct
+from tilewright.ir.interface import Use
+from tilewright.ir.overlap import share_memory
+from tilewright.ir.stmt import For, If, Let, Stmt, loop_var
+from tilewright.ir.tile_ops import Map, Reduce
 from tilewright.passes.context import Context
-from tilewright.passes.select.vector.lanes import Lanes, Repeats, goes_down, if_positive, in_repeats, stride_fields
-from tilewright.passes.select.vector.unit import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
+from tilewright.passes.select.vector.repeats import Repeats, TileRows, goes_down, if_positive, in_repeats, stride_fields
+from tilewright.target import instructions as isa
+from tilewright.target.vector import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
 
 _COMBINE = {"sum": "add", "max": "max", "min": "min"}
 _MANY_ROWS = 8  # from which two passes of BlockReduce finish sooner than one of WholeReduce
@@ -40,18 +36,24 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
         return _with_known_extents(stmt)
     length, dtype = src.shape[stmt.axis], _working_type(stmt)
     if length is ONE:
-        box = new_box(*dst.shape)
-        return [_assign(stmt, box, _element(src.part(stmt.axis, 0, None), box))]
+        domain = new_domain(*dst.shape)
+        return [_assign(stmt, domain, _element(src.part(stmt.axis, 0, None), domain))]
     if stmt.merge or dst.buffer.dtype is not dtype or share_memory(src.buffer, dst.buffer):
-        box = new_box(*dst.shape)
-        result = scratch_for(box, dtype, stmt.op)
-        return [Reduce(stmt.op, _region(result, dst.shape), src, stmt.axis), _assign(stmt, box, result)]
+        domain = new_domain(*dst.shape)
+        result = scratch_for(domain, dtype, stmt.op)
+        return [Reduce(stmt.op, _region(result, dst.shape), src, stmt.axis), _assign(stmt, domain, result)]
     along_rows = _strides(src)[stmt.axis] == min(
         s for s, n in zip(_strides(src), src.shape, strict=True) if n is not ONE
     )
     if not along_rows or dtype not in (FLOAT16, FLOAT32):
         return _by_halves(stmt, context, along_rows)
-    others = [at for at in range(len(src.shape)) if at != stmt.axis]
+    return _along_rows(stmt, context)
+
+
+def _along_rows(stmt: Reduce, context: Context) -> list[Stmt]:
+    """A reduction of floats along the rows, whose result has the working type."""
+    src, dst, dtype = stmt.src, stmt.dst, stmt.dst.buffer.dtype
+    length, others = src.shape[stmt.axis], [at for at in range(len(src.shape)) if at != stmt.axis]
     if len(others) > 1:
         looped = min(others, key=lambda at: src.shape[at].hi)
         var = loop_var("plane", src.shape[looped])
@@ -59,7 +61,7 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
         inner = _narrowed(stmt, looped, at, None)
         return [inner] if at is ZERO else [For(var, ZERO, src.shape[looped], (inner,))]
     rows = src.shape[others[0]] if others else ONE
-    source = Lanes(src.buffer, dtype, _start(src), _strides(src)[others[0]] if rows is not ONE else 0)
+    source = TileRows(src.buffer, dtype, _start(src), _strides(src)[others[0]] if rows is not ONE else 0)
     direct = src.buffer.dtype is dtype and _strides(src)[stmt.axis] == 1
     if not (direct and is_aligned(source.offset, dtype) and is_aligned(source.pitch, dtype)):
         return _in_strips(stmt, context.scratch_bytes * 7 // dtype.bits, others)
@@ -69,7 +71,7 @@ def select_reduce(stmt: Reduce, context: Context) -> list[Stmt]:
     if length.hi > per_repeat(dtype) and rows.hi > 1 and rows.hi * length.hi > room:
         height = even_share(rows.hi, int(room // length.hi), 1)
         return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
-    target = Lanes(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
+    target = TileRows(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
     return _RowReduction(stmt.op, vector_unit(context.chip), rows).emit(target, source, length)
 
 
@@ -85,8 +87,8 @@ def _start(region: Region) -> Expr:
     return flatten(region.starts, region.buffer.shape)
 
 
-def _element(region: Region, box: dict[Var, Expr]) -> Load:
-    return load(region.buffer, region.element(tuple(box)))
+def _element(region: Region, domain: dict[Var, Expr]) -> Load:
+    return load(region.buffer, region.element(tuple(domain)))
 
 
 def _region(element: Load, shape: tuple[Expr, ...]) -> Region:
@@ -105,12 +107,12 @@ def _working_type(stmt: Reduce) -> DType:
     return stmt.dst.buffer.dtype if stmt.op == "sum" and stmt.dst.buffer.dtype.bits > dtype.bits else dtype
 
 
-def _assign(stmt: Reduce, box: dict[Var, Expr], result: Expr) -> Map:
-    target = _element(stmt.dst, box)
+def _assign(stmt: Reduce, domain: dict[Var, Expr], result: Expr) -> Map:
+    target = _element(stmt.dst, domain)
     if stmt.merge:
         dtype = max(result.dtype, target.dtype, key=lambda dtype: dtype.bits)
         result = op(_COMBINE[stmt.op], cast(target, dtype), cast(result, dtype))
-    return map_over(box, target, cast(result, target.dtype))
+    return map_over(domain, target, cast(result, target.dtype))
 
 
 def _narrowed(stmt: Reduce, dimension: int, start: Expr, extent: Expr | None) -> Reduce:
@@ -136,9 +138,9 @@ def _with_known_extents(stmt: Reduce) -> list[Stmt]:
             inner = dataclasses.replace(inner, src=inner.src.part(dimension, 0, count))
         else:
             inner = _narrowed(inner, dimension, ZERO, count)
-    box, dtype = new_box(*stmt.dst.shape), stmt.dst.buffer.dtype
+    domain, dtype = new_domain(*stmt.dst.shape), stmt.dst.buffer.dtype
     neutral = {"sum": 0, "max": dtype.limits[0], "min": dtype.limits[1]}[stmt.op]
-    fill = map_over(box, _element(stmt.dst, box), const(neutral, dtype))
+    fill = map_over(domain, _element(stmt.dst, domain), const(neutral, dtype))
     empty = () if stmt.merge or stmt.src.shape[stmt.axis].lo > 0 else (fill,)
     return [If(all_of(*(less(0, extent) for extent in stmt.src.shape)), (*lets, inner), empty)]
 
@@ -154,11 +156,11 @@ def _in_strips(stmt: Reduce, room: int, others: list[int]) -> list[Stmt]:
         height = even_share(rows.hi, height, 8 if height >= 8 else 1)
         return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
     shape = (*(stmt.src.shape[at] for at in others), length)
-    box = new_box(*shape)
-    staged = scratch_for(box, _working_type(stmt))
-    source = load(stmt.src.buffer, stmt.src.element(tuple(box)[:: -1 if stmt.axis < len(others) else 1]))
+    domain = new_domain(*shape)
+    staged = scratch_for(domain, _working_type(stmt))
+    source = load(stmt.src.buffer, stmt.src.element(tuple(domain)[:: -1 if stmt.axis < len(others) else 1]))
     return [
-        map_over(box, staged, cast(source, staged.dtype)),
+        map_over(domain, staged, cast(source, staged.dtype)),
         Reduce(stmt.op, stmt.dst, _region(staged, shape), len(others)),
     ]
 
@@ -178,7 +180,7 @@ def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
     """Folds the source into a scratch tile, then folds that in two until one element of the axis is left."""
     src, dtype, name = stmt.src, stmt.dst.buffer.dtype, _COMBINE[stmt.op]
     length = src.shape[stmt.axis]
-    kept = new_box(*stmt.dst.shape)
+    kept = new_domain(*stmt.dst.shape)
     *outer, last = [int(extent.hi) for extent in kept.values()] or [1]
     slice_bytes = dtype.size_bytes(math.prod(outer) * (last if along_rows else round_up(last, dtype.per_block)))
     most = min(max(context.scratch_bytes // 2 // slice_bytes, 1), max(int(length.lo) // 2, 1))
@@ -199,19 +201,19 @@ def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
         return _element(stmt.dst, kept) if width == 1 else load(tile, (*kept, at) if along_rows else (at, *kept))
 
     def take_in(start: Expr, count: Expr) -> list[Stmt]:
-        var, box = over(count)
-        return [map_over(box, partial(var), op(name, partial(var), source(start + taken + var)))]
+        var, domain = over(count)
+        return [map_over(domain, partial(var), op(name, partial(var), source(start + taken + var)))]
 
-    var, box = over(width)
+    var, domain = over(width)
     taken = 2 * width if length.lo >= 2 * width else width
     body: list[Stmt] = [
-        map_over(box, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))
+        map_over(domain, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))
     ]
     body += if_positive(length - taken, in_chunks(length - taken, width, take_in))
     for half in (1 << power for power in reversed(range(width.bit_length() - 1))):
-        var, box = over(half)
+        var, domain = over(half)
         target = partial(var) if half > 1 else _element(stmt.dst, kept)
-        body.append(map_over(box, target, op(name, partial(var), partial(var + half))))
+        body.append(map_over(domain, target, op(name, partial(var), partial(var + half))))
     return body
 
 
@@ -223,7 +225,7 @@ class _RowReduction:
     unit: VectorUnit
     rows: Expr
 
-    def emit(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
+    def emit(self, result: TileRows, source: TileRows, length: Expr) -> list[Stmt]:
         dtype, body = source.dtype, list[Stmt]()
         by_blocks = (
             dtype is FLOAT32 and self.rows.hi >= _MANY_ROWS and result.pitch == 1 and is_aligned(result.offset, dtype)
@@ -232,7 +234,7 @@ class _RowReduction:
         while length.hi > (dtype.per_block if by_blocks else per_repeat(dtype)):
             blocks = ceildiv(length, dtype.per_block)
             pitch = round_up(int(blocks.hi), dtype.per_block)
-            shorter = Lanes(Buffer.scratch(self.op, (int(self.rows.hi), pitch), dtype, Space.UB), dtype, ZERO, pitch)
+            shorter = TileRows(Buffer.scratch(self.op, (int(self.rows.hi), pitch), dtype, Space.UB), dtype, ZERO, pitch)
             if by_blocks and as_int(length) == 2 * dtype.per_block == source.pitch:
                 body, blocks = body + self._fold(shorter, source), index(dtype.per_block)
             else:
@@ -246,18 +248,18 @@ class _RowReduction:
             lambda row, count: [self._finish(result, source, Repeats(row, ZERO, length, count, True))],
         )
 
-    def _call(self, name: str, *args: Argument | int) -> Instr:
+    def _call(self, family: dict[str, Opcode], *args: Argument | int) -> Instr:
         values = tuple(const(arg, INT32) if isinstance(arg, int) else arg for arg in args)
-        return Instr(name + self.op.title(), Pipe.V, values)
+        return Instr(family[self.op], values)
 
-    def _finish(self, result: Lanes, source: Lanes, part: Repeats) -> Instr:
+    def _finish(self, result: TileRows, source: TileRows, part: Repeats) -> Instr:
         written = result.at(part.row, ZERO).operand(Use.WRITE, ONE, part.count)
         order = () if self.op == "sum" else ("AscendC::ReduceOrder::ORDER_ONLY_VALUE",)
         sizes = cast(part.mask, INT32), cast(part.count, INT32)
         strides = result.pitch, 1, part.stride(source, 0)
-        return self._call("WholeReduce", written, part.operand(source, Use.READ), *sizes, *strides, *order)
+        return self._call(isa.WHOLE_REDUCE, written, part.operand(source, Use.READ), *sizes, *strides, *order)
 
-    def _each_block(self, result: Lanes, source: Lanes, length: Expr) -> list[Stmt]:
+    def _each_block(self, result: TileRows, source: TileRows, length: Expr) -> list[Stmt]:
         block, width, rows = source.dtype.per_block, per_repeat(source.dtype), self.rows
         if source.pitch == as_int(length) == result.pitch * block:
             rows, length = ONE, rows * length
@@ -266,24 +268,24 @@ class _RowReduction:
             shrunk = dataclasses.replace(part, column=part.column // block, mask=ceildiv(part.mask, block))
             operands = shrunk.operand(result, Use.WRITE), part.operand(source, Use.READ)
             strides = result.pitch // REPEAT_BLOCKS if part.down else 1, 1, part.stride(source, width)
-            return self._call("BlockReduce", *operands, cast(part.count, INT32), cast(part.mask, INT32), *strides)
+            return self._call(isa.BLOCK_REDUCE, *operands, cast(part.count, INT32), cast(part.mask, INT32), *strides)
 
         return in_repeats(rows, length, width, goes_down(rows, length, width, self.unit), self.unit, build)
 
-    def _fold(self, result: Lanes, source: Lanes) -> list[Stmt]:
+    def _fold(self, result: TileRows, source: TileRows) -> list[Stmt]:
         """Combines the two blocks of each row, eight rows to a repeat."""
-        block, name = source.dtype.per_block, self.unit.calls[_COMBINE[self.op]].tiles or ""
+        block, opcode = source.dtype.per_block, {"sum": isa.ADD, "max": isa.MAX, "min": isa.MIN}[self.op]
 
         def build(part: Repeats) -> Stmt:
             rows = part.mask * part.count
             written = result.at(part.column, ZERO).operand(Use.WRITE, rows * block)
             halves = [source.at(part.column, index(at)).operand(Use.READ, index(block), rows) for at in (0, block)]
             sizes = cast(part.mask * block, UINT64), cast(part.count, UINT8)
-            return Instr(name, Pipe.V, (written, *halves, *sizes, *stride_fields(name, [1, 2, 2, 8, 16, 16])))
+            return Instr(opcode, (written, *halves, *sizes, *stride_fields(opcode, [1, 2, 2, 8, 16, 16])))
 
         return in_repeats(ONE, self.rows, REPEAT_BLOCKS, False, self.unit, build)
 
-    def _one_block_each(self, result: Lanes, source: Lanes, length: int) -> list[Stmt]:
+    def _one_block_each(self, result: TileRows, source: TileRows, length: int) -> list[Stmt]:
         """Rows that fit one block, eight to a repeat; the mask leaves out the rest of each block."""
         stride = source.pitch // source.dtype.per_block
 
@@ -295,6 +297,6 @@ class _RowReduction:
             count = part.mask * part.count
             written = result.at(part.column, ZERO).operand(Use.WRITE, count)
             read = source.at(part.column, ZERO).operand(Use.READ, index(length), count)
-            return self._call("BlockReduce", written, read, cast(part.count, INT32), mask, 1, stride, 8 * stride)
+            return self._call(isa.BLOCK_REDUCE, written, read, cast(part.count, INT32), mask, 1, stride, 8 * stride)
 
         return in_repeats(ONE, self.rows, REPEAT_BLOCKS, False, self.unit, build)

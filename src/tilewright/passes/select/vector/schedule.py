@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from tilewright.ir.algebra import const, select
 from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT16, DType
 from tilewright.ir.expr import Const, Expr, Load, Op
-from tilewright.ir.instr import Use
-from tilewright.passes.select.vector.expand import COMPARISONS, Expander, bare, gather_positions
+from tilewright.ir.instr import Opcode
+from tilewright.ir.interface import Use
+from tilewright.target import instructions as isa
+from tilewright.transforms.arithmetic.expand import COMPARISONS, Expander, bare, gather_positions
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,9 +36,9 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """`name(*args)`, the destination first."""
+    """An instruction and its arguments, the destination first."""
 
-    name: str
+    opcode: Opcode
     args: tuple[Tile | Expr | str, ...]
     use: Use = Use.WRITE
 
@@ -53,7 +55,7 @@ class Memory:
 
 
 _MIRRORED = {"eq": "EQ", "ne": "NE", "lt": "GT", "le": "GE"}
-_MASK_LOGIC = {"and": "And", "or": "Or", "not": "Not"}
+_MASK_LOGIC = {"and": isa.AND, "or": isa.OR, "not": isa.NOT}
 
 
 @dataclass(slots=True)
@@ -191,7 +193,7 @@ class Schedule:
         if value.dtype is not BOOL:
             return Tile(value, value.dtype)
         mask = self._borrow(BOOL)
-        self._add("Duplicate", mask, select(value, const(0xFFFF, UINT16), 0))
+        self._add(isa.DUPLICATE, mask, select(value, const(0xFFFF, UINT16), 0))
         return mask
 
     def _is_flat(self, tile: Tile, whole_repeats: bool = False) -> bool:
@@ -209,25 +211,25 @@ class Schedule:
 
     # Instructions
 
-    def _add(self, name: str, *args: Tile | Expr | str, use: Use = Use.WRITE) -> None:
-        self.steps.append(Step(name, args, use))
+    def _add(self, opcode: Opcode, *args: Tile | Expr | str, use: Use = Use.WRITE) -> None:
+        self.steps.append(Step(opcode, args, use))
 
     def _move(self, to: Tile, value: Expr) -> None:
         if self.expander.is_scalar(value):
-            self._add("Duplicate", to, value)
+            self._add(isa.DUPLICATE, to, value)
         elif (source := self._tile(value)).home is not to.home:
-            self._add("Copy", to, source)
+            self._add(isa.MOVE_REPEATS, to, source)
 
     def _emit(self, node: Expr, to: Tile) -> None:
         inputs = self._inputs[node]
         if isinstance(node, Load):
-            self._add("Gather", to, node, self._tile(inputs[0]))
+            self._add(isa.GATHER, to, node, self._tile(inputs[0]))
             return
         assert isinstance(node, Op)
         if not inputs:
-            self._add("CreateVecIndex", to)
+            self._add(isa.CREATE_VEC_INDEX, to)
         elif node.name == "select" and len(inputs) == 2:
-            self._add("LeakyRelu", to, self._tile(inputs[0]), inputs[1])
+            self._add(isa.LEAKY_RELU, to, self._tile(inputs[0]), inputs[1])
         elif node.name == "select":
             self._select(to, *inputs)
         elif len(inputs) == 3:
@@ -240,7 +242,7 @@ class Schedule:
             (source,) = inputs
             rounds = self.expander.unit.casts[source.dtype, node.dtype]
             tile = self._flat(source) if self.expander.is_scalar(source) else self._tile(source)
-            self._add("Cast", to, tile, f"AscendC::RoundMode::{node.name.upper() if rounds else 'CAST_NONE'}")
+            self._add(isa.CAST, to, tile, f"AscendC::RoundMode::{node.name.upper() if rounds else 'CAST_NONE'}")
         else:
             self._plain(node.name, to, *inputs)
 
@@ -259,11 +261,11 @@ class Schedule:
         total, first, second = map(self._tile, (addend, a, b))
         scalars = by_scalar + self.expander.is_scalar(addend)
         if total.home is to.home and by_scalar:
-            self._add("Axpy", to, first, b, use=Use.UPDATE)
+            self._add(isa.AXPY, to, first, b, use=Use.UPDATE)
         elif to.home in (first.home, second.home) and (self.memory.large or scalars < 2):
-            self._add("FusedMulAdd", to, second if to.home is first.home else first, total, use=Use.UPDATE)
+            self._add(isa.FUSED_MUL_ADD, to, second if to.home is first.home else first, total, use=Use.UPDATE)
         elif total.home is to.home:
-            self._add("MulAddDst", to, first, second, use=Use.UPDATE)
+            self._add(isa.MUL_ADD_DST, to, first, second, use=Use.UPDATE)
         else:
             product = self._borrow(to.dtype) if to.home is self.memory.target and self._is_shared(addend) else to
             self._plain("mul", product, a, b)
@@ -275,24 +277,24 @@ class Schedule:
             a, b, mode = b, a, _MIRRORED[name]
         inverted = a.dtype is INT32 and name == "ne"  # integers compare only for equality
         last = b if self.expander.is_scalar(b) else self._flat(b, True)
-        call = "Compare" if isinstance(last, Tile) else "CompareScalar"
+        call = isa.COMPARE if isinstance(last, Tile) else isa.COMPARE_SCALAR
         self._add(call, to, self._flat(a, True), last, f"AscendC::CMPMODE::{'EQ' if inverted else mode}")
         if inverted:
-            self._add("Not", to, to)
+            self._add(isa.NOT, to, to)
 
     def _select(self, to: Tile, condition: Expr, then: Expr, otherwise: Expr) -> None:
         """`Select` knows only floats, but keeps the bits of whatever it is given."""
         mask, carrier = self._tile(condition), FLOAT16 if to.dtype.bits == 16 else FLOAT32
         is_scalar = self.expander.is_scalar
         if to.dtype is carrier and is_scalar(then) and not is_scalar(otherwise):
-            self._add("Not", inverse := self._borrow(BOOL), mask)
+            self._add(isa.NOT, inverse := self._borrow(BOOL), mask)
             mask, then, otherwise = inverse, otherwise, then
         result = to if isinstance(to.home, Register) or self.memory.owns_gaps else self._borrow(to.dtype)
         last = otherwise if to.dtype is carrier and is_scalar(otherwise) else Tile(self._flat(otherwise).home, carrier)
         mode = f"AscendC::SELMODE::VSEL_TENSOR_{'TENSOR' if isinstance(last, Tile) else 'SCALAR'}_MODE"
-        self._add("Select", Tile(result.home, carrier), mask, Tile(self._flat(then).home, carrier), last, mode)
+        self._add(isa.SELECT, Tile(result.home, carrier), mask, Tile(self._flat(then).home, carrier), last, mode)
         if result is not to:
-            self._add("Copy", to, result)
+            self._add(isa.MOVE_REPEATS, to, result)
 
 
 def _bits(node: Expr) -> int:

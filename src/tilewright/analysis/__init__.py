@@ -1,0 +1,1 @@
+"""Questions about a kernel that several passes ask. Nothing here rewrites one."""

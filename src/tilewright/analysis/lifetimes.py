@@ -1,0 +1,99 @@
+"""When each tile needs its bytes, and how full that makes a memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.stmt import Block, For, WithVersions
+from tilewright.ir.visit import bodies, own_buffers, own_loads
+
+
+@dataclass(frozen=True, slots=True)
+class LiveRange:
+    """From a tile's first use to its last, in statements. `loop` is the same for the innermost loop around them."""
+
+    first: int
+    last: int
+    loop: tuple[int, int]
+
+
+def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> dict[Buffer, LiveRange]:
+    """A tile is live all through a loop that uses it, unless all its uses are there and no iteration hands it on."""
+    uses: dict[Buffer, tuple[int, int]] = {}
+    loops: list[tuple[int, int, set[Buffer], Collection[Buffer]]] = []
+    clock = itertools.count()
+
+    def visit(statements: Block) -> set[Buffer]:
+        used: set[Buffer] = set()
+        for stmt in statements:
+            now = next(clock)
+            named = [e.buffer for e in own_loads(stmt)] if isinstance(stmt, (For, WithVersions)) else own_buffers(stmt)
+            for buffer in named:
+                uses[buffer.root] = (uses.get(buffer.root, (now,))[0], now)
+                used.add(buffer.root)
+            inner = set().union(*map(visit, bodies(stmt)))
+            if isinstance(stmt, For):
+                loops.append((now, next(clock), inner, carried(stmt)))
+            used |= inner
+        return used
+
+    visit(block)
+    around: dict[Buffer, tuple[int, int]] = {}
+    for start, end, used, carries in loops:  # inner loops come first
+        for buffer in used:
+            first, last = uses[buffer]
+            if buffer in carries or first <= start or last > end:
+                uses[buffer] = (min(first, start), max(last, end))
+            else:
+                around.setdefault(buffer, (start, end))
+    return {buffer: LiveRange(*used, around.get(buffer, used)) for buffer, used in uses.items()}
+
+
+def busiest(ranges: Iterable[tuple[int, int, int]]) -> tuple[int, int]:
+    """The most bytes that are live at once, and when, given each tile's first use, last use and size."""
+    return max(((total, when) for when, _, total in _stretches(ranges)), default=(0, 0))
+
+
+class Occupancy:
+    """What one memory holds at each time, as tiles get versions. Such a tile is live all through its loop."""
+
+    def __init__(self, ranges: Mapping[Buffer, LiveRange], space: Space) -> None:
+        self._ranges = {tile: live for tile, live in ranges.items() if tile.space is space}
+        self._versions: dict[Buffer, int] = {}
+        self._bytes = [0] * (max((max(live.last, live.loop[1]) for live in self._ranges.values()), default=0) + 1)
+        self._peak = 0
+        self._add((live.first, live.last, tile.version_bytes) for tile, live in self._ranges.items())
+
+    def peak(self, versions: Mapping[Buffer, int]) -> int:
+        """The most that it would hold if some tiles got these versions."""
+        stretches = _stretches(self._growth(versions))
+        return max([self._peak, *(max(self._bytes[start:end]) + more for start, end, more in stretches)])
+
+    def grant(self, versions: Mapping[Buffer, int]) -> None:
+        self._add(self._growth(versions))
+        self._versions.update((tile, max(count, self._versions.get(tile, 1))) for tile, count in versions.items())
+
+    def _growth(self, versions: Mapping[Buffer, int]) -> Iterator[tuple[int, int, int]]:
+        for tile, count in versions.items():
+            if (live := self._ranges.get(tile)) and count > (held := self._versions.get(tile, 1)):
+                yield *live.loop, tile.version_bytes * count
+                yield *(live.loop if held > 1 else (live.first, live.last)), -tile.version_bytes * held
+
+    def _add(self, ranges: Iterable[tuple[int, int, int]]) -> None:
+        for start, end, more in _stretches(ranges):
+            self._bytes[start:end] = grown = [held + more for held in self._bytes[start:end]]
+            self._peak = max(self._peak, *grown)
+
+
+def _stretches(ranges: Iterable[tuple[int, int, int]]) -> Iterator[tuple[int, int, int]]:
+    """The sum of some ranges, as its start, its end and its bytes for each stretch of time over which it is level."""
+    steps: Counter[int] = Counter()
+    for first, last, size in ranges:
+        steps[first] += size
+        steps[last + 1] -= size
+    times = sorted(steps)
+    return zip(times, times[1:], itertools.accumulate(steps[time] for time in times), strict=False)

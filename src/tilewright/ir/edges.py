@@ -1,0 +1,24 @@
+"""Where a copy may start before its tensor does."""
+
+from __future__ import annotations
+
+from tilewright.ir.algebra import at_most
+from tilewright.ir.buffer import Region, Space
+from tilewright.ir.conditions import Conditions, implies
+from tilewright.ir.overlap import least
+from tilewright.ir.tile_ops import Copy
+
+HALO = 2**20  # a start with a lower bound this near is meant to be negative; one with none hardly ever is
+
+
+def tensor_side(copy: Copy) -> Region | None:
+    """The end of a copy that lies in one of the kernel's tensors."""
+    sides = (side for side in (copy.src, copy.dst) if side.buffer.space is Space.GM and not side.buffer.is_workspace)
+    return next(sides, None)
+
+
+def early_dimensions(copy: Copy, known: Conditions = ()) -> list[int]:
+    """The dimensions of a copy's tensor along which it may start at a negative index."""
+    tensor = tensor_side(copy)
+    starts = [tensor.axes[at].start for at in tensor.kept] if tensor else []
+    return [at for at, start in enumerate(starts) if least(start) < 0 and not implies(known, (at_most(0, start),))]

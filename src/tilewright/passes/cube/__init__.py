@@ -1,0 +1,1 @@
+"""The Cube is kept busy from one block to the next."""

@@ -1,0 +1,1 @@
+"""The grid's blocks are laid on the chip's cores."""

@@ -1,0 +1,1 @@
+"""The Cube's tiles are fitted to its fractals."""

@@ -1,0 +1,1 @@
+"""Tiles get addresses."""

@@ -1,0 +1,45 @@
+"""Give each read of an element a statement of its own on each core that needs it, so that it can be waited for."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tilewright.analysis.cores import active_cores, needed_scalars
+from tilewright.errors import CompileError
+from tilewright.ir.buffer import Core, Space
+from tilewright.ir.expr import Expr, Var
+from tilewright.ir.stmt import Assign, Block, Kernel, Let, Print, Stmt, Store
+from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, with_bodies
+from tilewright.passes.context import Context
+
+
+def isolate_loads(kernel: Kernel, context: Context) -> Kernel:
+    def isolate(stmt: Stmt) -> Block | None:
+        if isinstance(stmt, (Let, Assign, Store)) or not own_loads(stmt):
+            return None
+        values: dict[Any, Var] = {p: Var.like(p, "value") for p in parts(stmt) if isinstance(p, Expr) and p.loads}
+        reads = (Let(var, value, span=stmt.span, core=stmt.core) for value, var in values.items())
+        return *reads, with_bodies(substitute(head_of(stmt), values), bodies(stmt))
+
+    cores = active_cores(kernel)
+    body = rewrite(kernel.body, isolate)
+    body = rewrite(
+        body, lambda s: dataclasses.replace(s, core=cores[-1]) if isinstance(s, Print) and not s.core else None
+    )
+    needed = {core: needed_scalars(body, core) for core in cores}
+
+    def tag(stmt: Stmt) -> Stmt | Block | None:
+        if not isinstance(stmt, (Let, Assign)):
+            return None
+        users = [c for c in cores if stmt.var in needed[c] and (isinstance(stmt, Let) or stmt.core in (None, c))]
+        tile = next((element.buffer for element in own_loads(stmt) if element.buffer.space is not Space.GM), None)
+        if tile and Core.CUBE in users:
+            raise CompileError(
+                f"the Cube core's work depends on this element of `{tile.name}`, which only a Vector core can read",
+                stmt.span,
+                "Read the value from a tensor in global memory instead.",
+            )
+        return dataclasses.replace(stmt, core=users[0] if len(users) == 1 else None) if users else ()
+
+    return dataclasses.replace(kernel, body=rewrite(body, tag))

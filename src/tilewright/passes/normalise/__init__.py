@@ -1,0 +1,1 @@
+"""The kernel as written becomes one that every later pass understands."""

@@ -1,0 +1,1 @@
+"""Work and data are divided among the Cube and the two Vector cores."""

@@ -1,0 +1,1 @@
+"""One kernel becomes several, which are lowered apart and run in turn within one launch."""

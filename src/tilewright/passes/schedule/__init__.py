@@ -1,0 +1,1 @@
+"""Blocks and loop iterations get the sizes that suit the chip."""

@@ -1,0 +1,1 @@
+"""The Vector cores' work is made legal and cheap."""

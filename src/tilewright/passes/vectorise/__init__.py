@@ -1,0 +1,1 @@
+"""Loops over elements become operations on whole tiles."""
