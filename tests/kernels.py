@@ -61,3 +61,8 @@ def main(X: T.Tensor((8, 8), "float32"), n: T.int32):
         {body}
 """
     return defined_by(text, T=T)["main"]
+
+
+def device_code(source):
+    """The source without the host functions that follow the kernel."""
+    return source.partition('extern "C" size_t')[0]

@@ -10,7 +10,7 @@ def test_the_doctor_says_what_is_wrong(capsys, monkeypatch):
 
 def test_the_doctor_checks_canns_release(card, capsys, monkeypatch):
     assert main(["doctor"]) == 0
-    assert "MmadMx needs 9.1; a Graph Engine operator needs 9.1" in capsys.readouterr().out
+    assert "a Graph Engine operator needs 9.1" in capsys.readouterr().out
     monkeypatch.setenv("TILEWRIGHT_CHIP", "950")
     assert main(["doctor"]) == 1
     assert "Ascend950PR_9589 needs CANN 9.0 or later" in capsys.readouterr().out

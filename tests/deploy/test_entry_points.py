@@ -13,8 +13,6 @@ from tilewright.codegen.launcher import Status
 
 torch = pytest.importorskip("torch")
 
-from stand_in_card import write_cann  # noqa: E402
-
 
 class Exported:
     def __init__(self, kernel, folder):
@@ -131,18 +129,6 @@ def test_rows_too_far_apart_are_refused(card, tmp_path):
 
     op, x = Exported(tilewright.compile(main), tmp_path), torch.ones(2, 64).npu()
     assert op("op_launch", x, x, 2**30 + 128, None) == Status.ROWS_TOO_FAR_APART
-
-
-def test_a_call_that_needs_a_later_cann_says_so_by_name(card, tmp_path, monkeypatch):
-    monkeypatch.setenv("ASCEND_HOME_PATH", str(home := write_cann(tmp_path / "cann", "9.0.0")))
-    monkeypatch.setattr("tilewright.codegen.source.FIRST_WITH_CALL", {"Mmad": tilewright.chips.releases.Release(9, 1)})
-    kernel = tilewright.compile(abs_product(), chip="950")
-    with pytest.raises(tilewright.ToolchainError, match=r"Mmad needs CANN 9.1 or later, but .* is CANN 9.0"):
-        kernel.export(tmp_path / "out", "op")
-    assert not (tmp_path / "out").exists()
-    (home / "share/info/runtime/version.info").unlink()  # the text itself says so too, as when CMake builds it
-    with pytest.raises(tilewright.ToolchainError, match=r'#error "Mmad needs CANN 9.1 or later"'):
-        kernel.export(tmp_path / "out", "op")
 
 
 def test_cmake_builds_the_library_again(op, tmp_path):

@@ -6,7 +6,7 @@ from fuzz import compare
 from fuzz.building import unoptimised
 from fuzz.compare import FAILED, MATCHED, REFUSED, Outcome, outcome
 from fuzz.differential import summary
-from fuzz.generator import FAMILIES, family_of, generate
+from fuzz.generator import FAMILIES, generate
 from fuzz.program import Node, Program, Tensor
 from fuzz.shrinking import shrink
 
@@ -17,10 +17,7 @@ def quick_builds():
         yield
 
 
-IN_CI = ("Mixture", "Matmul", "Sweep", "Expert", "Stack", "RealMatmul", "RealRows", "Script", "Promotion", "View")
-
-
-@pytest.mark.parametrize("seed", [seed for seed in range(4 * len(FAMILIES)) if family_of(seed).__name__ in IN_CI])
+@pytest.mark.parametrize("seed", range(4 * len(FAMILIES)))
 def test_a_random_kernel_gives_the_same_values_three_ways(seed):
     found = outcome(generate(seed))
     assert found.verdict != FAILED, found.detail

@@ -18,7 +18,7 @@ from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.conditions import conjuncts, implies, limits_of
 from tilewright.ir.dtypes import FLOAT32, INT4, INT8, INT16, INT32
 from tilewright.ir.expr import Op
-from tilewright.ir.instr import Instr, Operand
+from tilewright.ir.instr import Instr, Opcode, Operand
 from tilewright.ir.interface import Use
 from tilewright.ir.overlap import any_may_overlap, contains, least, may_overlap, regions_may_overlap, widen_region
 from tilewright.ir.stmt import For, Pipe, Store
@@ -204,7 +204,7 @@ def _share_bytes(a, b):
 
 
 def _access(operand, pipe=Pipe.MTE2):
-    (access,) = accesses_of(Instr("DataCopy", pipe, (operand,), core=Core.VECTOR), ())
+    (access,) = accesses_of(Instr(Opcode("DataCopy", pipe), (operand,), core=Core.VECTOR), ())
     return access
 
 

@@ -4,6 +4,7 @@ import en_dtypes
 import ml_dtypes
 import numpy as np
 import pytest
+from kernels import device_code
 
 import tilewright
 import tilewright.language as T
@@ -141,7 +142,7 @@ def test_an_accumulator_goes_straight_to_ub(tile):
     func = matmul(600, 2900, 96, "float16", "float16", tile=tile, epilogue=lambda c: T.max(c, 1) * 3)
     np.testing.assert_array_equal(both_ways(func, a, b, *scales), np.maximum(expected, 1) * 3)
     source = tilewright.lower(func, chip="950").kernel_source
-    assert "dualDstCtl" in source and "workspace" not in source
+    assert "dualDstCtl" in source and "workspace" not in device_code(source)
 
 
 @pytest.mark.parametrize("name", PEERS)

@@ -52,7 +52,7 @@ def test_the_cube_starts_on_a_later_trip_before_it_finishes_this_one(masked):
     kernel = tilewright.compile(decayed_products(2, masked))
     # It is loaded for one iteration, in the first product for another, and in the second for a third.
     assert "`a` x3" in kernel.explain()
-    assert "2 <= step_trip" in kernel.get_kernel_source()
+    assert "2 <= step_iteration" in kernel.get_kernel_source()
 
 
 def nested_sums(outer, inner):

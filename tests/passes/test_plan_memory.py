@@ -11,7 +11,7 @@ import tilewright.language as T
 
 
 def phases(columns):
-    """Every iteration needs `scale`, though it is last named early on; `late` can take bytes that the loop is done with."""
+    """Every iteration needs `scale`, though it is last named early on. `late` can take the loop's bytes."""
 
     @T.prim_func
     def main(X: T.Tensor((4, 2, columns), "float32"), Y: T.Tensor((2, columns), "float32")):
@@ -44,7 +44,7 @@ def test_fresh_space_is_used_while_there_is_some():
     assert all(tile.offset % 32 == 0 for tile in tiles.values())
 
 
-def test_dead_bytes_are_reused_but_not_those_that_the_next_trip_reads():
+def test_dead_bytes_are_reused_but_not_those_that_the_next_iteration_reads():
     columns = 11_000
     shared = sharing(tilewright.lower(phases(columns)).address_map)
     assert shared and all("late" in pair and "total" not in pair for pair in shared)
@@ -54,7 +54,7 @@ def test_dead_bytes_are_reused_but_not_those_that_the_next_trip_reads():
 
 def test_nothing_is_reused_when_planning_is_off():
     with refused("UB buffer size exceeded(.|\n)*turning memory planning on", at="T.alloc_ub"):
-        tilewright.lower(phases(11_000), pass_configs={"tl.ascend_memory_planning": False})
+        tilewright.lower(phases(12_500), pass_configs={"tl.ascend_memory_planning": False})
 
 
 def test_l1_overflow_gives_the_bytes_and_a_tiling_that_fits():

@@ -19,7 +19,6 @@ from tilewright.chips.releases import (
 from tilewright.deploy.cann import Cann
 from tilewright.errors import ToolchainError
 from tilewright.simulator import toolchain_report
-from tilewright.target.instructions import LATER_RELEASES
 
 Finding = tuple[str, str, bool]  # the subject, what was found, and whether kernels can run with that
 
@@ -82,8 +81,9 @@ def _cann(chip: Chip) -> Finding:
     if cann.release is None:
         oldest = OLDEST_FOR_ARCH[chip.arch]
         return "CANN", f"{cann.home} does not name its release; {chip.name} needs {oldest} or later", True
-    later = {**LATER_RELEASES, "a Graph Engine operator": FIRST_WITH_GRAPH_ENGINE_OPERATORS}
-    notes = [f"{feature} needs {first}" for feature, first in later.items() if cann.release < first]
+    notes = []
+    if cann.release < FIRST_WITH_GRAPH_ENGINE_OPERATORS:
+        notes.append(f"a Graph Engine operator needs {FIRST_WITH_GRAPH_ENGINE_OPERATORS}")
     if cann.release > NEWEST_CHECKED:
         notes.append(f"the emitted code was checked against releases up to {NEWEST_CHECKED}")
     return "CANN", "; ".join([f"{cann.release}, with {cann.bisheng.command[0]}", *notes]), True

@@ -17,9 +17,11 @@ _RESERVED = frozenset(
     typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
     assert errno linux unix i386 stdin stdout stderr offsetof major minor math_errhandling printf sqrt half std main
     block_idx block_num g_coreType AscendC Min Max FloorDiv FloorMod BitCast Truncate TruncateUnsigned UnsignedToFloat
-    call stream pipe params blocks workspace status soc device_id core_count
+    NearestBfloat16 call stream pipe params blocks workspace status soc device_id core_count
     """.split()
 )
+# The forms of the macros in the C library's headers and the vendor's, such as EOF, M_PIf32 and L_tmpnam.
+_MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|[A-Z]+_[A-Z0-9_]+([a-z]|f\d+x?)?|[LP]_(tmp|cterm|cuser).*|acl.*")
 
 
 class Names:
@@ -56,7 +58,7 @@ def identifier(wish: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_]", lambda char: f"u{ord(char[0]):04x}" if ord(char[0]) > 127 else "_", wish)
     name = re.sub(r"_+", "_", name).lstrip("_")
     name = name if name[:1].isalpha() else f"v{name}"
-    could_be_macro = re.fullmatch(r"[A-Z][A-Z0-9_]{2,}|[A-Z]+_[A-Z0-9_]+[a-z]?|acl.*", name) and not name.endswith("_")
+    could_be_macro = _MACRO.fullmatch(name) and not name.endswith("_")
     return f"{name}_" if could_be_macro or name in _RESERVED or name.endswith("_t") else name
 
 

@@ -34,6 +34,11 @@ HELPERS = {
     "        : x >= 9223372036854775808.0f ? T(int64_t(x * 0.5f)) * 2 : T(int64_t(x));\n}",
     "UnsignedToFloat": "T UnsignedToFloat(uint64_t n)\n{\n"
     "    return int64_t(n) < 0 ? T(int64_t((n >> 1) | (n & 1))) * 2 : T(int64_t(n));\n}",
+    # ToBfloat16 truncates in CANN 8.5 and rounds in later releases, so it is only given values that it holds exactly.
+    "NearestBfloat16": "T NearestBfloat16(float x)\n{\n"
+    "    union { float number; uint32_t bits; } u{x};\n"
+    "    u.bits = (x != x ? u.bits | 0x400000u : u.bits + 0x7fffu + (u.bits >> 16 & 1u)) & 0xffff0000u;\n"
+    "    return u.number;\n}",
 }
 _ATOM, _UNARY, _PRODUCT, _SUM, _OTHER = range(5)  # how tightly a piece of text binds
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
@@ -106,7 +111,7 @@ class Scalars:
             text, source = self.text(value.args[0]), value.args[0].dtype
             if source is UINT64 and value.dtype.is_float:
                 text, source = self._call("UnsignedToFloat", "float", text)[0], FLOAT32
-            return _converted(text, source, value.dtype), _ATOM
+            return self._converted(text, source, value.dtype), _ATOM
         return self._float(value) if value.args[0].dtype.is_float else self._integer(value)
 
     def _sum(self, value: Sum) -> Text:
@@ -131,9 +136,29 @@ class Scalars:
         self.helpers.add(helper)
         return f"{helper}<{types}>({', '.join(args)})", _ATOM
 
+    def _converted(self, text: str, source: DType, target: DType) -> str:
+        """16-bit floats convert only to and from float, and floats only to and from signed integers."""
+        if source is target:
+            return text
+        if source.is_narrow_float or target.is_narrow_float:
+            raise _not_convertible(source, target)
+        if (source, target) == (BFLOAT16, FLOAT32):
+            return f"AscendC::ToFloat({text})"
+        if (source, target) == (FLOAT32, BFLOAT16):
+            return f"AscendC::ToBfloat16({self._call('NearestBfloat16', 'float', text)[0]})"
+        if FLOAT32 not in (source, target) and (source.is_float or target.is_float):
+            return self._converted(self._converted(text, source, FLOAT32), FLOAT32, target)
+        if (
+            source.is_float != target.is_float
+            and target is not BOOL
+            and not {source.name, target.name} & {"int32", "int64", "index"}
+        ):
+            text = f"int64_t({text})"
+        return f"{c_type(target)}({text})"
+
     def _truncated(self, value: Expr, dtype: DType) -> Text:
         """C leaves a float outside the integer's range undefined; here it saturates, and NaN gives 0."""
-        number = _converted(self.text(value), value.dtype, FLOAT32)
+        number = self._converted(self.text(value), value.dtype, FLOAT32)
         if dtype is UINT64:
             return self._call("TruncateUnsigned", dtype.c_name, number)
         limits = (self.text(const(limit, INT64)) for limit in (INT64 if dtype is INDEX else dtype).limits)
@@ -153,7 +178,8 @@ class Scalars:
         """The scalar unit computes in float alone, so narrower types are widened and each result is rounded."""
         dtype, symbol = value.args[0].dtype, OPERATIONS[value.name].symbol
         args = [
-            self._within(a, _ATOM) if dtype is FLOAT32 else _converted(self.text(a), dtype, FLOAT32) for a in value.args
+            self._within(a, _ATOM) if dtype is FLOAT32 else self._converted(self.text(a), dtype, FLOAT32)
+            for a in value.args
         ]
         if symbol:
             result = (f"{symbol}{args[0]}", _UNARY) if len(args) == 1 else (f" {symbol} ".join(args), _OTHER)
@@ -165,7 +191,7 @@ class Scalars:
         else:
             assert value.name == "sqrt", f"the scalar unit has no {value.name}"
             result = f"sqrt({args[0]})", _ATOM
-        return result if value.dtype in (BOOL, FLOAT32) else (_converted(result[0], FLOAT32, value.dtype), _ATOM)
+        return result if value.dtype in (BOOL, FLOAT32) else (self._converted(result[0], FLOAT32, value.dtype), _ATOM)
 
     def _integer(self, value: Op) -> Text:
         name, dtype, symbol = value.name, value.args[0].dtype, OPERATIONS[value.name].symbol
@@ -201,28 +227,6 @@ class Scalars:
         return (text, _OTHER) if value.dtype is BOOL else (f"{c_type(dtype)}({text})", _ATOM)
 
 
-def _converted(text: str, source: DType, target: DType) -> str:
-    """16-bit floats convert only to and from float, and floats only to and from signed integers."""
-    if source is target:
-        return text
-    if source.is_narrow_float or target.is_narrow_float:
-        raise CompileError(
-            f"one {source} cannot be converted to {target} on its own",
-            hint="Convert whole rows or tiles, in a T.Parallel loop or with T.copy.",
-        )
-    if {source, target} == {BFLOAT16, FLOAT32}:
-        return f"AscendC::{'ToFloat' if source is BFLOAT16 else 'ToBfloat16'}({text})"
-    if FLOAT32 not in (source, target) and (source.is_float or target.is_float):
-        return _converted(_converted(text, source, FLOAT32), FLOAT32, target)
-    if (
-        source.is_float != target.is_float
-        and target is not BOOL
-        and not {source.name, target.name} & {"int32", "int64", "index"}
-    ):
-        text = f"int64_t({text})"
-    return f"{c_type(target)}({text})"
-
-
 def _literal(value: Const) -> Text:
     number, dtype = value.value, value.dtype
     if dtype is BOOL:
@@ -245,6 +249,13 @@ def _literal(value: Const) -> Text:
         text = f"{next(x for x in shortest if abs(x) <= 3.4028235e38 and struct.pack('<f', x) == exact)!r}f"
     else:
         text = '__builtin_nanf("")' if math.isnan(number) else f"{'-' if number < 0 else ''}__builtin_huge_valf()"
-    return (
-        (text, _UNARY if text[0] == "-" else _ATOM) if dtype is FLOAT32 else (_converted(text, FLOAT32, dtype), _ATOM)
-    )
+    if dtype is FLOAT32:
+        return text, _UNARY if text[0] == "-" else _ATOM
+    if dtype.is_narrow_float:
+        raise _not_convertible(FLOAT32, dtype)
+    return f"{'AscendC::ToBfloat16' if dtype is BFLOAT16 else dtype.c_name}({text})", _ATOM
+
+
+def _not_convertible(source: DType, target: DType) -> CompileError:
+    hint = "Convert whole rows or tiles, in a T.Parallel loop or with T.copy."
+    return CompileError(f"one {source} cannot be converted to {target} on its own", hint=hint)

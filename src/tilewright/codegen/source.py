@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.chips import Chip
@@ -30,14 +30,13 @@ class Source:
     """Ascend C, line by line. Its entry points are `call`, and those whose names start with `name`.
 
     `workspace_bytes` is what each hardware block takes of the workspace, and `sizes` are the arguments of
-    `NAME_workspace_size`. `requirements` has each call that needs a later release of CANN than the chip does.
+    `NAME_workspace_size`.
     """
 
     lines: tuple[Line, ...]
     workspace_bytes: int
     name: str
     sizes: tuple[Var, ...]
-    requirements: Mapping[str, Release]
 
     @property
     def text(self) -> str:
@@ -102,21 +101,16 @@ class _File:
 
     def source(self) -> Source:
         has_barrier = has_grid_barrier(self._kernel)
-        called = {call.opcode for call in _calls_in(self._kernel.body)}
-        requirements = {opcode.name: opcode.since for opcode in called if opcode.since}
         device = self._device_function(has_barrier)  # first, since it finds which helpers the preamble defines
         launcher = Launcher(self._kernel, self._chip, self._name, _names_beside(self._name), self._workspace_bytes)
-        lines = (*_plain(self._preamble(requirements, has_barrier)), *device, *_plain(["", *launcher.lines()]))
-        return Source(lines, self._workspace_bytes, self._name, launcher.sizes, requirements)
+        lines = (*_plain(self._preamble(has_barrier)), *device, *_plain(["", *launcher.lines()]))
+        return Source(lines, self._workspace_bytes, self._name, launcher.sizes)
 
-    def _preamble(self, requirements: dict[str, Release], has_barrier: bool) -> Iterator[str]:
+    def _preamble(self, has_barrier: bool) -> Iterator[str]:
         yield f"// {comment(self._kernel.name)}, compiled by Tilewright for {self._chip.name}."
         yield from ('#include "kernel_operator.h"', '#include "acl/acl.h"')
-        if requirements or has_barrier:
+        if has_barrier:
             yield from (f"#if __has_include({_VERSION_HEADER})", f"#include {_VERSION_HEADER}", "#endif")
-        for call, release in requirements.items():
-            yield f"#if defined(CANN_MAJOR) && !({_cann_is_at_least(release)})"
-            yield from (f'#error "{call} needs CANN {release} or later"', "#endif")
         yield ""
         for definition in dict.fromkeys(call.opcode.definition for call in _calls_in(self._kernel.body)):
             yield from (definition, "") if definition else ()

@@ -74,7 +74,6 @@ class Cann:
     def build(self, source: Source, chip: Chip, folder: Path) -> Path:
         """Writes the source and its version script in the folder, and builds `libNAME.so` of them."""
         self.require_chip(chip)
-        self.require(source.requirements)
         text, exports, library = (folder / form.format(source.name) for form in ("{}.asc", "{}.map", "lib{}.so"))
         text.write_text(source.text, encoding="utf-8")  # bisheng knows Ascend C by the ending .asc
         exports.write_text(exported_names(source.name), encoding="utf-8")

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewright.chips.releases import Release
 from tilewright.ir.algebra import ONE, ZERO, index
 from tilewright.ir.buffer import Buffer, Region
 from tilewright.ir.dtypes import INT32, DType
@@ -34,7 +33,6 @@ class Opcode:
     slack: Literal["count", "repeat"] | None = None
     # What its 32-bit field for the distance between rows in GM counts.
     row_field: Literal["gap bytes", "pitch elements"] | None = None
-    since: Release | None = None  # the first CANN release that has it, if that is later than its chips
     definition: str = ""  # C++ that must stand before the kernel
 
     def __repr__(self) -> str:

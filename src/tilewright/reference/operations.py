@@ -14,23 +14,8 @@ from tilewright.ir.algebra import flatten, stride_of
 from tilewright.ir.buffer import Region
 from tilewright.ir.dtypes import FLOAT32, UINT64
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import (
-    Assign,
-    Block,
-    Copy,
-    Dump,
-    For,
-    Gemm,
-    If,
-    Let,
-    Map,
-    Parallel,
-    Print,
-    Reduce,
-    Stmt,
-    Store,
-    TileCall,
-)
+from tilewright.ir.stmt import Assign, Block, Dump, For, If, Let, Parallel, Print, Stmt, Store
+from tilewright.ir.tile_ops import Copy, Gemm, Map, Reduce, TileCall
 from tilewright.ir.visit import bound_in, walk
 from tilewright.reference.arithmetic import convert, numpy_type
 from tilewright.reference.state import State

@@ -5,7 +5,6 @@ The spellings are those that all the supported CANN releases accept.
 
 from __future__ import annotations
 
-from tilewright.chips.releases import Release
 from tilewright.ir.dtypes import UINT32
 from tilewright.ir.instr import Opcode
 from tilewright.ir.stmt import Pipe
@@ -64,7 +63,6 @@ LOAD_L0_SPARSE = Opcode("LoadDataWithSparse", Pipe.MTE1)
 LOAD_BIAS = Opcode("DataCopy", Pipe.MTE1)
 MMAD = Opcode("Mmad", Pipe.M)
 MMAD_SPARSE = Opcode("MmadWithSparse", Pipe.M)
-MMAD_BLOCK_SCALED = Opcode("MmadMx", Pipe.M, since=Release(9, 1))
 MMAD_BARRIER = Opcode("PipeBarrier", Pipe.M)
 FIXPIPE = Opcode("Fixpipe", Pipe.FIX, row_field="pitch elements")
 TO_UB = "CFG_ROW_MAJOR_TO_UB"  # a template argument that the vendor leaves to the program to define
@@ -78,6 +76,3 @@ FIXPIPE_TO_UB = Opcode(
 SET_ATOMIC = {"add": Opcode("SetAtomicAdd", Pipe.S)}  # by combiner
 END_ATOMIC = Opcode("SetAtomicNone", Pipe.S)
 FLUSH = Opcode("DataCacheCleanAndInvalid", Pipe.S, flushes=True)
-
-# The calls that need a later release than their chips do.
-LATER_RELEASES = {opcode.name: opcode.since for opcode in [MMAD_BLOCK_SCALED] if opcode.since}

@@ -91,7 +91,7 @@ def test_int4(tb):
 
 @pytest.mark.parametrize("chip", ["950"], indirect=True)
 def test_the_950_names_the_chips_that_have_int4():
-    with pytest.raises(tilewright.CompileError, match=r"(?s)has no product of int4 and int4.*910B"):
+    with pytest.raises(tilewright.CompileError, match=r"(?s)has no matmul of int4 and int4.*910B"):
         tilewright.lower(matmul((64, 64, 64), (64, 64, 64), "int4"))
 
 

@@ -104,7 +104,7 @@ def test_numbers_are_rounded_once_on_the_way_to_bfloat16():
     wanted = np.array([2**30, 2**30, 2**30 + 2**23, 2**30 + 2**23], ml_dtypes.bfloat16)
     for dtype in ("int32", "uint32", "int64"):
         snippets += both_units("$a", wanted, np.array([tie - 1, tie, tie + 1, tie + 2**23 - 1], dtype))
-    check(snippets + both_units(f"$a * 0 + {tie + 1}", wanted[2:], wanted[2:]))
+    check(snippets + both_units(f"$a * 0 + {tie + 1}.0", wanted[2:], wanted[2:]))
 
 
 def test_float16_subnormals_survive_division_and_exponentials(chip):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from kernels import calls, integers
+from kernels import calls, device_code, integers
 from snippets import Snippet, check, numpy_type, source_of
 
 from tilewright.passes.budgets import Budget
@@ -107,7 +107,7 @@ def test_copies_convert_and_accumulate():
 
 def test_a_copy_that_is_known_to_be_whole_has_no_tail():
     source = source_of(on("T.copy(A[8, 0], c)", A=(16, 64), C=(8, 32)))
-    assert "if (" not in source and not calls(source, "Duplicate")
+    assert "if (" not in device_code(source) and not calls(source, "Duplicate")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])

@@ -5,10 +5,12 @@ A tile of them is [rows of the operand, K / 32]. In L1 its fractals are 16 rows 
 
 from __future__ import annotations
 
+import dataclasses
+
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import ONE, TRUE, ZERO, ceildiv, const, flatten, index, negate
 from tilewright.ir.buffer import BLOCK_BYTES, FRACTAL_ROWS, VALUES_PER_SCALE
-from tilewright.ir.dtypes import FLOAT16, DType
+from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Struct, record
 from tilewright.ir.interface import Use
@@ -21,6 +23,15 @@ from tilewright.target.fractals import Window, divides, strided
 from tilewright.target.matrix_copies import MatrixCopy, fills_destination
 
 _PAIR = FLOAT16  # two scales move as one element of 16 bits
+_SCALED_TYPES = {
+    FLOAT8_E4M3: dataclasses.replace(FLOAT8_E4M3, c_name="AscendC::mx_fp8_e4m3_t"),
+    FLOAT8_E5M2: dataclasses.replace(FLOAT8_E5M2, c_name="AscendC::mx_fp8_e5m2_t"),
+}
+
+
+def block_scaled(operand: Operand) -> Operand:
+    """An operand in L0A or L0B under the type that tells `Mmad` to apply its scales. FP4 always has scales."""
+    return dataclasses.replace(operand, dtype=_SCALED_TYPES.get(operand.dtype, operand.dtype))
 
 
 def _fractals(window: Window, use: Use, span: Span | None, dtype: DType | None = None) -> Operand:

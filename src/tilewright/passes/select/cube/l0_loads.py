@@ -17,7 +17,7 @@ from tilewright.ir.interface import Use
 from tilewright.ir.stmt import Stmt
 from tilewright.ir.tile_ops import Copy, OperandLoad
 from tilewright.ir.tiles import branch, repeat
-from tilewright.passes.select.cube.block_scales import scale_arguments
+from tilewright.passes.select.cube.block_scales import block_scaled, scale_arguments
 from tilewright.passes.select.cube.fills import fill
 from tilewright.target import instructions as isa
 from tilewright.target.cube import CubeUnit
@@ -136,7 +136,7 @@ def _load_matrix(dst: Window, src: Window, transposes: bool, scales: Window | No
         if scales is None:
             return [Instr(isa.LOAD_L0, (to, read.operand(Use.READ), params))]
         factors, scale_params = scale_arguments(scales, span)
-        return [Instr(isa.LOAD_L0, (to, read.operand(Use.READ), factors, params, scale_params))]
+        return [Instr(isa.LOAD_L0, (block_scaled(to), read.operand(Use.READ), factors, params, scale_params))]
 
     spills = less(dst.pitch, aligned(src.columns, side) * line) if side > FRACTAL_ROWS else FALSE
     if spills is FALSE:

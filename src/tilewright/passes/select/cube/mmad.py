@@ -15,6 +15,7 @@ from tilewright.ir.stmt import Block, For, Stmt, loop_var
 from tilewright.ir.tile_ops import Gemm
 from tilewright.ir.tiles import branch, positive
 from tilewright.passes.context import Context
+from tilewright.passes.select.cube.block_scales import block_scaled
 from tilewright.target import instructions as isa
 from tilewright.target.cube import check_operands
 from tilewright.target.fractals import Window, aligned, divides, square_side, strided
@@ -115,6 +116,7 @@ def _mmad(gemm: Gemm, c: Window, left: Window, right: Window, column: Expr, init
     options = {} if padded_k is aligned(k, dtype.per_block) else {"kDirectionAlign": ("bool", TRUE)}
     a = strided(left.buffer, Use.READ, left.offset, m * padded_k, ONE, ZERO)
     b = strided(right.buffer, Use.READ, right.offset, aligned(k // 2 if sparse else k, dtype.per_block) * n, ONE, ZERO)
+    a, b = map(block_scaled, (a, b)) if gemm.scales else (a, b)
     # A single row would be read as a plain vector instead of as fractals.
     rows, columns = (m, n) if gemm.unit_flag else (maximum(c.rows, 2), c.columns)
     small = less(maximum(rows // FRACTAL_ROWS, 0) * maximum(columns // FRACTAL_ROWS, 0), _SELF_ORDERING_FRACTALS)
@@ -137,7 +139,7 @@ def _mmad(gemm: Gemm, c: Window, left: Window, right: Window, column: Expr, init
         )
         dst = strided(c.buffer, Use.WRITE if clears is TRUE or bias else Use.UPDATE, c.offset, m * n, ONE, ZERO)
         row = () if bias is None else (strided(bias.buffer, Use.READ, bias.starts[-1] + column, n, ONE, ZERO),)
-        opcode = isa.MMAD_SPARSE if sparse else isa.MMAD_BLOCK_SCALED if gemm.scales else isa.MMAD
+        opcode = isa.MMAD_SPARSE if sparse else isa.MMAD
         return [Instr(opcode, (dst, a, b, *row, params), chained=chained)]
 
     calls = call(init, None) if gemm.bias is None else branch(init, call(FALSE, gemm.bias), call(FALSE, None))

@@ -86,20 +86,28 @@ void LoadDataWithStride(const LocalTensor<T>& dst, const LocalTensor<T>& src, co
     tw::load_3d({"LoadDataWithStride", site}, dst.ref(), src.ref(), ApplyLoadData3DParams(params, config), true);
 }
 
+// clang-format off
+template <class T> inline constexpr tw::Multiply kMultiplyOf = tw::Multiply::Dense;
+template <> inline constexpr tw::Multiply kMultiplyOf<mx_fp8_e4m3_t> = tw::Multiply::Scaled;
+template <> inline constexpr tw::Multiply kMultiplyOf<mx_fp8_e5m2_t> = tw::Multiply::Scaled;
+template <> inline constexpr tw::Multiply kMultiplyOf<fp4x2_e2m1_t> = tw::Multiply::Scaled;
+template <> inline constexpr tw::Multiply kMultiplyOf<fp4x2_e1m2_t> = tw::Multiply::Scaled;
+// clang-format on
+
 #define TW_MMAD(Name, How)                                                                                           \
     template <class T, class U, class S>                                                                             \
     void Name(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const MmadParams& params,   \
               TW_SITE) {                                                                                             \
-        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), {}, params, tw::Multiply::How);                           \
+        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), {}, params, How);                                         \
     }                                                                                                                \
     template <class T, class U, class S, class V>                                                                    \
     void Name(const LocalTensor<T>& c, const LocalTensor<U>& a, const LocalTensor<S>& b, const LocalTensor<V>& bias, \
               const MmadParams& params, TW_SITE) {                                                                   \
-        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), bias.ref(), params, tw::Multiply::How);                   \
+        tw::mmad({#Name, site}, c.ref(), a.ref(), b.ref(), bias.ref(), params, How);                                 \
     }
-TW_MMAD(Mmad, Dense)
-TW_MMAD(MmadWithSparse, Sparse)
-TW_MMAD(MmadMx, Scaled)
+TW_MMAD(Mmad, kMultiplyOf<U>)
+TW_MMAD(MmadWithSparse, tw::Multiply::Sparse)
+TW_MMAD(MmadMx, tw::Multiply::Scaled)
 #undef TW_MMAD
 
 inline void SetHF32Mode(bool enabled) { tw::self().hf32 = enabled; }

@@ -111,4 +111,7 @@ using float4_e2m1x2_t = fp4x2_e2m1_t;
 using float4_e1m2x2_t = fp4x2_e1m2_t;
 namespace AscendC {
 using ::fp4x2_e1m2_t, ::fp4x2_e2m1_t, ::fp8_e4m3fn_t, ::fp8_e5m2_t, ::fp8_e8m0_t, ::hifloat8_t;
-}
+// FP8 in L0A or L0B that Mmad multiplies by its block scales.
+struct mx_fp8_e4m3_t : fp8_e4m3fn_t {};
+struct mx_fp8_e5m2_t : fp8_e5m2_t {};
+}  // namespace AscendC
