@@ -163,7 +163,7 @@ def handoff_error():
         kernel = tilewright.compile(attention.__wrapped__(2, 2048, block_N=256), out_idx=-1, pass_configs=switches)
         error = kernel(q, k, v) - expected
         print(
-            f"attention with {name} hand-offs: largest error {abs(error).max():.1e}, "
+            f"attention with {name} transfers: largest error {abs(error).max():.1e}, "
             f"RMS {error.std() / expected.std():.1e} of the result's"
         )
 

@@ -54,8 +54,8 @@ FAMILIES = {
     "parallel loops": ("", ELEMENTS + "\n    y[i, j] = y[i, j] * x[i, j] + {n}", ""),
     "one parallel loop": (ELEMENTS, "y[i, j] = T.max(y[i, j] * x[i, j], {n})", ""),
     "one long formula": (ELEMENTS + "\n    v = y[i, j]", "v = v * x[i, j] + v", "    y[i, j] = v"),
-    "products": ("", PRODUCT.replace("{clear}", "{n} == 0"), "T.copy(acc{own}, y)"),
-    "hand-offs": ("", PRODUCT.replace("{clear}", "True") + "\nT.copy(acc{own}, x)\nT.tile.add(y, y, x)", ""),
+    "matmuls": ("", PRODUCT.replace("{clear}", "{n} == 0"), "T.copy(acc{own}, y)"),
+    "cross-core transfers": ("", PRODUCT.replace("{clear}", "True") + "\nT.copy(acc{own}, x)\nT.tile.add(y, y, x)", ""),
     "an accumulator for each": (
         "",
         'acc = T.alloc_{l0c}((32, 64), "float32")\n'

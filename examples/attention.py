@@ -1,6 +1,6 @@
 """Flash attention as one plain loop: no scope, flag or workspace.
 
-The compiler gives both products to the Cube and the softmax to the two Vector cores, hands tiles over in both
+The compiler gives both matmuls to the Cube and the softmax to the two Vector cores, hands tiles over in both
 directions, and lets the Cube start on the next keys while the Vector cores work on these.
 """
 

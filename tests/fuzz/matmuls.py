@@ -74,8 +74,8 @@ class Matmul(Writer):
                 self.tile()
         return self.finish(launch, *["large"] * self.plain)
 
-    def loop(self, trips):
-        return self.pick(f"T.serial({trips})", *[f"T.Pipelined({trips}, num_stages={self.pick(1, 2, 2, 3)})"] * 3)
+    def loop(self, iterations):
+        return self.pick(f"T.serial({iterations})", *[f"T.Pipelined({iterations}, num_stages={self.pick(1, 2, 2, 3)})"] * 3)
 
     def tile(self):
         self.emit(f"top, left = by * {self.m}, bx * {self.n}")
@@ -202,7 +202,7 @@ class Matmul(Writer):
         self.emit(f"T.copy(acc, C[{self.z}top, left])")
 
     def second(self):
-        """As in attention: the result feeds another product, whose sum is rescaled between its trips."""
+        """As in attention: the result feeds another product, whose sum is rescaled between its iterations."""
         operand = "float16" if "float8" in self.operand else self.operand
         self.tensors["V"] = Tensor((3 * self.n, self.n), operand, -2, 2)
         self.declare("p", self.pick("shared", "fragment"), (self.m, self.n), operand)

@@ -339,7 +339,7 @@ class Mixture(Writer):
         with self.under(f"for {var} in [0, 2]:" if form == "unrolled" else header):
             if form == "while":
                 self.emit(f"{var} += 1")
-            if self.chance(0.6):  # so that some tiles are a trip's own
+            if self.chance(0.6):  # so that some tiles are an iteration's own
                 self.defined.clear()
             self.statements(self.rng.randint(1, 5 - len(self.loops)))
         self.loops.pop()

@@ -34,7 +34,7 @@ class Stack(Writer):
         with self.under(cores and f"for task in T.Persistent([{tasks}], {cores}, core):"):
             self.emit(f"T.copy(X[:, task, :, 0:{box[2]}], x)")
             self.emit("T.fill(y, number)")
-            with self.under(self.pick(None, None, "for trip in T.Pipelined(number, num_stages=2):")):
+            with self.under(self.pick(None, None, "for again in T.Pipelined(number, num_stages=2):")):
                 self.some(weights | ({self.product: 8} if self.cube else {}), self.pick(1, 2, 3))
             self.emit("T.copy(x, Y[task, 0, :, :, :])")
             self.emit("T.copy(y, Y[task, 1, 0, 0, 0])")

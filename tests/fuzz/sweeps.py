@@ -44,7 +44,7 @@ class Sweep(Writer):
         self.declare("line", "fragment", self.box[:-1] or [1], self.dtype)
         grid = {var: f"T.ceildiv({n}, {tile})" for var, n, tile in zip(self.vars, self.shape, self.box, strict=True)}
         looped = self.pick(None, None, self.vars[-1], self.pick(*self.vars))
-        header = self.pick(None, None, None, f"for trip in T.Pipelined({self.control()}, num_stages=2):")
+        header = self.pick(None, None, None, f"for again in T.Pipelined({self.control()}, num_stages=2):")
         if looped:  # the block goes through that axis itself, and may carry `line` along it
             header = f"for b{looped} in T.Pipelined({grid[looped]}, num_stages={self.pick(0, 0, 2, 3)}):"
             grid[looped] = 1

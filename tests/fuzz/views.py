@@ -8,6 +8,11 @@ import dataclasses
 
 from fuzz.program import FLOATS, Tensor, Writer, text
 
+_CUT_FRACTALS = {
+    "a tile that two Vector cores share is cut across fractals": "cannot be kept in UB instead"
+    "|at a time, and those after this part are in use|the Cube takes .* from a column that is a multiple"
+}
+
 
 class View(Writer):
     def __init__(self, seed):
@@ -27,6 +32,7 @@ class View(Writer):
         }
         self.stored = {}  # for each matrix, the tile that holds it and that tile's shape
         self.shown = []
+        self.refusals = _CUT_FRACTALS if self.style == "vid" else {}
 
     def program(self):
         self.tensors["count"] = Tensor(None, "int32", 0, 80)

@@ -61,11 +61,11 @@ def test_an_accumulator_that_is_scaled_between_products_lives_in_ub():
 
 def test_a_cleared_accumulator_is_zero_after_a_loop_of_no_iterations():
     @T.prim_func
-    def main(A: T.Tensor((16, 16), "float16"), Trips: T.Tensor((45,), "int32"), Y: T.Tensor((45, 16, 16), "float32")):
+    def main(A: T.Tensor((16, 16), "float16"), Steps: T.Tensor((45,), "int32"), Y: T.Tensor((45, 16, 16), "float32")):
         with T.Kernel(45, threads=128) as block:
             a, acc = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
             T.clear(acc)
-            for _step in T.Pipelined(Trips[block], num_stages=2):
+            for _step in T.Pipelined(Steps[block], num_stages=2):
                 T.copy(A, a)
                 T.gemm(a, a, acc)
             T.copy(acc, Y[block, :, :])

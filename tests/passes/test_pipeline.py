@@ -48,7 +48,7 @@ def test_a_loop_over_both_cores_with_run_time_bounds(stages):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_the_cube_starts_on_a_later_trip_before_it_finishes_this_one(masked):
+def test_the_cube_starts_on_a_later_iteration_before_it_finishes_this_one(masked):
     kernel = tilewright.compile(decayed_products(2, masked))
     # It is loaded for one iteration, in the first product for another, and in the second for a third.
     assert "`a` x3" in kernel.explain()
@@ -87,7 +87,7 @@ def test_loaded_tiles_get_a_slot_for_each_stage(stages):
     assert tiles["x"].size == stages * tiles["bias"].size
 
 
-def test_a_tile_read_after_the_loop_holds_the_last_trips_data():
+def test_a_tile_read_after_the_loop_holds_the_last_iterations_data():
     @T.prim_func
     def main(X: T.Tensor((5, 64), "float32"), Y: T.Tensor((64,), "float32")):
         with T.Kernel(1, threads=128):

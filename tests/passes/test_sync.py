@@ -134,7 +134,7 @@ def test_more_loads_in_flight_than_there_are_event_ids():
         with T.Kernel(1, is_npu=True) as (_, vid):
             total = T.alloc_ub((32,), "float32")
             T.tile.fill(total, 0.0)
-            for _trip in T.serial(3):
+            for _iteration in T.serial(3):
                 summed(X, vid, total, 9)
             T.copy(total, Y[vid, :])
 

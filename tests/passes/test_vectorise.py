@@ -145,7 +145,7 @@ def test_what_has_no_form_on_tiles_is_still_right_and_warns():
     check([*snippets, over("100", "if A[i] > 0:", "    C[i] = A[i]", A=(100,), C=(100,))], slow=3)
 
 
-def test_serial_loops_are_vectorised_only_if_their_trips_are_independent():
+def test_serial_loops_are_vectorised_only_if_their_iterations_are_independent():
     apart = on("for i in T.serial(64):\n    c[i] = a[i] * 2", A=(64,), C=(64,))
     chained = on("for i in T.serial(1, 64):\n    c[i] = c[i - 1] + a[i]", A=(64,), C=(64,))
     check([apart, chained])

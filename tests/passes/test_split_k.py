@@ -55,7 +55,7 @@ def test_the_parts_add_up(chip, sizes, start):
     np.testing.assert_array_equal(kernel(a, b, bias), a.astype(np.float32) @ b.astype(np.float32) + bias)
 
 
-def test_symbolic_sizes_with_fewer_trips_than_parts():
+def test_symbolic_sizes_with_fewer_iterations_than_parts():
     kernel = split(product(*T.symbolic("M, N, K")), 3)
     for sizes in (1, 1, 1), (500, 130, 700), (5, 9, 0), (0, 4, 4):
         a, b, bias = operands(*sizes)
