@@ -1,0 +1,3 @@
+"""Scans, reducers and the operations that rank a row."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Other ways to declare and to see a tensor."""
+
+__all__: list[str] = []
