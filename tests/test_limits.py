@@ -95,6 +95,7 @@ def test_a_kernel_beyond_a_limit_is_refused(body, message):
         kernel(body)
 
 
+@pytest.mark.filterwarnings("ignore:.* one element at a time")
 def test_a_shared_index_is_not_written_out_as_a_tree():
     body = EACH + "v = j\n" + "    v = (v * v + v + 1) % 1001\n" * 30 + "    y[i, j] = v"
     assert len(tilewright.lower(kernel(body)).kernel_source) < 500_000

@@ -154,7 +154,7 @@ def test_literals_take_the_type_beside_them():
         ("break_ = T.loop_break()", "outside any loop", "T.loop_break()"),
         ("for i in T.Parallel(8): break", "T.Parallel", "break"),
         ("while n > 0: n = n - 1", "never end", "while"),
-        ("T.set_flag('v', 'mte3', 8)", "no event id 8", "T.set_flag"),
+        ("T.set_flag('v', 'mte3', -1)", "no event id -1", "T.set_flag"),
         ("import os", "`import` cannot be used", "import os"),
         ("T.serial(4)", "belongs in a `for`", "T.serial(4)"),
         ("T.copy(X)", "dst", "T.copy(X)"),

@@ -7,7 +7,7 @@ class Matmul(Writer):
     def __init__(self, seed):
         super().__init__(seed)
         self.operand = self.pick("float16", "float16", *FLOATS, "int8")
-        if self.chip == "950" and self.chance(0.1):
+        if self.chance(0.1):
             self.operand = self.pick("float8_e4m3fn", "float8_e5m2")
         self.sum = "int32" if self.operand == "int8" else "float32"
         self.result = self.pick(self.sum, self.sum, "float16", self.pick(*FLOATS, "int8", "int32"))
@@ -75,7 +75,9 @@ class Matmul(Writer):
         return self.finish(launch, *["large"] * self.plain)
 
     def loop(self, iterations):
-        return self.pick(f"T.serial({iterations})", *[f"T.Pipelined({iterations}, num_stages={self.pick(1, 2, 2, 3)})"] * 3)
+        return self.pick(
+            f"T.serial({iterations})", *[f"T.Pipelined({iterations}, num_stages={self.pick(1, 2, 2, 3)})"] * 3
+        )
 
     def tile(self):
         self.emit(f"top, left = by * {self.m}, bx * {self.n}")

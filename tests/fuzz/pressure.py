@@ -21,13 +21,16 @@ PRESSURES = {
     "tight 3": _tight(6, 3),
     "tight 5": _tight(11, 5),
     "tight 8": _tight(14, 6),
+    "in bands": _tight(0, 9),
+    "spilled": _tight(0, 13),
     "few cores": {},
 }
 
 
 def choose(rng):
-    """About a third of kernels get none."""
-    chances = {"large": 0.35, "long": 0.15, rng.choice(["tight 3", "tight 5", "tight 8"]): 0.15, "few cores": 0.3}
+    """About a quarter of kernels get none."""
+    tight = rng.choice(["tight 3", "tight 5", "tight 8", "in bands", "spilled"])
+    chances = {"large": 0.35, "long": 0.15, tight: 0.25, "few cores": 0.3}
     return [name for name, chance in chances.items() if rng.random() < chance]
 
 

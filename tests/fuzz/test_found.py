@@ -151,6 +151,7 @@ def test_an_accumulator_that_the_vector_cores_convert_is_added_once():
     agrees(products(lambda a, acc, Y, ids: T.atomic_add(Y[0, 0], acc), {"is_npu": True}))
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_parts_of_an_accumulator_work_with_memory_planning_off():
     @T.macro
     def then(a, acc, Y, ids):
@@ -237,6 +238,7 @@ def test_a_guarded_store_down_a_column_does_not_move_what_it_leaves_alone():
     agrees(main)
 
 
+@pytest.mark.filterwarnings("ignore:.* one element at a time")
 def test_a_scalar_loop_from_a_run_time_place_does_not_move_what_lies_before_it():
     @T.prim_func
     def main(First: T.Tensor((1,), "int32"), X: T.Tensor((256,), "int64"), Y: T.Tensor((256,), "bfloat16")):
@@ -284,6 +286,7 @@ def test_a_tensors_element_is_no_operand_of_a_vector_instruction():
     agrees(main, pass_configs={"tilewright.reschedule": False})
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_a_pinned_tile_elsewhere_does_not_spoil_a_product_of_run_time_height():
     @T.macro
     def then(a, acc, Y, ids):

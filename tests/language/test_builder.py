@@ -7,6 +7,7 @@ import tilewright.language as T
 from tilewright.language.builder import build, enter, let, when
 
 
+@pytest.mark.filterwarnings("ignore:.* one element at a time")
 def test_a_list_of_steps_becomes_one_fused_kernel():
     n, steps = T.symbolic("n"), [T.abs, lambda x: x + 1, T.sqrt]
 

@@ -52,9 +52,9 @@ def test_small_problems_and_the_switch_keep_the_declared_tiles(size, reschedule)
 @pytest.mark.parametrize(
     ("options", "memory"), [({"tile": (256, 256, 64)}, "L0C"), ({"tile": (128, 128, 256), "stages": 5}, "L1")]
 )
-def test_declared_tiles_that_do_not_fit_stay_an_error(options, memory):
+def test_without_rescheduling_tiles_that_do_not_fit_are_an_error(options, memory):
     with pytest.raises(tilewright.CompileError, match=f"{memory} buffer size exceeded"):
-        tilewright.lower(matmul(4096, 4096, 4096, **options))
+        tilewright.lower(matmul(4096, 4096, 4096, **options), pass_configs={"tilewright.reschedule": False})
 
 
 def test_a_ragged_matmul_needs_no_padding():

@@ -59,6 +59,7 @@ def test_an_accumulator_that_is_scaled_between_products_lives_in_ub():
     assert "lives in UB" in tilewright.compile(main).explain()
 
 
+@pytest.mark.filterwarnings("ignore:this loop's stages cannot overlap")
 def test_a_cleared_accumulator_is_zero_after_a_loop_of_no_iterations():
     @T.prim_func
     def main(A: T.Tensor((16, 16), "float16"), Steps: T.Tensor((45,), "int32"), Y: T.Tensor((45, 16, 16), "float32")):

@@ -16,7 +16,9 @@ from kernels import defined_by, integers
 
 import tilewright
 import tilewright.language as T
+from tilewright.ir.buffer import Space
 from tilewright.ir.printer import format_kernel
+from tilewright.passes.budgets import Budget
 from tilewright.passes.config import PassConfig, Thresholds
 from tilewright.passes.context import Context
 from tilewright.passes.manager import Stage, run_pass
@@ -28,6 +30,7 @@ DASHES = "-" * 40 + "\n"
 PASSES = NORMALISING + LOWERING
 CHANGING = [each.name for each in PASSES if each.name not in ("check_types", "advise")]
 EVERY_KERNEL_IS_LARGE = PassConfig(advise=False, thresholds=Thresholds(large_cycles=(0, 0), realigned_rows=2))
+L0C_OVERFLOWED = Budget({Space.L0C: 12})
 TENSORS = {
     "A": ((64, 256), "float16"),
     "Odd": ((64, 131), "float16"),
@@ -52,7 +55,7 @@ def compiled(body):
 
 
 def change_by(name, kernel):
-    context = Context(kernel.chip, EVERY_KERNEL_IS_LARGE)
+    context = Context(kernel.chip, EVERY_KERNEL_IS_LARGE, L0C_OVERFLOWED if name == "fit_tiles" else Budget())
     stage = Stage(kernel.program.kernel, Invariant.NONE, context)
     for each in PASSES:
         before, stage = stage, run_pass(each, stage, context)
@@ -62,6 +65,7 @@ def change_by(name, kernel):
 
 
 @pytest.mark.parametrize("name", CHANGING)
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube|The chip has no event id")
 def test_the_pass_makes_the_expected_change(name, request):
     file = GOLDEN / f"{name}.txt"
     body, _, expected = file.read_text(encoding="utf-8").partition(DASHES)

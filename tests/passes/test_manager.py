@@ -128,6 +128,7 @@ def tight(A: T.Tensor((1024, 64), "float16"), X: T.Tensor((46, 1024), "float32")
         T.copy(x, X)
 
 
+@pytest.mark.filterwarnings("ignore:UB is nearly full")
 def test_only_the_memory_that_overflows_gives_anything_up_and_says_so():
     kernel = tilewright.compile(tight)
     assert "To fit UB, the compiler gave up large temporaries." in kernel.explain()
@@ -135,6 +136,7 @@ def test_only_the_memory_that_overflows_gives_anything_up_and_says_so():
     assert kernel.address_map["a"].size >= 2 * 64 * 64 * 2  # it is still double-buffered
 
 
+@pytest.mark.filterwarnings("ignore:UB is nearly full")
 def test_each_attempt_has_its_own_dumps(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_DUMP_DIR", str(tmp_path))
     tilewright.lower(tight)

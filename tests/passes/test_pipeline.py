@@ -48,6 +48,7 @@ def test_a_loop_over_both_cores_with_run_time_bounds(stages):
 
 
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_the_cube_starts_on_a_later_iteration_before_it_finishes_this_one(masked):
     kernel = tilewright.compile(decayed_products(2, masked))
     # It is loaded for one iteration, in the first product for another, and in the second for a third.

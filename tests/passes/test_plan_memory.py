@@ -33,6 +33,12 @@ def phases(columns):
     return main
 
 
+def as_declared(**sizes):
+    return tilewright.lower(
+        matmul.__wrapped__(4096, 4096, 4096, **sizes), pass_configs={"tilewright.reschedule": False}
+    )
+
+
 def sharing(tiles):
     pairs = itertools.combinations(tiles.items(), 2)
     return {(m, n) for (m, a), (n, b) in pairs if a.offset < b.offset + b.size and b.offset < a.offset + a.size}
@@ -59,7 +65,7 @@ def test_nothing_is_reused_when_planning_is_off():
 
 def test_l1_overflow_gives_the_bytes_and_a_tiling_that_fits():
     with pytest.raises(tilewright.CompileError) as caught:
-        matmul(4096, 4096, 4096, block_K=512, stages=3)
+        as_declared(block_K=512, stages=3)
     message = str(caught.value)
     for part in ("L1 buffer size exceeded", "786432 bytes", "524288 bytes", "131072 bytes (128 KiB) x 3 stages"):
         assert part in message
@@ -70,7 +76,7 @@ def test_l1_overflow_gives_the_bytes_and_a_tiling_that_fits():
 
 def test_an_accumulator_beyond_l0c_is_refused():
     with refused("L0C buffer size exceeded.*262144", at="T.alloc_fragment"):
-        matmul(4096, 4096, 4096, block_M=256, block_N=256)
+        as_declared(block_M=256, block_N=256)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ def times(a, b):
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 32), (4, 8, 32), (16, 64), (1024,)])
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_an_operand_is_dense_rows_in_any_shape(shape, chip):
     @T.prim_func
     def main(A: T.Tensor(shape, "float16"), B: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
@@ -40,6 +41,7 @@ def test_an_operand_is_dense_rows_in_any_shape(shape, chip):
 
 @pytest.mark.parametrize("shape", [(4, 8, 32), (16, 64)])
 @pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_an_accumulator_is_dense_rows_in_any_shape(shape, scaled):
     @T.prim_func
     def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor(shape, "float32")):
@@ -58,6 +60,7 @@ def test_an_accumulator_is_dense_rows_in_any_shape(shape, scaled):
     assert_gives(main, [a], wanted.reshape(shape))
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_one_tile_is_multiplied_in_two_shapes():
     @T.prim_func
     def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32"), D: T.Tensor((16, 16), "float32")):
@@ -143,6 +146,7 @@ def first_rows(pinned):
     return main
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_a_matmul_of_some_rows_leaves_the_others_alone_beside_vid():
     a = halves(32, 32)
     assert_gives(first_rows(False), [a, 5], times(a, a) * (1 + (np.arange(32) < 5))[:, None], np.ones((2, 64)))
@@ -172,6 +176,8 @@ def spliced(pinned):
     return main
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
+@pytest.mark.filterwarnings("ignore:two cores store the same values")
 def test_a_ragged_load_keeps_its_neighbours_or_is_refused():
     a = halves(32, 32)
     patched = np.hstack([a[:, :16], a[:, :5], a[:, 21:]])

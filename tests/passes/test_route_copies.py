@@ -44,6 +44,7 @@ def splice(column, from_accumulator):
 
 
 @pytest.mark.parametrize(("column", "from_accumulator"), [(16, True), (16, False), (3, False)])
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_a_narrow_piece_in_an_operand_leaves_its_neighbours(column, from_accumulator):
     expected = A.copy()
     expected[:, column : column + 7] = EYE[:, :7]
@@ -69,6 +70,7 @@ def test_a_transposed_store_stops_at_the_edge_of_a_tensor_smaller_than_the_tile(
     np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(A, EYE), A.T[:3])
 
 
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_a_bias_may_start_at_any_column():
     @T.prim_func
     def main(X: Square, E: Square, Bias: T.Tensor((40,), "float32"), Out: Square):

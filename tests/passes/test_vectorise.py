@@ -37,6 +37,7 @@ def test_a_guarded_add_serves_every_size_without_scalar_accesses():
         np.testing.assert_array_equal(c, wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.* one element at a time")
 def test_flat_and_tiled_positions_work_on_symbolic_shapes():
     m, n = T.symbolic("m"), T.symbolic("n")
 

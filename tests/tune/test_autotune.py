@@ -36,7 +36,7 @@ def doubling(n, block=64, fault=None):
     @T.prim_func
     def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):
         with T.Kernel(T.ceildiv(n, block), threads=128) as bx:
-            x = T.alloc_shared((block,), "float32")
+            x = T.alloc_ub((block,), "float32")
             T.copy(X[bx * block], x)
             T.tile.mul(x, x, factor)
             T.copy(x, Y[bx * block])

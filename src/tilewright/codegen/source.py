@@ -18,6 +18,7 @@ from tilewright.ir.expr import Var
 from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.stmt import Block, Kernel, Scope
 from tilewright.ir.visit import buffers_in, variables_in, walk
+from tilewright.target.vector import STORED_EVERYWHERE, vector_unit
 
 _POSITIONS = {Space.UB: "VECCALC", Space.L1: "A1", Space.L0A: "A2", Space.L0B: "B2", Space.L0C: "CO1", Space.BT: "C2"}
 _REPEAT_BYTES = 256
@@ -112,12 +113,19 @@ class _File:
         if has_barrier:
             yield from (f"#if __has_include({_VERSION_HEADER})", f"#include {_VERSION_HEADER}", "#endif")
         yield ""
+        yield from self._missing_types()
         for definition in dict.fromkeys(call.opcode.definition for call in _calls_in(self._kernel.body)):
             yield from (definition, "") if definition else ()
         for name, text in HELPERS.items():
             if name in self._helpers:
                 yield f"template <typename T{', typename U' if name == 'BitCast' else ''}>"
                 yield from (*f"__aicore__ inline {text}".split("\n"), "")
+
+    def _missing_types(self) -> Iterator[str]:
+        used = {seen.dtype for buffer in buffers_in(self._kernel.body) for seen in (buffer, buffer.root)}
+        for dtype in STORED_EVERYWHERE:
+            if dtype in used and dtype not in vector_unit(self._chip).narrow_floats:
+                yield from (f"#define {dtype.c_name} uint8_t  // this chip can only store it", "")
 
     def _device_head(self, has_barrier: bool) -> list[str]:
         kinds = {Core.CUBE: "__cube__", Core.VECTOR: "__vector__"}

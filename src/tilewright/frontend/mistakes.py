@@ -15,6 +15,9 @@ _TILES_AS_NUMBERS = "Tiles have no operators. Use a T.tile operation, or index t
 def python_error(error: Exception) -> CompileError:
     """An error that nothing more exact is known of, in Python's own words."""
     hint = "Python runs this while the kernel is built. Only T.* functions take tiles and run-time numbers."
+    classes = (Tile, Scalar, *Scalar.__subclasses__())
+    if isinstance(error, TypeError) and any(each.__name__ in str(error) for each in classes):
+        return CompileError("Python cannot do this with a tile or a run-time number.", hint=hint)
     return CompileError(f"{type(error).__name__}: {error}", hint=hint)
 
 

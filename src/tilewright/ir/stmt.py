@@ -242,6 +242,7 @@ class Freedom(Flag):
     PIPES = auto()  # which pipe does a piece of work
     TILES = auto()  # where tiles lie, and how the Vector cores divide them
     SIZES = auto()  # the sizes of blocks and loop iterations; small problems keep theirs
+    MEMORIES = auto()  # which memory a tile is in, so that tiles which overflow one may be cut or moved
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,8 @@ def scratch_like(region: Region, space: Space, dtype: DType | None = None, span:
             span,
             "Copy it tile by tile, in a loop.",
         )
-    suffix = space.value.lower() if space is not region.buffer.space else dtype.name if dtype else "part"
+    moves = space not in (region.buffer.space, Space.SHARED)
+    suffix = space.value.lower() if moves else dtype.name if dtype else "part"
     name = f"{region.buffer.name.removesuffix('_ub')}_{suffix}"
     buffer = Buffer.scratch(
         name, [max(int(size), 1) for size in dims] or [1], dtype or region.buffer.dtype, space, span

@@ -15,6 +15,7 @@ from tilewright.frontend.tiles import Tile, to_region
 from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import Barrier, Dump, Pipe, Print, SetCrossFlag, SetFlag, SyncAll, WaitCrossFlag, WaitFlag
+from tilewright.target.pipes import CROSS_CORE_IDS, EVENT_IDS, PRESENT_CROSS_CORE_IDS, PRESENT_EVENT_IDS
 
 # The pairs that `AscendC::HardEvent` names.
 _EVENTS = {
@@ -35,8 +36,8 @@ def _pipe(name: Any, *, or_all: bool = False) -> Pipe:
 
 def _flag_id(value: Any, kind: str, *, usable: int, present: int) -> Expr:
     number = to_index(value, "An id")
-    if number.lo >= present or number.hi < 0:
-        hint = f"Keep to 0 to {usable - 1}, and use an id again once it has been waited for."
+    if number.hi < 0:
+        hint = f"Keep to 0 to {usable - 1}."
         raise CompileError(f"There is no {kind} id {number}; the ids are 0 to {present - 1}.", hint=hint)
     if usable <= number.hi < present:
         warn(f"The {kind} ids from {usable} up are reserved by the vendor's software.", current().span)
@@ -44,7 +45,7 @@ def _flag_id(value: Any, kind: str, *, usable: int, present: int) -> Expr:
 
 
 def _cross_id(value: Any) -> Expr:
-    return _flag_id(value, "cross-core", usable=11, present=16)
+    return _flag_id(value, "cross-core", usable=CROSS_CORE_IDS, present=PRESENT_CROSS_CORE_IDS)
 
 
 def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
@@ -52,7 +53,7 @@ def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
     if second.name not in (targets := _EVENTS[first].split()):
         hint = f"{first.name} can signal {', '.join(targets)}. Within one pipe, use T.pipe_barrier."
         raise CompileError(f"There is no event from pipe {first.name} to {second.name}.", hint=hint)
-    return first, second, _flag_id(event, "event", usable=6, present=8)
+    return first, second, _flag_id(event, "event", usable=EVENT_IDS, present=PRESENT_EVENT_IDS)
 
 
 def set_flag(src: str, dst: str, eventId: Any) -> None:

@@ -27,8 +27,13 @@ class Allowance(Enum):
     SKEW = "overlap between the Cube and the Vector cores"
     STAGES = "the stages that the kernel asks for"
     MARGINS = "margins behind operands"
+    # These change the tiles that the author declared. Each can be cut back several times, and its pass says how.
+    DECLARED_STAGES = "some of the declared stages"
+    WHOLE_BLOCKS = "whole blocks"
+    ACCUMULATORS = "keeping every accumulator in L0C"
 
 
+DECLARED = (Allowance.DECLARED_STAGES, Allowance.WHOLE_BLOCKS, Allowance.ACCUMULATORS)
 Item = tuple[Allowance, Space]
 
 
@@ -55,6 +60,7 @@ _UB_LADDER = (
     _Step(Allowance.STAGES, 16),
     _Step(None, 4),
     _Step(None, 1),
+    *(step for _ in range(3) for step in (_Step(Allowance.WHOLE_BLOCKS, 16), _Step(None, 1))),
 )
 _CUBE_LADDER = (
     _Step(None),
@@ -64,6 +70,9 @@ _CUBE_LADDER = (
     _Step(Allowance.COARSENING),
     _Step(Allowance.SKEW),
     _Step(Allowance.MARGINS),
+    *[_Step(Allowance.DECLARED_STAGES)] * 2,
+    *[_Step(Allowance.WHOLE_BLOCKS)] * 3,
+    *[_Step(Allowance.ACCUMULATORS)] * 4,
 )
 
 
@@ -86,7 +95,14 @@ class Budget:
         return _UB_LADDER[self.steps.get(Space.UB, 0)].reserve_kib * 1024
 
     def allows(self, allowance: Allowance, space: Space) -> bool:
-        return all(step.gives_up is not allowance for step in _ladder(space)[: self.steps.get(space, 0) + 1])
+        return not self.cutbacks(allowance, space)
+
+    def cutbacks(self, allowance: Allowance, space: Space) -> int:
+        return sum(step.gives_up is allowance for step in _ladder(space)[: self.steps.get(space, 0) + 1])
+
+    @property
+    def keeps_declared_tiles(self) -> bool:
+        return all(self.allows(allowance, space) for allowance in DECLARED for space in self.steps)
 
     def relaxed(self, space: Space, used: Collection[Item]) -> Budget | None:
         """The next budget that gives up something that was `used` in this memory, or None if nothing is left."""
@@ -99,7 +115,7 @@ class Budget:
     def differs(self, other: Budget, item: Item) -> bool:
         if item[0] is Allowance.TEMPORARIES:
             return (self.scratch_bytes, self.reserve_bytes) != (other.scratch_bytes, other.reserve_bytes)
-        return self.allows(*item) != other.allows(*item)
+        return self.cutbacks(*item) != other.cutbacks(*item)
 
 
 class DoesNotFit(CompileError):

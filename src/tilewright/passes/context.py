@@ -38,6 +38,11 @@ class Context:
         self.used.add((allowance, space))
         return self.budget.allows(allowance, space)
 
+    def cutbacks(self, allowance: Allowance, space: Space) -> int:
+        """How many times an allowance has been cut back."""
+        self.used.add((allowance, space))
+        return self.budget.cutbacks(allowance, space)
+
     @property
     def scratch_bytes(self) -> int:
         """The UB that the temporaries of one operation may take. Larger work goes in strips."""

@@ -13,7 +13,7 @@ from tilewright.chips import Chip
 from tilewright.errors import CompileError
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.stmt import Kernel
-from tilewright.passes.budgets import Allowance, Budget, DoesNotFit, Item
+from tilewright.passes.budgets import DECLARED, Allowance, Budget, DoesNotFit, Item
 from tilewright.passes.config import PassConfig
 from tilewright.passes.context import Context, Remark
 from tilewright.passes.order import LOWERING, NORMALISING, Pass
@@ -95,6 +95,7 @@ def _within_budget(first: Stage, dump_to: Path | None) -> list[Stage]:
     budget = config.thresholds.first_budget
     stages, folder = [first], dump_to
     used: set[Item] = set()  # in any attempt
+    refusal: CompileError | None = None
     for attempt in itertools.count(2):
         try:
             for each in LOWERING[len(stages) - 1 :]:
@@ -104,8 +105,10 @@ def _within_budget(first: Stage, dump_to: Path | None) -> list[Stage]:
         except DoesNotFit as error:
             used.update(*(stage.context.used for stage in stages))
             smaller = budget.relaxed(error.space, used)
+            if refusal is None or budget.keeps_declared_tiles:  # the author is told of the tiles that they wrote
+                refusal = CompileError(error.message, error.span or first.kernel.span, error.hint)
             if smaller is None:
-                raise CompileError(error.message, error.span or first.kernel.span, error.hint) from None
+                raise refusal from None
         changed = {item for item in used if smaller.differs(budget, item)}
         stale = [at for at, stage in enumerate(stages) if changed & stage.context.used]
         del stages[min(stale, default=len(stages)) :]
@@ -113,7 +116,8 @@ def _within_budget(first: Stage, dump_to: Path | None) -> list[Stage]:
     if missing := ~stages[-1].invariants:
         raise BrokenPromise(f"the code generator needs {missing}, which no pass established")
     for space in budget.steps:
-        lost = [each.value for each in Allowance if (each, space) in used and budget.differs(Budget(), (each, space))]
+        items = [(each, space) for each in Allowance if each not in DECLARED]
+        lost = [item[0].value for item in items if item in used and budget.differs(Budget(), item)]
         if lost:
             first.context.explain(f"To fit {space.value}, the compiler gave up {'; '.join(lost)}.", first.kernel.span)
     return stages

@@ -25,8 +25,10 @@ from tilewright.passes.memory.resolve_versions import resolve_versions
 from tilewright.passes.normalise.adopt_workspaces import adopt_workspaces
 from tilewright.passes.normalise.check_types import check_types
 from tilewright.passes.normalise.exits import structure_exits
+from tilewright.passes.normalise.flag_ids import renumber_flags
 from tilewright.passes.normalise.freedom import note_freedom
 from tilewright.passes.normalise.placement import assign_cores, infer_spaces
+from tilewright.passes.normalise.widen_operands import widen_operands
 from tilewright.passes.partition.fold_clears import fold_clears
 from tilewright.passes.partition.retag_cores import retag_cores
 from tilewright.passes.partition.route_copies import route_copies
@@ -40,6 +42,7 @@ from tilewright.passes.pipeline.stage_operands import stage_operands
 from tilewright.passes.schedule.assess_size import assess_size
 from tilewright.passes.schedule.coarsen_grid import coarsen_grid
 from tilewright.passes.schedule.coarsen_loops import coarsen_loops
+from tilewright.passes.schedule.fit_tiles import fit_tiles
 from tilewright.passes.schedule.realign_loads import realign_loads
 from tilewright.passes.schedule.split_blocks import split_blocks
 from tilewright.passes.select import select_instructions
@@ -68,9 +71,11 @@ class Pass:
 
 # These run once, on the whole kernel.
 NORMALISING = (
+    Pass(widen_operands),
     Pass(infer_spaces, establishes=Has.PLACED),
     Pass(assign_cores, Has.PLACED, Has.UNSCOPED),
     Pass(check_types),
+    Pass(renumber_flags),
     Pass(note_freedom, Has.UNSCOPED),
     Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
     Pass(adopt_workspaces),
@@ -87,6 +92,7 @@ LOWERING = (
     Pass(defer_transposes),
     Pass(move_misaligned_tiles, Has.VECTORISED, Has.ONE_SHAPE),
     # schedule
+    Pass(fit_tiles, Has.ONE_SHAPE),
     Pass(assess_size, Has.VECTORISED),
     Pass(coarsen_grid),
     Pass(split_blocks),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tilewright.ir.buffer import Core
 from tilewright.ir.stmt import Pipe
 
-EVENT_IDS = 6  # of eight; the vendor's compiler and libraries keep the last two
-CROSS_CORE_IDS = 11
+PRESENT_EVENT_IDS, PRESENT_CROSS_CORE_IDS = 8, 16
+EVENT_IDS, CROSS_CORE_IDS = 6, 11  # the vendor's compiler and libraries keep the rest
 MAX_VERSIONS = 8  # a cross-core flag counts to 15, and there are six event ids for each pair of pipes
 
 PIPES = {

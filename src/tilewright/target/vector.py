@@ -32,6 +32,9 @@ from tilewright.target import instructions as isa
 REPEAT_BLOCKS = 8
 LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
 
+# A chip that has no instruction for these narrow floats keeps them as bytes, and converts them in software.
+STORED_EVERYWHERE = (FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0)
+
 
 class Unsupported(Exception):
     """The vector unit has no way to compute something; the message says what."""

@@ -31,7 +31,8 @@ def isolate_loads(kernel: Kernel, context: Context) -> Kernel:
 
     def tag(stmt: Stmt) -> Stmt | Block | None:
         if not isinstance(stmt, (Let, Assign)):
-            return None
+            is_empty = bodies(stmt) and not any(bodies(stmt))  # so no core works out its condition or bounds
+            return () if is_empty else None
         users = [c for c in cores if stmt.var in needed[c] and (isinstance(stmt, Let) or stmt.core in (None, c))]
         tile = next((element.buffer for element in own_loads(stmt) if element.buffer.space is not Space.GM), None)
         if tile and Core.CUBE in users:

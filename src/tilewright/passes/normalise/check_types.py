@@ -13,7 +13,7 @@ from tilewright.ir.stmt import Kernel, Stmt
 from tilewright.ir.tile_ops import Map, is_vector_operation
 from tilewright.ir.visit import own_buffers, parts, subexpressions, walk
 from tilewright.passes.context import Context
-from tilewright.target.vector import vector_unit
+from tilewright.target.vector import STORED_EVERYWHERE, vector_unit
 
 _MOVES = ("cast", "cast_rint", "reinterpret", "select")
 
@@ -35,7 +35,7 @@ def check_types(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _has(dtype: DType, chip: Chip) -> bool:
-    return dtype in vector_unit(chip).narrow_floats
+    return dtype in (*STORED_EVERYWHERE, *vector_unit(chip).narrow_floats)
 
 
 def _arithmetic(stmt: Stmt, values: list[Expr], dtype: DType) -> str | None:

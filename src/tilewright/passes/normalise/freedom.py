@@ -15,7 +15,7 @@ from tilewright.passes.context import Context
 
 
 def note_freedom(kernel: Kernel, context: Context) -> Kernel:
-    config, freedom = context.config, Freedom.NONE
+    config, freedom, has_vid = context.config, Freedom.NONE, kernel.vid is not None
     if kernel.vid and not _divides_work(kernel):
         kernel = dataclasses.replace(kernel, vid=None)
     if config.auto_sync and not has_manual_sync(kernel.body):
@@ -25,6 +25,8 @@ def note_freedom(kernel: Kernel, context: Context) -> Kernel:
         pins = any(tile.root.address is not None for tile in buffers_in(kernel.body))
         if config.memory_planning and not pins and not kernel.vid:
             freedom |= Freedom.TILES
+            if config.reschedule and not has_vid:
+                freedom |= kernel.freedom & Freedom.MEMORIES
     return dataclasses.replace(kernel, freedom=freedom)
 
 

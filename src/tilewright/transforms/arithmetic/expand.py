@@ -11,6 +11,7 @@ from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.operations import OPERATIONS
 from tilewright.target.vector import Unsupported, VectorUnit
 from tilewright.transforms.arithmetic.casts import SIGNED, UNSIGNED, bits_as, nearest, rounds_twice, simpler_cast
+from tilewright.transforms.arithmetic.fp8 import software_cast
 from tilewright.transforms.arithmetic.functions import FUNCTIONS, folded_in, gated, whole_power
 from tilewright.transforms.arithmetic.series import clamp
 
@@ -102,7 +103,8 @@ class Expander:
             if value.name.startswith("cast") and self.is_scalar(args[0]) and args[0].dtype.bits not in (16, 32):
                 raise Unsupported(f"it cannot fill a tile with any {args[0].dtype}")
             return rebuild(value, args)
-        simpler = expansion(value, self.is_scalar(value.args[-1]))
+        emulated = None if self.unit.narrow_floats else software_cast(value)
+        simpler = emulated or expansion(value, self.is_scalar(value.args[-1]))
         if simpler is None or simpler is value:
             types = " to ".join(dict.fromkeys((value.args[-1].dtype.name, value.dtype.name)))
             raise Unsupported(f"it has no '{value.name}' of this kind for {types}")

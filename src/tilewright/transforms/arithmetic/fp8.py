@@ -1,0 +1,50 @@
+"""Exact conversions from and to FP8 in integer arithmetic, for chips that can only store it."""
+
+from __future__ import annotations
+
+from tilewright.ir.algebra import cast, op
+from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
+from tilewright.ir.expr import Expr, Op
+from tilewright.transforms.arithmetic.casts import bits_as, nearest
+
+FP8 = (FLOAT8_E4M3, FLOAT8_E5M2)
+_INFINITY = 0x7F800000
+
+
+def software_cast(value: Op) -> Expr | None:
+    """A cast from or to FP8 without an instruction for it; None for any other operation."""
+    if not value.name.startswith("cast"):
+        return None
+    (x,) = value.args
+    if x.dtype in FP8:
+        wide = _decoded(x)
+        return wide if value.dtype is FLOAT16 else cast(wide, value.dtype, value.name)
+    return _encoded(nearest(x, FLOAT32), value.dtype) if value.dtype in FP8 else None
+
+
+def _decoded(x: Expr) -> Expr:
+    """As float16, which holds every value of both formats."""
+    byte = bits_as(nearest(bits_as(x, INT8), FLOAT16, INT16), UINT16)  # with the sign in all the upper bits
+    if x.dtype is FLOAT8_E5M2:  # it is the upper byte of a float16
+        return bits_as(op("shl", byte, 8), FLOAT16)
+    # Placed under float16's exponent, whose bias is 8 more, the byte is its value over 256, subnormals included.
+    placed = bits_as(op("shl", byte, 7), INT16)
+    all_ones = op("bitand", op("bitand", placed, 0x3F80) + 0x80, 0x4000)  # this bit completes a NaN's exponent
+    return bits_as(op("bitor", op("bitand", placed, ~0x407F), all_ones), FLOAT16) * 256
+
+
+def _encoded(x: Expr, target: DType) -> Expr:
+    """A float32 rounded to nearest, ties to even. Beyond the largest value, E4M3 has NaN and E5M2 infinity."""
+    digits, bias, beyond = (3, 7, 0x7F) if target is FLOAT8_E4M3 else (2, 15, 0x7C)
+    dropped, least_normal = 23 - digits, (128 - bias) << 23
+    bits = bits_as(x, INT32)
+    magnitude = op("bitand", bits, 0x7FFFFFFF)
+    size = op("min", magnitude, _INFINITY)
+    is_odd = op("bitand", op("shr", size, dropped), 1)
+    normal = op("shr", size + is_odd + ((1 << dropped - 1) - 1 - ((127 - bias) << 23)), dropped)
+    subnormal = nearest(bits_as(op("min", size, least_normal), FLOAT32) * 2.0 ** (bias - 1 + digits), INT32)
+    code = op("min", op("max", normal, subnormal), beyond)  # outside its own range, each is too small
+    if target is FLOAT8_E5M2:
+        code = code + op("bitand", op("shr", size - magnitude, 31), 2)  # NaN
+    signed = code + op("bitand", op("shr", bits, 24), 0x80)
+    return bits_as(nearest(signed, INT16, FLOAT16, UINT8), target)
