@@ -6,6 +6,7 @@ from pathlib import Path
 import tilewright.language as T
 from tilewright.frontend.reporting import usage
 from tilewright.frontend.scalars import ScalarType
+from tilewright.language.hints import KEYWORDS
 from tilewright.language.refusals import REFUSED
 
 PAGE = Path(__file__).with_name("names.md")
@@ -26,6 +27,7 @@ SECTIONS = {
     "arithmetic": "Element-wise operations on tiles",
     "packed": "Masks, gathers, sorts and strided instructions",
     "sync": "Synchronisation and printing",
+    "hints": "Hints for a GPU",
 }
 
 
@@ -43,6 +45,8 @@ def render():
                 also = "".join(f", `{name}`" for name in others)
                 called = usage(first, value) if inspect.isfunction(value) else first
                 lines.append(f"| `{called}`{also} | {' '.join(value.__doc__.split())} |")
+    lines += ["", "## Keywords that have no effect", "", "| Function | Keywords |", "|---|---|"]
+    lines += [f"| `T.{name}` | {', '.join(f'`{word}`' for word in words)} |" for name, words in KEYWORDS.items()]
     lines += ["", "## Refused", "", "| Names that start with | Reason |", "|---|---|"]
     for prefixes, reason in REFUSED.items():
         lines.append(f"| {', '.join(f'`T.{prefix}`' for prefix in prefixes)} | {reason[0].upper()}{reason[1:]} |")

@@ -9,16 +9,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_HOMES = {"tilelang": "tilelang_api", "tvm": "tvm_api", "torch_npu": "devices"}
+
 
 class StandInFinder:
-    """Serves `tilelang` and `torch_npu`, and adapts `torch` as soon as it has been imported."""
+    """Serves `tilelang`, `tvm` and `torch_npu`, and adapts `torch` as soon as it has been imported."""
 
-    def __init__(self, has_real_plugin: bool) -> None:
-        self._has_real_plugin = has_real_plugin
+    def __init__(self, served: set[str]) -> None:
+        self._served, self._has_real_plugin = served, "torch_npu" not in served
 
     @classmethod
     def install(cls) -> None:
-        finder = cls("torch_npu" in sys.modules or importlib.util.find_spec("torch_npu") is not None)
+        finder = cls({"tilelang", *(name for name in ("torch_npu", "tvm") if not _is_installed(name))})
         sys.meta_path.insert(0, finder)
         for name in [name for name in sys.modules if name.partition(".")[0] == "tilelang"]:
             del sys.modules[name]
@@ -27,7 +29,7 @@ class StandInFinder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
-        if package == "tilelang" or (package == "torch_npu" and not self._has_real_plugin):
+        if package in self._served:
             return ModuleSpec(name, self, is_package=True) if name in _contents(package) else None  # type: ignore[arg-type]
         if name != "torch" or self._has_real_plugin:
             return None
@@ -55,13 +57,16 @@ class StandInFinder:
         vars(module).update(contents[module.__name__])  # `tilelang.jit` is the decorator, not the module
 
 
+def _is_installed(package: str) -> bool:
+    return package in sys.modules or importlib.util.find_spec(package) is not None
+
+
 def _contents(package: str) -> dict[str, dict[str, Any]]:
     """The names in each module of a stand-in."""
-    home = "tilelang_api" if package == "tilelang" else "npu_device"
-    return importlib.import_module(f"tilewright.compat.{home}").MODULES
+    return importlib.import_module(f"tilewright.compat.{_HOMES[package]}").MODULES
 
 
 def _adapt_torch() -> None:
     """If that module is already loading, it is what imported torch, and it will go on to adapt it."""
-    if "tilewright.compat.npu_device" not in sys.modules:
-        importlib.import_module("tilewright.compat.npu_device")
+    if "tilewright.compat.devices" not in sys.modules:
+        importlib.import_module("tilewright.compat.devices")

@@ -3,52 +3,39 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from tilewright.errors import warn
+from tilewright.compat.gpu import ascend_target
+from tilewright.compat.profiler import Profiler
+from tilewright.compat.tensors import TensorSupplyType
+from tilewright.errors import CompileError
 from tilewright.frontend.function import PrimFunc
 from tilewright.frontend.reporting import user_facing
-from tilewright.profile import do_bench
 from tilewright.runtime.arguments import Signature
 from tilewright.runtime.jit import Options
 from tilewright.runtime.kernel import Kernel
 
 
 class JITKernel(Kernel):
-    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
-        """TileLang's way to time a kernel: `kernel.get_profiler().do_bench()`."""
-        return Profiler(self)
+    ref_latency = None  # a reference runs on the CPU, and has no device time
 
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        """TileLang's way to check and time a kernel, on inputs of that kind."""
+        return Profiler(self, tensor_supply_type)
 
-@dataclass(frozen=True, slots=True)
-class Profiler:
-    """What `kernel.get_profiler()` gives."""
-
-    kernel: Kernel
-
-    def do_bench(
-        self,
-        func: Callable[..., Any] | None = None,
-        *budgets: Any,
-        input_tensors: Sequence[Any] | None = None,
-        **hints: Any,
-    ) -> Any:
-        """The modelled milliseconds of the kernel, or of the launches that `func` makes, on `input_tensors`.
-
-        With no inputs it is the kernel's estimate. Time budgets have no effect, since the model never varies.
-        """
-        if input_tensors is not None:
-            return do_bench(functools.partial(func or self.kernel, *input_tensors))
-        if func not in (None, self.kernel):
-            raise TypeError("do_bench needs input_tensors to time a function other than the kernel")
-        warn(f"do_bench gives the device time as modelled for {self.kernel.chip.name}; no card was used.")
-        return self.kernel.estimate().time_us / 1000
+    @property
+    def latency(self) -> float | None:
+        """The milliseconds of a tuned kernel."""
+        return self.get_tuner_result()["latency"] if self.trials else None
 
 
 class _TileLangOptions(Options):
+    @classmethod
+    def of(cls, *, target: Any = None, platform: str | None = None, **keywords: Any) -> Options:
+        return super().of(target=ascend_target(target), platform=platform, **keywords)
+
     def compile(self, func: PrimFunc) -> Kernel:
         """tilelang-ascend checks no argument, so its scripts are forgiven whatever changes no value."""
         return self._compile_as(JITKernel, func, functools.partial(Signature, lax=True))
@@ -69,3 +56,19 @@ def jit(func: Any = None, *, target: str = "auto", **keywords: Any) -> Any:
 @user_facing
 def compile(func: Any, out_idx: Any = None, workspace_idx: Any = None, **keywords: Any) -> Kernel:
     return _TileLangOptions.of(out_idx=out_idx, workspace_idx=workspace_idx, **keywords).compile(func)
+
+
+@user_facing
+def par_compile(
+    funcs: Iterable[Any], out_idx: Any = None, *, num_workers: Any = None, ignore_error: bool = False, **keywords: Any
+) -> list[Kernel | None]:
+    """Compiles each in turn. With `ignore_error`, one that is refused gives None."""
+    kernels: list[Kernel | None] = []
+    for func in funcs:
+        try:
+            kernels.append(compile(func, out_idx, **keywords))
+        except CompileError:
+            if not ignore_error:
+                raise
+            kernels.append(None)
+    return kernels

@@ -1,63 +1,31 @@
-"""The host API of tilelang-ascend, module by module."""
+"""The host API of TileLang and tilelang-ascend, module by module."""
 
 from __future__ import annotations
 
 import dataclasses
-import enum
+import logging
 import os
-from types import ModuleType, SimpleNamespace
+import re
+from types import ModuleType
 from typing import Any
 
 import tilewright
 import tilewright.language as T
 from tilewright import cache
-from tilewright.compat import carver
-from tilewright.compat.kernels import JITKernel, compile, jit
-from tilewright.errors import CompileError
+from tilewright.chips import get_chip
+from tilewright.compat import autotuner, carver, gpu, tensors, testing, tvm_api
+from tilewright.compat.analyzer import Analyzer
+from tilewright.compat.kernels import JITKernel, compile, jit, par_compile
+from tilewright.compat.pass_keys import PassConfigKey
+from tilewright.compat.profiler import Profiler
 from tilewright.frontend.calls import published
 from tilewright.frontend.constants import to_flag
 from tilewright.frontend.control import Construct
 from tilewright.frontend.dialect import GPU, NPU
+from tilewright.frontend.scalars import ScalarType
 from tilewright.language import ascend950, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
-from tilewright.tune import autotune
-
-
-class PassConfigKey(str, enum.Enum):
-    """The keys of `pass_configs`. Only the Ascend switches, fast math and the guard on elements have an effect."""
-
-    TL_ASCEND_AUTO_SYNC = "tl.ascend_auto_sync"
-    TL_ASCEND_MEMORY_PLANNING = "tl.ascend_memory_planning"
-    TL_ASCEND_AUTO_CV_COMBINE = "tl.ascend_auto_cv_combine"
-    TL_ASCEND_AUTO_CV_SYNC = "tl.ascend_auto_cross_core_sync"
-    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
-    TL_SIMPLIFY = "tl.Simplify"
-    TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
-    TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"
-    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
-    TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
-    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
-    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
-    TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
-    TIR_ENABLE_EQUIV_TERMS_IN_CSE = "tir.enable_equiv_terms_in_cse_tir"
-    TIR_DISABLE_CSE = "tir.disable_cse_tir"
-    TIR_SIMPLIFY = "tir.Simplify"
-    TIR_DISABLE_STORAGE_REWRITE = "tir.disable_storage_rewrite"
-    TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
-    TIR_USE_ASYNC_COPY = "tir.use_async_copy"
-    TIR_ENABLE_DEBUG = "tir.enable_debug"
-    TIR_MERGE_STATIC_SMEM = "tir.merge_static_smem"
-    TIR_ADD_LOWER_PASS = "tir.add_lower_pass"
-    TIR_NOALIAS = "tir.noalias"
-    CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
-
-
-class TensorSupplyType(enum.Enum):
-    """How TileLang fills the inputs of a timing. Modelled time does not depend on that."""
-
-    Integer, Uniform, Normal, Randn, Zero, One, Auto = range(1, 8)
-
 
 _TILELANG_ASCEND = dataclasses.replace(NPU, unchecked_extents=True, shadows_names=True)
 
@@ -68,8 +36,8 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
     return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else GPU)
 
 
-def lower(func: Any, target: str = "auto", **options: Any) -> Any:
-    return runtime.lower(func, target=target, **options)
+def lower(func: Any, target: Any = None, **options: Any) -> Any:
+    return runtime.lower(func, target=gpu.ascend_target(target), **options)
 
 
 def determine_platform(platform: str = "auto") -> str:
@@ -87,13 +55,18 @@ def _leave_cache_alone(*args: Any) -> None:
     """Scripts clear TileLang's cache because it can go stale. Ours is keyed on all that affects a binary."""
 
 
-def _tvm_names() -> SimpleNamespace:
-    """Enough of TVM for a script to be imported. Its IR does not exist here."""
-    return SimpleNamespace(tir=SimpleNamespace(), TVMError=CompileError, DataType=T.dtype)
+def _set_log_level(level: int | str) -> None:
+    logging.getLogger("tilelang").setLevel(level.upper() if isinstance(level, str) else level)
 
 
 def _public(module: ModuleType) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if name[0] != "_" or name == "__getattr__"}
+    """Names such as `T.__exp` count."""
+    names = {name: value for name, value in vars(module).items() if not re.fullmatch("_[^_].*|__.*__", name)}
+    return {**names, "__getattr__": module.__getattr__}
+
+
+def _named(module: ModuleType) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
 
 
 _CACHE: dict[str, Any] = {
@@ -103,40 +76,73 @@ _CACHE: dict[str, Any] = {
 }
 _MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
 _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}
+_GPU_LAYOUTS = dict.fromkeys(("Layout", "Fragment", *gpu.LAYOUT_MAKERS), T.Layout)
+_LANGUAGE = {**_public(T), "Kernel": published("T.Kernel", Kernel)}
+_JIT = {"jit": jit, "compile": compile, "par_compile": par_compile, "JITKernel": JITKernel}
+_ARCHES = {
+    **dict.fromkeys(("CUDA", "CDNA", "auto_infer_current_arch"), carver.in_place_of_gpu),
+    "Ascend": carver.Ascend,
+}
 
 MODULES: dict[str, dict[str, Any]] = {
     "tilelang": {
         **_CACHE,
         **_MATH,
         "__version__": tilewright.__version__,
-        "JITKernel": JITKernel,
-        "jit": jit,
-        "compile": compile,
+        "__file__": __file__,
+        **_JIT,
+        "Profiler": Profiler,
+        "Layout": T.Layout,
+        "Fragment": T.Fragment,
+        "set_log_level": _set_log_level,
         "lower": lower,
-        "autotune": autotune,
+        "autotune": autotuner.autotune,
         "PassConfigKey": PassConfigKey,
-        "TensorSupplyType": TensorSupplyType,
+        "TensorSupplyType": tensors.TensorSupplyType,
         "DataType": T.dtype,
-        "tvm": _tvm_names(),
+        "tvm": tvm_api.TVM,
     },
-    "tilelang.language": {**_public(T), "Kernel": published("T.Kernel", Kernel)},
+    "tilelang.language": _LANGUAGE,
+    "tilelang.language.fp8": {
+        "determine_fp8_type": gpu.determine_fp8_type,
+        "determine_torch_fp8_type": lambda fp8_format="e4m3": gpu.determine_fp8_type(fp8_format).as_torch(),
+    },
+    "tilelang.language.dtypes": {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
+    | {"dtype": T.dtype},
+    "tilelang.cuda": {},
+    "tilelang.cuda.language": _LANGUAGE,
+    "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic},
+    "tilelang.contrib": {},
+    "tilelang.contrib.nvcc": gpu.NVCC,
+    "tilelang.tileop": {"GemmWarpPolicy": T.GemmWarpPolicy},
+    "tilelang.tileop.base": {"GemmWarpPolicy": T.GemmWarpPolicy},
+    "tilelang.tools": {"Analyzer": Analyzer},
+    "tilelang.testing": _named(testing),
     "tilelang.ascend": {},
     "tilelang.ascend.language": {**_public(T), **_public(ascend950)},
     "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
     "tilelang.cache": _CACHE,
     "tilelang.math": _MATH,
-    "tilelang.jit": {"jit": jit, "compile": compile, "JITKernel": JITKernel},
+    "tilelang.jit": _JIT,
     "tilelang.engine": {"lower": lower},
-    "tilelang.transform": {"PassConfigKey": PassConfigKey},
+    "tilelang.engine.callback": dict.fromkeys(gpu.CALLBACKS, gpu.refuse_callback),
+    "tilelang.transform": {"PassConfigKey": PassConfigKey, "simplify_prim_func": lambda function: function},
     "tilelang.transform.pass_config": {"PassConfigKey": PassConfigKey},
-    "tilelang.intrinsics": _LAYOUTS,
+    "tilelang.intrinsics": {**_LAYOUTS, "make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic},
     "tilelang.intrinsics.ascend_layout": _LAYOUTS,
-    "tilelang.layout": {"make_swizzled_layout": lambda tile: None},  # a GPU's remedy for bank conflicts
-    "tilelang.profiler": {"do_bench": do_bench},
-    "tilelang.autotuner": {"autotune": autotune},
-    "tilelang.utils": {},
+    "tilelang.layout": _GPU_LAYOUTS,
+    "tilelang.layout.swizzle": _GPU_LAYOUTS,
+    "tilelang.profiler": {"do_bench": do_bench, "Profiler": Profiler, "TensorSupplyType": tensors.TensorSupplyType},
+    "tilelang.profiler.bench": {"do_bench": do_bench},
+    "tilelang.autotuner": _named(autotuner),
+    "tilelang.utils": _named(tensors),
+    "tilelang.utils.tensor": _named(tensors),
     "tilelang.utils.target": {"determine_platform": determine_platform},
     "tilelang.carver": {"MatmulTemplate": carver.MatmulTemplate},
-    "tilelang.carver.arch": {"Ascend": carver.Ascend},
+    "tilelang.carver.template": {"MatmulTemplate": carver.MatmulTemplate},
+    "tilelang.carver.roller": {},
+    "tilelang.carver.roller.rasterization": {"NoRasterization": carver.NoRasterization},
+    "tilelang.carver.arch": _ARCHES,
+    "tilelang.carver.arch.driver": {"get_num_sms": lambda device_id=0: get_chip().cube_cores},
     "tilelang.carver.arch.ascend": {"Ascend": carver.Ascend},
 }

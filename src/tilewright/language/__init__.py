@@ -6,7 +6,7 @@ import operator
 
 from tilewright.frontend import calls, references, scalars
 from tilewright.frontend.scalars import ScalarType
-from tilewright.language import atomics, copies, functions, matrix, memory, refusals, structure, sync, tile
+from tilewright.language import atomics, copies, functions, hints, matrix, memory, refusals, structure, sync, tile
 from tilewright.language.reductions import *  # noqa: F403
 from tilewright.language.tensors import *  # noqa: F403
 from tilewright.language.threads import *  # noqa: F403
@@ -48,21 +48,23 @@ view = memory.view
 reshape = memory.reshape
 reinterpretcast = memory.reinterpretcast
 annotate_address = memory.annotate_address
-annotate_layout = memory.annotate_layout
+annotate_layout = hints.annotate_layout
+Layout = Fragment = hints.Layout
 annotate_padding = memory.annotate_padding
 
-copy = copies.copy
+copy = async_copy = copies.copy
+transpose = copies.transpose
 atomic_add = atomics.atomic_add
 set_deq_scale = copies.set_deq_scale
 fill = tile.fill
 clear = tile.clear
 
-gemm = matrix.gemm
+gemm = wgmma_gemm = matrix.gemm
 gemm_v0 = matrix.gemm_v0
 mma = matrix.mma
 gemm_sp = matrix.gemm_sp
 gemm_blockscaled = matrix.gemm_blockscaled
-GemmWarpPolicy = matrix.GemmWarpPolicy
+GemmWarpPolicy = hints.GemmWarpPolicy
 reduce_sum = matrix.reduction("sum")
 reduce_max = matrix.reduction("max")
 reduce_min = matrix.reduction("min")
@@ -161,7 +163,9 @@ float8_e8m0fnu = ScalarType("float8_e8m0fnu")
 float4_e2m1fn = ScalarType("float4_e2m1fn")
 float32 = ScalarType("float32")
 dtype = scalars.dtype_named
-half, float = float16, float32
+half, float, tfloat32, float8_e4m3 = float16, float32, float32, float8_e4m3fn
+short, int, uint, long = int16, int32, uint32, int64
 
 calls.publish(globals(), "T.")
+hints.accept(globals())
 __getattr__ = refusals.missing_names(globals(), "T.", refusals.REFUSED)

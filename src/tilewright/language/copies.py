@@ -32,9 +32,6 @@ def copy(
     *,
     scale: Any = None,
     layout: Any = None,
-    coalesced_width: Any = None,
-    disable_tma: bool = False,
-    eviction_policy: Any = None,
 ) -> None:
     """Copies a tile between any two memories, converting its type. An element stands for the corner of a tile.
 
@@ -66,6 +63,11 @@ def copy(
         moved, filled = fit(source if source.kept else _from_corner(source, target, transpose), whole, transpose)
         builder.padded_loads[stmt] = dataclasses.replace(stmt, dst=filled, src=moved)
     builder.emit(stmt)
+
+
+def transpose(src: Any, dst: Any) -> None:
+    """`T.copy` with `transpose=True`: the last two axes change places."""
+    copy(src, dst, transpose=True)
 
 
 def set_deq_scale(scale: Any) -> None:

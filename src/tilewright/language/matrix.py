@@ -179,12 +179,6 @@ def gemm_blockscaled(
     _multiply(A, B, C, transpose_A, transpose_B, clear_accum, bias, scales=(SFA, SFB))
 
 
-class GemmWarpPolicy:
-    """Accepted as the `policy` of `T.gemm`, and has no effect."""
-
-    Square, FullRow, FullCol = range(3)
-
-
 Reduction = Literal["sum", "max", "min"]
 
 

@@ -17,7 +17,31 @@ REFUSED = {
     ),
     ("alloc_local",): "an Ascend core has no per-thread arrays. Use T.alloc_var for a number, or T.alloc_fragment.",
     ("shmem_",): "transfers between cards (shmem) are not supported.",
-    ("import_source", "call_extern"): "a kernel cannot hold C++ text. Build hand-written code with `tilewright cc`.",
+    ("import_source", "call_extern", "call_pure_extern", "call_intrin", "call_packed", "CUDASourceCodeKernel"): (
+        "a kernel cannot hold CUDA or C++ text. Build hand-written Ascend C with `tilewright cc`."
+    ),
+    ("tma_", "create_tma"): "TMA is a unit of NVIDIA's GPUs. Use T.copy, which is asynchronous here too.",
+    ("alloc_tmem", "deallocate_tmem", "tcgen05", "alloc_tcgen05", "initialize_tcgen05"): (
+        "tensor memory belongs to NVIDIA's Blackwell GPUs. Use T.gemm into a T.alloc_fragment."
+    ),
+    ("ptx_", "wgmma_", "mma_", "mfma", "tvm_mfma", "tvm_rdna", "alloc_wgmma", "alloc_descriptor", "initialize_wgmma"): (
+        "PTX and the other instructions of a GPU cannot run here. Use T.copy and T.gemm on tiles."
+    ),
+    ("ldg", "stg", "lds", "sts", "ds_read", "access_ptr", "address_of"): (
+        "it reaches a GPU's memory through a raw pointer. Subscript the tensor, or use T.copy."
+    ),
+    ("alloc_barrier", "mbarrier_", "barrier_arrive", "barrier_wait", "named_barrier", "cp_async_barrier"): (
+        "it synchronises a GPU's specialised warps. Write the loop with T.Pipelined, and the compiler overlaps it."
+    ),
+    ("WS", "WarpSpecialize", "annotate_ws"): "warps cannot be specialised. Write the loop with T.Pipelined.",
+    ("ClusterKernel", "cluster_", "alloc_cluster", "copy_cluster", "block_rank_in_cluster", "clc_"): (
+        "blocks form no clusters. Use T.Kernel, and share data through a tensor."
+    ),
+    ("float64", "double"): "the chip has no 64-bit floats. Use T.float32.",
+    ("float8_e4m3fnuz", "float8_e5m2fnuz"): "it is a format of AMD's GPUs. Use T.float8_e4m3fn or T.float8_e5m2.",
+    ("float16x", "bfloat16x", "float32x", "int8x", "int32x", "Ramp", "Shuffle", "extract_lane"): (
+        "there are no short vector types. Use T.Parallel over the elements."
+    ),
     (
         "ptr",
         "make_tensor",

@@ -73,7 +73,7 @@ class PassConfig:
                 if value not in (True, False):
                     raise TypeError(f"pass_configs[{name!r}] must be True or False, not {value!r}")
                 chosen[_SWITCHES[name]] = bool(value)
-            elif name.startswith("tl.ascend_") or not name.startswith(("tl.", "tir.", "cuda.")):
+            elif name.startswith("tl.ascend_") or not name.startswith(("tl.", "tir.", "tirx.", "cuda.")):
                 near = difflib.get_close_matches(name, [*_SWITCHES, _SPLIT_K], n=1, cutoff=0)
                 raise ValueError(f"pass_configs has the unknown key {name!r}; did you mean {near[0]!r}?")
         return cls(**chosen)

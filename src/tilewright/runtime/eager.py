@@ -13,6 +13,7 @@ from tilewright.frontend.reporting import user_facing
 from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
+    from tilewright.frontend.function import PrimFunc
     from tilewright.runtime.jit import Options
     from tilewright.runtime.kernel import Kernel
 
@@ -22,7 +23,8 @@ class EagerKernel:
 
     def __init__(self, function: Any, eager: EagerFunction, options: Options) -> None:
         functools.update_wrapper(self, function)
-        self._eager, self._options, self._signature = eager, options, inspect.signature(function)
+        self.function, self.options, self.run_time = function, options, eager.run_time
+        self._eager, self._signature = eager, inspect.signature(function)
         self._built: Memo[tuple[Kernel, bool]] = Memo(function)
         self._owner: tuple[Any, ...] = ()  # of a method
 
@@ -48,6 +50,11 @@ class EagerKernel:
         return self._specialised(self._signature.bind_partial(*self._owner, *args, **keywords).arguments, sizes)[0]
 
     @user_facing
+    def get_tir(self, /, *args: Any, **keywords: Any) -> PrimFunc:
+        """The `T.prim_func` for the arguments of `compile`."""
+        return self.compile(*args, **keywords).prim_func
+
+    @user_facing
     def get_kernel_source(self, /, *args: Any, **keywords: Any) -> str:
         return self.compile(*args, **keywords).get_kernel_source()
 
@@ -61,7 +68,7 @@ class EagerKernel:
 
         def build() -> tuple[Kernel, bool]:
             built = self._eager.specialise(constants, sizes)
-            options = dataclasses.replace(self._options, out_idx=built.returned, workspace_idx=built.workspaces)
+            options = dataclasses.replace(self.options, out_idx=built.returned, workspace_idx=built.workspaces)
             return options.compile(built.func), built.returns_tuple
 
-        return self._built.get((constants, sizes, self._options.get_chip().name), build)
+        return self._built.get((constants, sizes, self.options.get_chip().name), build)

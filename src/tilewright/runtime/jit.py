@@ -136,14 +136,23 @@ class Factory:
 
     @user_facing
     def __call__(self, /, *args: Any, **keywords: Any) -> Kernel:
-        def build() -> Kernel:
-            func = self.function(*args, **keywords)
-            if not isinstance(func, PrimFunc):
-                name = getattr(self.function, "__name__", "the factory")
-                raise TypeError(f"{name} must return a function marked @T.prim_func, not {describe(func)}")
-            return self.options.compile(func)
+        key = (args, keywords, self.options.get_chip().name)
+        return self._kernels.get(key, lambda: self.options.compile(self.get_tir(*args, **keywords)))
 
-        return self._kernels.get((args, keywords, self.options.get_chip().name), build)
+    compile = __call__
+
+    @user_facing
+    def get_tir(self, /, *args: Any, **keywords: Any) -> PrimFunc:
+        """The `T.prim_func` for these arguments."""
+        func = self.function(*args, **keywords)
+        if not isinstance(func, PrimFunc):
+            name = getattr(self.function, "__name__", "the factory")
+            raise TypeError(f"{name} must return a function marked @T.prim_func, not {describe(func)}")
+        return func
+
+    @user_facing
+    def get_kernel_source(self, /, *args: Any, **keywords: Any) -> str:
+        return self(*args, **keywords).get_kernel_source()
 
 
 @user_facing

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import io
 import linecache
@@ -28,11 +29,14 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright import cache
 from tilewright.errors import CompileError, ToolchainError
+from tilewright.runtime.eager import EagerKernel
 from tilewright.runtime.jit import Factory
 from tilewright.runtime.parameters import Parameter
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
+
+Jitted = Factory | EagerKernel
 
 _running: dict[str, set[subprocess.Popen[bytes]]] = {}
 _running_lock = threading.Lock()
@@ -42,38 +46,53 @@ _running_lock = threading.Lock()
 class Job:
     """A factory's call with the tuned arguments left open."""
 
-    factory: Factory
+    factory: Jitted
     args: tuple[Any, ...]
     keywords: Mapping[str, Any]
     sizes: Mapping[str, Any]
     supply_prog: Callable[..., Any] | None
-    variants: dict[str, Factory] = field(default_factory=dict)  # by their switches; each remembers its kernels
+    variants: dict[str, Jitted] = field(default_factory=dict)  # by their switches; each remembers its kernels
 
     def kernel(self, config: Mapping[str, Any]) -> Kernel:
+        variant, keywords = self.configured(config)
+        return variant.compile(*self.args, **keywords)
+
+    def configured(self, config: Mapping[str, Any]) -> tuple[Jitted, dict[str, Any]]:
         """The key "pass_configs" of a configuration adds to the factory's switches; the others are its arguments."""
         arguments, options = dict(config), self.factory.options
         switches = {**(options.pass_configs or {}), **arguments.pop("pass_configs", {})}
         if (key := repr(switches)) not in self.variants:
-            self.variants[key] = Factory(self.factory.function, dataclasses.replace(options, pass_configs=switches))
-        return self.variants[key](*self.args, **self.keywords, **arguments)
+            self.variants[key] = dataclasses.replace(options, pass_configs=switches).decorate(self.factory.function)
+        return self.variants[key], {**self.keywords, **arguments}
 
     def supplied(self, kernel: Kernel) -> list[Any] | None:
         params = (Parameter.of(param, for_torch=kernel.signature.lax) for param in kernel.signature.inputs)
         return None if self.supply_prog is None else list(self.supply_prog(list(params)))
 
-    def packed(self, config: Mapping[str, Any]) -> bytes:
+    def packed(self, config: Mapping[str, Any]) -> tuple[bytes, bytes]:
         """All that a new process needs, source text included: it may be a notebook's, or on another machine."""
-        function, sources = self.factory.function, dict[str, list[str]]()
+        sources: dict[str, list[str]] = {}
+        own = self._sendable(config, sources)
+        return self._packed_call, pickle.dumps((sources, own))
+
+    @functools.cached_property
+    def _packed_call(self) -> bytes:
+        """What all configurations share. It is packed once, since it can hold large tensors."""
+        sources: dict[str, list[str]] = {}
         options = dataclasses.replace(self.factory.options, chip=self.factory.options.get_chip())
-        try:
-            call = _pickled((function, options, self.args, self.keywords, self.sizes, config), sources)
-        except (pickle.PicklingError, TypeError) as error:
-            raise TypeError(f"{function.__name__} cannot be tuned, as it cannot be sent to a worker: {error}") from None
+        call = self._sendable((self.factory.function, options, self.args, self.keywords, self.sizes), sources)
         try:
             supply = _pickled(self.supply_prog, sources)
         except (pickle.PicklingError, TypeError):
             supply = pickle.dumps(None)  # needed there only if the kernel cannot be estimated
         return pickle.dumps((sys.path, "tilewright.compat" in sys.modules, sources, call, supply))
+
+    def _sendable(self, value: Any, sources: dict[str, list[str]]) -> bytes:
+        try:
+            return _pickled(value, sources)
+        except (pickle.PicklingError, TypeError) as error:
+            name = self.factory.function.__name__
+            raise TypeError(f"{name} cannot be tuned, as it cannot be sent to a worker: {error}") from None
 
 
 def _pickled(value: Any, sources: dict[str, list[str]]) -> bytes:
@@ -97,11 +116,11 @@ def source_digest(kernel: Kernel) -> str:
     return cache.key(*(line.partition("//")[0].strip() for line in kernel.get_kernel_source().splitlines()))
 
 
-def time_apart(packed: bytes, timeout: float, sweep: str) -> dict[str, Any]:
+def time_apart(packed: tuple[bytes, bytes], timeout: float, sweep: str) -> dict[str, Any]:
     """The fields of a `Trial`, with "lasting" False where another try might go differently."""
     with tempfile.TemporaryDirectory() as folder:
         job, result = Path(folder) / "job", Path(folder) / "result"
-        job.write_bytes(packed)
+        job.write_bytes(b"".join(packed))
         package_root = str(Path(__file__).parents[2])
         path = os.pathsep.join(filter(None, (package_root, os.environ.get("PYTHONPATH"))))
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()", str(job), str(result)]
@@ -139,17 +158,18 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 def serve() -> None:
     """The entry point of a candidate's process: reads the job, times it and writes the result."""
     job_path, result_path = map(Path, sys.argv[1:3])
-    path, stand_in, sources, call, supply = pickle.loads(job_path.read_bytes())
+    with job_path.open("rb") as job:
+        (path, stand_in, sources, call, supply), (more_sources, config) = pickle.load(job), pickle.load(job)
     sys.path += [entry for entry in path if entry not in sys.path]
     if stand_in:
         importlib.import_module("tilewright.compat")
-    for file, lines in sources.items():
+    for file, lines in (sources | more_sources).items():
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     warnings.simplefilter("ignore")
     result: dict[str, Any]
     try:
-        function, options, args, keywords, sizes, config = pickle.loads(call)
-        result = _timed(Job(Factory(function, options), args, keywords, sizes, None), config, supply)
+        function, options, args, keywords, sizes = pickle.loads(call)
+        result = _timed(Job(options.decorate(function), args, keywords, sizes, None), pickle.loads(config), supply)
     except CompileError as error:
         result = {"problem": error.message.splitlines()[0], "lasting": True}
     except Exception as error:

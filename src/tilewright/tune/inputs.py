@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright.ir.buffer import Buffer
 from tilewright.reference.arithmetic import numpy_type
+from tilewright.runtime.parameters import Parameter
 from tilewright.tune.candidates import Job
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True, repr=False)
+class GivenInputs:
+    """A `supply_prog` that gives the caller's own values, in order or by name. Only their types tell it apart."""
+
+    values: Sequence[Any] | Mapping[str, Any]
+
+    def __call__(self, params: Sequence[Parameter]) -> list[Any]:
+        if isinstance(self.values, Mapping):
+            return [self.values[param.name] for param in params]
+        return list(self.values)
+
+    def __repr__(self) -> str:
+        values = self.values.values() if isinstance(self.values, Mapping) else self.values
+        return repr([(tuple(each.shape), str(each.dtype)) if hasattr(each, "shape") else type(each) for each in values])
 
 
 def random_inputs(kernel: Kernel, sizes: Mapping[str, Any], positive: bool = False) -> list[Any]:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from tilewright import cache
 from tilewright.deploy.card import detected_chip
 from tilewright.errors import CompileError
+from tilewright.runtime.eager import EagerKernel
 from tilewright.runtime.jit import Factory
-from tilewright.tune.candidates import Job
+from tilewright.tune.candidates import Jitted, Job
 from tilewright.tune.records import Record, describe
 from tilewright.tune.spaces import Config, around_defaults, combinations
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
+    from tilewright.tune.inputs import GivenInputs
     from tilewright.tune.sweep import Settings
 
 Configs = Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Any]] | Callable[..., Any] | None
@@ -44,17 +46,19 @@ def autotune(
 ) -> Any:
     """Goes above `jit`, and fills in the factory's remaining arguments with the configuration that is modelled fastest.
 
-    `configs` is a list of keyword dicts, a dict of lists to combine, or a function of the call's `(args, keywords)`
-    that gives either; by default the factory's tile sizes are varied. Each is timed in its own process, for at most
+    `configs` is a list of keyword dicts, a dict of lists to combine, or a function of the call's arguments that
+    gives either; by default the factory's tile sizes are varied. Each is timed in its own process, for at most
     `timeout` seconds, started from `executor` if there is one. `sizes` gives symbolic sizes. The winner's values are
     checked on inputs from `supply_prog(params)`, or on random ones: against `ref_prog`, or else against both the
     reference interpreter and the factory's defaults. On a card of the kernel's chip, the mean of `rep` launches after
     `warmup` others ranks them instead. The last two keywords are TileLang's, and have no effect.
+
+    A kernel in eager form is tuned on the tensors of its call.
     """
     from tilewright.tune.sweep import Settings
     from tilewright.tune.verify import Check
 
-    if isinstance(configs, Factory):
+    if isinstance(configs, (Factory, EagerKernel)):
         return autotune()(configs)
     if not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
@@ -67,30 +71,44 @@ def autotune(
 
 
 class Tuned:
-    """A factory that tunes. If a call gives any tuned argument itself, nothing is tuned."""
+    """A factory or a kernel in eager form that tunes. If a call gives any tuned argument itself, nothing is tuned."""
 
-    def __init__(self, settings: Settings, factory: Factory) -> None:
-        if not isinstance(factory, Factory):
-            raise TypeError("autotune goes above @tilewright.jit, on a function that returns a T.prim_func")
+    def __init__(self, settings: Settings, factory: Jitted) -> None:
+        if not isinstance(factory, (Factory, EagerKernel)):
+            raise TypeError("autotune goes above @tilewright.jit, on a kernel's factory or a kernel in eager form")
         functools.update_wrapper(self, factory.function)
         self._settings, self._factory = settings, factory
-        self._variants: dict[str, Factory] = {}
+        self._variants: dict[str, Jitted] = {}
         self._records: dict[str, Record] = {}
         self._winners: dict[str, Config] = {}
 
-    def __call__(self, *args: Any, **keywords: Any) -> Kernel:
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        """What the function gives without the tuner: a factory's kernel, or the results of a kernel in eager form."""
+        if isinstance(self._factory, Factory):
+            return self.compile(*args, **keywords)
+        if (kernel := self._winner(args, keywords)) is None:
+            return self._factory(*args, **keywords)
+        variant, completed = self._job(args, keywords, None).configured(kernel.trials[0].config)
+        return variant(*args, **completed)
+
+    def compile(self, /, *args: Any, **keywords: Any) -> Kernel:
+        """The tuned `Kernel` for these arguments."""
+        return self._winner(args, keywords) or self._factory.compile(*args, **keywords)
+
+    def _winner(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Kernel | None:
+        """None if the call leaves nothing to choose."""
         from tilewright.tune.sweep import Sweep
 
         settings, factory = self._settings, self._factory
-        given = inspect.signature(factory.function).bind_partial(*args, **keywords).arguments
+        given, inputs = self._arguments(args, keywords)
         configs = self._configs(args, keywords, given)
         if not configs or any(name in given or name in keywords for config in configs for name in config):
-            return factory(*args, **keywords)
+            return None
         options, chip, name = factory.options, factory.options.get_chip().name, factory.function.__name__
         call = (factory.function, given, settings.sizes, settings.supply_prog, options.pass_configs)
         on_card = detected_chip() == options.get_chip()
         key = cache.key(describe((*call, options.out_idx, options.workspace_idx)), chip, *["card"] * on_card)
-        job = Job(factory, args, keywords, settings.sizes, settings.supply_prog, self._variants)
+        job = self._job(args, keywords, self._supply() or inputs)
         if kernel := self._earlier_winner(key, job):
             return kernel
         if key not in self._records:
@@ -98,6 +116,25 @@ class Tuned:
         kernel = Sweep(f"{name} for {chip}", job, configs, settings, self._records[key], on_card).winner()
         self._winners[key] = dict(kernel.trials[0].config)
         return kernel
+
+    def _supply(self) -> Callable[..., Any] | None:
+        return self._settings.supply_prog
+
+    def _job(self, args: tuple[Any, ...], keywords: dict[str, Any], supply: Callable[..., Any] | None) -> Job:
+        return Job(self._factory, args, keywords, self._settings.sizes, supply, self._variants)
+
+    def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[dict[str, Any], GivenInputs | None]:
+        """What tells this call from others, by name; and its inputs, if it has them all, as in eager form."""
+        from tilewright.tune.inputs import GivenInputs
+
+        signature = inspect.signature(self._factory.function)
+        if isinstance(self._factory, Factory):
+            return signature.bind_partial(*args, **keywords).arguments, None
+        named = {name: value for name, value in keywords.items() if name in signature.parameters}
+        given = {**keywords, **signature.bind_partial(*args, **named).arguments}
+        inputs = {name: given[name] for name in self._factory.run_time if name in given}
+        given |= {name: GivenInputs([value]) for name, value in inputs.items()}
+        return given, GivenInputs(inputs) if len(inputs) == len(self._factory.run_time) else None
 
     def _earlier_winner(self, key: str, job: Job) -> Kernel | None:
         """Different calls can share a key. The factory tells them apart, and then builds a kernel with no trials."""
@@ -113,15 +150,26 @@ class Tuned:
         if configs is None:
             return around_defaults(function)
         parameters = inspect.signature(function).parameters
+        named = [name for name, each in parameters.items() if each.kind is not each.VAR_POSITIONAL]
         try:
-            chosen: Any = configs(args, tuple(sorted(keywords.items()))) if callable(configs) else configs
+            chosen: Any = _ask(configs, args, keywords, named) if callable(configs) else configs
         except (TypeError, ValueError):
-            if given.keys() == parameters.keys():  # it was written for calls that leave the tuned arguments out
+            if given.keys() >= parameters.keys():  # it was written for calls that leave the tuned arguments out
                 return []
             raise
         listed = combinations(**chosen) if isinstance(chosen, Mapping) else list(chosen)
         _validate(listed, function.__name__, parameters)
         return list({describe(config): dict(config) for config in listed}.values())
+
+
+def _ask(
+    configs: Callable[..., Any], args: tuple[Any, ...], keywords: Mapping[str, Any], names: Collection[str]
+) -> Any:
+    """A function whose first parameter is one of the factory's takes the call's arguments; any other takes a pair."""
+    own = list(inspect.signature(configs).parameters)
+    if not own:
+        return configs()
+    return configs(*args, **keywords) if own[0] in names else configs(args, tuple(sorted(keywords.items())))
 
 
 def _validate(configs: list[Any], factory: str, parameters: Mapping[str, inspect.Parameter]) -> None:

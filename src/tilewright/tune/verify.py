@@ -52,10 +52,10 @@ class Check:
         found = list(samples(kernel, job, job.sizes, for_torch=bool(self.ref_prog) and kernel.signature.lax))
         for sample in found:
             if self.ref_prog is None:
-                wanted = _results(kernel, kernel.reference, sample.inputs)
+                wanted = results_of(kernel, kernel.reference, sample.inputs)
                 self._compare(sample.results, wanted, "the reference interpreter's")
                 continue
-            returned, written = _call(kernel, self.ref_prog, sample.inputs)
+            returned, written = call_on_copies(kernel, self.ref_prog, sample.inputs)
             outputs = len(kernel.signature.outputs)
             covers_all = len(returned) == len(sample.results)
             got = sample.results[:outputs] if outputs and not covers_all else sample.results
@@ -65,7 +65,7 @@ class Check:
     def against_samples(self, kernel: Kernel, expected: Sequence[Sample], whose: str) -> None:
         """Compares with what another configuration gave."""
         for sample in expected:
-            got = _results(kernel, kernel, sample.inputs)
+            got = results_of(kernel, kernel, sample.inputs)
             if (shapes := [tuple(each.shape) for each in got]) != [tuple(each.shape) for each in sample.results]:
                 raise ValueError(f"its results have the shapes {shapes}, unlike {whose}")
             self._compare(got, sample.results, whose)
@@ -95,18 +95,18 @@ class Check:
 def samples(kernel: Kernel, job: Job, sizes: Mapping[str, Any], for_torch: bool = False) -> Iterator[Sample]:
     """The kernel on the user's inputs, or else on random ones."""
     if (supplied := job.supplied(kernel)) is not None:
-        yield Sample(supplied, _results(kernel, kernel, supplied))
+        yield Sample(supplied, results_of(kernel, kernel, supplied))
         return
     for positive in (False, True):  # a logarithm or a root of the first set gives NaNs, which would agree with any
         inputs = random_inputs(kernel, sizes, positive)
         inputs = [as_torch(value) for value in inputs] if for_torch else inputs
-        results = _results(kernel, kernel, inputs)
+        results = results_of(kernel, kernel, inputs)
         yield Sample(inputs, results)
         if all(np.isfinite(_as_numpy(result)).all() for result in results):
             return
 
 
-def _call(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+def call_on_copies(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
     """What `run` returns, and its own copies of the arguments that the kernel writes."""
     is_written = [param in kernel.signature.written for param in kernel.signature.inputs]
     copies = [_copy(value) if writes else value for value, writes in zip(inputs, is_written, strict=False)]
@@ -116,8 +116,9 @@ def _call(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> tuple[l
     return list(returned), [value for value, writes in zip(copies, is_written, strict=False) if writes]
 
 
-def _results(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> list[Any]:
-    returned, written = _call(kernel, run, inputs)
+def results_of(kernel: Kernel, run: Callable[..., Any], inputs: list[Any]) -> list[Any]:
+    """What `run` returns, followed by the arguments that the kernel writes."""
+    returned, written = call_on_copies(kernel, run, inputs)
     return returned + written
 
 

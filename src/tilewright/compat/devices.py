@@ -1,8 +1,9 @@
-"""Torch's "npu" device, played by the CPU. Importing this adapts torch."""
+"""Torch's "npu" and "cuda" devices, both played by the CPU. Importing this adapts torch."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import sys
 import time
@@ -15,9 +16,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tilewright.chips import get_chip
+from tilewright.compat.gpu import COMPUTE_CAPABILITY
 
-_NPU = re.compile(r"npu(:\d+)?")
-_NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` gives
+_NPU = re.compile(r"(npu|cuda)(:\d+)?")
+_NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` and `torch.device("cuda")` give
 _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
 _MATMULS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
@@ -29,11 +31,18 @@ _KEEP_THE_DEVICE = {"clone", "to", "half", "float", "bfloat16", "int", "empty_li
 
 
 def _is_npu(device: Any) -> bool:
-    return device is _NPU_DEVICE or (isinstance(device, str) and _NPU.fullmatch(device) is not None)
+    """Whether this names the stand-in card. A bare number is a card's index."""
+    is_named = isinstance(device, (str, torch.device)) and _NPU.fullmatch(str(device)) is not None
+    return is_named or device is _NPU_DEVICE or type(device) is int
+
+
+def _called_by_torch() -> bool:
+    """Whether the function that asks was called from torch's own Python code."""
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] == "torch"
 
 
 class _Device(TorchFunctionMode):
-    """Sees every torch call: turns "npu" into "cpu", makes transfers copy, and widens matmuls."""
+    """Sees every torch call: turns "npu" and "cuda" into "cpu", makes transfers copy, and widens matmuls."""
 
     default_is_npu = False
 
@@ -43,18 +52,20 @@ class _Device(TorchFunctionMode):
             return _in_float32(func, args, kwargs)
         if name == "exp" and not kwargs and args[0].dtype is torch.float32:
             return func(args[0].double()).float()  # correctly rounded, to agree with a kernel's as on a card
-        if name == "cpu":
+        if name in ("cpu", "pin_memory"):
             return args[0].clone()
         if name in _TAKE_CLASSES and len(args) > 1 and args[1].dtype is torch.int32:
             args = (args[0], args[1].long(), *args[2:])
-        if name == "device" and any(map(_is_npu, (*args, *kwargs.values()))):
-            return _NPU_DEVICE
+        if name == "device" and _is_npu(args[0] if args else kwargs.get("type", kwargs.get("device"))):
+            return func(*args) if args == ("cuda",) and _called_by_torch() else _NPU_DEVICE
         return self._run_on_cpu(func, name, args, kwargs)
 
     def _run_on_cpu(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs a call with "cpu" in place of "npu", and marks its result if that would be on the card."""
         if to_npu := _is_npu(kwargs.get("device")):
             kwargs = {**kwargs, "device": "cpu"}
+        if kwargs.get("pin_memory"):
+            kwargs = {**kwargs, "pin_memory": False}
         if name in _TAKE_A_DEVICE and any(map(_is_npu, args)):
             to_npu, args = True, ["cpu" if _is_npu(arg) else arg for arg in args]
         result = _assign(func, args, kwargs) if name in ("__setitem__", "copy_") else func(*args, **kwargs)
@@ -109,8 +120,10 @@ class Event:
     def record(self, stream: Any = None) -> None:
         self._time = time.perf_counter()
 
-    def synchronize(self) -> None:
+    def synchronize(self, stream: Any = None) -> None:
         """Launches finish before they return."""
+
+    wait = synchronize
 
     def elapsed_time(self, end: Event) -> float:
         return (end._time - self._time) * 1e3
@@ -118,31 +131,106 @@ class Event:
 
 def _properties(device: Any = None) -> SimpleNamespace:
     chip = get_chip()
-    return SimpleNamespace(name=chip.name, cube_core_num=chip.cube_cores, vector_core_num=chip.vector_cores)
+    return SimpleNamespace(
+        name=chip.name,
+        cube_core_num=chip.cube_cores,
+        vector_core_num=chip.vector_cores,
+        multi_processor_count=chip.cube_cores,
+        major=COMPUTE_CAPABILITY[0],
+        minor=COMPUTE_CAPABILITY[1],
+        warp_size=32,
+        L2_cache_size=chip.l2_bytes,
+        shared_memory_per_block=chip.ub_bytes,
+        shared_memory_per_block_optin=chip.ub_bytes,
+        shared_memory_per_multiprocessor=chip.ub_bytes,
+        total_memory=_memory()[1],
+    )
+
+
+def _memory(device: Any = None) -> tuple[int, int]:
+    """The free and the total bytes of the stand-in card, which keeps its tensors in the host's memory."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return total, total
 
 
 def _nothing(*args: Any, **keywords: Any) -> None:
     pass
 
 
-def _stream(*args: Any, **keywords: Any) -> SimpleNamespace:
-    return SimpleNamespace(npu_stream=0, synchronize=_nothing, wait_stream=_nothing)
+class Stream:
+    """There is nothing to wait for, since launches finish before they return."""
+
+    npu_stream = cuda_stream = 0
+    __init__ = synchronize = wait_stream = wait_event = __exit__ = _nothing
+
+    def __enter__(self) -> Stream:
+        return self
 
 
-_NPU_NAMES: dict[str, Any] = {
-    **dict.fromkeys(("synchronize", "set_device", "empty_cache", "set_compile_mode", "init"), _nothing),
-    **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.manual_seed),
-    **dict.fromkeys(("current_stream", "default_stream", "Stream"), _stream),
+def _for_scripts(answer: Any, truth: Any) -> Callable[..., Any]:
+    """Gives scripts `answer`. Torch's own code is told the truth, so that it never goes looking for a driver."""
+
+    def asked(*args: Any, **keywords: Any) -> Any:
+        return truth if _called_by_torch() else answer
+
+    return asked
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    """`torch.Generator`, whose device a `TorchFunctionMode` does not see."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator("cpu" if _is_npu(device) else device)
+
+
+_CARD_NAMES: dict[str, Any] = {
+    **dict.fromkeys(("synchronize", "set_device", "empty_cache", "init", "reset_peak_memory_stats"), _nothing),
+    **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+    **dict.fromkeys(("current_stream", "default_stream", "Stream"), Stream),
     **dict.fromkeys(("device", "stream"), contextlib.nullcontext),
-    "is_available": lambda: True,
-    "device_count": lambda: 1,
     "current_device": lambda: 0,
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: get_chip().name,
-    "config": SimpleNamespace(allow_internal_format=False),
+    "mem_get_info": _memory,
     "Event": Event,
 }
+_NPU_NAMES: dict[str, Any] = {
+    **_CARD_NAMES,
+    **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.manual_seed),
+    "set_compile_mode": _nothing,
+    "is_available": lambda: True,
+    "device_count": lambda: 1,
+    "config": SimpleNamespace(allow_internal_format=False),
+}
 MODULES = {"torch_npu": {"__version__": torch.__version__}, "torch_npu.npu": _NPU_NAMES}
+
+
+def _add_npu() -> None:
+    torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu")
+    vars(torch.npu).update(_NPU_NAMES, __spec__=ModuleSpec("torch.npu", None))
+    torch.Tensor.npu = torch.nn.Module.npu = lambda self, *args, **keywords: self.to("npu")
+    torch.Tensor.is_npu = True
+
+
+def _replace_cuda() -> None:
+    cuda = torch.cuda
+    vars(cuda).update(
+        _CARD_NAMES,
+        is_available=_for_scripts(True, False),
+        device_count=_for_scripts(1, 0),
+        get_device_capability=lambda device=None: COMPUTE_CAPABILITY,
+        is_bf16_supported=lambda including_emulation=True: True,
+    )
+    vars(cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
+    vars(cuda.profiler).update(start=_nothing, stop=_nothing)
+    torch.Tensor.cuda = torch.Tensor.npu
+    torch.Tensor.is_cuda = property(_for_scripts(True, False))
+    torch.Generator = Generator
 
 
 def _adapt() -> None:
@@ -152,11 +240,9 @@ def _adapt() -> None:
         mode.default_is_npu = _is_npu(device)
         set_default_device(None if mode.default_is_npu else device)
 
-    torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu")
-    vars(torch.npu).update(_NPU_NAMES, __spec__=ModuleSpec("torch.npu", None))
+    _add_npu()
+    _replace_cuda()
     torch.set_default_device = set_default
-    torch.Tensor.npu = torch.nn.Module.npu = lambda self, *args, **keywords: self.to("npu")
-    torch.Tensor.is_npu = True
     mode.__enter__()
 
 

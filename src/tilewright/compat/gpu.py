@@ -1,0 +1,59 @@
+"""The answers to a script that asks about its GPU, and the refusals of what needs a real one."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NoReturn
+
+import tilewright.language as T
+from tilewright.errors import CompileError
+from tilewright.frontend.reporting import user_facing
+from tilewright.frontend.scalars import ScalarType
+from tilewright.language.refusals import missing_names
+
+COMPUTE_CAPABILITY = (9, 0)  # scripts that use FP8 or large tiles refuse to start on less
+NVCC = {
+    "get_target_compute_version": lambda target=None: "{}.{}".format(*COMPUTE_CAPABILITY),
+    "parse_compute_version": lambda version: tuple(map(int, version.split("."))),
+}
+LAYOUT_MAKERS = (
+    "make_swizzled_layout",
+    "make_volta_swizzled_layout",
+    "make_wgmma_swizzled_layout",
+    "make_tcgen05mma_swizzled_layout",
+    "make_full_bank_swizzled_layout",
+    "make_half_bank_swizzled_layout",
+    "make_quarter_bank_swizzled_layout",
+    "make_linear_layout",
+    "make_gemm_fragment_8x8",
+    "make_gemm_fragment_8x8_transposed",
+    "make_fully_replicated_layout_fragment",
+)
+CALLBACKS = [f"register_{kind}_postproc{end}" for kind in ("cuda", "hip") for end in ("", "_callback")]
+
+_GPU_TARGET = re.compile(r"(cuda|hip|rocm|metal|webgpu|cutedsl)\b")
+_FP8_TYPES = {"e4m3": T.float8_e4m3fn, "e5m2": T.float8_e5m2}
+
+missing_intrinsic = missing_names(
+    {}, "", {("TensorCore", "MatrixCore", "INT4TensorCore"): "it emits a GPU's instructions. Use T.gemm on tiles."}
+)
+
+
+def ascend_target(target: Any) -> Any:
+    """A GPU's target, such as "cuda -arch=sm_90" or `{"kind": "cuda"}`, means the chip that stands in for it."""
+    kind = target.get("kind") if isinstance(target, dict) else target
+    return "auto" if target is None or (isinstance(kind, str) and _GPU_TARGET.match(kind)) else target
+
+
+def determine_fp8_type(fp8_format: str = "e4m3") -> ScalarType:
+    if fp8_format not in _FP8_TYPES:
+        raise ValueError(f'fp8_format is "e4m3" or "e5m2", not {fp8_format!r}')
+    return _FP8_TYPES[fp8_format]
+
+
+@user_facing
+def refuse_callback(*args: Any, **keywords: Any) -> NoReturn:
+    raise CompileError(
+        "A callback that edits CUDA text would never run, since Tilewright writes Ascend C.",
+        hint="Remove it. Hand-written Ascend C is built with `tilewright cc`.",
+    )
