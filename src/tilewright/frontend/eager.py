@@ -19,7 +19,8 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import building
-from tilewright.frontend.function import PrimFunc, annotation_of, declare, finish, parse_body
+from tilewright.frontend.function import PrimFunc, finish, parse_body
+from tilewright.frontend.parameters import annotation_of, declare
 from tilewright.frontend.parser import Parser
 from tilewright.frontend.scalars import ScalarType
 from tilewright.frontend.scopes import Scopes

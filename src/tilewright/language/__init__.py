@@ -25,13 +25,8 @@ Parallel = structure.Parallel
 Pipelined = structure.Pipelined
 Persistent = structure.Persistent
 loop_break = structure.loop_break
-dyn = structure.dyn
-const = structure.const
-empty = structure.empty
 func_attr = structure.func_attr
 sync_threads = structure.sync_threads
-Tensor = Buffer = structure.Tensor
-symbolic = dynamic = structure.symbolic
 serial = Serial = unroll = Unroll = structure.serial
 vectorized = structure.Parallel
 use_swizzle = npu_use_swizzle = structure.use_swizzle

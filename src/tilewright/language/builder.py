@@ -21,7 +21,8 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import building, current
 from tilewright.frontend.control import Branch, Construct, Loop
-from tilewright.frontend.function import PrimFunc, finish, parameter, value_of
+from tilewright.frontend.function import PrimFunc, finish
+from tilewright.frontend.parameters import parameter, value_of
 from tilewright.frontend.reporting import calling_frame, span_of
 from tilewright.frontend.scalars import Scalar, describe, to_condition, to_expr
 from tilewright.ir.room import deep_recursion
