@@ -21,7 +21,7 @@ from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
 from tilewright.passes.config import PassConfig
 from tilewright.passes.context import Remark
-from tilewright.passes.manager import run_passes
+from tilewright.passes.sequence import lower_phases
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +66,14 @@ class Program:
 @collector_paused
 def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
     dumps = os.environ.get("TILEWRIGHT_DUMP_DIR")
-    done = run_passes(kernel, chip, config, Path(dumps) / identifier(kernel.name).rstrip("_") if dumps else None)
-    for remark in done.warnings:
+    folder = Path(dumps) / identifier(kernel.name).rstrip("_") if dumps else None
+    done = lower_phases(kernel, chip, config, folder)
+    for remark in dict.fromkeys(remark for each in done for remark in each.warnings):
         warn(remark.message, remark.span)
-    lowered = _per_core(done.main)
-    if done.before or done.after:
-        before, after = ([_per_core(phase) for phase in side] for side in (done.before, done.after))
-        lowered = join_phases(before, lowered, after, len(kernel.params))
-    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), tuple(done.decisions), lowered)
+    steps = [list(map(_per_core, step)) for each in done for step in (each.before, [each.main], each.after) if step]
+    lowered = join_phases(steps, len(kernel.params))
+    decisions = tuple(dict.fromkeys(remark for each in done for remark in each.decisions))
+    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered)
 
 
 def _per_core(kernel: Kernel) -> Kernel:

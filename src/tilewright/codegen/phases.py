@@ -6,27 +6,32 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from tilewright.ir.algebra import equal, less, maximum
+from tilewright.ir.algebra import ONE, ZERO, equal, less, maximum
 from tilewright.ir.buffer import Buffer, Core
+from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
+from tilewright.ir.instr import Instr, Operand
+from tilewright.ir.interface import Use
 from tilewright.ir.stmt import Barrier, Block, If, Kernel, Pipe, Scope, SyncAll, loop_var
-from tilewright.ir.visit import buffers_in, substitute
+from tilewright.ir.visit import buffers_in, own_loads, substitute, walk
+from tilewright.target import instructions as isa
 
 
-def join_phases(before: Sequence[Kernel], main: Kernel, after: Sequence[Kernel], own_params: int) -> Kernel:
-    """Those `before` and `after` have only Vector work, and do not depend on their neighbours on the same side.
+def join_phases(steps: Sequence[Sequence[Kernel]], own_params: int) -> Kernel:
+    """The phases within one step do not depend on each other.
 
-    Each has at most as many blocks as there are Cube cores, and the first of `main`'s parameters. Those beyond the
-    first `own_params` are the compiler's.
+    Each has at most as many blocks as there are Cube cores, and the first of the launch's parameters. Those beyond the
+    first `own_params` are the launcher's to allocate.
     """
-    phases = [main, *before, *after]
-    params = list(main.params)
-    for phase in reversed(phases):  # a phase that uses a tensor may have given it a cache hint
-        used = {buffer.root for buffer in buffers_in(phase.body)}
-        params[: len(phase.params)] = [it if it in used else old for it, old in zip(phase.params, params, strict=False)]
+    phases = [phase for step in steps for phase in step]
+    params = _parameters(phases)
+    shared = tuple(param for param in params[own_params:] if isinstance(param, Buffer))
+    if len(phases) == 1:
+        return dataclasses.replace(phases[0], shared=shared)
     blocks = functools.reduce(maximum, (phase.grid[0] for phase in phases))
     block, vid = loop_var("block", blocks), Var("vid", lo=0, hi=1)
     vector_cores = max(phase.vector_cores for phase in phases)
+    written = {params[at] for phase in phases for at in _places(phase, written_in(phase.body))}
 
     def work(phase: Kernel, core: Core) -> Block:
         body = next((scope.body for scope in phase.body if isinstance(scope, Scope) and scope.core is core), ())
@@ -34,22 +39,47 @@ def join_phases(before: Sequence[Kernel], main: Kernel, after: Sequence[Kernel],
         body = substitute(body, {**same, phase.block_vars[0]: block, **({phase.vid: vid} if phase.vid else {})})
         if body and core is Core.VECTOR and phase.vector_cores < vector_cores:
             body = (If(equal(vid, 0), body),)
+        body = (*_cache_emptied(body, written), *body) if phase is not phases[0] else body
         return (
             (If(less(block, phase.grid[0]), body), Barrier(Pipe.ALL, "the next phase has its own plan")) if body else ()
         )
 
     def program(core: Core) -> Scope:
-        first, last = ([stmt for phase in side for stmt in work(phase, core)] for side in (before, after))
-        meetings = [(SyncAll(),) if side else () for side in (before, after)]
-        return Scope((*first, *meetings[0], *work(main, core), *meetings[1], *last), core=core)
+        body = [stmt for step in steps for stmt in (SyncAll(), *(it for phase in step for it in work(phase, core)))]
+        return Scope(tuple(body[1:]), core=core)
 
     return dataclasses.replace(
-        main,
+        phases[0],
         params=tuple(params),
         grid=(blocks,),
         block_vars=(block,),
         body=tuple(map(program, Core)),
         vid=vid if vector_cores == 2 else None,
         vector_cores=vector_cores,
-        shared=tuple(param for param in params[own_params:] if isinstance(param, Buffer)),
+        shared=shared,
     )
+
+
+def _parameters(phases: Sequence[Kernel]) -> list[Buffer | Var]:
+    """A phase that only reads a tensor may have given it a cache hint, which stands unless another writes it."""
+    params = list(max((phase.params for phase in phases), key=len))
+    named = [(phase, {buffer.root for buffer in buffers_in(phase.body)}) for phase in reversed(phases)]
+    for phase, tensors in (*named, *((phase, written_in(phase.body)) for phase in phases)):
+        for at in _places(phase, tensors):
+            params[at] = phase.params[at]
+    return params
+
+
+def _places(phase: Kernel, tensors: set[Buffer]) -> list[int]:
+    return [at for at, param in enumerate(phase.params) if param in tensors]
+
+
+def _cache_emptied(body: Block, written: set[Buffer | Var]) -> Block:
+    """The scalar unit's cache may still hold, from an earlier phase, elements that other cores have changed since."""
+    for stmt in walk(body):
+        for element in own_loads(stmt):
+            if element.buffer.root in written:
+                line = Operand(element.buffer, element.dtype, Use.READ, ZERO, ONE)
+                modes = ("AscendC::CacheLine::ENTIRE_DATA_CACHE", "AscendC::DcciDst::CACHELINE_OUT")
+                return (Instr(isa.FLUSH, (line,), (element.dtype.c_name, *modes), span=stmt.span),)
+    return ()

@@ -16,7 +16,7 @@ from tilewright.frontend.widening import Widening
 from tilewright.ir.algebra import TRUE, ZERO, less, stride_of, terms_of
 from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Op, Var
-from tilewright.ir.stmt import Dump, Let, Print, Stmt
+from tilewright.ir.stmt import Block, Dump, Let, Print, Stmt
 from tilewright.ir.visit import substitute
 
 MAX_STATEMENTS = 20_000
@@ -26,24 +26,32 @@ _MAX_PROVED_NODES = 32  # each minimum doubles the work of a proof
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """What `T.Kernel` said."""
+    """What `T.Kernel` said. Once its block has ended, `body` is that block after the bindings that came before it."""
 
     grid: tuple[Expr, ...]
     block_vars: tuple[Var, ...]
     vid: Var | None
     vector_cores: int
+    thread_counts: list[int]  # along x, y and z; empty with `is_npu=True`
+    thread_vars: dict[int, Var] = field(default_factory=dict)  # by dimension, for those that the body has asked for
+    body: Block = ()
+    buffers: tuple[Buffer, ...] = ()
+    dialect: Dialect = GPU
+    span: Span | None = None
 
 
 @dataclass(slots=True)
 class Builder:
     span: Span | None = None  # of the syntax being evaluated
     dialect: Dialect = GPU
-    launch: Launch | None = None
+    launch: Launch | None = None  # the one that is open, or else the last
     inside_launch: bool = False
     sizes: dict[str, int] | None = None  # in eager form, the values of `T.const`
 
     # What the kernel is completed from
-    buffers: list[Buffer] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)  # those that have ended
+    buffers: list[Buffer] = field(default_factory=list)  # the tiles of the open launch
+    scratch: list[Buffer] = field(default_factory=list)  # the tensors of `T.alloc_global`
     outputs: list[Buffer] = field(default_factory=list)  # the tensors of `T.empty`
     annotations: dict[Buffer, dict[str, Any]] = field(default_factory=dict)  # addresses and layouts, by field
     prologue: list[Stmt] = field(default_factory=list)  # goes before the body
@@ -105,7 +113,7 @@ class Builder:
     @contextlib.contextmanager
     def block(self) -> Iterator[list[Stmt]]:
         """Collect what is emitted meanwhile. Afterwards the span is again that of the statement that owns the block."""
-        if len(self._blocks) > MAX_NESTING:
+        if len(self._blocks) - self.inside_launch > MAX_NESTING:
             hint = "Each `elif` counts as one level. Join conditions with `and`, or use separate `if`s."
             raise CompileError(f"Blocks are nested more than {MAX_NESTING} deep.", hint=hint)
         span = self.span
@@ -113,6 +121,20 @@ class Builder:
         yield self._blocks[-1]
         self._blocks.pop()
         self.span = span
+
+    @contextlib.contextmanager
+    def launching(self, launch: Launch) -> Iterator[None]:
+        """Collect the body of a `T.Kernel`, which a `return` may end."""
+        self.launch, self.dialect, self.inside_launch = launch, launch.dialect, True
+        self._blocks.append(body := [])
+        try:
+            yield
+        finally:
+            del self._blocks[1:]
+            whole = (*self.prologue, *self.statements, *body)
+            self.launches.append(dataclasses.replace(self.launch, body=whole, buffers=tuple(self.buffers)))
+            self.statements[:] = [stmt for stmt in self.statements if isinstance(stmt, Let)]
+            self.buffers, self.inside_launch = [], False
 
     def is_open(self, block: list[Stmt]) -> bool:
         return any(block is each for each in self._blocks)

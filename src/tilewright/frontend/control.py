@@ -15,9 +15,9 @@ from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar, convert, to_index, to_operand
 from tilewright.ir.algebra import ONE, ZERO, ceildiv, const, less, maximum, negate, select
 from tilewright.ir.dtypes import INDEX, DType
-from tilewright.ir.expr import Expr, Op, Var
-from tilewright.ir.stmt import Assign, Block, Break, For, If, Let, Stmt, While, loop_var
-from tilewright.ir.visit import bodies, bound_in
+from tilewright.ir.expr import Const, Expr, Op, Var
+from tilewright.ir.stmt import Assign, Block, Break, For, If, Let, Return, Stmt, While, loop_var
+from tilewright.ir.visit import bodies, bound_in, walk
 
 # Gives the value for the statement's target. What is emitted while it is open becomes the statement's body.
 Opener = Callable[[], AbstractContextManager[Any]]
@@ -28,6 +28,7 @@ _AS_RANGE = "A loop takes its stop, or its start and stop; T.serial and `range` 
 class Loop:
     open: Opener
     is_empty: bool = False  # on every run
+    values: range | None = None  # of a serial loop with constant bounds, which is unrolled around T.Kernel blocks
 
     def __repr__(self) -> str:
         return "<a loop>"
@@ -71,10 +72,21 @@ def leave_loop(stmt: Stmt) -> None:
     builder.emit(stmt)
 
 
+def leave_block() -> None:
+    builder = current()
+    if "T.Parallel" in builder.loops:
+        raise CompileError("A thread cannot return from inside T.Parallel.", hint="Put the work under an `if`.")
+    builder.emit(Return())
+
+
 def may_break(block: Block) -> bool:
-    """Whether the loop with this body has a `break` of its own."""
+    """Whether the loop with this body has a `break` of its own, or a `return`."""
+    return _has_break(block) or any(isinstance(stmt, Return) for stmt in walk(block))
+
+
+def _has_break(block: Block) -> bool:
     inner = (body for stmt in block if not isinstance(stmt, (For, While)) for body in bodies(stmt))
-    return any(isinstance(stmt, Break) for stmt in block) or any(map(may_break, inner))
+    return any(isinstance(stmt, Break) for stmt in block) or any(map(_has_break, inner))
 
 
 def counter(stop: Expr, start: Expr = ZERO) -> Var:
@@ -107,7 +119,8 @@ def serial_loop(start: Any, stop: Any = None, step: Any = None, *, stages: int =
         var.name = var.name or "i"
         builder.emit(For(var, first, last, tuple(body), stages))
 
-    return Loop(open_loop, is_empty=_iterations(*bounds).hi <= 0)
+    known = [bound.value for bound in bounds if isinstance(bound, Const)]
+    return Loop(open_loop, _iterations(*bounds).hi <= 0, range(*known) if len(known) == len(bounds) else None)
 
 
 def _iterations(first: Expr, last: Expr, stride: Expr) -> Expr:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from tilewright.errors import CompileError, Span
 from tilewright.frontend.bounds import check_bounds
-from tilewright.frontend.builder import Builder, building, is_building
+from tilewright.frontend.builder import Builder, Launch, building, is_building
 from tilewright.frontend.completion import completed
 from tilewright.frontend.parameters import check_packed_tensors, declare_all, symbols_of
 from tilewright.frontend.parser import Parser
@@ -18,11 +20,15 @@ from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import find_source
 from tilewright.frontend.tiles import Tile
 from tilewright.ir.buffer import Buffer
+from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
+from tilewright.ir.phases import in_sequence
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
-from tilewright.ir.stmt import Block, Kernel, Let, Scope
-from tilewright.ir.visit import bodies, bound_in, head_of, own_variables
+from tilewright.ir.stmt import Block, Kernel, Let, Scope, Stmt
+from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
+from tilewright.transforms.exits import without_returns
+from tilewright.transforms.grid_barriers import cut_at_barriers
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,30 +76,55 @@ def parse_body(parser: Parser) -> Any:
 
 @deep_recursion
 def finish(builder: Builder, name: str, span: Span, params: tuple[Buffer | Var, ...]) -> PrimFunc:
-    launch = builder.launch
-    if launch is None:
+    if not builder.launches:
         raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span, "Put its work in one.")
-    body, buffers = (*builder.prologue, *builder.statements), tuple(builder.buffers)
-    kernel = Kernel(
-        name,
-        params,
-        symbols_of(params),
-        launch.grid,
-        launch.block_vars,
-        body,
-        launch.vid,
-        launch.vector_cores,
-        buffers,
-        span=span,
+    whole = Kernel(name, params, symbols_of(params), (), (), (), span=span, shared=tuple(builder.scratch))
+    *earlier, last = builder.launches
+    printed = (stmt for stmt in builder.statements if not any(stmt is each for each in last.body))
+    launches = [*earlier, dataclasses.replace(last, body=(*last.body, *printed))]
+    kernels = [_kernel_of(launch, whole, builder) for launch in launches]
+    _check_apart(kernels, builder.statements)
+    phases = [phase for kernel in kernels for phase in cut_at_barriers(kernel)]
+    return PrimFunc(in_sequence(phases), builder.dialect.arch)
+
+
+def _kernel_of(launch: Launch, whole: Kernel, builder: Builder) -> Kernel:
+    kernel = dataclasses.replace(
+        whole,
+        grid=launch.grid,
+        block_vars=launch.block_vars,
+        body=without_returns(launch.body),
+        vid=launch.vid,
+        vector_cores=launch.vector_cores,
+        buffers=launch.buffers,
     )
     kernel = completed(kernel, builder)
-    _check_variables(kernel)
+    _check_variables(kernel, launch.thread_vars.values())
     check_packed_tensors(kernel)
-    check_bounds(kernel, builder.dialect)
-    return PrimFunc(kernel, builder.dialect.arch)
+    check_bounds(kernel, launch.dialect)
+    return kernel
 
 
-def _check_variables(kernel: Kernel) -> None:
+def _check_apart(kernels: Sequence[Kernel], outside: Sequence[Stmt]) -> None:
+    """T.Kernel blocks share only tensors, and numbers that each can work out again."""
+    written: set[Buffer] = set()
+    tiles: set[Buffer] = set()
+    for kernel, following in itertools.pairwise(kernels):
+        written |= written_in(kernel.body)
+        tiles.update(kernel.buffers)
+        stale = {
+            let.var for let in outside if isinstance(let, Let) and any(b.root in written for b in own_buffers(let))
+        }
+        for stmt in walk(following.body):
+            if tile := next((each for each in own_buffers(stmt) if each.root in tiles), None):
+                hint = "Pass its values through a tensor, such as one from T.alloc_global."
+                raise CompileError(f"`{tile}` belongs to a T.Kernel block that has ended.", stmt.span, hint)
+            if not stale.isdisjoint(own_variables(stmt).difference(stmt.binds)):
+                message = "This uses a number that was read outside any T.Kernel block, from a tensor that one writes."
+                raise CompileError(message, stmt.span, "Read it inside this block.")
+
+
+def _check_variables(kernel: Kernel, threads: Iterable[Var]) -> None:
     """Every variable must get its value from somewhere, and still have it where it is used."""
     known = {*kernel.symbols, *(param for param in kernel.params if isinstance(param, Var))}
 
@@ -125,5 +156,7 @@ def _check_variables(kernel: Kernel) -> None:
         return declared
 
     need((var for size in kernel.grid for var in size.variables), kernel.span)
-    known.update(kernel.block_vars, filter(None, [kernel.vid]))
+    for tensor in kernel.shared:
+        need((var for size in tensor.shape for var in size.variables), tensor.span)
+    known.update(kernel.block_vars, threads, filter(None, [kernel.vid]))
     check(kernel.body)

@@ -5,12 +5,21 @@ from __future__ import annotations
 import ast
 import contextlib
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tilewright.errors import CompileError, warn
+from tilewright.errors import CompileError, Span, warn
 from tilewright.frontend.builder import Builder
-from tilewright.frontend.control import Branch, Construct, Loop, leave_loop, loop_body, may_break, serial_loop
+from tilewright.frontend.control import (
+    Branch,
+    Construct,
+    Loop,
+    leave_block,
+    leave_loop,
+    loop_body,
+    may_break,
+    serial_loop,
+)
 from tilewright.frontend.evaluator import Evaluator, operate
 from tilewright.frontend.references import Ref, Verbatim, present_value
 from tilewright.frontend.scalars import Scalar, ScalarType, Variable, VariableValue, describe, is_run_time, to_condition
@@ -31,7 +40,9 @@ class _Return(BaseException):
 class Parser(Evaluator):
     def __init__(self, source: Source, scopes: Scopes, builder: Builder) -> None:
         super().__init__(source, scopes, builder)
-        self._top = builder.statements
+        self._top = builder.statements  # the block in which `return` is certain to run
+        self._has_launched = False  # this function's own T.Kernel block is open
+        self._early_return: Span | None = None
 
     def function_body(self) -> Any:
         self.scopes.local_names = self.source.local_names
@@ -88,14 +99,21 @@ class Parser(Evaluator):
             case ast.Continue():
                 leave_loop(Continue())
             case ast.Return(value):
-                if self.builder.statements is not self._top:
-                    hint = "Put what follows under an `if` instead."
-                    raise CompileError("`return` cannot leave a loop, a run-time `if` or a `with`.", hint=hint)
-                raise _Return(value and self.evaluate(value))
+                self._return(value)
             case ast.Pass():
                 pass
             case _:
                 raise _unsupported(node)
+
+    def _return(self, value: ast.expr | None) -> None:
+        if self.builder.statements is self._top:
+            raise _Return(value and self.evaluate(value))
+        if value or not self._has_launched:
+            hint = "Put what follows under an `if` instead, or end the thread with T.thread_return()."
+            what = "with a value" if self._has_launched else "in a macro"
+            raise CompileError(f"`return` {what} cannot leave a loop, a run-time `if` or a `with`.", hint=hint)
+        leave_block()
+        self._early_return = self.builder.span
 
     def _expression(self, node: ast.expr) -> None:
         epoch = self.builder.epoch
@@ -235,6 +253,8 @@ class Parser(Evaluator):
             loop = serial_loop(loop.start, loop.stop, loop.step)
         if not isinstance(loop, Loop):
             self._unroll(node, loop)
+        elif loop.values is not None and not self.builder.inside_launch:
+            self._unroll(node, loop.values)
         elif not loop.is_empty:
             with loop.open() as value, self.scopes.run_time("loop") as names:
                 self._bind_target(node.target, value)
@@ -282,12 +302,25 @@ class Parser(Evaluator):
             hint = "A loop goes in a `for` statement, and any other operation stands by itself."
             raise CompileError(f"`with` takes T.Kernel, T.Scope or T.If, not {describe(construct)}.", hint=hint)
         block = self.scopes.run_time("branch") if construct.is_conditional else self.scopes.inline()
-        with construct.open() as value, block as names:
+        with self._opened(construct) as value, block as names:
             if items[0].optional_vars:
                 self._bind_target(items[0].optional_vars, value)
             self._with(items[1:], nodes)
         if names:
             self.scopes.join(names, NameBlock())
+
+    @contextlib.contextmanager
+    def _opened(self, construct: Construct) -> Iterator[Any]:
+        was_inside, top = self.builder.inside_launch, self._top
+        with construct.open() as value:
+            if is_launch := self.builder.inside_launch and not was_inside:
+                if self._early_return:
+                    message = "This `return` would skip the T.Kernel blocks that follow, for some threads only."
+                    raise CompileError(message, self._early_return, "Use T.thread_return(), which ends only this one.")
+                self._top, self._has_launched = self.builder.statements, True
+            yield value
+        if is_launch:
+            self._top, self._has_launched = top, False
 
 
 def _unsupported(node: ast.stmt) -> CompileError:

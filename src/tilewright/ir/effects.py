@@ -20,6 +20,7 @@ from tilewright.ir.stmt import (
     If,
     Let,
     Parallel,
+    Phase,
     Print,
     Scope,
     SetCrossFlag,
@@ -28,6 +29,7 @@ from tilewright.ir.stmt import (
     Stop,
     Store,
     SyncAll,
+    SyncGrid,
     WaitCrossFlag,
     WaitFlag,
     While,
@@ -57,8 +59,8 @@ def own_effects(stmt: Stmt) -> list[Effect]:
 
 
 # These touch memory only through the elements that their expressions read.
-_SCALAR_ONLY = (For, While, Break, Continue, If, Scope, WithVersions, Parallel, Let, Assign, Print, Stop)
-_SYNCHRONISING = (SetFlag, WaitFlag, Barrier, SetCrossFlag, WaitCrossFlag, SyncAll)
+_SCALAR_ONLY = (For, While, Break, Continue, If, Scope, WithVersions, Parallel, Phase, Let, Assign, Print, Stop)
+_SYNCHRONISING = (SetFlag, WaitFlag, Barrier, SetCrossFlag, WaitCrossFlag, SyncAll, SyncGrid)
 
 
 @once_per_statement

@@ -22,6 +22,7 @@ from tilewright.ir.stmt import (
     Kernel,
     Let,
     Parallel,
+    Phase,
     Scope,
     Stmt,
     Store,
@@ -55,11 +56,13 @@ def format_kernel(kernel: Kernel) -> str:
     )
     ids = printer.listed((*kernel.block_vars, *([kernel.vid] if kernel.vid else [])))
     lines = [f"def {kernel.name}({params}):", f"    for {ids} in grid({printer.listed(kernel.grid)}):"]
+    is_phased = any(isinstance(stmt, Phase) for stmt in kernel.body)
+    lines, indent = (lines[:1], " " * 4) if is_phased else (lines, " " * 8)
     if facts := _facts(kernel):
         lines.insert(1, f"    # {', '.join(facts)}")
     tiles = [buffer for buffer in buffers_in(kernel.body) if buffer not in kernel.params]
-    lines += [f"        {printer.declaration(buffer)}" for buffer in tiles]
-    return "\n".join([*lines, *printer.block(kernel.body, " " * 8)]) + "\n"
+    lines += [indent + printer.declaration(buffer) for buffer in tiles]
+    return "\n".join([*lines, *printer.block(kernel.body, indent)]) + "\n"
 
 
 def _facts(kernel: Kernel) -> list[str]:
@@ -157,6 +160,8 @@ class _Printer:
                 return f"with {', '.join(f'{self.name(buffer)}@{self.expr(version)}' for buffer, version in versions)}:"
             case Parallel(variables, extents):
                 return f"for {self.listed(variables)} in parallel({self.listed(extents)}):"
+            case Phase(grid):
+                return f"for {self.listed(stmt.binds)} in grid({self.listed(grid)}):"
             case Let(var, value) | Assign(var, value):
                 return f"{self.name(var)} {'=' if isinstance(stmt, Let) else ':='} {self.expr(value)}"
             case Store(buffer, indices, value):

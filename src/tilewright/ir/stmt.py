@@ -105,6 +105,11 @@ class Continue(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class Return(Stmt):
+    """Ends this thread's run of the block. The front end turns it into branches."""
+
+
+@dataclass(frozen=True, slots=True)
 class If(Stmt):
     condition: Expr
     then: Block
@@ -164,6 +169,24 @@ class Parallel(Stmt):
     @property
     def binds(self) -> tuple[Var, ...]:
         return self.vars
+
+
+@dataclass(frozen=True, slots=True)
+class Phase(Stmt):
+    """One of several `T.Kernel` blocks, which are then all that the kernel's body holds. Its fields are `Kernel`'s.
+
+    Every block of one phase ends before any block of the next begins.
+    """
+
+    grid: tuple[Expr, ...]
+    block_vars: tuple[Var, ...]
+    body: Block
+    vid: Var | None
+    vector_cores: int
+
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        return (*self.block_vars, *([self.vid] if self.vid else []))
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +257,11 @@ class SyncAll(Stmt):
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class SyncGrid(Stmt):
+    """`T.sync_grid`, at which the front end cuts the kernel into phases."""
+
+
 class Freedom(Flag):
     """What the author has left to the compiler."""
 
@@ -255,7 +283,8 @@ class Kernel:
 
     `symbols` are the sizes in the parameters' shapes, in the
     order of the entry point's arguments. `buffers` are the declared on-chip tiles; `workspaces` are the parameters
-    that the caller neither fills nor reads. `shared` are the last parameters, which the launcher allocates.
+    that the caller neither fills nor reads. `shared` are the tensors that the launcher allocates;
+    once the kernel is lowered, they are its last parameters.
     """
 
     name: str

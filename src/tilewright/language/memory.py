@@ -49,6 +49,16 @@ def alloc_fragment(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
     return _allocate(shape, dtype, Space.FRAGMENT)
 
 
+def alloc_global(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:
+    """A tensor that the call allocates, and that all blocks and all T.Kernel blocks of the function share."""
+    builder, kind = current(), to_dtype(dtype)
+    if kind.bits < 8:
+        raise CompileError(f"T.alloc_global cannot hold {kind}.", hint="Allocate uint8, and see it through T.view.")
+    sizes = to_shape(shape) or (const(1),)
+    builder.scratch.append(Buffer(builder.tile_name("scratch"), sizes, kind, Space.GM, builder.span, declared=True))
+    return Tile.of(builder.scratch[-1])
+
+
 def alloc_ub(shape: Any, dtype: Any) -> Tile:
     """A tile in a Vector core's Unified Buffer."""
     return _allocate(shape, dtype, Space.UB)

@@ -28,6 +28,8 @@ from tilewright.ir.expr import Expr, Var
 from tilewright.ir.visit import walk
 from tilewright.language.atomics import gather_adds
 
+_DEFAULT_THREADS = 128
+
 
 class NotAFunction(CompileError, TypeError):
     pass
@@ -64,7 +66,8 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
     """Runs the body once for each point of a grid of one to three dimensions, and gives the block's indices.
 
     With `is_npu=True` and no `threads` it gives `(cid, vid)`, and both Vector cores run the body. With `threads` of
-    1 or 2 that many Vector cores share the work. Without `is_npu`, `threads` is only a hint.
+    1 or 2 that many Vector cores share the work. Without `is_npu`, `threads` matters only to code that uses threads.
+    Several blocks in one function run in order.
     """
     is_npu = to_flag(is_npu, "`is_npu`")
     return launch(blocks, threads, is_npu, NPU if is_npu else GPU)
@@ -73,25 +76,32 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
 def launch(blocks: Sequence[Any], threads: Any, is_npu: bool, dialect: Dialect) -> Construct:
     """A `T.Kernel` block whose body is in the given dialect."""
     grid = _grid(blocks, is_npu)
-    for count in [] if threads is None else threads if isinstance(threads, (list, tuple)) else [threads]:
-        to_int(count, "`threads`")
+    counts = _thread_counts(threads, is_npu)
     if is_npu and threads not in (None, 1, 2):
         raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
 
     @contextlib.contextmanager
     def open_launch() -> Iterator[Any]:
         builder = current()
-        if builder.launch is not None:
-            raise CompileError("A function has one T.Kernel block.", hint="Write a second T.prim_func.")
+        if builder.inside_launch or builder.watches:
+            where = "inside another" if builder.inside_launch else f"in a run-time {builder.watches[-1].kind}"
+            hint = "Put the blocks one after another, or repeat one in a loop of constant length."
+            raise CompileError(f"A T.Kernel block cannot stand {where}.", hint=hint)
         block_vars = tuple(map(counter, grid))
         vid = counter(algebra.const(2)) if is_npu and threads is None else None
-        builder.launch, builder.dialect = Launch(grid, block_vars, vid, threads if is_npu and threads else 2), dialect
-        with builder.setting("inside_launch", True):
+        cores = threads if is_npu and threads else 2
+        with builder.launching(Launch(grid, block_vars, vid, cores, list(counts), dialect=dialect, span=builder.span)):
             yield _indices([*block_vars, *([vid] if vid else [])])
-        for var in filter(None, (*block_vars, vid := builder.launch.vid)):
+        for var in filter(None, (*block_vars, vid := builder.launches[-1].vid)):
             var.name = var.name if var.name.strip("_") else "vid" if var is vid else "cid"
 
     return Construct(open_launch)
+
+
+def _thread_counts(threads: Any, is_npu: bool) -> list[int]:
+    given = [_DEFAULT_THREADS] if threads is None else threads if isinstance(threads, (list, tuple)) else [threads]
+    counts = [to_int(count, "`threads`") for count in given]
+    return [] if is_npu else [*counts, *[1] * (3 - len(counts))]
 
 
 def _grid(blocks: Sequence[Any], is_npu: bool) -> tuple[Expr, ...]:

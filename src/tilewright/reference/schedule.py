@@ -20,6 +20,7 @@ from tilewright.analysis.manual_sync import has_manual_cross_core_sync
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
+from tilewright.ir.phases import phases_of
 from tilewright.ir.room import deep_recursion
 from tilewright.ir.stmt import (
     Assign,
@@ -72,9 +73,15 @@ _SYNC_ALL = -1
 @deep_recursion
 def interpret(kernel: Kernel, tensors: Mapping[Buffer, np.ndarray], values: Mapping[Var, Any]) -> None:
     """Run a kernel on contiguous arrays, in place. `values` has its scalar parameters and symbolic sizes."""
-    kernel = assign_cores(infer_spaces(kernel))
     memory = Memory()
     memory.bytes.update({buffer: array.reshape(-1).view(np.uint8) for buffer, array in tensors.items()})
+    for tensor in kernel.shared:
+        memory.allocate(tensor, State(dict(values), memory, memory, memory).integers(tensor.shape))
+    for phase in phases_of(kernel):
+        _interpret_phase(assign_cores(infer_spaces(phase)), memory, values)
+
+
+def _interpret_phase(kernel: Kernel, memory: Memory, values: Mapping[Var, Any]) -> None:
     groups = _groups(kernel, memory, values)
     is_grid_wide = any(isinstance(stmt, SyncAll) or getattr(stmt, "mode", 2) == 0 for stmt in walk(kernel.body))
     with np.errstate(all="ignore"):

@@ -35,13 +35,16 @@ class Memory:
         self.bytes: dict[Buffer, np.ndarray] = {}
         self._pinned = np.full(pinned_bytes, _POISON, np.uint8)
 
+    def allocate(self, root: Buffer, shape: Sequence[int]) -> None:
+        self.bytes[root] = np.full(math.prod(shape) * numpy_type(root.dtype).itemsize, _POISON, np.uint8)
+
     def of(self, root: Buffer) -> np.ndarray:
         if root not in self.bytes:
             size = math.prod(root.dims) * numpy_type(root.dtype).itemsize
             if root.space is Space.UB and root.address is not None and root.dtype.bits >= 8:
                 self.bytes[root] = self._pinned[root.address : root.address + size]
             else:
-                self.bytes[root] = np.full(size, _POISON, np.uint8)
+                self.allocate(root, root.dims)
         return self.bytes[root]
 
 
