@@ -143,7 +143,7 @@ class Launcher:
         kernel = self._kernel
         tensors = [param for param in self._arguments if isinstance(param, Buffer)]
         yield from _refusal(Status.BAD_SIZE, [self._negative_sizes()])
-        bad_sizes = [less(size, 0) for tensor in tensors for size in tensor.shape]
+        bad_sizes = [less(size, 0) for tensor in tensors for size in (*tensor.shape, *(tensor.strides or ()))]
         yield from _refusal(Status.BAD_SIZE, self._possible([*bad_sizes, less(_MOST_BLOCKS, self._blocks)]))
         used = {buffer.root.name for buffer in buffers_in(kernel.body)}
         sizes = {self._name_of(tensor): product(tensor.shape) for tensor in tensors if tensor.name in used}

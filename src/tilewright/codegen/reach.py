@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.analysis.bindings import Bindings
-from tilewright.ir.algebra import ONE, all_of, at_most, const, less, product
+from tilewright.ir.algebra import ONE, all_of, at_most, const, less
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Operand
@@ -60,7 +60,7 @@ def unbounded_row_steps(kernel: Kernel) -> Iterator[RowStep]:
 def _row_step(instr: Instr, rows: Operand, named: Bindings, arguments: set[Var]) -> RowStep:
     """Where the pitch or the length varies within a launch, the worst case stands in for it."""
     tensor, width = rows.buffer.root, rows.dtype.bits // 8
-    elements = product(tensor.shape) * tensor.dtype.bits // rows.dtype.bits
+    elements = tensor.footprint * tensor.dtype.bits // rows.dtype.bits
     pitch, length = (named.expanded(value, value.variables) for value in (rows.pitch, rows.length))
     pitch = pitch if _is_known_at_launch(pitch, arguments) else elements - 1
     length = length if _is_known_at_launch(length, arguments) else const(max(length.lo, 0))

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import const, flatten
+from tilewright.ir.algebra import const
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, INT64, UINT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
@@ -87,7 +87,7 @@ class Scalars:
             case Var():
                 return self._variable(value), _ATOM
             case Load(buffer, indices):
-                element = f"{self._tensor(buffer)}.GetValue({self.text(flatten(indices, buffer.shape))})"
+                element = f"{self._tensor(buffer)}.GetValue({self.text(buffer.position(indices))})"
                 return (f"{element} != 0", _OTHER) if buffer.dtype is BOOL else (element, _ATOM)
             case Sum():
                 return self._sum(value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.codegen.names import Names, comment, string_literal
 from tilewright.codegen.scalars import Scalars, c_type, check_addressable
 from tilewright.errors import CompileError, Span
-from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, flatten
+from tilewright.ir.algebra import FALSE, ZERO, as_int, cast
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BOOL, FLOAT32, INDEX, DType
 from tilewright.ir.expr import Const, Expr, Var
@@ -142,9 +142,7 @@ class StatementWriter:
             case Store(buffer, indices, value):
                 check_addressable(buffer.dtype)
                 stored = f"uint8_t({text(value)})" if value.dtype is BOOL else self.scalars.typed(value)
-                return (
-                    f"{self._tensor(buffer, buffer.dtype)}.SetValue({text(flatten(indices, buffer.shape))}, {stored});"
-                )
+                return f"{self._tensor(buffer, buffer.dtype)}.SetValue({text(buffer.position(indices))}, {stored});"
             case SetFlag(src, dst, number) | WaitFlag(src, dst, number):
                 return f"AscendC::{type(stmt).__name__}<AscendC::HardEvent::{src.name}_{dst.name}>({text(number)});"
             case Barrier(Pipe.S):
@@ -172,7 +170,7 @@ class StatementWriter:
     def _dump(self, dump: Dump, setup: list[str]) -> str:
         buffer, text = dump.src.buffer, self.scalars.text
         args = [
-            self._at(buffer, buffer.dtype, flatten(dump.src.starts, buffer.shape)),
+            self._at(buffer, buffer.dtype, buffer.position(dump.src.starts)),
             text(dump.tag),
             text(dump.count),
         ]

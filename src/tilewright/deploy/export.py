@@ -17,7 +17,8 @@ from tilewright.codegen.scalars import Scalars
 from tilewright.compiler import Program
 from tilewright.deploy import cann
 from tilewright.deploy.folder import publish
-from tilewright.ir.algebra import ceildiv, product
+from tilewright.frontend.tiles import shape_text
+from tilewright.ir.algebra import ceildiv
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
@@ -92,9 +93,16 @@ def _header_fields(kernel: Kernel, source: Source) -> dict[str, str]:
 def _role(param: Buffer | Var, kernel: Kernel) -> str:
     if isinstance(param, Buffer):
         use = "scratch" if param in kernel.workspaces else "written" if param in written_in(kernel.body) else "read"
-        return f"{param.dtype}[{', '.join(map(str, param.shape))}]{' in NZ fractals' * (param.layout == 'zN')}, {use}"
+        form = (
+            f" with strides {shape_text(param.strides)}"
+            if param.strides
+            else " in NZ fractals" * (param.layout == "zN")
+        )
+        return f"{param.dtype}[{', '.join(map(str, param.shape))}]{form}, {use}"
     if param in kernel.symbols:
-        return "a size in the shapes above"
+        return "a size in the shapes above" + " or their strides" * any(
+            getattr(it, "strides", None) for it in kernel.params
+        )
     return f"the bits of {param.dtype}" if travels_as_bits(param.dtype) else str(param.dtype)
 
 
@@ -118,7 +126,7 @@ def _extents(kernel: Kernel, spelt: dict[Buffer | Var, str]) -> Iterator[str]:
     """The calls that tell the simulator where each tensor lies."""
     scalars = Scalars(spelt.__getitem__, spelt.__getitem__, on_host=True)
     for tensor in (param for param in kernel.params if isinstance(param, Buffer)):
-        size = scalars.text(ceildiv(product(tensor.shape) * tensor.dtype.bits, 8))
+        size = scalars.text(ceildiv(tensor.footprint * tensor.dtype.bits, 8))
         is_data = int(tensor not in kernel.workspaces)
         place = f"{string_literal(tensor.name)}, uint64_t({spelt[tensor]}), {size}"
         yield f"        tw_add_memory(session, {place}, {is_data}, 1, {is_data});"

@@ -41,8 +41,10 @@ def register_torch_op(name: str, kernel: Kernel, backward: Any = None) -> Any:
     if backward is not None and (mutated or not outputs):
         raise ValueError("a kernel with a backward must return its results through out_idx, and write no input")
 
+    in_place = {*mutated, *(at for at, param in enumerate(inputs) if isinstance(param, Buffer) and param.strides)}
+
     def launch(*args: Any) -> Any:
-        dense = [x.contiguous() if torch.is_tensor(x) and at not in mutated else x for at, x in enumerate(args)]
+        dense = [x.contiguous() if torch.is_tensor(x) and at not in in_place else x for at, x in enumerate(args)]
         results = kernel(*dense)
         return _returned(
             [torch.as_tensor(x) for x in (results if isinstance(results, list) else [results])[: len(outputs)]]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tilewright.frontend.builder import Builder
-from tilewright.ir.algebra import ZERO, const, product
-from tilewright.ir.buffer import Buffer
+from tilewright.frontend.scalars import Scalar, convert
+from tilewright.ir.algebra import ZERO, all_of, const, is_zero, product, select
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.conditions import in_range
 from tilewright.ir.effects import effects_in, own_effects
-from tilewright.ir.expr import Var
+from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Stmt, While, loop_var
-from tilewright.ir.tile_ops import Map, Reduce, TileCall
-from tilewright.ir.visit import bodies, own_variables, rewrite, substitute, walk, with_bodies
+from tilewright.ir.tile_ops import Copy, Map, Reduce, TileCall
+from tilewright.ir.visit import bodies, own_variables, rewrite, substitute, transform, walk, with_bodies
 
 
 def completed(kernel: Kernel, builder: Builder) -> Kernel:
@@ -22,6 +25,8 @@ def completed(kernel: Kernel, builder: Builder) -> Kernel:
         finder = _loads_over_used_data if builder.dialect.unchecked_extents else _loads_that_erase_nothing
         padding = set(map(id, finder(body)))
         body = rewrite(body, lambda stmt: builder.padded_loads.get(stmt) if id(stmt) in padding else None)
+    if safe_values := {tensor: value.expr for tensor, value in builder.paddings.items() if tensor.space is Space.GM}:
+        body = _with_safe_values(body, safe_values)
     kernel = _annotated(dataclasses.replace(kernel, body=body), builder)
     return dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body))
 
@@ -37,6 +42,19 @@ def _without_unused(block: Block, optional: set[Var], used: set[Var]) -> Block:
             used |= own_variables(stmt)
             kept.append(stmt)
     return tuple(reversed(kept))
+
+
+def _with_safe_values(body: Block, values: Mapping[Buffer, Expr]) -> Block:
+    """The body with each tensor's own value in place of the zero that is read outside it."""
+
+    def rule(node: Any) -> Any:
+        if isinstance(node, Load) and node.buffer in values:
+            return select(all_of(*in_range(node)), node, values[node.buffer])
+        if isinstance(node, Copy) and node.src.buffer in values and node.pad is not None and is_zero(node.pad):
+            return dataclasses.replace(node, pad=convert(Scalar(values[node.src.buffer]), node.dst.buffer.dtype))
+        return None
+
+    return transform(body, rule)
 
 
 def _annotated(kernel: Kernel, builder: Builder) -> Kernel:

@@ -19,6 +19,7 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import building
+from tilewright.frontend.const_sizes import ConstSizes, SizeFinder, declarations_in
 from tilewright.frontend.function import PrimFunc, finish, parse_body
 from tilewright.frontend.parameters import annotation_of, declare
 from tilewright.frontend.parser import Parser
@@ -26,7 +27,9 @@ from tilewright.frontend.scalars import ScalarType
 from tilewright.frontend.scopes import Scopes
 from tilewright.frontend.source import Source, find_source
 from tilewright.frontend.tiles import TensorType, Tile
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.algebra import ZERO
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.dtypes import UINT8
 from tilewright.ir.expr import Var
 
 
@@ -46,16 +49,12 @@ class EagerFunction:
     def __init__(self, function: FunctionType, source: Source) -> None:
         self._function, self._source = function, source
         self._args = {arg.arg: arg for arg in ast.walk(source.tree.args) if isinstance(arg, ast.arg)}
-        self._declarations = {
-            node.target.id: node.annotation
-            for node in source.tree.body
-            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value is None
-        }
+        declared = {name for name, _ in declarations_in(source.tree.body)}
         with building() as builder:
             parser = Parser(source, Scopes(function, builder), builder)
             kinds = {name: annotation_of(parser, function, arg) for name, arg in self._args.items()}
         self._typed = {name: kind for name, kind in kinds.items() if isinstance(kind, (TensorType, ScalarType))}
-        self.run_time = [name for name in self._args if name in self._typed or name in self._declarations]
+        self.run_time = [name for name in self._args if name in self._typed or name in declared]
 
     @classmethod
     def of(cls, function: Any) -> EagerFunction | None:
@@ -66,29 +65,27 @@ class EagerFunction:
         callees = (ast.unparse(call.func) for call in _with_items(source.tree.body) if isinstance(call, ast.Call))
         return cls(function, source) if any(map(_launches, callees)) else None
 
-    def sizes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-        """What each name that is a whole dimension in a declaration must be, given the tensors' shapes."""
-        found: dict[str, int] = {}
-        for name, annotation in self._declarations.items():
-            match annotation:
-                case ast.Call(args=[shape, *_]) | ast.Subscript(slice=ast.Tuple([shape, *_])):
-                    dimensions = shape.elts if isinstance(shape, (ast.Tuple, ast.List)) else [shape]
-                    for dimension, size in zip(dimensions, shapes.get(name, ()), strict=False):
-                        if isinstance(dimension, ast.Name):
-                            found.setdefault(dimension.id, int(size))
-        return found
+    def const_sizes(self, constants: Mapping[str, Any]) -> ConstSizes:
+        """What reads the values of `T.const` from a call's tensors."""
+        with building() as builder:
+            finder = SizeFinder(self._source, Scopes(self._function, builder), builder)
+            self._bind_arguments(finder, constants)
+            return finder.find()
+
+    def _bind_arguments(self, parser: Parser, constants: Mapping[str, Any]) -> dict[str, Buffer | Var]:
+        """Gives the parameters that the signature itself declares."""
+        for name, value in constants.items():
+            parser.scopes.bind(name, value, None)
+        spans = {name: self._source.span(self._args[name]) for name in self._typed}
+        return {name: declare(parser, name, kind, spans[name]) for name, kind in self._typed.items()}
 
     def specialise(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> Specialised:
         with building() as builder:
             builder.sizes = dict(sizes)
             parser = _EagerParser(self._source, Scopes(self._function, builder), builder)
-            parser.params = dict.fromkeys(self.run_time)
-            for name, value in constants.items():
-                parser.scopes.bind(name, value, None)
-            for name, kind in self._typed.items():
-                parser.params[name] = declare(parser, name, kind, self._source.span(self._args[name]))
+            parser.params = dict.fromkeys(self.run_time) | self._bind_arguments(parser, constants)
             result = parse_body(parser)
-        inputs = [param for param in parser.params.values() if param is not None]
+        inputs = [param or _ignored(name) for name, param in parser.params.items()]
         params = (*inputs, *builder.outputs)
         results = [] if result is None else list(result) if isinstance(result, (tuple, list)) else [result]
         if not all(
@@ -112,6 +109,11 @@ class _EagerParser(Parser):
                 self.params[name] = declare(self, name, self.evaluate(annotation), self.source.span(node))
             case _:
                 super()._statement(node)
+
+
+def _ignored(name: str) -> Buffer:
+    """The parameter for a tensor that is declared only under an `if` that was not taken. It accepts anything."""
+    return Buffer(name, (ZERO,), UINT8, Space.GM)
 
 
 def _launches(name: str) -> bool:

@@ -61,7 +61,9 @@ def _further_parameters(parser: Parser, function: FunctionType, arg: ast.arg) ->
 
 def parameter(name: str, kind: Any, span: Span) -> Buffer | Var:
     if isinstance(kind, TensorType):
-        return Buffer(name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True)
+        return Buffer(
+            name, kind.shape, kind.dtype, Space.GM, span, layout=kind.layout, declared=True, strides=kind.strides
+        )
     if isinstance(kind, ScalarType) or any(kind is plain for plain in (int, float, bool)):
         if (dtype := to_dtype(kind)).bits < 8 or dtype.is_narrow_float:
             hint = "Pass it as T.float32 or T.int32, and convert it in the kernel."
@@ -88,8 +90,10 @@ def _relocated(text: str, where: ast.expr) -> ast.expr:
 
 
 def symbols_of(params: tuple[Buffer | Var, ...]) -> tuple[Var, ...]:
-    """Those that are a whole dimension, in order of appearance, and then those that only stand in expressions."""
-    sizes: list[Expr] = [size for param in params if isinstance(param, Buffer) for size in param.shape]
+    """Those that are a whole dimension or stride, in order of appearance, then those that stand in expressions."""
+    tensors = [param for param in params if isinstance(param, Buffer)]
+    sizes: list[Expr] = [size for tensor in tensors for size in tensor.shape]
+    sizes += [stride for tensor in tensors for stride in tensor.strides or ()]
     whole = (size for size in sizes if isinstance(size, Var))
     others = (var for size in sizes for var in sorted(size.variables, key=lambda var: var.order))
     return tuple(var for var in dict.fromkeys(itertools.chain(whole, others)) if var not in params)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from tilewright.ir.algebra import (
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Op
-from tilewright.ir.stmt import If, Store
+from tilewright.ir.stmt import If, Parallel, Store, loop_var
 
 
 class Element(Scalar):
@@ -103,6 +104,16 @@ class Tile:
         return ScalarType(self.buffer.dtype.name)
 
     @property
+    def strides(self) -> tuple[int | Scalar, ...]:
+        steps, region = self.buffer.steps, self.region
+        return tuple(from_index(steps[at] * region.axes[at].step) for at in region.kept)
+
+    @property
+    def data(self) -> Tile:
+        """What `T.Tensor(shape, dtype, x.data)` takes."""
+        return self
+
+    @property
     def noun(self) -> str:
         return "tensor" if self.buffer.space is Space.GM else "tile"
 
@@ -123,9 +134,13 @@ class Tile:
 
     def __setitem__(self, subscript: Any, value: Any) -> None:
         target = self[subscript]
-        if isinstance(target, Tile):
-            raise CompileError("A slice cannot be assigned to.", hint="Use T.copy, T.fill or a T.Parallel loop.")
-        target.assign(value)
+        if isinstance(target, Element):
+            target.assign(value)
+        elif isinstance(value, Tile) and value.region.shape == target.region.shape:
+            _assign_elements(target.region, value.region)
+        else:
+            message = "A slice cannot be assigned to, except from a slice of the same shape."
+            raise CompileError(message, hint="Use T.copy, T.fill or a T.Parallel loop.")
 
     def _entries(self, subscript: Any) -> tuple[Any, ...]:
         entries = tuple(subscript) if isinstance(subscript, (tuple, list)) else (subscript,)
@@ -185,6 +200,14 @@ class Tile:
             )
 
 
+def _assign_elements(target: Region, source: Region) -> None:
+    builder = current()
+    extents = tuple(builder.snapshot(extent, "extent") for extent in target.shape)
+    points = tuple(loop_var("i", extent) for extent in extents)
+    value = to_stored(Scalar(load(source.buffer, source.element(points))), target.buffer.dtype)
+    builder.emit(Parallel(points, extents, (Store(target.buffer, target.element(points), value, span=builder.span),)))
+
+
 def _has_next_row(buffer: Buffer, axis: int) -> bool:
     """Whether passing the end of this axis would reach other elements of the same tile."""
     return buffer.space is not Space.GM and product(buffer.shape[:axis]) is not ONE
@@ -233,6 +256,7 @@ class TensorType:
     shape: tuple[Expr, ...]
     dtype: DType
     layout: Any = None
+    strides: tuple[Expr, ...] | None = None
 
     def __repr__(self) -> str:
         return "<a T.Tensor annotation>"
@@ -240,6 +264,22 @@ class TensorType:
     @classmethod
     def of(cls, shape: Any, dtype: Any, layout: Any = None) -> TensorType:
         return cls(to_shape(shape), to_dtype(dtype), layout)
+
+    def with_strides(self, strides: Any) -> TensorType:
+        """Strides that are those of dense rows are dropped."""
+        listed = strides if isinstance(strides, (tuple, list)) else (strides,)
+        steps = tuple(to_index(stride, "A stride") for stride in listed)
+        if len(steps) != len(self.shape):
+            message = f"The shape {shape_text(self.shape)} needs one stride for each axis, not {shape_text(steps)}."
+            raise CompileError(message, hint="Strides count elements, as torch's `stride()` gives them.")
+        if any(step.hi < 0 or step.lo > _MAX_ELEMENTS or not step.is_pure for step in steps):
+            message = f"The strides {shape_text(steps)} must lie from 0 to 2^56, and not be read from memory."
+            raise CompileError(message, hint="Use constants or T.symbolic sizes.")
+        if self.dtype.bits == 4 and steps and (steps[-1] is not ONE or any((as_int(n) or 0) % 2 for n in steps[:-1])):
+            message = f"Two {self.dtype} values share a byte, so the strides cannot be {shape_text(steps)}."
+            raise CompileError(message, hint="Make the last stride 1, and the others even.")
+        is_dense = all(step is product(self.shape[at + 1 :]) for at, step in enumerate(steps))
+        return self if is_dense else dataclasses.replace(self, strides=steps)
 
 
 def to_shape(shape: Any) -> tuple[Expr, ...]:

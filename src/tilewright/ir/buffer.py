@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Literal
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ZERO, index
+from tilewright.ir.algebra import ZERO, flatten, index, less, product, select
 from tilewright.ir.dtypes import FLOAT8_E8M0, DType
 from tilewright.ir.expr import Const, Expr, serial_numbers
 
@@ -54,7 +54,8 @@ class Space(Enum):
 class Buffer:
     """A tensor in GM or a tile on chip, equal only to itself. Only GM shapes may be symbolic.
 
-    GM and UB hold dense rows; the Cube's memories hold each matrix (the last two axes) as whole fractals.
+    UB holds dense rows, and so does GM unless there are `strides`. The Cube's memories hold each matrix (the last two
+    axes) as whole fractals.
     """
 
     name: str
@@ -71,6 +72,7 @@ class Buffer:
     transient: bool = False  # carries nothing between iterations of any loop that holds all its uses
     versions: int = 1  # copies in rotation; `WithVersions` says which one is meant
     padding: int = 0  # elements at the end of each row that only pad it, and may be overwritten with anything
+    strides: tuple[Expr, ...] | None = field(default=None, kw_only=True)  # in elements, and never negative
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
 
     @classmethod
@@ -90,6 +92,28 @@ class Buffer:
     def is_workspace(self) -> bool:
         """Whether this is GM of the compiler's own, rather than a parameter."""
         return self.space is Space.GM and self.root.transient
+
+    @property
+    def steps(self) -> tuple[Expr, ...]:
+        """Elements between neighbours along each axis, in GM or UB. Rows of 4-bit values start on whole bytes."""
+        if self.strides is None:
+            return tuple(product(self.shape[at + 1 :]) for at in range(len(self.shape)))
+        *outer, last = self.strides
+        return (*(stride // 2 * 2 for stride in outer), last) if self.dtype.bits == 4 else self.strides
+
+    def position(self, indices: Sequence[Expr]) -> Expr:
+        """How many elements after the first one an element lies, in GM or UB."""
+        if self.strides is None:
+            return flatten(indices, self.shape)
+        return sum((at * step for at, step in zip(indices, self.steps, strict=True)), ZERO)
+
+    @property
+    def footprint(self) -> Expr:
+        """Elements from the first to just past the last, with the gaps between them."""
+        count = product(self.shape)
+        if self.strides is None:
+            return count
+        return select(less(0, count), self.position([size - 1 for size in self.shape]) + 1, 0)
 
     @property
     def dims(self) -> tuple[int, ...]:

@@ -101,6 +101,9 @@ def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
     if buffer.space is Space.GM and _layout_of(buffer) in ("zN", "nZ"):
         message = f"`{buffer.name}` is packed in fractals, so it cannot be seen with another shape or type."
         raise CompileError(message, hint="Pack it in the shape that is needed, or T.copy it to a tile first.")
+    if buffer.strides:
+        message = f"`{buffer.name}` has strides, so it cannot be seen with another shape or type."
+        raise CompileError(message, hint="Make the view on the host and pass that, or T.copy it to a tile first.")
     view = Buffer(name, to_shape(shape), to_dtype(dtype), buffer.space, current().span, base=buffer.root, declared=True)
     if buffer.space is not Space.GM:
         _check_tile_shape(view.shape)

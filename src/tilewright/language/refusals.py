@@ -54,8 +54,6 @@ REFUSED = {
         "atomic stores only add. Store each block's result in a row of its own, and reduce those in a second kernel."
     ),
     ("cumsum",): "there is no scan. Keep a running sum in a T.serial loop, or T.gemm with a triangle of ones.",
-    ("fmod",): "write `T.if_then_else(x < 0, -(-x % T.abs(y)), x % T.abs(y))`, since `%` takes the divisor's sign.",
-    ("copysign",): 'write `T.if_then_else(T.reinterpret("int32", y) < 0, -T.abs(x), T.abs(x))` for a float32 `y`.',
 }
 
 

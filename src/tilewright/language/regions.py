@@ -64,6 +64,8 @@ def differ(a: Expr, b: Expr) -> bool:
 
 def is_contiguous(region: Region) -> bool:
     long = long_axes(region)
+    if region.buffer.strides and long:
+        return len(long) == 1 and region.buffer.steps[long[0]] * region.axes[long[0]].step is ONE
     inner = range(long[0] + 1, len(region.axes)) if long else ()
     whole_rows = all(extents(region)[at] is region.buffer.shape[at] for at in inner)
     return whole_rows and all(region.axes[at].step == 1 for at in long)
@@ -73,7 +75,12 @@ def alias(buffer: Buffer, shape: Sequence[Expr]) -> Buffer:
     """The buffer's elements under another shape."""
     if tuple(shape) == buffer.shape:
         return buffer
-    return Buffer(buffer.name, tuple(shape), buffer.dtype, buffer.space, buffer.span, base=buffer.root)
+    added = len(shape) - len(buffer.shape)
+    if buffer.strides and tuple(shape) != (ONE,) * added + buffer.shape:
+        message = f"`{buffer.name}` has strides, so it cannot be seen with the shape {shape_text(shape)}."
+        raise CompileError(message, hint="Give both operands the same shape.")
+    strides = buffer.strides and (ZERO,) * added + buffer.strides
+    return Buffer(buffer.name, tuple(shape), buffer.dtype, buffer.space, buffer.span, base=buffer.root, strides=strides)
 
 
 def reshaped(region: Region, shape: Sequence[Expr]) -> Region:

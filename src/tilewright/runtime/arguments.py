@@ -13,20 +13,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from tilewright.errors import KernelWarning
+from tilewright.frontend.sizes import Geometry, read_sizes
 from tilewright.frontend.tiles import shape_text
-from tilewright.ir.algebra import ZERO, as_int, const, stride_of
+from tilewright.ir.algebra import const
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BOOL, DType
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Kernel
-from tilewright.ir.visit import substitute
+from tilewright.ir.visit import buffers_in, substitute, variables_in
 from tilewright.reference.arithmetic import numpy_type
-from tilewright.runtime.arrays import Array, new_array, stored_as, to_array
+from tilewright.runtime.arrays import ABSENT, Array, new_array, stored_as, to_array
 from tilewright.runtime.gradients import fail_in_backward, is_recorded, is_torch, note_written, refuse_gradient
+from tilewright.runtime.strides import check_strides, share_elements
 
 Indices = int | Sequence[int] | None
 
@@ -59,6 +59,7 @@ class Signature:
             raise ValueError(f"{both.pop().name} is in both out_idx and workspace_idx")
         self.inputs = tuple(param for param in kernel.params if param not in (*self.outputs, *self.workspaces))
         self.written = written_in(kernel.body)
+        self.used = {buffer.root for buffer in buffers_in(kernel.body)}
 
     def _tensors_at(self, indices: Indices, what: str) -> tuple[Buffer, ...]:
         params = self._kernel.params
@@ -73,6 +74,8 @@ class Signature:
                 raise ValueError(
                     f"{what} names {param.name}, which is {'there twice' if param in tensors else 'a scalar'}"
                 )
+            if param.strides:
+                raise ValueError(f"{what} names {param.name}, which has strides; allocate it yourself, and pass it")
             tensors.append(param)
         return tuple(tensors)
 
@@ -80,11 +83,14 @@ class Signature:
         """Checks the arguments, reads the symbolic sizes from them, and allocates the outputs and workspaces."""
         given = dict(zip(self.inputs, self.in_order(args, keywords), strict=True))
         values = {param: to_scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
-        arrays = {param: self._array(param, value) for param, value in given.items() if isinstance(param, Buffer)}
+        tensors = {param: value for param, value in given.items() if isinstance(param, Buffer)}
+        arrays = {it: self._array(it, value) for it, value in tensors.items() if not self._is_left_out(it, value)}
         values |= self._sizes(arrays)
         shapes = self._shapes(values)
         for param, array in arrays.items():
             self._check_shape(param, array.data.shape, stored_as(param.dtype, shapes[param])[1])
+            if param.strides:
+                check_strides(param, array, evaluated(param.strides, values), is_written=param in self.written)
         device, aliases = _device_of(arrays), self._aliases(arrays)
         as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
         for param in (*self.outputs, *self.workspaces):
@@ -93,7 +99,14 @@ class Signature:
             arrays[param] = new_array(
                 param.dtype, shapes[param], as_torch=as_torch and param in self.outputs, device=device
             )
+        arrays |= {param: ABSENT for param in tensors if param not in arrays}
         return Call(arrays, values, shapes, aliases, device)
+
+    def _is_left_out(self, param: Buffer, value: Any) -> bool:
+        """None may stand for a tensor that the kernel never touches. One that was never declared takes anything."""
+        if value is None and param in self.used:
+            raise TypeError(f"{param.name} must be a NumPy array or a torch tensor, not None, since the kernel uses it")
+        return param not in self.used and (value is None or not param.declared)
 
     def bind_sizes(self, given: Mapping[str, Any]) -> Call:
         """A call with no arrays, from the symbolic sizes and the scalar parameters by name. Floats may be left out."""
@@ -112,9 +125,8 @@ class Signature:
         return Call({}, values, shapes)
 
     def _shapes(self, values: Mapping[Var, Any]) -> dict[Buffer, tuple[int, ...]]:
-        known = {var: const(values[var]) for var in self._kernel.symbols}
         tensors = [param for param in self._kernel.params if isinstance(param, Buffer)]
-        return {tensor: tuple(int(size.lo) for size in substitute(tensor.shape, known)) for tensor in tensors}
+        return {tensor: evaluated(tensor.shape, values) for tensor in tensors}
 
     def results(self, call: Call) -> Any:
         """What a finished call returns. Autograd is told which tensors were overwritten."""
@@ -155,7 +167,7 @@ class Signature:
             return
         declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
         error = ValueError(f"{param.name} must have shape {wanted}{declared}, not {shape}")
-        if param.layout == "zN" or not _keeps_places(shape, wanted):
+        if param.layout == "zN" or param.strides or not _keeps_places(shape, wanted):
             raise error
         self._tolerate(error)
 
@@ -167,9 +179,9 @@ class Signature:
         if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
             packed = f", packed by tilewright.pack_{param.dtype.kind}4" if param.dtype.bits == 4 else ""
             raise TypeError(f"{param.name} must have dtype {accepted[0]}{packed}, not {array.dtype_name}")
-        if not array.data.flags.c_contiguous:
+        if not (param.strides or array.data.flags.c_contiguous):
             remedy = ".contiguous()" if is_torch(value) else "np.ascontiguousarray"
-            raise ValueError(f"{param.name} must be contiguous; use {remedy}")
+            raise ValueError(f"{param.name} must be contiguous; use {remedy}, or declare it as a T.StridedTensor")
         if not array.data.flags.aligned:
             raise ValueError(f"{param.name} is misaligned: its address is no multiple of {array.data.itemsize} bytes")
         if param in self.written and not array.data.flags.writeable:
@@ -177,35 +189,30 @@ class Signature:
         return array
 
     def _sizes(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
-        """Each symbol from the first dimension that is that symbol, or else from one that is linear in it."""
-        dimensions: list[tuple[Expr, int]] = []
         for param, array in arrays.items():
-            shape = array.data.shape
-            if len(shape) != len(param.shape) and not self.lax:
-                raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {shape}")
-            shape = (*shape[:-1], shape[-1] * 2) if param.dtype.bits == 4 and shape else shape
-            dimensions += zip(param.shape, shape, strict=False)
-        found: dict[Var, int] = {}
-        for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], Var)) * 2:
-            rest = substitute(size, {var: const(found[var]) for var in size.variables & found.keys()})
-            if len(rest.variables) == 1:
-                (var,) = rest.variables
-                if step := as_int(stride_of(rest, var) or ZERO):
-                    found[var] = max((actual - int(substitute(rest, {var: ZERO}).lo)) // step, 0)
+            if array.data.ndim != len(param.shape) and (param.strides or not self.lax):
+                raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {array.data.shape}")
+        found = read_sizes(((it.shape, it.strides), Geometry.of(array.data, it.dtype)) for it, array in arrays.items())
         for var in self._kernel.symbols:
-            if var not in found:
+            if var not in found and var in self._needed_sizes():
                 raise ValueError(f"the size {var.name} cannot be read from any input; pass a tensor that has it")
-        return found
+        return {var: found.get(var, 0) for var in self._kernel.symbols}
+
+    def _needed_sizes(self) -> set[Var]:
+        """All but those that belong only to inputs which the kernel never touches."""
+        tensors = (*buffers_in(self._kernel.body), *self.used, *self.outputs, *self.workspaces)
+        sizes = [*self._kernel.grid, *(size for it in tensors for size in (*it.shape, *(it.strides or ())))]
+        return variables_in(self._kernel.body).union(*(size.variables for size in sizes))
 
     def _aliases(self, arrays: Mapping[Buffer, Array]) -> dict[Buffer, Buffer]:
         """The compiler assumes that tensors do not overlap, so a written one may only be exactly another one."""
         aliases: dict[Buffer, Buffer] = {}
 
         def identity(param: Buffer) -> tuple[Any, ...]:
-            return param.shape, param.dtype, param.layout, arrays[param].address, arrays[param].data.size
+            return param.shape, param.dtype, param.layout, param.strides, arrays[param].address, arrays[param].data.size
 
         for a, b in itertools.combinations(arrays, 2):
-            if self.written & {a, b} and np.may_share_memory(arrays[a].data, arrays[b].data):
+            if self.written & {a, b} and share_elements(arrays[a], arrays[b]):
                 if identity(a) == identity(b):
                     first, *others = (param for param in arrays if identity(param) == identity(a))
                     aliases |= dict.fromkeys(others, first)
@@ -214,6 +221,11 @@ class Signature:
                         f"{a.name} and {b.name} overlap, and the kernel writes to one of them; pass a copy"
                     )
         return aliases
+
+
+def evaluated(sizes: Sequence[Expr], values: Mapping[Var, Any]) -> tuple[int, ...]:
+    known = {var: const(values[var], var.dtype) for size in sizes for var in size.variables}
+    return tuple(int(size.lo) for size in substitute(tuple(sizes), known))
 
 
 def _device_of(arrays: Mapping[Buffer, Array]) -> Any:

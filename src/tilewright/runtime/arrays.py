@@ -31,6 +31,17 @@ class Array:
     def address(self) -> int:
         return self.data.ctypes.data
 
+    @property
+    def size_bytes(self) -> int:
+        """From the first byte to just past the last, with any gaps between."""
+        data = self.data
+        if data.flags.c_contiguous:
+            return data.nbytes
+        return data.itemsize + sum((size - 1) * stride for size, stride in zip(data.shape, data.strides, strict=True))
+
+
+ABSENT = Array(None, "uint8", np.empty(0, np.uint8))  # for a tensor that the kernel never touches
+
 
 def to_array(value: Any, name: str, *, takes_nz: bool = False) -> Array:
     """Raises unless a kernel can use the value's memory as it is, and can do so without losing a gradient."""

@@ -53,8 +53,12 @@ class CardLauncher:
         inputs = [(at, params.index(param), param) for at, param in enumerate(signature.inputs)]
         self._tensors = [(at, slot) for at, slot, param in inputs if isinstance(param, Buffer)]
         self._scalars = [(at, slot, param) for at, slot, param in inputs if isinstance(param, Var)]
+        self._strided = {at for at, _, param in inputs if isinstance(param, Buffer) and param.strides}
+        self._optional = {at for at, _, param in inputs if isinstance(param, Buffer) and param not in signature.used}
         self._written = [at for at, _, param in inputs if param in signature.written]
-        self._sizing = [slot for _, slot, param in self._scalars if param in program.source.sizes]
+        tensors = [param for param in params if isinstance(param, Buffer)]
+        in_shapes = {var for it in tensors for size in (*it.shape, *(it.strides or ())) for var in size.variables}
+        self._sizing = [slot for _, slot, param in self._scalars if param in program.source.sizes or param in in_shapes]
         self._pairs = [
             (a, b)
             for (_, a), (_, b) in itertools.combinations(self._tensors, 2)
@@ -68,7 +72,7 @@ class CardLauncher:
         """Launches a call that was bound in full. `program` is the build that suits its aliases."""
         require_suitable_card(self._chip, call.device)
         arguments = [
-            c_value(param, call.values[param]) if isinstance(param, Var) else call.arrays[param].original.data_ptr()
+            c_value(param, call.values[param]) if isinstance(param, Var) else _address(call.arrays[param].original)
             for param in self._params
         ]
         plan = self._plan(call, program, arguments)
@@ -114,11 +118,15 @@ class CardLauncher:
         given: dict[int, Any] = {}
         try:
             for at, slot in self._tensors:
-                tensor = args[at]
+                if (tensor := args[at]) is None and at in self._optional:
+                    given[slot] = 0
+                    key.append(None)
+                    continue
                 is_differentiated = (tensor.requires_grad and self._torch.is_grad_enabled()) or has_tangent(tensor)
                 device = tensor.device
-                if device.type != "npu" or is_differentiated or not tensor.is_contiguous() or tensor.is_neg():
+                if device.type != "npu" or is_differentiated or tensor.is_neg():
                     return None
+                key.append(tensor.stride() if at in self._strided else tensor.is_contiguous())
                 given[slot] = address = tensor.data_ptr()
                 key += tensor.shape, tensor.dtype, device.index, self._format_of(tensor), address % tensor.itemsize
             for at, slot, param in self._scalars:
@@ -144,14 +152,14 @@ class CardLauncher:
             ),
             allocations=[(slot, arrays[slot].data.shape, arrays[slot].original.dtype) for slot in made],
             apart=[
-                (a, arrays[a].data.nbytes, b, arrays[b].data.nbytes)
+                (a, arrays[a].size_bytes, b, arrays[b].size_bytes)
                 for a, b in self._pairs
                 if arguments[a] != arguments[b]
             ],
             fractals=[
                 (at, arrays[slot].data.size)
                 for at, slot in self._tensors
-                if self._format_of(arrays[slot].original) not in ROW_MAJOR
+                if arrays[slot].original is not None and self._format_of(arrays[slot].original) not in ROW_MAJOR
             ],
         )
 
@@ -160,3 +168,7 @@ class CardLauncher:
             types = [[*map(c_argument_type, params)] for params in (self._params, program.source.sizes)]
             self._libraries[aliases] = CardLibrary(program.source, self._chip, *types)
         return self._libraries[aliases]
+
+
+def _address(tensor: Any) -> int:
+    return 0 if tensor is None else tensor.data_ptr()

@@ -8,6 +8,7 @@ import functools
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from tilewright.frontend.const_sizes import ConstSizes
 from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.reporting import user_facing
 from tilewright.runtime.memo import Memo
@@ -26,6 +27,7 @@ class EagerKernel:
         self.function, self.options, self.run_time = function, options, eager.run_time
         self._eager, self._signature = eager, inspect.signature(function)
         self._built: Memo[tuple[Kernel, bool]] = Memo(function)
+        self._const_sizes: Memo[ConstSizes] = Memo(function)
         self._owner: tuple[Any, ...] = ()  # of a method
 
     def __get__(self, owner: Any, kind: Any = None) -> EagerKernel:
@@ -64,7 +66,7 @@ class EagerKernel:
         if missing := [name for name, value in constants.items() if value is inspect.Parameter.empty]:
             hint = f"If it is a tensor, declare it at the top of the body, as `{missing[0]}: T.Tensor(shape, dtype)`."
             raise TypeError(f"{missing[0]} is missing. {hint}")
-        sizes = {**self._eager.sizes({name: getattr(value, "shape", ()) for name, value in given.items()}), **sizes}
+        sizes = self._const_sizes.get(constants, lambda: self._eager.const_sizes(constants))(given) | sizes
 
         def build() -> tuple[Kernel, bool]:
             built = self._eager.specialise(constants, sizes)

@@ -8,19 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tilewright import layouts
 from tilewright.chips import Chip
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import INDEX
 from tilewright.ir.visit import substitute
 from tilewright.profile import recordings
 from tilewright.profile.launch import TRACE_EVENTS, Profile
 from tilewright.profile.steering import steered_by_data
-from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.card_launch import CardLauncher
 from tilewright.runtime.parameters import Parameter
@@ -30,8 +25,6 @@ from tilewright.runtime.trials import Trial
 if TYPE_CHECKING:
     from tilewright.compiler import Program
     from tilewright.simulator import Timer
-
-_POISON = 0xFF  # NaN in every float type
 
 
 class Kernel:
@@ -111,24 +104,10 @@ class Kernel:
 
     def reference(self, *args: Any, **keywords: Any) -> Any:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
-        from tilewright.reference import interpret
+        from tilewright.runtime.interpreted import run_interpreted
 
         call = self._on_host(args, keywords)
-        for output in self.signature.outputs:  # so that an element which is never written does not pass for zero
-            call.arrays[output].data.reshape(-1).view(np.uint8).fill(_POISON)
-        written = {call.aliases.get(param, param): param for param in call.arrays if param in self.signature.written}
-        tensors = {
-            param: _unpacked(param, call.arrays[written.get(param, param)].data, call.shapes[param])
-            for param in call.arrays
-        }
-        values = {var: n if var.dtype is INDEX else numpy_type(var.dtype).type(n) for var, n in call.values.items()}
-        interpret(self._built_for(call).prim_func.kernel, tensors, values)
-        for param, writable in written.items():  # they differ where one array was passed twice
-            data = call.arrays[writable].data.reshape(-1).view(np.uint8)
-            if not np.may_share_memory(data, tensors[param]):
-                result = tensors[param]
-                result = layouts.pack_int4(result.view(np.int8) << 4 >> 4) if param.dtype.bits == 4 else result
-                data[: result.nbytes] = result.reshape(-1).view(np.uint8)[: data.size]
+        run_interpreted(self._built_for(call).prim_func.kernel, self.signature, call)
         return self.signature.results(call)
 
     def export(self, directory: str | os.PathLike[str], name: str, *, target: str | None = None) -> Path:
@@ -206,20 +185,3 @@ class Kernel:
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
         return Profile(self._title, timer, lines=self._built_for(call).program.source.lines)
-
-
-def _unpacked(param: Buffer, data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A tensor's values in row-major order, padded with poison to as many as it declares."""
-    if param.layout == "zN":
-        data = layouts.unpack_nz(data)
-    if param.dtype.is_narrow_float:
-        data = data.view(np.uint8)
-    if param.dtype.bits == 4:
-        values = np.ascontiguousarray(layouts.unpack_int4(data)[..., : shape[-1]])
-        return values.view(np.uint8) & 15 if param.dtype.is_float else values
-    if data.size >= np.prod(shape):
-        return data
-    padded = np.empty(shape, data.dtype)
-    padded.reshape(-1).view(np.uint8).fill(_POISON)
-    padded.reshape(-1)[: data.size] = data.reshape(-1)
-    return padded

@@ -18,6 +18,11 @@ class Parameter:
     dtype: Any
     shape: tuple[Any, ...]
 
+    def torch_dtype(self) -> Any:
+        import torch
+
+        return self.dtype if isinstance(self.dtype, torch.dtype) else getattr(torch, self.dtype.name)
+
     @classmethod
     def of(cls, param: Buffer | Var, *, for_torch: bool) -> Parameter:
         dtype: Any = numpy_type(param.dtype)

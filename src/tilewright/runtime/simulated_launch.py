@@ -14,7 +14,7 @@ from tilewright.codegen.launcher import launches_vector_pairs
 from tilewright.errors import KernelError, ToolchainError
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Var
-from tilewright.runtime.arguments import Call, Signature
+from tilewright.runtime.arguments import Call, Signature, evaluated
 from tilewright.runtime.arrays import stored_as
 from tilewright.runtime.entry_points import c_argument_type, c_value, launch_error
 from tilewright.runtime.faults import blamed
@@ -58,12 +58,12 @@ class SimulatedLauncher:
             return Memory(
                 tensor.name,
                 array.address,
-                array.data.nbytes,
+                array.size_bytes,
                 initialized=tensor in signature.inputs,
                 writable=tensor in signature.written,
                 workspace=tensor in signature.workspaces,
                 returned=tensor in signature.outputs,
-                shape=array.data.shape,
+                shape=() if tensor.strides else array.data.shape,
             )
 
         size = self._workspace_bytes(call)
@@ -80,6 +80,8 @@ class SimulatedLauncher:
 
         def memory(tensor: Buffer) -> Memory:
             size = math.prod(stored_as(tensor.dtype, call.shapes[tensor])[1]) * max(tensor.dtype.bits // 8, 1)
+            if tensor.strides:
+                size = tensor.dtype.size_bytes(evaluated([tensor.footprint], call.values)[0])
             return Memory(tensor.name, params.index(tensor) + 2 << _UNMAPPED_BITS, size)
 
         workspace = Memory(_WORKSPACE, 1 << _UNMAPPED_BITS, self._workspace_bytes(call), workspace=True)

@@ -11,11 +11,9 @@ from tilewright.ir.algebra import (
     ZERO,
     all_of,
     ceildiv,
-    flatten,
     less,
     minimum,
     negate,
-    product,
 )
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.dtypes import DType
@@ -51,8 +49,8 @@ class Side:
         return self.region.buffer
 
     def stride(self, axis: int | None) -> Expr:
-        """Elements between neighbours along an axis of a dense tensor."""
-        return ONE if axis is None else product(self.buffer.shape[axis + 1 :]) * self.region.axes[axis].step
+        """Elements between neighbours along an axis of a tensor."""
+        return ONE if axis is None else self.buffer.steps[axis] * self.region.axes[axis].step
 
     def is_matrix(self, *, transposed: bool = False) -> bool:
         """Whether rows and columns run along the buffer's last two axes without skipping."""
@@ -73,7 +71,7 @@ class Side:
     ) -> Operand:
         """Rows of a row-major tensor in GM, or of a tile in UB."""
         pitch = self.stride(self.row_axis)
-        offset = flatten(self.origin, self.buffer.shape) + first_row * pitch
+        offset = self.buffer.position(self.origin) + first_row * pitch
         region = self.region if self.buffer.space is Space.GM else None
         return dataclasses.replace(strided(self.buffer, use, offset, columns, rows, pitch, dtype), region=region)
 

@@ -49,7 +49,8 @@ from tilewright.ir.instr import Instr, Operand, Struct, record
 from tilewright.ir.interface import Use
 from tilewright.ir.stmt import If, Let, Stmt, loop_var
 from tilewright.ir.tile_ops import Copy
-from tilewright.ir.visit import own_loads, parts, substitute
+from tilewright.ir.tiles import branch
+from tilewright.ir.visit import fresh_copy, own_loads, parts, substitute
 from tilewright.passes.context import Context
 from tilewright.target import instructions as isa
 from tilewright.target.vector import vector_unit
@@ -127,13 +128,13 @@ def _moved(stmt: Copy, counts: list[Expr], order: list[int], context: Context) -
 
 
 def _position(element: Load) -> Expr:
-    return flatten(element.indices, element.buffer.shape)
+    return element.buffer.position(element.indices)
 
 
 def _stride(element: Load, var: Var) -> Expr:
     """Elements from one position of `var` to the next."""
     steps = [stride_of(at, var) or ZERO for at in element.indices]
-    return flatten(steps, element.buffer.shape)
+    return element.buffer.position(steps)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +168,7 @@ class _ElementCopy:
 
     def select(self, context: Context) -> list[Stmt]:
         dims = [var for at in self.tensor.indices for var in self.domain if var in at.variables]
+        dims.sort(key=lambda var: _stride(self.tensor, var) is ONE)  # with strides, the dense axis need not be the last
         run, length = self._contiguous(dims, ONE, ONE)
         outer = dims[: len(dims) - len(run)]
         unchanged = self.converted(self.source) is self.source
@@ -241,6 +243,10 @@ class _ElementCopy:
         rows, count = ([], ONE) if too_far else self._contiguous(outer, *pitches)
         inside = {var: self.domain[var] for var in (*rows, *run)}
         body = in_chunks(count, unit.max_copy_rows, lambda row, some: [self._call(inside, row, some, length, pitches)])
+        if self.tensor.buffer.strides and rows:  # which may overlap, while a gap cannot be negative
+            singly = self._call({var: self.domain[var] for var in run}, ZERO, ONE, length, pitches)
+            row_by_row = serial_loops({var: self.domain[var] for var in rows}, [singly])
+            body = list(branch(at_most(length, pitches[0]), body, fresh_copy(tuple(row_by_row))))
         body = serial_loops({var: extent for var, extent in self.domain.items() if var not in inside}, body)
         if not self.stmt.combine:
             return body

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ONE, as_int, ceildiv, const, flatten
+from tilewright.ir.algebra import ONE, as_int, ceildiv, const
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Operand
@@ -118,7 +118,7 @@ def accesses_of(stmt: Stmt, cores: Collection[Core]) -> list[Access]:
         elements += [(stmt.buffer, stmt.indices, Use.WRITE)] if isinstance(stmt, Store) else []
         for buffer, indices, use in elements:
             region = Region(buffer, tuple(map(Axis, indices))) if buffer.space is Space.GM and not buffer.base else None
-            element = Operand(buffer, buffer.dtype, use, flatten(indices, buffer.shape), ONE, region=region)
+            element = Operand(buffer, buffer.dtype, use, buffer.position(indices), ONE, region=region)
             found.append(_access(Queue(core, Pipe.S), element, stmt))
         if isinstance(stmt, Dump):
             shown = stmt.src.buffer

@@ -11,7 +11,7 @@ import dataclasses
 from typing import Any
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ONE, TRUE, all_of, flatten, load, select
+from tilewright.ir.algebra import ONE, TRUE, all_of, load, select
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.conditions import in_range
 from tilewright.ir.domains import scratch_for
@@ -89,7 +89,7 @@ class _Legaliser:
     def _flush(self, element: Load, use: Use, stmt: Stmt) -> Stmt:
         """Writes back and drops the cache line of an element."""
         element = load(element.buffer, self._guarded(element.indices)) if use is Use.READ else element
-        position = flatten(element.indices, element.buffer.shape)
+        position = element.buffer.position(element.indices)
         line = Operand(element.buffer, element.dtype, use, position, ONE, region=_point(element))
         template = (element.dtype.c_name, "AscendC::CacheLine::SINGLE_CACHE_LINE", "AscendC::DcciDst::CACHELINE_OUT")
         call = Instr(isa.FLUSH, (line,), template, span=stmt.span, core=stmt.core)

@@ -54,7 +54,7 @@ def load_scales(copy: Copy) -> list[Stmt]:
     tile, tensor, whole = copy.dst.buffer, copy.src.buffer, Window.of(copy.dst)
     move = MatrixCopy.of(copy)
     pitch = move.src.stride(move.src.row_axis)
-    in_pairs = divides(2, flatten(move.src.origin, tensor.shape)) and (move.rows is ONE or divides(2, pitch))
+    in_pairs = divides(2, tensor.position(move.src.origin)) and (move.rows is ONE or divides(2, pitch))
     plain = move.dst.is_matrix() and move.src.stride(move.src.column_axis) is ONE and tensor.dtype is tile.dtype
     if whole is None or not (plain and in_pairs):
         raise CompileError(

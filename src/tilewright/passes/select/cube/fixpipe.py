@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.ir.algebra import ONE, TRUE, cast, const, index, negate, op
+from tilewright.ir.algebra import ONE, TRUE, cast, const, index, maximum, negate, op
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space
 from tilewright.ir.dtypes import FLOAT32, INT8, UINT32, UINT64, DType
 from tilewright.ir.expr import Const, Expr
@@ -52,6 +52,7 @@ def _fixpipe(copy: Fixpipe, move: MatrixCopy, unit: CubeUnit) -> Instr:
         columns, form = move.columns, "ROW_MAJOR"
         dst = move.dst.dense_operand(Use.UPDATE if copy.combine else Use.WRITE, move.rows, columns)
         stride = columns if move.dst.row_axis is None else move.dst.stride(move.dst.row_axis)
+        stride = maximum(stride, columns) if move.dst.buffer.strides else stride  # a single row's may be anything
     else:
         columns, form = aligned(move.columns, FRACTAL_ROWS), "NZ"
         window = move.dst.window(move.rows, columns)

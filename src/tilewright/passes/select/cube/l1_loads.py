@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 
-from tilewright.ir.algebra import ONE, TRUE, ZERO, at_most, ceildiv, flatten, index
+from tilewright.ir.algebra import ONE, TRUE, ZERO, all_of, at_most, ceildiv, flatten, index
 from tilewright.ir.dtypes import FLOAT8_E8M0, INT8, UINT32, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, record
@@ -47,6 +47,8 @@ def _convert_rows(move: MatrixCopy, unit: CubeUnit) -> list[Stmt]:
         return [_nd2nz(move, unit, carrier, ZERO, ONE, None)]
     pitch = recount(move.src.stride(move.src.row_axis), dtype, carrier)
     fits = TRUE if unit.max_row_pitch >= 2**32 else at_most(pitch, unit.max_row_pitch)  # no memory holds a longer row
+    if move.src.buffer.strides:  # rows may overlap, or all be the same one
+        fits = all_of(fits, at_most(move.columns, move.src.stride(move.src.row_axis)))
     row_by_row = repeat("row", move.rows, lambda row: [_nd2nz(move, unit, carrier, row, ONE, None)])
     return list(branch(fits, [_nd2nz(move, unit, carrier, ZERO, move.rows, pitch)], row_by_row))
 

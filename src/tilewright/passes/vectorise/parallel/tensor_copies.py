@@ -143,6 +143,8 @@ class GuardedElement:
     def _flat(self) -> GuardedElement:
         """`a[k // n, k % n]` as element `k` of a flat view."""
         tensor = self.tensor.buffer
+        if tensor.strides:
+            return self
         position, last = flatten(self.tensor.indices, tensor.shape), self.tensor.indices[-1]
         trailing = zip(self.tensor.indices[1:], tensor.shape[1:], strict=True)
         if (
