@@ -62,11 +62,6 @@ mma = matrix.mma
 gemm_sp = matrix.gemm_sp
 gemm_blockscaled = matrix.gemm_blockscaled
 GemmWarpPolicy = hints.GemmWarpPolicy
-reduce_sum = matrix.reduction("sum")
-reduce_max = matrix.reduction("max")
-reduce_min = matrix.reduction("min")
-reduce_abssum = matrix.reduction("sum", magnitude=True)
-reduce_absmax = matrix.reduction("max", magnitude=True)
 
 set_flag = sync.set_flag
 wait_flag = sync.wait_flag
