@@ -29,8 +29,6 @@ import tilewright.language as T
         ("assert n > 0", "known only at run time", "assert"),
         ("with T.Then(): X[0, 0] = 1", "outside any T.If", "T.Then"),
         ("T.alloc_ub(8, 'bf16')", "Did you mean 'bfloat16'", "T.alloc_ub"),
-        ("T.cumsum(a, a)", "not available.*running sum", "T.cumsum"),
-        ("T.atomic_max(X[0, 0], 1)", "not available.*second kernel", "T.atomic_max"),
         # Python would take each of these to be true or false, or the C++ compiler would refuse it.
         ("if a == 0: X[0, 0] = 1", "`==` cannot be applied to the tile", "a == 0"),
         ("T.copy(X, a, a)", "`enable_relu` must be True or False", "T.copy"),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tilewright.analysis.bindings import Bindings
 from tilewright.ir.algebra import FALSE, ONE, TRUE, all_of, const, negate
+from tilewright.ir.atomics import COMBINERS, Atomic
 from tilewright.ir.buffer import Buffer, Region
 from tilewright.ir.domains import target_of
 from tilewright.ir.effects import own_effects, point, written_in
@@ -130,6 +131,8 @@ def _touched(stmt: Stmt) -> list[tuple[Region, str]]:
     """A Map's accesses are taken point by point, which is exact for any index."""
     if isinstance(stmt, Map):
         return [*((point(element), "read") for element in own_loads(stmt)), (point(target_of(stmt)), "write")]
+    if isinstance(stmt, Atomic) and stmt.combine in COMBINERS and stmt.previous is None:
+        return [*((point(element), "read") for element in own_loads(stmt)), (point(stmt.target), stmt.combine)]
     combined = stmt.dst if isinstance(stmt, Copy) and stmt.combine else None
     return [
         (effect.region, getattr(stmt, "combine", "") if effect.region is combined else ("read", "write")[effect.writes])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.ir.algebra import TRUE, load
+from tilewright.ir.atomics import Atomic
 from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Expr, Load
 from tilewright.ir.instr import Instr
@@ -76,6 +77,10 @@ def _effects(stmt: Stmt) -> list[Effect]:
         operands = operands_of(stmt)
         reads += [Effect(each.region, when=each.when) for each in operands if Use.READ in each.use]
         return reads + [Effect(each.region, True, each.exact) for each in operands if Use.WRITE in each.use]
+    if isinstance(stmt, Atomic):
+        written = [] if stmt.combine == "load" else [stmt.target]
+        written += [stmt.previous] if isinstance(stmt.previous, Load) else []
+        return [*reads, Effect(point(stmt.target)), *(Effect(point(each), True) for each in written)]
     if isinstance(stmt, Store):
         return [*reads, Effect(point(load(stmt.buffer, stmt.indices)), True, exact=True)]
     if isinstance(stmt, Dump):

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tilewright.ir.algebra import FALSE, ONE, ZERO
+from tilewright.ir.atomics import Atomic
 from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
 from tilewright.ir.instr import Instr, Operand, Struct
@@ -164,6 +165,9 @@ class _Printer:
                 return f"for {self.listed(stmt.binds)} in grid({self.listed(grid)}):"
             case Let(var, value) | Assign(var, value):
                 return f"{self.name(var)} {'=' if isinstance(stmt, Let) else ':='} {self.expr(value)}"
+            case Atomic(_, _, value, combine, previous):
+                result = "" if previous is None else f"{self.expr(previous)} := "
+                return f"{result}atomic_{combine}({self.expr(stmt.target)}, {self.expr(value)})"
             case Store(buffer, indices, value):
                 return f"{self.name(buffer)}[{self.listed(indices)}] = {self.expr(value)}"
             case Map(variables, extents, buffer, indices, value):

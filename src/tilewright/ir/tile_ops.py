@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from tilewright.ir.algebra import FALSE, TRUE, ZERO, as_int, flatten, negate, product, stride_of
 from tilewright.ir.buffer import SPARSE_DEPTH, SPARSE_INDEX_BYTES, VALUES_PER_SCALE, Axis, Buffer, Region, Space
@@ -83,7 +83,8 @@ class Copy(TileOp):
     Along each dimension it moves the smaller of the two extents, less what lies outside a GM tensor.
     What is left of the destination region is set to `pad`. With no `pad` it holds anything on chip, and is kept in GM.
     `transpose` swaps the source's last two dimensions. Values are multiplied by `scale` (one number, or a region with
-    one float32 for each column), then clipped at zero if `relu`; with `combine`, they are added to GM atomically.
+    one float32 for each column), then clipped at zero if `relu`. With `combine`, which is "add", "max" or "min", they
+    update GM atomically.
     """
 
     dst: Region
@@ -91,7 +92,7 @@ class Copy(TileOp):
     pad: Expr | None = None
     transpose: bool = False
     relu: bool = False
-    combine: Literal["add"] | None = None
+    combine: str | None = None
     scale: Expr | Region | None = None
 
     @property
@@ -208,7 +209,7 @@ class Gemm(TileOp):
 class Reduce(TileOp):
     """Reduces dimension `axis` of `src`; `dst` has the shape that remains. `merge` takes in the old `dst` too."""
 
-    op: Literal["sum", "max", "min"]
+    op: str  # "sum", "max", "min", "bitand", "bitor" or "bitxor"
     dst: Region
     src: Region
     axis: int
@@ -225,6 +226,60 @@ class Reduce(TileOp):
 
     def with_new_axis(self, at: int) -> Reduce:
         return dataclasses.replace(self, axis=self.axis + (at <= self.axis))
+
+
+@dataclass(frozen=True, slots=True)
+class Scan(TileOp):
+    """Each element of `dst` combines those of `src` up to its own along `axis`, or with `reverse` from its own on.
+
+    The two have one shape, and are either the same region or apart.
+    """
+
+    op: str  # "sum", "max" or "min"
+    dst: Region
+    src: Region
+    axis: int
+    reverse: bool = False
+
+    def axis_kinds(self) -> tuple[AxisKind, ...]:
+        return tuple(AxisKind.SCAN if at == self.axis else AxisKind.PARALLEL for at in range(len(self.src.kept)))
+
+    def operands(self) -> tuple[TileOperand, ...]:
+        axes = tuple(range(len(self.src.kept)))
+        return TileOperand("src", self.src, axes), TileOperand("dst", self.dst, axes, Use.WRITE, exact=True)
+
+    def with_new_axis(self, at: int) -> Scan:
+        return dataclasses.replace(self, axis=self.axis + (at <= self.axis))
+
+
+@dataclass(frozen=True, slots=True)
+class Sort(TileOp):
+    """Sorts each row of `src` stably, with NaN first, and keeps as many from the front as a row of `values` holds.
+
+    `indices` gets the position of each in its row, or the int32 that stands there in `payload`. Where a row of `src` is
+    the shorter, the rest is the infinity that sorts last, with the index -1.
+    """
+
+    values: Region
+    indices: Region
+    src: Region
+    descending: bool
+    payload: Region | None = None
+
+    def axis_kinds(self) -> tuple[AxisKind, ...]:
+        return *[AxisKind.PARALLEL] * (len(self.src.kept) - 1), AxisKind.REDUCTION
+
+    def operands(self) -> tuple[TileOperand, ...]:
+        axes = tuple(range(len(self.src.kept)))
+        sources = [TileOperand(name, getattr(self, name), axes) for name in ("src", "payload") if getattr(self, name)]
+        results = (
+            TileOperand(name, getattr(self, name), (*axes[:-1], None), Use.WRITE, exact=True)
+            for name in ("values", "indices")
+        )
+        return *sources, *results
+
+    def with_new_axis(self, at: int) -> Sort | None:
+        return self if at < len(self.src.kept) else None
 
 
 @dataclass(frozen=True, slots=True)

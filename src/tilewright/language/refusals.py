@@ -49,11 +49,6 @@ REFUSED = {
         "match_buffer",
     ): "parameters are typed. Annotate each with T.Tensor(shape, dtype).",
     ("dp4a",): "it is a GPU instruction. Use T.gemm on int8 tiles.",
-    ("atomic_addx",): "it is a GPU instruction. Use T.atomic_add on a tile.",
-    ("atomic_max", "atomic_min"): (
-        "atomic stores only add. Store each block's result in a row of its own, and reduce those in a second kernel."
-    ),
-    ("cumsum",): "there is no scan. Keep a running sum in a T.serial loop, or T.gemm with a triangle of ones.",
 }
 
 

@@ -26,7 +26,6 @@ from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatt
 from tilewright.ir.buffer import Core
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.visit import walk
-from tilewright.language.atomics import gather_adds
 
 _DEFAULT_THREADS = 128
 
@@ -237,8 +236,7 @@ def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
             yield _indices(points)
         for var in points:
             var.name = var.name or "i"
-        before, block, after = gather_adds(dict(zip(points, domain, strict=True)), tuple(written))
-        for each in (*before, *_parallel(points, domain, block), *after):
+        for each in _parallel(points, domain, tuple(written)):
             builder.emit(each)
 
     return Loop(open_loop, any(size.hi <= 0 for size in sizes))

@@ -23,6 +23,7 @@ from tilewright.passes.memory.isolate_loads import isolate_loads
 from tilewright.passes.memory.plan_memory import plan_memory
 from tilewright.passes.memory.resolve_versions import resolve_versions
 from tilewright.passes.normalise.adopt_workspaces import adopt_workspaces
+from tilewright.passes.normalise.atomics import plan_atomics
 from tilewright.passes.normalise.check_types import check_types
 from tilewright.passes.normalise.exits import structure_exits
 from tilewright.passes.normalise.flag_ids import renumber_flags
@@ -77,6 +78,7 @@ NORMALISING = (
     Pass(check_types),
     Pass(renumber_flags),
     Pass(note_freedom, Has.UNSCOPED),
+    Pass(plan_atomics, Has.UNSCOPED),  # while a wait is still a `while` loop
     Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
     Pass(adopt_workspaces),
 )

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from tilewright import layouts
+from tilewright.errors import KernelError
 from tilewright.ir import formats
 from tilewright.ir.algebra import flatten, stride_of
+from tilewright.ir.atomics import Atomic
 from tilewright.ir.buffer import Region
 from tilewright.ir.dtypes import FLOAT32, UINT64
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Assign, Block, Dump, For, If, Let, Parallel, Print, Stmt, Store
-from tilewright.ir.tile_ops import Copy, Gemm, Map, Reduce, TileCall
+from tilewright.ir.stmt import Assign, Block, Dump, For, If, Let, Parallel, Print, Stmt, Stop, Store
+from tilewright.ir.tile_ops import Copy, Gemm, Map, Reduce, Scan, Sort, TileCall
 from tilewright.ir.visit import bound_in, walk
+from tilewright.reference import reductions
 from tilewright.reference.arithmetic import convert, numpy_type
 from tilewright.reference.state import State
 from tilewright.reference.tile_calls import run_tile_call
@@ -34,7 +37,7 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
                 _lockstep((Store(buffer, indices, value),), state, True)
         case Parallel(variables, extents, body) if _has_independent_points(stmt):
             if _open_domain(variables, extents, state):
-                _lockstep(body, state, True, len(variables))
+                _lockstep(body, state, True, tuple(state.integers(extents)))
         case Parallel(variables, extents, body):
             for point in itertools.product(*map(range, state.integers(extents))):
                 state.values.update(zip(variables, point, strict=True))
@@ -42,9 +45,15 @@ def perform(stmt: Stmt, state: State, serially: Callable[[Block], None]) -> None
         case Let() | Assign() | Store():
             _lockstep((stmt,), state, True)
         case Reduce():
-            _reduce(stmt, state)
+            reductions.reduce(stmt, state)
+        case Scan():
+            reductions.scan(stmt, state)
+        case Sort():
+            reductions.sort(stmt, state)
         case TileCall():
             run_tile_call(stmt, state)
+        case Stop(reason):
+            raise KernelError("illegal-instruction", reason)
         case Print(text, values):
             print(text % tuple(np.asarray(state.value(value)).item() for value in values), end="")
         case Dump(src, tag, count, shape):
@@ -76,6 +85,8 @@ def _has_independent_points(loop: Parallel) -> bool:
 
     def is_fine(stmt: Stmt, domain: tuple[Var, ...]) -> bool:
         match stmt:
+            case Atomic():
+                return True
             case Store(buffer):
                 return buffer.root not in read or _writes_distinct_elements(stmt, domain)
             case For(_, start, stop, body):
@@ -115,8 +126,8 @@ def _loads(block: Block) -> set[Any]:
     return {element for stmt in walk(block) if isinstance(stmt, (Let, Assign, Store)) for element in stmt.value.loads}
 
 
-def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
-    """Do each statement at all the points, of a domain of that rank, where `mask` holds before the next one starts."""
+def _lockstep(block: Block, state: State, mask: Any, shape: tuple[int, ...] = ()) -> None:
+    """Do each statement at all the points, of a domain of that shape, where `mask` holds before the next one starts."""
     for stmt in block:
         match stmt:
             case Let(var, value):
@@ -124,20 +135,22 @@ def _lockstep(block: Block, state: State, mask: Any, rank: int = 0) -> None:
             case Assign(var, value):
                 new = state.value(value, mask)
                 state.values[var] = new if mask is True else np.where(mask, new, state.values[var])
+            case Atomic():
+                reductions.update(stmt, state, mask, shape)
             case Store(buffer, indices, value):
                 state.store(buffer, [state.value(at, mask) for at in indices], state.value(value, mask), mask)
             case If(condition, then, otherwise):
                 holds = np.asarray(state.value(condition, mask))
                 for arm, taken in ((then, mask & holds), (otherwise, mask & ~holds)):
                     if np.any(taken):
-                        _lockstep(arm, state, taken, rank)
+                        _lockstep(arm, state, taken, shape)
             case For(var, start, stop, body):
                 for iteration in range(*state.integers((start, stop))):
                     state.values[var] = iteration
-                    _lockstep(body, state, mask, rank)
+                    _lockstep(body, state, mask, shape)
             case Parallel(variables, extents, body):
-                if _open_domain(variables, extents, state, rank):
-                    _lockstep(body, state, mask, rank + len(variables))
+                if _open_domain(variables, extents, state, len(shape)):
+                    _lockstep(body, state, mask, (*state.integers(extents), *shape))
 
 
 def _copy(copy: Copy, state: State) -> None:
@@ -161,7 +174,7 @@ def _copy(copy: Copy, state: State) -> None:
     if given is not copy.dst.buffer.dtype:
         values = convert(values, given, copy.dst.buffer.dtype, "cast_rint")
     target = state.view(copy.dst, moved)
-    target[...] = target + values if copy.combine else values
+    target[...] = reductions.UFUNCS[copy.combine](target, values) if copy.combine else values
 
 
 def _scales(scale: Expr | Region, state: State, columns: range) -> Any:
@@ -194,15 +207,3 @@ def _gemm(gemm: Gemm, state: State) -> None:
     if state.value(gemm.init):
         c[...] = 0 if gemm.bias is None else _row(gemm.bias, state, c.shape[1])
     c += (a[:, :depth] @ b[:depth]).astype(c.dtype, copy=False)
-
-
-def _reduce(reduce: Reduce, state: State) -> None:
-    values, target, dtype = state.view(reduce.src), state.view(reduce.dst), reduce.dst.buffer.dtype
-    values = values.astype(np.float64) if dtype.is_float else values
-    combine, identity = {
-        "sum": (np.add, 0),
-        "max": (np.maximum, dtype.limits[0]),
-        "min": (np.minimum, dtype.limits[1]),
-    }[reduce.op]
-    result = np.asarray(combine.reduce(values, reduce.axis, initial=identity)).astype(target.dtype)
-    target[...] = combine(target, result) if reduce.merge else result

@@ -73,6 +73,6 @@ FIXPIPE_TO_UB = Opcode(
 )
 
 # The scalar unit
-SET_ATOMIC = {"add": Opcode("SetAtomicAdd", Pipe.S)}  # by combiner
+SET_ATOMIC = {name: Opcode(f"SetAtomic{name.title()}", Pipe.S) for name in ("add", "max", "min")}  # by combiner
 END_ATOMIC = Opcode("SetAtomicNone", Pipe.S)
 FLUSH = Opcode("DataCacheCleanAndInvalid", Pipe.S, flushes=True)

@@ -77,7 +77,7 @@ def fixpipe_obstacle(copy: Copy, unit: CubeUnit) -> Obstacle | None:
     if (
         fixpipe_mode(copy, unit) is None
         or (dst.space is Space.L1 and dst.dtype.bits == 32)
-        or (copy.combine and dst.dtype is UINT8)
+        or (copy.combine and (copy.combine != "add" or dst.dtype is UINT8))
     ):
         scaled = "" if copy.scale is None else " with this scale"
         return Obstacle(f"Fixpipe cannot turn {src.dtype} into {dst.dtype} in {dst.space.value}{scaled}", _BY_WAY_OF_UB)

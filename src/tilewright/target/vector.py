@@ -30,6 +30,9 @@ from tilewright.ir.instr import Opcode
 from tilewright.target import instructions as isa
 
 REPEAT_BLOCKS = 8
+SORTED_RUN = 32  # keys that one repeat of Sort32 takes
+MERGE_WAYS = 4
+LONGEST_SORT = 8192  # keys, whose last merge still has lists within the limit of MrgSort
 LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
 
 # A chip that has no instruction for these narrow floats keeps them as bytes, and converts them in software.
@@ -53,7 +56,6 @@ class Call:
 class VectorUnit:
     calls: Mapping[str, Call]
     casts: Mapping[tuple[DType, DType], tuple[str, ...]]  # the cast operations of a pair; none if it never rounds
-    atomic_dtypes: tuple[DType, ...]
     max_repeats: int
     max_repeat_stride: int  # in blocks
     max_copy_rows: int
@@ -65,6 +67,11 @@ class VectorUnit:
 def per_repeat(*dtypes: DType) -> int:
     """Elements that one repeat covers, which the widest type decides."""
     return REPEAT_BLOCKS * min(dtype.per_block for dtype in dtypes)
+
+
+def copies_atomically(combiner: str, dtype: DType) -> bool:
+    """Whether a store to GM can combine elements of that type so. The architectures agree in this."""
+    return combiner in isa.SET_ATOMIC and dtype in (INT8, INT16, FLOAT16, BFLOAT16, INT32, FLOAT32)
 
 
 _FLOATS = (FLOAT16, FLOAT32)
@@ -104,7 +111,6 @@ _UNITS = {
             **dict.fromkeys(((INT16, FLOAT16), (INT32, FLOAT32), (INT64, FLOAT32), (BFLOAT16, INT32)), _ROUNDING),
             (FLOAT32, FLOAT16): (*_ROUNDING, "cast_odd"),
         },
-        atomic_dtypes=(INT8, INT16, FLOAT16, BFLOAT16, INT32, FLOAT32),
         max_repeats=255,
         max_repeat_stride=255,
         max_copy_rows=4095,

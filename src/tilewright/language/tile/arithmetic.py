@@ -12,7 +12,7 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, emit
 from tilewright.frontend.constants import to_choice, to_int
 from tilewright.frontend.promotion import wider
-from tilewright.frontend.scalars import ON_BOOLS, is_number, to_expr, to_stored
+from tilewright.frontend.scalars import ON_BOOLS, Variable, VariableValue, is_number, to_expr, to_stored
 from tilewright.frontend.tiles import Element, Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.algebra import ONE, ZERO, load, op
@@ -131,10 +131,13 @@ def mul_add_dst(dst: Any, src0: Any, src1: Any) -> None:
 
 
 def fill(buffer: Any, value: Any) -> None:
-    """Sets every element to `value`."""
-    region = to_region(buffer, "What is filled")
+    """Sets every element of a tile, or a `T.alloc_var`, to `value`."""
     if isinstance(value, Tile) and regions.count(value.region) is ONE:
         value = value[(0,) * len(value.shape)]
+    if isinstance(buffer, (Variable, VariableValue)):
+        buffer[0] = value
+        return
+    region = to_region(buffer, "What is filled")
     number = to_stored(value, region.buffer.dtype)
     if region.buffer.space is Space.GM:
         region = regions.keeping(region, regions.long_axes(region) or [0])
@@ -222,6 +225,8 @@ def _converted(x: Expr, dtype: DType, conversion: str, rounding: str | None) -> 
 def broadcast(dst: Any, src: Any, axis: Any = None) -> None:
     """Repeats a row (`axis=0`) or a column (`axis=1`) to fill `dst`. With no axis, a vector is a row if it can be."""
     check_types("broadcast", dst, src)
+    if isinstance(axis, Tile):
+        raise CompileError("T.tile.broadcast needs no scratch tile.", hint=f"Leave `{axis}` out of the call.")
     target, source = regions.matrix(on_chip(dst, "The destination")), on_chip(src, "The source")
     is_vector = len(source.kept) == 1
     source = regions.keeping(source, source.kept) if is_vector else regions.matrix(source)

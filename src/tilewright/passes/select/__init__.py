@@ -20,14 +20,14 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Block, If, Kernel, Pipe, Stmt, Stop
-from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map, OperandLoad, Reduce, TileCall
+from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map, OperandLoad, Reduce, Scan, Sort, TileCall
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, with_bodies
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
 from tilewright.passes.select.edges import from_the_edge, starts_early
 from tilewright.passes.select.tile_calls import select_tile_call
-from tilewright.passes.select.vector import select_map, select_reduce
+from tilewright.passes.select.vector import select_map, select_reduce, select_scan, select_sort
 from tilewright.passes.select.vector_copy import select_vector_copy
 
 _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
@@ -85,6 +85,8 @@ SELECTORS: dict[type, Callable[[Any, Context], list[Stmt]]] = {
     OperandLoad: _select_copy,
     Gemm: select_gemm,
     Reduce: select_reduce,
+    Scan: select_scan,
+    Sort: select_sort,
     TileCall: select_tile_call,
 }
 

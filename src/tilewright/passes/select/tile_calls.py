@@ -26,11 +26,9 @@ from tilewright.ir.tiles import repeat
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.repeats import TileRows, counted, gather_mask, if_positive
 from tilewright.target import instructions as isa
-from tilewright.target.vector import REPEAT_BLOCKS, per_repeat, vector_unit
+from tilewright.target.vector import MERGE_WAYS, REPEAT_BLOCKS, SORTED_RUN, per_repeat, vector_unit
 
 _PATTERNS = {"P0101": 1, "P1010": 2, "P0001": 3, "P0010": 4, "P0100": 5, "P1000": 6, "P1111": 7}
-_SORTED_RUN = 32
-_MERGE_WAYS = 4
 _MAX_MERGED_RECORDS = 4095
 
 
@@ -225,11 +223,11 @@ def _sort_runs(c: _Call, dst: TileRows, values: TileRows, indices: TileRows, cou
     per_record = 64 // dst.dtype.bits
 
     def part(first: Expr, runs: Expr) -> Stmt:
-        start, size = first * _SORTED_RUN, runs * _SORTED_RUN
+        start, size = first * SORTED_RUN, runs * SORTED_RUN
         written = _write(dst, size * per_record, start * per_record)
         return _vector(isa.SORT32, written, _read(values, size, start), _read(indices, size, start), cast(runs, INT32))
 
-    return c.repeated(part, count // _SORTED_RUN)
+    return c.repeated(part, count // SORTED_RUN)
 
 
 def _merge(c: _Call, dst: TileRows, lists: list[tuple[TileRows, Expr]]) -> Stmt:
@@ -239,7 +237,7 @@ def _merge(c: _Call, dst: TileRows, lists: list[tuple[TileRows, Expr]]) -> Stmt:
         return _assign(dst, total * per_record, lambda at: _element(lists[0][0], at))
     if any(length.lo > _MAX_MERGED_RECORDS for _, length in lists):
         raise CompileError(f"A merge takes lists of at most {_MAX_MERGED_RECORDS} records.", c.span, "Sort in pieces.")
-    padded = (lists + lists[:1] * _MERGE_WAYS)[:_MERGE_WAYS]
+    padded = (lists + lists[:1] * MERGE_WAYS)[:MERGE_WAYS]
     sources = tuple((f"src{at + 1}", "", _read(tile, length * per_record)) for at, (tile, length) in enumerate(padded))
     lengths = tuple((str(at), "uint16_t", length if at < len(lists) else ZERO) for at, (_, length) in enumerate(padded))
     info = (
@@ -263,7 +261,7 @@ def _sort(c: _Call) -> list[Stmt]:
 
     Runs of 32 are merged four at a time between two scratch tiles. No run needs more than `kept` of its records.
     """
-    size = round_up(max(c.most("src", c.count), 1), _SORTED_RUN)
+    size = round_up(max(c.most("src", c.count), 1), SORTED_RUN)
     kept = int(min(max(c.kept.hi, 1), size))
     records, other = _scratch("records", size * 2, FLOAT32), _scratch("merged", size * 2, FLOAT32)
     positions = other.at(ZERO, index(size))
@@ -273,10 +271,10 @@ def _sort(c: _Call) -> list[Stmt]:
         _assign(positions, size, lambda at: cast(at, FLOAT32)),
         *_sort_runs(c, records, other, positions.seen_as(UINT32), index(size)),
     ]
-    run = _SORTED_RUN
+    run = SORTED_RUN
     while run < size:
         body += _merge_runs(c, other, records, size, run, kept)
-        records, other, run = other, records, run * _MERGE_WAYS
+        records, other, run = other, records, run * MERGE_WAYS
     dst = c.place("dst")
     return [*body, _assign(dst, minimum(c.kept, size) * 2, lambda at: cast(_element(records, at), dst.dtype))]
 
@@ -287,7 +285,7 @@ def _merge_runs(c: _Call, dst: TileRows, src: TileRows, size: int, run: int, kep
         lists = [(src.at(ZERO, (start + at) * 2), minimum(length - at, min(run, kept))) for at in firsts]
         return [_merge(c, dst.at(ZERO, start * 2), lists)]
 
-    return in_chunks(size, run * _MERGE_WAYS, group)
+    return in_chunks(size, run * MERGE_WAYS, group)
 
 
 def _sort32(c: _Call) -> list[Stmt]:

@@ -250,13 +250,6 @@ class _ElementCopy:
         body = serial_loops({var: extent for var, extent in self.domain.items() if var not in inside}, body)
         if not self.stmt.combine:
             return body
-        if self.tensor.dtype not in unit.atomic_dtypes:
-            names = ", ".join(dtype.name for dtype in unit.atomic_dtypes)
-            raise CompileError(
-                f"{context.chip.name} adds {names} atomically, not {self.tensor.dtype}",
-                self.stmt.span,
-                "Keep the sums in one of those.",
-            )
         return [
             Instr(isa.SET_ATOMIC[self.stmt.combine], (), (self.tensor.dtype.c_name,)),
             *body,

@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, const, flatten, index, less, load, op
+from tilewright.ir.atomics import combiner_of, identity
 from tilewright.ir.buffer import Buffer, Region, Space, round_up
 from tilewright.ir.domains import even_share, in_chunks, is_aligned, map_over, new_domain, scratch_for
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, UINT64, DType
@@ -25,7 +26,6 @@ from tilewright.passes.select.vector.repeats import Repeats, TileRows, goes_down
 from tilewright.target import instructions as isa
 from tilewright.target.vector import REPEAT_BLOCKS, VectorUnit, per_repeat, vector_unit
 
-_COMBINE = {"sum": "add", "max": "max", "min": "min"}
 _MANY_ROWS = 8  # from which two passes of BlockReduce finish sooner than one of WholeReduce
 
 
@@ -111,7 +111,7 @@ def _assign(stmt: Reduce, domain: dict[Var, Expr], result: Expr) -> Map:
     target = _element(stmt.dst, domain)
     if stmt.merge:
         dtype = max(result.dtype, target.dtype, key=lambda dtype: dtype.bits)
-        result = op(_COMBINE[stmt.op], cast(target, dtype), cast(result, dtype))
+        result = op(combiner_of(stmt.op), cast(target, dtype), cast(result, dtype))
     return map_over(domain, target, cast(result, target.dtype))
 
 
@@ -139,8 +139,7 @@ def _with_known_extents(stmt: Reduce) -> list[Stmt]:
         else:
             inner = _narrowed(inner, dimension, ZERO, count)
     domain, dtype = new_domain(*stmt.dst.shape), stmt.dst.buffer.dtype
-    neutral = {"sum": 0, "max": dtype.limits[0], "min": dtype.limits[1]}[stmt.op]
-    fill = map_over(domain, _element(stmt.dst, domain), const(neutral, dtype))
+    fill = map_over(domain, _element(stmt.dst, domain), identity(combiner_of(stmt.op), dtype))
     empty = () if stmt.merge or stmt.src.shape[stmt.axis].lo > 0 else (fill,)
     return [If(all_of(*(less(0, extent) for extent in stmt.src.shape)), (*lets, inner), empty)]
 
@@ -178,7 +177,7 @@ def _in_pieces(stmt: Reduce, size: int) -> list[Stmt]:
 
 def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
     """Folds the source into a scratch tile, then folds that in two until one element of the axis is left."""
-    src, dtype, name = stmt.src, stmt.dst.buffer.dtype, _COMBINE[stmt.op]
+    src, dtype, name = stmt.src, stmt.dst.buffer.dtype, combiner_of(stmt.op)
     length = src.shape[stmt.axis]
     kept = new_domain(*stmt.dst.shape)
     *outer, last = [int(extent.hi) for extent in kept.values()] or [1]

@@ -41,6 +41,7 @@ from tilewright.ir.visit import (
 )
 from tilewright.passes.context import Context
 from tilewright.passes.vectorise.parallel.stores import Stores, stays_on_vector_unit
+from tilewright.passes.vectorise.parallel.updates import lower_store, singly
 
 _FEW_ITERATIONS = 16  # below which a loop is left to the scalar unit
 _LONGEST_STEP = 2**20  # a larger factor may be meant to wrap, as in a hash
@@ -68,7 +69,7 @@ def vectorise(kernel: Kernel, context: Context) -> Kernel:
                 result.append(map_bodies(stmt, visit))
         return result
 
-    return dataclasses.replace(kernel, body=tuple(visit(kernel.body)))
+    return dataclasses.replace(kernel, body=rewrite(visit(kernel.body), singly))
 
 
 def _placed_like(old: Stmt, new: list[Stmt]) -> Block:
@@ -212,8 +213,8 @@ class _Walker:
                 places.setdefault(var, []).append(at)
         for stmt in rest:
             match stmt:
-                case Store(buffer, indices, value):
-                    new = self.stores.lower(domain, guards, load(buffer, indices), value, stmt.span)
+                case Store():
+                    new = lower_store(self.stores, domain, guards, stmt)
                 case Let():
                     new = self._let(domain, guards, stmt, rest, places[stmt.var])
                 case If():
@@ -319,7 +320,7 @@ def _ends_in_store(stmt: Stmt) -> bool:
     if isinstance(stmt, If):
         last = [*stmt.then, *stmt.otherwise][-1:]
         return any(map(_ends_in_store, last))
-    return isinstance(stmt, Store)
+    return type(stmt) is Store
 
 
 def _merged(block: Sequence[Stmt]) -> list[Stmt]:
@@ -332,7 +333,7 @@ def _merged(block: Sequence[Stmt]) -> list[Stmt]:
 def _as_stores(stmt: If) -> list[Store] | None:
     """A branch whose two sides store to the same elements, as stores of a choice between their values."""
     merged = [inline_lets(tuple(_merged(body))) for body in (stmt.then, stmt.otherwise)]
-    sides = [[inner for inner in side if isinstance(inner, Store)] for side in merged]
+    sides = [[inner for inner in side if type(inner) is Store] for side in merged]
     if list(map(len, sides)) != list(map(len, merged)):
         return None
     others = {load(store.buffer, store.indices): store.value for store in sides[1]}

@@ -109,7 +109,7 @@ class Stores:
         if _is_tensor(target) and on_data and guards_of(on_data[0]).get(target) == ():
             if guards[-len(on_data) :] == on_data:  # each point reads its element anyway, so may write it back
                 guards, value = guards[: -len(on_data)], select(all_of(*on_data), value, target)
-        value = self._on_chip(domain, guards, value, body, scratch)
+        value = self.on_chip(domain, guards, value, body, scratch)
         if target.buffer.space is Space.GM:
             access, meanings = GuardedElement(domain, target, guards).over_spans(every_point_once=True)
             own = {var: access.domain[var] for var in memory_order(access.tensor, access.domain)}
@@ -119,7 +119,7 @@ class Stores:
             tile = scratch_for(own, target.dtype, target.buffer.name + "_tile")
             body += self._mapped(domain, guards, substitute(tile, meanings), value, scratch=True)
             return body + TensorCopy(tile, False).statements(access)
-        target = load(target.buffer, [self._on_chip(domain, guards, at, body) for at in target.indices])
+        target = load(target.buffer, [self.on_chip(domain, guards, at, body) for at in target.indices])
         if target.buffer.space is Space.L1 and not guards and not irregular(target, domain):
             own = {var: domain[var] for var in memory_order(target, domain)}
             tile = scratch_for(own, target.dtype, target.buffer.name + "_tile")
@@ -132,7 +132,7 @@ class Stores:
             return [fresh_map(domain, target, value)]
         body: list[Stmt] = []
         limits = Limits.of(domain, guards)
-        others = self._on_chip(domain, tuple(g for g in guards if g not in limits.others), all_of(*limits.others), body)
+        others = self.on_chip(domain, tuple(g for g in guards if g not in limits.others), all_of(*limits.others), body)
         if limits.others:
             linear = all(step_of(at, var) is not None for at in target.indices for var in domain)
             if not linear or (in_range(target) and not all(other.loads for other in limits.others)):
@@ -142,7 +142,7 @@ class Stores:
             value = select(others, value, const(0, value.dtype) if scratch else target)
         return [*body, fresh_map(limits.counts, *substitute((target, value), limits.shifts))]
 
-    def _on_chip(self, domain: Domain, guards: Conditions, value: Expr, body: list[Stmt], local: bool = False) -> Expr:
+    def on_chip(self, domain: Domain, guards: Conditions, value: Expr, body: list[Stmt], local: bool = False) -> Expr:
         """The value with each GM element that varies over the domain read from a tile; `body` gets the copies."""
         needed = guards_of(value)
         indexing = {part for element in value.loads for at in element.indices for part in at.loads}
@@ -170,7 +170,7 @@ class Stores:
             return None
         (entry,) = row = new_domain(int(size))
         table = self._stage({**domain, **row}, guards, load(element.buffer, [*outer, entry]), True, body)
-        position = self._on_chip(domain, guards, last, body)
+        position = self.on_chip(domain, guards, last, body)
         if isinstance(position, Op) and position.name == "cast" and position.args[0].dtype is INT64:
             position = index(cast(position.args[0], INT32, "cast_rint"))  # saturates, so what is outside stays so
         return select(all_of(at_most(0, position), less(position, int(size))), substitute(table, {entry: position}), 0)
