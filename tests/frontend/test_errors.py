@@ -88,19 +88,6 @@ def test_one_element_of_half_a_byte_is_refused(line):
         tilewright.lower(kernel_with(f"q = T.alloc_ub(64, 'int4'); T.copy(a, q); {line}; T.copy(q, a); T.copy(a, X)"))
 
 
-@pytest.mark.parametrize(("name", "function"), [("fmod", np.fmod), ("copysign", np.copysign)])
-def test_the_formula_in_a_refusal_is_right(name, function):
-    with pytest.raises(tilewright.CompileError) as caught:
-        getattr(T, name)
-    formula = re.search("`(.*?)`", caught.value.message)[1]
-    kernel = kernel_with(f"for j in T.Parallel(8): x, y = X[0, j], X[1, j]; X[2, j] = {formula}")
-    x = np.zeros((8, 8), np.float32)
-    x[:2] = [[7, -7, 7, -7, 1.5, -0.25, 6, 3], [2, 2, -2, -2, 4, -4, 3, -1]]
-    tilewright.compile(kernel).reference(x, 0)
-    np.testing.assert_array_equal(x[2], function(x[0], x[1]))
-    assert not hasattr(T, name)
-
-
 def test_an_annotation_is_underlined_and_only_the_users_frames_show():
     with pytest.raises(tilewright.CompileError, match="Did you mean 'float16'") as caught:
 

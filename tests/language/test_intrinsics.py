@@ -94,7 +94,7 @@ def test_assertions_and_assumptions(chip):
     kernel, x = tilewright.compile(main, out_idx=1), np.ones((16, 16), np.float16)
     large = x.copy()
     large[13] = 2
-    for run in (kernel,):
+    for run in (kernel, kernel.reference):
         np.testing.assert_array_equal(run(x), x * 17)
         with pytest.raises(tilewright.KernelError, match="Assertion failed: too large"):
             run(large)

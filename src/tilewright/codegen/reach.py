@@ -61,6 +61,7 @@ def _row_step(instr: Instr, rows: Operand, named: Bindings, arguments: set[Var])
     """Where the pitch or the length varies within a launch, the worst case stands in for it."""
     tensor, width = rows.buffer.root, rows.dtype.bits // 8
     elements = tensor.footprint * tensor.dtype.bits // rows.dtype.bits
+    tensor = rows.buffer if tensor.is_pointed_to else tensor
     pitch, length = (named.expanded(value, value.variables) for value in (rows.pitch, rows.length))
     pitch = pitch if _is_known_at_launch(pitch, arguments) else elements - 1
     length = length if _is_known_at_launch(length, arguments) else const(max(length.lo, 0))

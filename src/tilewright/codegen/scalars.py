@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import const
@@ -24,6 +24,10 @@ HELPERS = {
     "FloorMod": "T FloorMod(T a, T b)\n{\n"
     "    if (b == 0 || (b < 1 && b + 1 == 0)) return 0;\n"
     "    return a % b + (a % b != 0 && (a < 1) != (b < 1) ? b : 0);\n}",
+    "TensorAt": "AscendC::GlobalTensor<T> TensorAt(uint64_t address)\n{\n"
+    "    AscendC::GlobalTensor<T> tensor;\n"
+    "    tensor.SetGlobalBuffer(reinterpret_cast<__gm__ T*>(address));\n"
+    "    return tensor;\n}",
     "BitCast": "T BitCast(U value) { union { U from; T to; } bits{value}; return bits.to; }",
     "Truncate": "T Truncate(float x, T least, T greatest)\n{\n"
     "    return x != x ? 0 : x <= float(least) ? least : x >= float(greatest) ? greatest : T(x);\n}",
@@ -74,6 +78,16 @@ class Scalars:
             f"{c_type(value.dtype)}({self.text(value)})" if untyped and value.dtype is not INDEX else self.text(value)
         )
 
+    def element(self, buffer: Buffer, indices: Sequence[Expr]) -> tuple[str, str]:
+        """The tensor that holds an element, and the element's position in it."""
+        if buffer.is_pointed_to:
+            return self.tensor_at(buffer.position(indices), buffer.dtype), "0"
+        return self._tensor(buffer), self.text(buffer.position(indices))
+
+    def tensor_at(self, position: Expr, dtype: DType) -> str:
+        """The tensor that starts so many elements from address 0."""
+        return self._call("TensorAt", dtype.c_name, self.text(position * dtype.bits // 8))[0]
+
     def _within(self, value: Expr, loosest: int) -> str:
         text, binding = self._text(value)
         return text if binding <= loosest else f"({text})"
@@ -87,7 +101,7 @@ class Scalars:
             case Var():
                 return self._variable(value), _ATOM
             case Load(buffer, indices):
-                element = f"{self._tensor(buffer)}.GetValue({self.text(buffer.position(indices))})"
+                element = "{}.GetValue({})".format(*self.element(buffer, indices))
                 return (f"{element} != 0", _OTHER) if buffer.dtype is BOOL else (element, _ATOM)
             case Sum():
                 return self._sum(value)

@@ -142,7 +142,8 @@ class StatementWriter:
             case Store(buffer, indices, value):
                 check_addressable(buffer.dtype)
                 stored = f"uint8_t({text(value)})" if value.dtype is BOOL else self.scalars.typed(value)
-                return f"{self._tensor(buffer, buffer.dtype)}.SetValue({text(buffer.position(indices))}, {stored});"
+                tensor, position = self.scalars.element(buffer, indices)
+                return f"{tensor}.SetValue({position}, {stored});"
             case SetFlag(src, dst, number) | WaitFlag(src, dst, number):
                 return f"AscendC::{type(stmt).__name__}<AscendC::HardEvent::{src.name}_{dst.name}>({text(number)});"
             case Barrier(Pipe.S):
@@ -180,6 +181,8 @@ class StatementWriter:
         return f"AscendC::DumpTensor({', '.join(args)});"
 
     def _at(self, buffer: Buffer, dtype: DType, offset: Expr) -> str:
+        if buffer.root.is_pointed_to:
+            return self.scalars.tensor_at(offset, dtype)
         return self._tensor(buffer, dtype) + ("" if offset is ZERO else f"[{self.scalars.text(offset)}]")
 
     def _argument(self, arg: Argument, setup: list[str]) -> str:

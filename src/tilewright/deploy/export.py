@@ -23,6 +23,7 @@ from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Kernel
+from tilewright.ir.visit import buffers_in
 from tilewright.simulator import toolchain
 from tilewright.simulator.dialect import kernel_flags, to_cpp
 from tilewright.simulator.settings import machine_settings
@@ -108,6 +109,8 @@ def _role(param: Buffer | Var, kernel: Kernel) -> str:
 
 def _simulator_fields(program: Program, source: Source, chip: Chip) -> dict[str, str]:
     kernel = program.kernel
+    if any(buffer.is_pointed_to for buffer in buffers_in(kernel.body)):
+        raise ValueError(f"{kernel.name} follows pointers, whose memory a library for the simulator cannot know of")
     spelt = {param: f"argument{at}" for at, param in enumerate((*kernel.params, *kernel.symbols))}
     settings = machine_settings(chip, paired=launches_vector_pairs(program.lowered))
     return {

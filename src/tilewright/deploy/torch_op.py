@@ -36,6 +36,8 @@ def register_torch_op(name: str, kernel: Kernel, backward: Any = None) -> Any:
         raise ValueError(f'name must have the form "namespace::operator", not {name!r}')
     if not hasattr(kernel, "signature"):
         raise TypeError(f"kernel must be a compiled Kernel, not {type(kernel).__name__}; call its factory first")
+    if kernel.signature.follows_pointers:
+        raise ValueError("a kernel that follows pointers cannot be an operator, which must declare all its tensors")
     inputs, outputs = kernel.signature.inputs, kernel.signature.outputs
     mutated = [at for at, param in enumerate(inputs) if param in kernel.signature.written]
     if backward is not None and (mutated or not outputs):

@@ -7,16 +7,27 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tilewright.errors import CompileError
 from tilewright.frontend.builder import Builder
 from tilewright.frontend.scalars import Scalar, convert
-from tilewright.ir.algebra import ZERO, all_of, const, is_zero, product, select
+from tilewright.ir.algebra import ONE, ZERO, all_of, const, is_zero, product, select
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import in_range
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Stmt, While, loop_var
 from tilewright.ir.tile_ops import Copy, Map, Reduce, TileCall
-from tilewright.ir.visit import bodies, own_variables, rewrite, substitute, transform, walk, with_bodies
+from tilewright.ir.visit import (
+    bodies,
+    bound_in,
+    buffers_in,
+    own_variables,
+    rewrite,
+    substitute,
+    transform,
+    walk,
+    with_bodies,
+)
 
 
 def completed(kernel: Kernel, builder: Builder) -> Kernel:
@@ -27,6 +38,7 @@ def completed(kernel: Kernel, builder: Builder) -> Kernel:
         body = rewrite(body, lambda stmt: builder.padded_loads.get(stmt) if id(stmt) in padding else None)
     if safe_values := {tensor: value.expr for tensor, value in builder.paddings.items() if tensor.space is Space.GM}:
         body = _with_safe_values(body, safe_values)
+    _check_pointed_tensors(body)
     kernel = _annotated(dataclasses.replace(kernel, body=body), builder)
     return dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body))
 
@@ -55,6 +67,21 @@ def _with_safe_values(body: Block, values: Mapping[Buffer, Expr]) -> Block:
         return None
 
     return transform(body, rule)
+
+
+def _check_pointed_tensors(body: Block) -> None:
+    """Their first axis is the address, along which no tile may be laid, and their shapes must be known at launch."""
+    if not any(buffer.is_pointed_to for buffer in buffers_in(body)):
+        return
+    changing = set(bound_in(body))
+    for stmt in walk(body):
+        for region in (effect.region for effect in own_effects(stmt) if effect.buffer.is_pointed_to):
+            tensor = region.buffer
+            if region.axes[0].extent not in (None, ONE):
+                raise CompileError(f"`{tensor}` has too few axes for this tile.", stmt.span, "Give it another shape.")
+            if any(size.variables & changing for size in (*tensor.shape, *tensor.steps)):
+                hint = "Give the largest shape that can occur, and slice the part that is in use."
+                raise CompileError(f"The shape and strides of `{tensor}` must be known at launch.", tensor.span, hint)
 
 
 def _annotated(kernel: Kernel, builder: Builder) -> Kernel:

@@ -265,6 +265,11 @@ class TensorType:
     def of(cls, shape: Any, dtype: Any, layout: Any = None) -> TensorType:
         return cls(to_shape(shape), to_dtype(dtype), layout)
 
+    @property
+    def steps(self) -> tuple[Expr, ...]:
+        """Its strides, whether they were given or not."""
+        return self.strides or tuple(product(self.shape[at + 1 :]) for at in range(len(self.shape)))
+
     def with_strides(self, strides: Any) -> TensorType:
         """Strides that are those of dense rows are dropped."""
         listed = strides if isinstance(strides, (tuple, list)) else (strides,)
@@ -278,8 +283,7 @@ class TensorType:
         if self.dtype.bits == 4 and steps and (steps[-1] is not ONE or any((as_int(n) or 0) % 2 for n in steps[:-1])):
             message = f"Two {self.dtype} values share a byte, so the strides cannot be {shape_text(steps)}."
             raise CompileError(message, hint="Make the last stride 1, and the others even.")
-        is_dense = all(step is product(self.shape[at + 1 :]) for at, step in enumerate(steps))
-        return self if is_dense else dataclasses.replace(self, strides=steps)
+        return self if steps == self.steps else dataclasses.replace(self, strides=steps)
 
 
 def to_shape(shape: Any) -> tuple[Expr, ...]:
@@ -310,6 +314,9 @@ def to_region(value: Any, what: str) -> Region:
 
 
 def to_buffer(value: Any, what: str) -> Buffer:
-    if not (isinstance(value, Tile) and value.region == value.buffer.whole()):
+    if not (
+        isinstance(value, Tile)
+        and ((value.is_whole and value.buffer.is_pointed_to) or value.region == value.buffer.whole())
+    ):
         raise CompileError(f"{what} must be a whole buffer, not {describe(value)}.")
     return value.buffer

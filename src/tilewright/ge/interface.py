@@ -84,6 +84,8 @@ class Variant:
     def _require_a_pure_function(self) -> None:
         if not self.signature.outputs:
             raise ValueError("an operator needs outputs; list them in the factory's out_idx")
+        if self.signature.follows_pointers:
+            raise ValueError("the kernel follows pointers, but Graph Engine must know of every tensor; use T.Tensor")
         if strided := [tensor.name for tensor in self.inputs if tensor.strides]:
             raise ValueError(f"{strided[0]} has strides, but Graph Engine passes dense tensors; declare it as T.Tensor")
         if written := [tensor.name for tensor in self.inputs if tensor in self.signature.written]:

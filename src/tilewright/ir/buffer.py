@@ -10,7 +10,7 @@ from typing import Literal
 
 from tilewright.errors import Span
 from tilewright.ir.algebra import ZERO, flatten, index, less, product, select
-from tilewright.ir.dtypes import FLOAT8_E8M0, DType
+from tilewright.ir.dtypes import FLOAT8_E8M0, UINT8, DType
 from tilewright.ir.expr import Const, Expr, serial_numbers
 
 BLOCK_BYTES = 32
@@ -73,6 +73,8 @@ class Buffer:
     versions: int = 1  # copies in rotation; `WithVersions` says which one is meant
     padding: int = 0  # elements at the end of each row that only pad it, and may be overwritten with anything
     strides: tuple[Expr, ...] | None = field(default=None, kw_only=True)  # in elements, and never negative
+    # It lies wherever a pointer says: its first subscript is an address, counted in elements. Its root is all of GM.
+    is_pointed_to: bool = field(default=False, kw_only=True)
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
 
     @classmethod
@@ -153,6 +155,9 @@ class Buffer:
         return Region(self, tuple(Axis(ZERO, size) for size in self.shape))
 
 
+# Tensors behind pointers may be any memory, so they are all views of this one.
+ADDRESS_SPACE = Buffer("memory", (index(2**62),), UINT8, Space.GM, is_pointed_to=True)
+
 # Workspace starts on a cache line of L2; Mmad writes L0C only from a multiple of 1024.
 _ALIGNMENT = {Space.GM: 512, Space.L0A: 512, Space.L0B: 512, Space.L0C: 1024, Space.BT: 64}
 
@@ -191,11 +196,11 @@ class Region:
         offsets = dict(zip(self.kept, position, strict=True))
         return tuple(axis.start + offsets.get(at, ZERO) * axis.step for at, axis in enumerate(self.axes))
 
-    def part(self, dimension: int, start: Expr | int, extent: Expr | int | None) -> Region:
+    def part(self, dimension: int, start: Expr | int, extent: Expr | int | None, step: int = 1) -> Region:
         """The region cut down along one dimension of its shape; with no extent, that dimension is dropped."""
         at = self.kept[dimension]
         old = self.axes[at]
-        new = Axis(old.start + index(start) * old.step, None if extent is None else index(extent), old.step)
+        new = Axis(old.start + index(start) * old.step, None if extent is None else index(extent), old.step * step)
         return Region(self.buffer, (*self.axes[:at], new, *self.axes[at + 1 :]))
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, index, load, minimum, product, stride_of, terms_of
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, index, load, minimum, stride_of, terms_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Load, Var
@@ -52,10 +52,12 @@ def is_aligned(position: Expr | int, dtype: DType) -> bool:
 
 def flat_view(buffer: Buffer, dtype: DType) -> Buffer:
     """A buffer's bytes as one row of `dtype`."""
-    if len(buffer.shape) == 1 and buffer.dtype is dtype:
+    if len(buffer.shape) == 1 and buffer.dtype is dtype and not buffer.strides:
         return buffer
-    count = ceildiv(product(buffer.shape) * buffer.dtype.bits, dtype.bits)
-    return Buffer(buffer.name, (count,), dtype, buffer.space, buffer.span, base=buffer.root)
+    count = ceildiv(buffer.footprint * buffer.dtype.bits, dtype.bits)
+    return Buffer(
+        buffer.name, (count,), dtype, buffer.space, buffer.span, buffer.root, is_pointed_to=buffer.is_pointed_to
+    )
 
 
 def scratch_for(domain: Domain, dtype: DType, name: str = "tmp") -> Load:

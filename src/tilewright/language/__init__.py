@@ -8,7 +8,9 @@ from tilewright.frontend import calls, references, scalars
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language import atomics, copies, functions, hints, matrix, memory, refusals, structure, sync, tile
 from tilewright.language.checks import *  # noqa: F403
+from tilewright.language.convolution import *  # noqa: F403
 from tilewright.language.intrinsics import *  # noqa: F403
+from tilewright.language.pointers import *  # noqa: F403
 from tilewright.language.reductions import *  # noqa: F403
 from tilewright.language.tensors import *  # noqa: F403
 from tilewright.language.threads import *  # noqa: F403

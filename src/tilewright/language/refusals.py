@@ -42,12 +42,6 @@ REFUSED = {
     ("float16x", "bfloat16x", "float32x", "int8x", "int32x", "Ramp", "Shuffle", "extract_lane"): (
         "there are no short vector types. Use T.Parallel over the elements."
     ),
-    (
-        "ptr",
-        "make_tensor",
-        "handle",
-        "match_buffer",
-    ): "parameters are typed. Annotate each with T.Tensor(shape, dtype).",
     ("dp4a",): "it is a GPU instruction. Use T.gemm on int8 tiles.",
 }
 

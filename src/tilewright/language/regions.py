@@ -76,7 +76,7 @@ def alias(buffer: Buffer, shape: Sequence[Expr]) -> Buffer:
     if tuple(shape) == buffer.shape:
         return buffer
     added = len(shape) - len(buffer.shape)
-    if buffer.strides and tuple(shape) != (ONE,) * added + buffer.shape:
+    if buffer.is_pointed_to or (buffer.strides and tuple(shape) != (ONE,) * added + buffer.shape):
         message = f"`{buffer.name}` has strides, so it cannot be seen with the shape {shape_text(shape)}."
         raise CompileError(message, hint="Give both operands the same shape.")
     strides = buffer.strides and (ZERO,) * added + buffer.strides

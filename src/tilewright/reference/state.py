@@ -63,7 +63,12 @@ class State:
             root, dtype = buffer.root, numpy_type(buffer.dtype)
             memory = {Space.GM: self.tensors, Space.UB: self.ub}.get(root.space, self.cube)
             shape = self.integers(buffer.shape)
-            self.arrays[buffer] = memory.of(root)[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+            if buffer.is_pointed_to:
+                self.arrays[buffer] = _at_every_address(
+                    memory.of(root).view(dtype), shape[1:], self.integers(buffer.steps)
+                )
+            else:
+                self.arrays[buffer] = memory.of(root)[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
         return self.arrays[buffer]
 
     def integers(self, exprs: Sequence[Expr]) -> list[int]:
@@ -76,6 +81,8 @@ class State:
         extents, ranges = iter(shape), []
         for axis, size in zip(region.axes, self.array(region.buffer).shape, strict=True):
             start = int(self.value(axis.start))
+            if axis is region.axes[0]:
+                _check_address(region.buffer, start, size)
             if axis.extent is not None:
                 first, stop = (math.ceil((edge - start) / axis.step) for edge in (0, size))
                 ranges.append(range(max(first, 0), min(stop, next(extents))))
@@ -142,7 +149,7 @@ class State:
         if (window := _as_window(array, indices)) is not None:
             return window.copy()[()]
         position, inside = self._locate(buffer, indices, mask)
-        found = array.reshape(-1)[np.where(inside, position, 0)] if array.size else array.dtype.type(0)
+        found = _flat(array)[np.where(inside, position, 0)] if array.size else array.dtype.type(0)
         return np.where(inside, found, array.dtype.type(0))[()]
 
     def store(self, buffer: Buffer, indices: list[Any], value: Any, mask: Any = True) -> None:
@@ -154,18 +161,36 @@ class State:
             return
         position, inside = self._locate(buffer, indices, mask)
         position, value, inside = np.broadcast_arrays(position, value, inside & mask)
-        array.reshape(-1)[position[inside]] = value[inside]
+        _flat(array)[position[inside]] = value[inside]
 
     def _locate(self, buffer: Buffer, indices: list[Any], mask: Any) -> tuple[Any, Any]:
         array = self.array(buffer)
         position = np.asarray(_position(indices, array.shape))
         inside = (position >= 0) & (position < array.size)
         if buffer.space is Space.GM:
+            _check_address(buffer, np.where(mask, indices[0], 0), len(array))
             for at, size in zip(indices, array.shape, strict=True):
                 inside = inside & (at >= 0) & (at < size)
         elif np.any(outside := ~inside & mask):
             raise out_of_bounds(buffer, f"element {np.broadcast_to(position, outside.shape)[outside][0]}", array)
         return position, inside
+
+
+def _at_every_address(memory: np.ndarray, shape: Sequence[int], steps: Sequence[int]) -> np.ndarray:
+    """A tensor of that shape starting at each element of the memory, as far as there is room for one."""
+    last = sum(max(size - 1, 0) * step for size, step in zip(shape, steps[1:], strict=True))
+    strides = [step * memory.itemsize for step in steps]
+    return np.lib.stride_tricks.as_strided(memory, (len(memory) - last, *shape), strides)
+
+
+def _check_address(buffer: Buffer, address: Any, limit: int) -> None:
+    if buffer.is_pointed_to and np.any(address >= limit):
+        raise KernelError("out-of-bounds", f"the address of `{buffer.name}` is in no known array")
+
+
+def _flat(array: np.ndarray) -> Any:
+    """The elements in row-major order, without a copy."""
+    return array.reshape(-1) if array.flags.c_contiguous else array.flat
 
 
 def _position(indices: Sequence[Any], shape: Sequence[int]) -> Any:

@@ -13,11 +13,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from tilewright.errors import KernelWarning
 from tilewright.frontend.sizes import Geometry, read_sizes
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import const
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.buffer import ADDRESS_SPACE, Buffer
 from tilewright.ir.dtypes import BOOL, DType
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
@@ -26,6 +28,7 @@ from tilewright.ir.visit import buffers_in, substitute, variables_in
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arrays import ABSENT, Array, new_array, stored_as, to_array
 from tilewright.runtime.gradients import fail_in_backward, is_recorded, is_torch, note_written, refuse_gradient
+from tilewright.runtime.pointers import find_pointees, may_hold_addresses, with_addresses
 from tilewright.runtime.strides import check_strides, share_elements
 
 Indices = int | Sequence[int] | None
@@ -42,6 +45,13 @@ class Call:
     shapes: dict[Buffer, tuple[int, ...]]  # as declared
     aliases: dict[Buffer, Buffer] = field(default_factory=dict)  # parameters given the same array as an earlier one
     device: Any = None  # the card that holds the tensors
+    pointees: dict[str, Array] = field(default_factory=dict)  # arrays that were passed in place of their addresses
+
+    def reachable(self) -> dict[str, Array]:
+        """The host's memory that the call's addresses may lead to, by name."""
+        tables = {it.name: array.data for it, array in self.arrays.items() if may_hold_addresses(it)}
+        tables |= {it.name: np.array([value]) for it, value in self.values.items() if may_hold_addresses(it)}
+        return find_pointees(tables, self.pointees)
 
 
 class Signature:
@@ -60,6 +70,10 @@ class Signature:
         self.inputs = tuple(param for param in kernel.params if param not in (*self.outputs, *self.workspaces))
         self.written = written_in(kernel.body)
         self.used = {buffer.root for buffer in buffers_in(kernel.body)}
+
+    @property
+    def follows_pointers(self) -> bool:
+        return ADDRESS_SPACE in self.used
 
     def _tensors_at(self, indices: Indices, what: str) -> tuple[Buffer, ...]:
         params = self._kernel.params
@@ -82,6 +96,7 @@ class Signature:
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
         """Checks the arguments, reads the symbolic sizes from them, and allocates the outputs and workspaces."""
         given = dict(zip(self.inputs, self.in_order(args, keywords), strict=True))
+        given, pointees = with_addresses(given) if self.follows_pointers else (given, {})
         values = {param: to_scalar(param, value) for param, value in given.items() if isinstance(param, Var)}
         tensors = {param: value for param, value in given.items() if isinstance(param, Buffer)}
         arrays = {it: self._array(it, value) for it, value in tensors.items() if not self._is_left_out(it, value)}
@@ -91,8 +106,10 @@ class Signature:
             self._check_shape(param, array.data.shape, stored_as(param.dtype, shapes[param])[1])
             if param.strides:
                 check_strides(param, array, evaluated(param.strides, values), is_written=param in self.written)
-        device, aliases = _device_of(arrays), self._aliases(arrays)
-        as_torch = any(map(is_torch, given.values())) or (self.lax and not arrays and "torch" in sys.modules)
+        device, aliases = _device_of({it.name: array for it, array in arrays.items()} | pointees), self._aliases(arrays)
+        as_torch = any(map(is_torch, (*given.values(), *(it.original for it in pointees.values())))) or (
+            self.lax and not arrays and "torch" in sys.modules
+        )
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
                 raise ValueError(f"{param.name} would have the shape {shapes[param]}, from {shape_text(param.shape)}")
@@ -100,7 +117,7 @@ class Signature:
                 param.dtype, shapes[param], as_torch=as_torch and param in self.outputs, device=device
             )
         arrays |= {param: ABSENT for param in tensors if param not in arrays}
-        return Call(arrays, values, shapes, aliases, device)
+        return Call(arrays, values, shapes, aliases, device, pointees)
 
     def _is_left_out(self, param: Buffer, value: Any) -> bool:
         """None may stand for a tensor that the kernel never touches. One that was never declared takes anything."""
@@ -131,6 +148,7 @@ class Signature:
     def results(self, call: Call) -> Any:
         """What a finished call returns. Autograd is told which tensors were overwritten."""
         written = [array.original for param, array in call.arrays.items() if param in self.written]
+        written += [array.original for array in call.pointees.values() if ADDRESS_SPACE in self.written]
         for tensor in written:
             note_written(tensor)
         if self.lax and (sources := [it.original for it in call.arrays.values() if is_recorded(it.original)]):
@@ -228,11 +246,11 @@ def evaluated(sizes: Sequence[Expr], values: Mapping[Var, Any]) -> tuple[int, ..
     return tuple(int(size.lo) for size in substitute(tuple(sizes), known))
 
 
-def _device_of(arrays: Mapping[Buffer, Array]) -> Any:
+def _device_of(arrays: Mapping[str, Array]) -> Any:
     """The card that holds all the tensors, or None for the host."""
-    places = {str(array.device or "cpu"): (param, array.device) for param, array in arrays.items()}
+    places = {str(array.device or "cpu"): (name, array.device) for name, array in arrays.items()}
     if len(places) > 1:
-        raise ValueError(" but ".join(f"{param.name} is on {place}" for place, (param, _) in places.items()))
+        raise ValueError(" but ".join(f"{name} is on {place}" for place, (name, _) in places.items()))
     return next((device for _, device in places.values()), None)
 
 

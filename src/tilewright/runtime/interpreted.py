@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tilewright import layouts
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.algebra import ZERO
+from tilewright.ir.buffer import ADDRESS_SPACE, Buffer
 from tilewright.ir.dtypes import INDEX
+from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Kernel
+from tilewright.ir.visit import buffers_in
 from tilewright.reference import interpret
 from tilewright.reference.arithmetic import numpy_type
-from tilewright.runtime.arguments import Call, Signature
+from tilewright.runtime.arena import Arena
+from tilewright.runtime.arguments import Call, Signature, evaluated
+from tilewright.runtime.pointers import may_hold_addresses
 
 _POISON = 0xFF  # NaN in every float type
 
@@ -25,9 +32,30 @@ def run_interpreted(kernel: Kernel, signature: Signature, call: Call) -> None:
         if param in signature.used or param in call.aliases.values()
     }
     values = {var: n if var.dtype is INDEX else numpy_type(var.dtype).type(n) for var, n in call.values.items()}
-    interpret(kernel, tensors, values)
+    if signature.follows_pointers:
+        _interpret_with_pointers(kernel, signature, call, tensors, values)
+    else:
+        interpret(kernel, tensors, values)
     for param, writable in written.items():  # they differ where one array was passed twice
         _store(param, tensors[param], call.arrays[writable].data)
+
+
+def _interpret_with_pointers(
+    kernel: Kernel, signature: Signature, call: Call, tensors: dict[Buffer, np.ndarray], values: dict[Var, Any]
+) -> None:
+    pointed = [tensor for tensor in buffers_in(kernel.body) if tensor.is_pointed_to]
+    if narrow := [tensor for tensor in pointed if tensor.dtype.bits < 8]:
+        raise ValueError(f"the reference interpreter cannot follow a pointer to {narrow[0].dtype}, as {narrow[0]} is")
+    ends = evaluated([it.position([ZERO, *it.shape[1:]]) * (it.dtype.bits // 8) + 8 for it in pointed], call.values)
+    arena = Arena(call.reachable().values(), margin=max(ends))
+    tables = {
+        it: arena.translated(table)
+        for it, table in tensors.items()
+        if may_hold_addresses(it) and it not in signature.written
+    }
+    addresses = {var: arena.translated(value) for var, value in values.items() if may_hold_addresses(var)}
+    interpret(kernel, tensors | tables | {ADDRESS_SPACE: arena.bytes}, values | addresses)
+    arena.write_back()
 
 
 def _store(param: Buffer, result: np.ndarray, data: np.ndarray) -> None:

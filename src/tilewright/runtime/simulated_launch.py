@@ -70,7 +70,11 @@ class SimulatedLauncher:
         room = np.empty(size + _WORKSPACE_ALIGNMENT, np.uint8)
         address = room.ctypes.data + -room.ctypes.data % _WORKSPACE_ALIGNMENT
         workspace = Memory(_WORKSPACE, address, size, initialized=False, workspace=True)
-        self._run(call, memory, workspace, lenient=signature.lax, timer=timer)
+        reachable = call.reachable() if signature.follows_pointers else {}
+        others = [
+            Memory(name, it.address, it.size_bytes, writable=it.data.flags.writeable) for name, it in reachable.items()
+        ]
+        self._run(call, memory, workspace, lenient=signature.lax, timer=timer, reachable=others)
 
     def estimate(self, call: Call, timer: Timer) -> None:
         """Times a call that has no arrays. No memory is touched."""

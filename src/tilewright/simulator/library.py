@@ -113,10 +113,11 @@ class Library:
         names: SourceNames | None = None,
         compute: bool = True,
         timer: Timer | None = None,
+        reachable: Sequence[Memory] = (),
     ) -> int:
         """Run `entry(args..., stream)` and all that it queues, and give its result, if it returns an `int`.
 
-        Each argument is a `Memory` or a ctypes scalar.
+        Each argument is a `Memory` or a ctypes scalar. `reachable` is what else the kernel may find through pointers.
 
         Raises `KernelError` for what the simulator catches. Without `compute`, instructions are issued and ordered but
         touch no memory, so addresses need only be distinct; a kernel that needs a value then raises `ValueError`.
@@ -131,7 +132,7 @@ class Library:
             compute=compute,
             threads=_thread_count(threads),
         )
-        result, reports = self._run(self.function(entry), args, settings, timer.settings if timer else "")
+        result, reports = self._run(self.function(entry), args, reachable, settings, timer.settings if timer else "")
         kind, finding, warnings, output, timings = reports
         if output:
             sys.stdout.write(output)
@@ -145,7 +146,9 @@ class Library:
             timer.collect(timings)
         return result
 
-    def _run(self, entry: Any, args: Sequence[Any], settings: str, timing: str) -> tuple[int, list[str]]:
+    def _run(
+        self, entry: Any, args: Sequence[Any], reachable: Sequence[Memory], settings: str, timing: str
+    ) -> tuple[int, list[str]]:
         """Runs on a thread of its own, which leaves this one free to hear Ctrl-C."""
         core = self._core
         for arg in args:
@@ -154,7 +157,7 @@ class Library:
         values = [ctypes.c_void_p(arg.address) if isinstance(arg, Memory) else arg for arg in args]
         session = ctypes.c_void_p(core.tw_open(settings.encode(errors="replace")))
         core.tw_time(session, timing.encode())
-        for memory in (arg for arg in args if isinstance(arg, Memory)):
+        for memory in (arg for arg in (*args, *reachable) if isinstance(arg, Memory)):
             _add_memory(core, session, memory)
         done = threading.Event()
         results: list[int] = []

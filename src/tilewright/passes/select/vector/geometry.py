@@ -13,7 +13,6 @@ from tilewright.ir.algebra import (
     as_int,
     cast,
     const,
-    flatten,
     less,
     load,
     maximum,
@@ -49,7 +48,7 @@ def flattened(stmt: Map) -> Map:
             views[tile] = flat_view(tile, UINT8 if tile.dtype is BOOL else tile.dtype)
         if clamped and gather_positions(element) is None:
             indices = tuple(minimum(maximum(at, 0), size - 1) for at, size in zip(indices, tile.shape, strict=True))
-        return load(views[tile], [flatten(indices, tile.shape)])
+        return load(views[tile], [tile.position(indices)])
 
     for part in subexpressions(stmt.value) + [part for at in stmt.indices for part in subexpressions(at)]:
         if isinstance(part, Load) and part not in flat:
