@@ -61,6 +61,7 @@ class Builder:
     # Modes that operations set for later ones
     stores_add: bool = False
     deq_scale: Var | None = None
+    combiner: str | None = None  # of the open `T.attr` that holds a reducer
     paddings: dict[Buffer, Any] = field(default_factory=dict)
 
     # The blocks that are open, and what is known in them

@@ -39,6 +39,16 @@ class Loop:
         raise CompileError("This loop must stand directly in a `for` statement of a kernel or a T.macro.", hint=hint)
 
 
+class ThreadIndex(Scalar):
+    """What `T.thread_binding` gives: a number, or in a `for` statement the `loop` of one iteration for each thread."""
+
+    __slots__ = ("loop",)
+
+    def __init__(self, index: Expr, loop: Loop) -> None:
+        super().__init__(index)
+        self.loop = loop
+
+
 @dataclass(frozen=True, slots=True)
 class Construct:
     open: Opener

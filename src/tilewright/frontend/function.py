@@ -29,6 +29,7 @@ from tilewright.ir.stmt import Block, Kernel, Let, Scope, Stmt
 from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
 from tilewright.transforms.exits import without_returns
 from tilewright.transforms.grid_barriers import cut_at_barriers
+from tilewright.transforms.threads import as_one_thread, in_lock_step
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -98,11 +99,13 @@ def _kernel_of(launch: Launch, whole: Kernel, builder: Builder) -> Kernel:
         vector_cores=launch.vector_cores,
         buffers=launch.buffers,
     )
+    if not launch.thread_vars:
+        kernel = as_one_thread(kernel)
     kernel = completed(kernel, builder)
     _check_variables(kernel, launch.thread_vars.values())
     check_packed_tensors(kernel)
     check_bounds(kernel, launch.dialect)
-    return kernel
+    return in_lock_step(kernel, launch.thread_counts, launch.thread_vars) if launch.thread_vars else kernel
 
 
 def _check_apart(kernels: Sequence[Kernel], outside: Sequence[Stmt]) -> None:

@@ -14,6 +14,7 @@ from tilewright.frontend.control import (
     Branch,
     Construct,
     Loop,
+    ThreadIndex,
     leave_block,
     leave_loop,
     loop_body,
@@ -249,6 +250,8 @@ class Parser(Evaluator):
         else:
             loop = self.evaluate(node.iter)
         self.builder.span = span
+        if isinstance(loop, ThreadIndex):
+            loop = loop.loop
         if isinstance(loop, range):
             loop = serial_loop(loop.start, loop.stop, loop.step)
         if not isinstance(loop, Loop):

@@ -36,6 +36,7 @@ from tilewright.ir.stmt import (
     While,
     WithVersions,
 )
+from tilewright.ir.threads import SyncThreads
 from tilewright.ir.tile_ops import Map
 from tilewright.ir.visit import once_per_statement, own_loads, walk
 
@@ -61,7 +62,7 @@ def own_effects(stmt: Stmt) -> list[Effect]:
 
 # These touch memory only through the elements that their expressions read.
 _SCALAR_ONLY = (For, While, Break, Continue, If, Scope, WithVersions, Parallel, Phase, Let, Assign, Print, Stop)
-_SYNCHRONISING = (SetFlag, WaitFlag, Barrier, SetCrossFlag, WaitCrossFlag, SyncAll, SyncGrid)
+_SYNCHRONISING = (SetFlag, WaitFlag, Barrier, SetCrossFlag, WaitCrossFlag, SyncAll, SyncGrid, SyncThreads)
 
 
 @once_per_statement

@@ -160,11 +160,15 @@ class Store(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Parallel(Stmt):
-    """`T.Parallel` as written: a body of scalar statements, each done for every point before the next starts."""
+    """`T.Parallel` as written: a body of scalar statements, each done for every point before the next starts.
+
+    Until threads are in lock step, `per_thread` marks a loop of which every thread runs all.
+    """
 
     vars: tuple[Var, ...]
     extents: tuple[Expr, ...]
     body: Block
+    per_thread: bool = False
 
     @property
     def binds(self) -> tuple[Var, ...]:

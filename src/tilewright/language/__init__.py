@@ -14,6 +14,7 @@ from tilewright.language.pointers import *  # noqa: F403
 from tilewright.language.reductions import *  # noqa: F403
 from tilewright.language.tensors import *  # noqa: F403
 from tilewright.language.threads import *  # noqa: F403
+from tilewright.language.warps import *  # noqa: F403
 
 prim_func = structure.prim_func
 macro = structure.macro
@@ -30,9 +31,7 @@ Pipelined = structure.Pipelined
 Persistent = structure.Persistent
 loop_break = structure.loop_break
 func_attr = structure.func_attr
-sync_threads = structure.sync_threads
 serial = Serial = unroll = Unroll = structure.serial
-vectorized = structure.Parallel
 use_swizzle = npu_use_swizzle = structure.use_swizzle
 
 alloc_shared = memory.alloc_shared

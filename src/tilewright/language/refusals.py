@@ -9,13 +9,6 @@ from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.reporting import user_facing
 
 REFUSED = {
-    ("get_thread", "thread_binding", "get_lane", "get_warp"): (
-        "an Ascend core has no threads. Use T.Parallel over the elements of a tile."
-    ),
-    ("shfl", "warp_reduce", "tvm_warp", "sync_warp", "ballot", "any_sync", "all_sync", "ws"): (
-        "an Ascend core has no warps. Use T.reduce_sum, T.reduce_max or T.tile.broadcast on a tile."
-    ),
-    ("alloc_local",): "an Ascend core has no per-thread arrays. Use T.alloc_var for a number, or T.alloc_fragment.",
     ("shmem_",): "transfers between cards (shmem) are not supported.",
     ("import_source", "call_extern", "call_pure_extern", "call_intrin", "call_packed", "CUDASourceCodeKernel"): (
         "a kernel cannot hold CUDA or C++ text. Build hand-written Ascend C with `tilewright cc`."
@@ -33,7 +26,7 @@ REFUSED = {
     ("alloc_barrier", "mbarrier_", "barrier_arrive", "barrier_wait", "named_barrier", "cp_async_barrier"): (
         "it synchronises a GPU's specialised warps. Write the loop with T.Pipelined, and the compiler overlaps it."
     ),
-    ("WS", "WarpSpecialize", "annotate_ws"): "warps cannot be specialised. Write the loop with T.Pipelined.",
+    ("ws", "WS", "WarpSpecialize", "annotate_ws"): "warps cannot be specialised. Write the loop with T.Pipelined.",
     ("ClusterKernel", "cluster_", "alloc_cluster", "copy_cluster", "block_rank_in_cluster", "clc_"): (
         "blocks form no clusters. Use T.Kernel, and share data through a tensor."
     ),
@@ -42,7 +35,6 @@ REFUSED = {
     ("float16x", "bfloat16x", "float32x", "int8x", "int32x", "Ramp", "Shuffle", "extract_lane"): (
         "there are no short vector types. Use T.Parallel over the elements."
     ),
-    ("dp4a",): "it is a GPU instruction. Use T.gemm on int8 tiles.",
 }
 
 

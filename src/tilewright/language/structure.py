@@ -25,7 +25,6 @@ from tilewright.ir import algebra, stmt
 from tilewright.ir.algebra import ZERO, ceildiv, less, minimum, product, unflatten
 from tilewright.ir.buffer import Core
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.visit import walk
 
 _DEFAULT_THREADS = 128
 
@@ -216,40 +215,42 @@ def _stages(value: Any) -> int:
     return stages
 
 
-_CONTROL_FLOW = (stmt.If, stmt.For, stmt.While, stmt.Parallel, stmt.Break, stmt.Continue)
-_SCALAR_STATEMENTS = (stmt.Let, stmt.Assign, stmt.Store, *_CONTROL_FLOW)
-
-
 def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
     """An element-wise loop of any rank, which becomes vector instructions and copies."""
     if not extents:
         raise CompileError("T.Parallel needs at least one extent.")
-    sizes = [to_index(extent, "A loop's extent") for extent in extents]
+    return _parallel_loop([to_index(extent, "A loop's extent") for extent in extents], ZERO, per_thread=False)
 
+
+def vectorized(start: Any, stop: Any = None, *, annotations: Any = None, coalesced_width: Any = None) -> Loop:
+    """An element-wise loop over a range. Where a kernel uses threads, each of them runs all of it."""
+    first, last = (to_index(bound, "A loop's bound") for bound in ((0, start) if stop is None else (start, stop)))
+    return _parallel_loop([last - first], first, per_thread=True)
+
+
+def _parallel_loop(sizes: Sequence[Expr], start: Expr, per_thread: bool) -> Loop:
     @contextlib.contextmanager
     def open_loop() -> Iterator[Any]:
         builder = current()
         domain = tuple(builder.snapshot(size, "extent") for size in sizes)
-        points = tuple(map(counter, domain))
+        first, points = builder.snapshot(start, "bound"), tuple(map(counter, domain))
         builder.varying.update(points)
         with loop_body("T.Parallel") as written:
-            yield _indices(points)
+            yield _indices([point + first for point in points])
         for var in points:
             var.name = var.name or "i"
-        for each in _parallel(points, domain, tuple(written)):
+        for each in _parallel(points, domain, tuple(written), per_thread):
             builder.emit(each)
 
     return Loop(open_loop, any(size.hi <= 0 for size in sizes))
 
 
-def _parallel(points: tuple[Var, ...], domain: tuple[Expr, ...], block: stmt.Block) -> stmt.Block:
-    if not all(isinstance(inner, _SCALAR_STATEMENTS) for inner in walk(block)):
-        for var, size in zip(points[::-1], domain[::-1], strict=True):  # tile operations go one at a time
-            block = (stmt.For(var, ZERO, size, block, span=current().span),)
-        return block
+def _parallel(points: tuple[Var, ...], domain: tuple[Expr, ...], block: stmt.Block, per_thread: bool) -> stmt.Block:
     if len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_rectangular(inner, points):
-        return (stmt.Parallel(points + inner.vars, domain + inner.extents, inner.body),)
-    return (stmt.Parallel(points, domain, block),) if block else ()
+        return (
+            stmt.Parallel(points + inner.vars, domain + inner.extents, inner.body, per_thread and inner.per_thread),
+        )
+    return (stmt.Parallel(points, domain, block, per_thread),) if block else ()
 
 
 def _is_rectangular(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:
@@ -331,4 +332,3 @@ def ignored(doc: str) -> Callable[..., None]:
 
 
 func_attr = ignored("Accepted, and has no effect.")
-sync_threads = ignored("Accepted, and has no effect: the statements of a block already take effect in order.")
