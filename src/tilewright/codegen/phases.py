@@ -62,7 +62,7 @@ def join_phases(steps: Sequence[Sequence[Kernel]], own_params: int) -> Kernel:
 
 def _parameters(phases: Sequence[Kernel]) -> list[Buffer | Var]:
     """A phase that only reads a tensor may have given it a cache hint, which stands unless another writes it."""
-    params = list(max((phase.params for phase in phases), key=len))
+    params = list(max(phases, key=lambda phase: len(phase.params)).params)
     named = [(phase, {buffer.root for buffer in buffers_in(phase.body)}) for phase in reversed(phases)]
     for phase, tensors in (*named, *((phase, written_in(phase.body)) for phase in phases)):
         for at in _places(phase, tensors):

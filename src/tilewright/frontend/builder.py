@@ -127,7 +127,8 @@ class Builder:
     def launching(self, launch: Launch) -> Iterator[None]:
         """Collect the body of a `T.Kernel`, which a `return` may end."""
         self.launch, self.dialect, self.inside_launch = launch, launch.dialect, True
-        self._blocks.append(body := [])
+        body: list[Stmt] = []
+        self._blocks.append(body)
         try:
             yield
         finally:

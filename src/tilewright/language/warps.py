@@ -348,7 +348,8 @@ def dp4a(A: Any, B: Any, C: Any) -> None:
     if (a.buffer.dtype, b.buffer.dtype, c.buffer.dtype) != (INT8, INT8, INT32):
         message = f"T.dp4a takes int8, int8 and int32, not {a.buffer.dtype}, {b.buffer.dtype} and {c.buffer.dtype}."
         raise CompileError(message)
-    target = total = Element(Region(c.buffer, tuple(map(Axis, c.starts))))
+    target = Element(Region(c.buffer, tuple(map(Axis, c.starts))))
+    total: Scalar = target
     for at in range(4):
         x, y = (cast(load(side.buffer, (*side.starts[:-1], side.starts[-1] + at)), INT32) for side in (a, b))
         total += Scalar(x * y)

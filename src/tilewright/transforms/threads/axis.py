@@ -56,7 +56,8 @@ class ThreadAxis:
 
     def _split(self, values: Sequence[Expr]) -> tuple[Domain, Expr]:
         """A variable for each part of a thread's number, outermost first, and the number in terms of them."""
-        sizes, reach = [], 1
+        sizes: list[int] = []
+        reach = 1
         for cut in (*sorted(self._cuts(values)), self.count):
             if cut > reach and cut % reach == 0 and self.count % cut == 0:
                 sizes.insert(0, cut // reach)
