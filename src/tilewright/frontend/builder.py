@@ -40,6 +40,17 @@ class Launch:
     span: Span | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class RandomStream:
+    """What `T.rng_init` said. `thread` stands for the thread's number until it is known whether threads are used."""
+
+    key: tuple[Expr, Expr]
+    sequence: Expr
+    drawn: Var
+    thread: Var
+    launch: Launch
+
+
 @dataclass(slots=True)
 class Builder:
     span: Span | None = None  # of the syntax being evaluated
@@ -61,6 +72,7 @@ class Builder:
     # Modes that operations set for later ones
     stores_add: bool = False
     deq_scale: Var | None = None
+    random_streams: list[RandomStream] = field(default_factory=list)  # the last is the one that is drawn from
     combiner: str | None = None  # of the open `T.attr` that holds a reducer
     paddings: dict[Buffer, Any] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from tilewright.language.checks import *  # noqa: F403
 from tilewright.language.convolution import *  # noqa: F403
 from tilewright.language.intrinsics import *  # noqa: F403
 from tilewright.language.pointers import *  # noqa: F403
+from tilewright.language.random import *  # noqa: F403
 from tilewright.language.reductions import *  # noqa: F403
 from tilewright.language.tensors import *  # noqa: F403
 from tilewright.language.threads import *  # noqa: F403
