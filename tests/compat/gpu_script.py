@@ -58,6 +58,7 @@ def test_the_profiler_compares():
     profiler = tilelang.compile(doubling(), out_idx=-1, target="cuda -arch=sm_80", pass_configs=keys).get_profiler()
     profiler.assert_allclose(lambda a: a.mul_(2))
     profiler.assert_consistent(repeat=1)
+    assert profiler.func.params[0].dtype.as_torch() is torch.float32
     wrong = {"differ": lambda a: a * 2.5, "shape": lambda a: a[:1], "2": lambda a: (a, a), "0": lambda a: None}
     for message, reference in wrong.items():
         with pytest.raises(AssertionError, match=message):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -233,6 +234,12 @@ def _replace_cuda() -> None:
     torch.Generator = Generator
 
 
+def _add_as_torch() -> None:
+    """`kernel.params[0].dtype` is torch's in tilelang-ascend and has `as_torch()` in TileLang, so here it is both."""
+    (methods,) = gc.get_referents(vars(torch.dtype))  # the type refuses `setattr`
+    methods["as_torch"] = lambda dtype: dtype
+
+
 def _adapt() -> None:
     mode, set_default_device = _Device(), torch.set_default_device
 
@@ -242,6 +249,7 @@ def _adapt() -> None:
 
     _add_npu()
     _replace_cuda()
+    _add_as_torch()
     torch.set_default_device = set_default
     mode.__enter__()
 

@@ -179,11 +179,15 @@ def serve() -> None:
 
 
 def _timed(job: Job, config: Mapping[str, Any], supply: bytes) -> dict[str, Any]:
+    from tilewright.tune.inputs import random_inputs
+
     kernel = job.kernel(config)
     try:
         profile = kernel.estimate(**job.sizes)
     except (TypeError, ValueError) as error:  # it has sizes that were not given, or it is steered by data
         inputs = dataclasses.replace(job, supply_prog=pickle.loads(supply)).supplied(kernel)
+        if inputs is None and kernel.signature.lax and isinstance(error, ValueError):  # TileLang makes inputs up
+            inputs = random_inputs(kernel, job.sizes)
         if inputs is None:
             raise ValueError(f"give autotune `sizes` or a `supply_prog`: {error}") from None
         profile = kernel.profile(*inputs)

@@ -11,10 +11,10 @@ import numpy as np
 from tilewright.ir.buffer import Buffer
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.parameters import Parameter
-from tilewright.tune.candidates import Job
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
+    from tilewright.tune.candidates import Job
 
 
 @dataclass(frozen=True, repr=False)
