@@ -48,6 +48,14 @@ def test_cuda_is_a_device():
     assert determine_torch_fp8_type("e5m2") is torch.float8_e5m2 and DataType("float16").bits == 16
 
 
+def test_a_model_trains_on_it():
+    layer = torch.nn.Linear(2, 1, bias=False, device="cuda").cuda()
+    before, optimiser = layer.weight.detach().clone(), torch.optim.SGD(layer.parameters(), lr=1)
+    layer(torch.ones(2, pin_memory=True).to("cuda", non_blocking=True)).backward()
+    optimiser.step()
+    assert torch.equal(layer.weight, before - 1)
+
+
 @tilelang.testing.requires_rocm
 def test_another_back_end_is_skipped():
     raise AssertionError

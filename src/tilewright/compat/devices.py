@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -192,8 +193,10 @@ class Generator(torch.Generator, metaclass=_AnyGenerator):
 _CARD_NAMES: dict[str, Any] = {
     **dict.fromkeys(("synchronize", "set_device", "empty_cache", "init", "reset_peak_memory_stats"), _nothing),
     **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
-    **dict.fromkeys(("current_stream", "default_stream", "Stream"), Stream),
-    **dict.fromkeys(("device", "stream"), contextlib.nullcontext),
+    **dict.fromkeys(("current_stream", "default_stream"), lambda device=None: Stream()),
+    "Stream": Stream,
+    "stream": lambda stream: contextlib.nullcontext(),
+    "device": contextlib.nullcontext,
     "current_device": lambda: 0,
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: get_chip().name,
@@ -218,17 +221,23 @@ def _add_npu() -> None:
     torch.Tensor.is_npu = True
 
 
+def _put(module: ModuleType, **names: Any) -> None:
+    """Each function gets an object of its own, since `torch.compile` refuses to load if two of torch's are one."""
+    vars(module).update({name: each if isinstance(each, type) else partial(each) for name, each in names.items()})
+
+
 def _replace_cuda() -> None:
     cuda = torch.cuda
-    vars(cuda).update(
-        _CARD_NAMES,
+    _put(
+        cuda,
+        **_CARD_NAMES,
         is_available=_for_scripts(True, False),
         device_count=_for_scripts(1, 0),
         get_device_capability=lambda device=None: COMPUTE_CAPABILITY,
         is_bf16_supported=lambda including_emulation=True: True,
     )
-    vars(cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
-    vars(cuda.profiler).update(start=_nothing, stop=_nothing)
+    _put(cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
+    _put(cuda.profiler, start=_nothing, stop=_nothing)
     torch.Tensor.cuda = torch.Tensor.npu
     torch.Tensor.is_cuda = property(_for_scripts(True, False))
     torch.Generator = Generator
