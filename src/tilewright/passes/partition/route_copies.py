@@ -18,7 +18,7 @@ from tilewright.analysis.tiles import filled_from_ub
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import ONE, ZERO, cast, const, load, op
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from tilewright.ir.dtypes import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, FLOAT32, INT8, UINT8, DType
 from tilewright.ir.effects import effects_in
 from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.overlap import widen_region
@@ -32,6 +32,10 @@ from tilewright.target.routes import fixpipe_can, l1_load_can, l1_load_obstacle
 from tilewright.transforms.shadows import Shadow, for_each_tile
 
 _L0 = (Space.L0A, Space.L0B)
+_EXACT_PADDING = {
+    **dict.fromkeys((FLOAT16, BFLOAT16), (0, math.inf)),
+    **dict.fromkeys((INT8, UINT8, FLOAT8_E4M3, FLOAT8_E5M2), (0,)),
+}
 
 
 def route_copies(kernel: Kernel, context: Context) -> Kernel:
@@ -154,10 +158,11 @@ class _Router:
 
 
 def _widens_plainly(copy: Copy) -> bool:
-    """Whether a load converts from a float type that can hold its padding exactly."""
+    """Whether a load converts from a short type that can hold its padding exactly."""
     source, pad = copy.src.buffer.dtype, copy.pad
-    exact = pad is None or (isinstance(pad, Const) and abs(pad.value) in (0, math.inf))
-    return source is not copy.dst.buffer.dtype and source in (FLOAT16, BFLOAT16) and exact
+    held = _EXACT_PADDING.get(source, ())
+    exact = pad is None or (isinstance(pad, Const) and abs(pad.value) in held)
+    return source is not copy.dst.buffer.dtype and bool(held) and exact
 
 
 def _can_wait(copy: Copy) -> bool:
