@@ -25,7 +25,7 @@ import tilewright.language as T
         ("b = a @ a", "T.gemm", "a @ a"),
         ("b = a.shpe", "Did you mean `shape`", "a.shpe"),
         ("b = n[0]", "`n` takes no subscript", "n[0]"),
-        ("b = len(a)", "has no len", "len(a)"),
+        ("b = len(a)", "Python cannot do this with a tile", "len(a)"),
         ("assert n > 0", "known only at run time", "assert"),
         ("with T.Then(): X[0, 0] = 1", "outside any T.If", "T.Then"),
         ("T.alloc_ub(8, 'bf16')", "Did you mean 'bfloat16'", "T.alloc_ub"),
