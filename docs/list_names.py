@@ -19,6 +19,7 @@ explains the rules that these operations share.
 SECTIONS = {
     "structure": "Kernels and loops",
     "references": "Macro parameters",
+    "objects": "Objects in kernels",
     "memory": "Memory",
     "copies": "Moving tiles",
     "atomics": "Atomics",

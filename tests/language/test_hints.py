@@ -69,3 +69,27 @@ def test_a_gpus_own_hardware_is_refused_by_name(name, reason):
 def test_a_misspelt_keyword_is_still_refused():
     with pytest.raises(tilewright.CompileError, match="no parameter `anotations`"):
         T.Parallel(4, annotations={}, anotations={})
+
+
+@pytest.mark.parametrize("starts_itself", [False, True])
+def test_an_accumulator_of_16_bits_is_rounded_after_each_product(starts_itself, chip):
+    with pytest.warns(tilewright.KernelWarning, match="cannot accumulate in float16"):
+
+        @T.prim_func
+        def main(A: T.Tensor((32, 96), T.float16), C: T.Tensor((32, 32), T.float16)):
+            with T.Kernel(1, threads=128):
+                a, c = T.alloc_shared((32, 32), T.float16), T.alloc_fragment((32, 32), T.float16)
+                if not starts_itself:
+                    T.clear(c)
+                for k in T.Pipelined(3, num_stages=2):
+                    T.copy(A[0, k * 32], a)
+                    T.gemm(a, a, c, transpose_B=True, clear_accum=starts_itself and k == 0)
+                T.copy(c, C)
+
+    a = np.random.default_rng(0).integers(-20, 21, (32, 96)).astype(np.float16)
+    wanted = np.zeros((32, 32), np.float16)
+    for part in np.split(a.astype(np.float32), 3, axis=1):
+        wanted = (wanted + part @ part.T).astype(np.float16)
+    kernel = tilewright.compile(main, out_idx=1)
+    np.testing.assert_array_equal(kernel(a), wanted)
+    np.testing.assert_array_equal(kernel.reference(a), wanted)

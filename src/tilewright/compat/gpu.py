@@ -39,6 +39,16 @@ missing_intrinsic = missing_names(
 )
 
 
+# Structured sparsity: how many values of a group are kept, and the group's length. Four bits describe a group.
+_SPARSE_GROUPS = dict.fromkeys((T.float16, T.bfloat16, T.int8, T.uint8, *_FP8_TYPES.values()), (2, 4))
+_SPARSE_GROUPS[T.float32] = (1, 2)
+SPARSE_LAYOUT = {
+    "GROUP_CONFIG": _SPARSE_GROUPS,
+    "get_e_factor": lambda values, meta: _SPARSE_GROUPS[T.dtype(values)][1] * T.dtype(meta).bits // 4,
+    "get_e_replicate_factor": lambda values: 2 if T.dtype(values).bits > 8 else 1,
+}
+
+
 def ascend_target(target: Any) -> Any:
     """A GPU's target, such as "cuda -arch=sm_90" or `{"kind": "cuda"}`, means the chip that stands in for it."""
     kind = target.get("kind") if isinstance(target, dict) else target

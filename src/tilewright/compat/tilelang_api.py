@@ -59,6 +59,15 @@ def _set_log_level(level: int | str) -> None:
     logging.getLogger("tilelang").setLevel(level.upper() if isinstance(level, str) else level)
 
 
+def _torch_type_names(name: str) -> dict[Any, str]:
+    """Scripts import this table, which is made only then since it needs torch."""
+    if name != "_TORCH_DTYPE_TO_STR":
+        raise AttributeError(f"tilelang.language.dtypes has no {name}", name=name)
+    import torch
+
+    return {getattr(torch, kind): str(kind) for kind in _TYPES.values() if hasattr(torch, kind)}
+
+
 def _public(module: ModuleType) -> dict[str, Any]:
     """Names such as `T.__exp` count."""
     names = {name: value for name, value in vars(module).items() if not re.fullmatch("_[^_].*|__.*__", name)}
@@ -76,6 +85,7 @@ _CACHE: dict[str, Any] = {
 }
 _MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
 _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}
+_TYPES = {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
 _GPU_LAYOUTS = dict.fromkeys(("Layout", "Fragment", *gpu.LAYOUT_MAKERS), T.Layout)
 _LANGUAGE = {**_public(T), "Kernel": published("T.Kernel", Kernel)}
 _JIT = {"jit": jit, "compile": compile, "par_compile": par_compile, "JITKernel": JITKernel}
@@ -107,11 +117,11 @@ MODULES: dict[str, dict[str, Any]] = {
         "determine_fp8_type": gpu.determine_fp8_type,
         "determine_torch_fp8_type": lambda fp8_format="e4m3": gpu.determine_fp8_type(fp8_format).as_torch(),
     },
-    "tilelang.language.dtypes": {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
-    | {"dtype": T.dtype},
+    "tilelang.language.dtypes": {**_TYPES, "dtype": T.dtype, "__getattr__": _torch_type_names},
     "tilelang.cuda": {},
     "tilelang.cuda.language": _LANGUAGE,
     "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic},
+    "tilelang.cuda.intrinsics.sparse_layout": gpu.SPARSE_LAYOUT,
     "tilelang.contrib": {},
     "tilelang.contrib.nvcc": gpu.NVCC,
     "tilelang.tileop": {"GemmWarpPolicy": T.GemmWarpPolicy},

@@ -10,6 +10,7 @@ from tilewright.language import atomics, copies, functions, hints, matrix, memor
 from tilewright.language.checks import *  # noqa: F403
 from tilewright.language.convolution import *  # noqa: F403
 from tilewright.language.intrinsics import *  # noqa: F403
+from tilewright.language.objects import *  # noqa: F403
 from tilewright.language.pointers import *  # noqa: F403
 from tilewright.language.random import *  # noqa: F403
 from tilewright.language.reductions import *  # noqa: F403
@@ -18,7 +19,7 @@ from tilewright.language.threads import *  # noqa: F403
 from tilewright.language.warps import *  # noqa: F403
 
 prim_func = structure.prim_func
-macro = structure.macro
+macro = inline = structure.macro
 meta_var = structure.meta_var
 Ref = references.Ref
 Kernel = structure.Kernel
@@ -28,6 +29,7 @@ Then = structure.Then
 Else = structure.Else
 grid = structure.grid
 Parallel = structure.Parallel
+parallel = structure.vectorized
 Pipelined = structure.Pipelined
 Persistent = structure.Persistent
 loop_break = structure.loop_break
@@ -156,6 +158,7 @@ hifloat8 = ScalarType("hifloat8")
 float8_e8m0fnu = ScalarType("float8_e8m0fnu")
 float4_e2m1fn = ScalarType("float4_e2m1fn")
 float32 = ScalarType("float32")
+PrimExpr = scalars.Scalar
 dtype = scalars.dtype_named
 half, float, tfloat32, float8_e4m3 = float16, float32, float32, float8_e4m3fn
 short, int, uint, long = int16, int32, uint32, int64

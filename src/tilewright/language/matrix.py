@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
-from tilewright.errors import CompileError
+from tilewright.errors import CompileError, warn
 from tilewright.frontend.builder import current, emit
 from tilewright.frontend.constants import to_flag
 from tilewright.frontend.scalars import to_condition
 from tilewright.frontend.tiles import Tile, shape_text, to_region
+from tilewright.ir import stmt
+from tilewright.ir.algebra import FALSE, TRUE, cast, load
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.dtypes import FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT32, INT4, INT8, INT32, UINT8
+from tilewright.ir.dtypes import (
+    BFLOAT16,
+    FLOAT8_E4M3,
+    FLOAT8_E5M2,
+    FLOAT8_E8M0,
+    FLOAT16,
+    FLOAT32,
+    INT4,
+    INT8,
+    INT32,
+    UINT8,
+)
 from tilewright.ir.expr import Expr
 from tilewright.ir.tile_ops import Gemm
-from tilewright.language import regions
+from tilewright.language import memory, regions
+from tilewright.language.elementwise import map_region
 from tilewright.language.regions import differ, keeping, long_axes, resized
 
 _SHAPES = "They must be M x K, K x N and M x N. For an operand stored the other way round, use `transpose_B=True`."
@@ -50,6 +66,13 @@ def _multiply(
 ) -> None:
     a, b, c = _matrix(A, "The left operand"), _matrix(B, "The right operand"), _matrix(C, "The accumulator")
     transpose_a, transpose_b = to_flag(transpose_a, "`transpose_A`"), to_flag(transpose_b, "`transpose_B`")
+    if bias is None and _is_narrow_accumulator(a.buffer, c.buffer):
+        product = memory.alloc_fragment([int(size.hi) for size in c.shape], FLOAT32)
+        _multiply(A, B, product, transpose_a, transpose_b, True, None, index, scales)
+        _add_rounded(
+            c, resized(to_region(product, "The product"), c.shape), to_condition(False if init is None else init)
+        )
+        return
     _check_types(a.buffer, b.buffer, c.buffer)
     (rows, depth), (b_depth, columns) = a.shape[:: -1 if transpose_a else 1], b.shape[:: -1 if transpose_b else 1]
     m, n = c.shape
@@ -70,6 +93,34 @@ def _multiply(
     row = None if bias is None else _bias(bias, c)
     factors = tuple(_block_scales(given, size, depth) for given, size in zip(scales, (m, n), strict=False))
     emit(Gemm(c, a, b, transpose_a, transpose_b, first, row, sparse, factors))
+
+
+def _is_narrow_accumulator(a: Buffer, c: Buffer) -> bool:
+    """A GPU can accumulate in 16 bits, which the Cube cannot."""
+    is_for_gpu = c.space in (Space.FRAGMENT, Space.SHARED) and not current().dialect.loose_shapes
+    return is_for_gpu and a.dtype.is_float and c.dtype in (FLOAT16, BFLOAT16)
+
+
+def _add_rounded(c: Region, product: Region, first: Expr) -> None:
+    """`c = product` where `first` holds, and otherwise `c += product`, on the Vector cores."""
+    builder = current()
+    warn(
+        f"The Cube cannot accumulate in {c.buffer.dtype}, so the Vector cores add each product to `{c.buffer}`. "
+        'A "float32" accumulator is faster and more exact.',
+        builder.span,
+    )
+
+    def total(terms: list[Region], at: tuple[Expr, ...]) -> Expr:
+        values = [cast(load(term.buffer, term.element(at)), FLOAT32) for term in terms]
+        return cast(functools.reduce(operator.add, values), c.buffer.dtype, "cast_rint")
+
+    arms = []
+    for terms in ([product], [product, c]):
+        with builder.block() as arm:
+            map_region(c, functools.partial(total, terms))
+        arms.append(tuple(arm))
+    for each in arms[0] if first is TRUE else arms[1] if first is FALSE else (stmt.If(first, *arms),):
+        emit(each)
 
 
 def _block_scales(scales: Any, rows: Expr, depth: Expr) -> Region:

@@ -20,6 +20,12 @@ REFUSED = {
     ("ptx_", "wgmma_", "mma_", "mfma", "tvm_mfma", "tvm_rdna", "alloc_wgmma", "alloc_descriptor", "initialize_wgmma"): (
         "PTX and the other instructions of a GPU cannot run here. Use T.copy and T.gemm on tiles."
     ),
+    ("TensorCore", "SparseTensorCore", "WGMMA", "WGSparse", "TCGEN05", "simdgroup_", "make_filled_simdgroup"): (
+        "it emits a GPU's matrix instructions. Use T.gemm on tiles."
+    ),
+    ("sblock", "reads", "writes", "launch_thread", "allocate", "Var"): (
+        "it builds TVM's IR, which Tilewright does not have. Use T.Kernel, the T.alloc functions and T.dynamic."
+    ),
     ("ldg", "stg", "lds", "sts", "ds_read", "access_ptr", "address_of"): (
         "it reaches a GPU's memory through a raw pointer. Subscript the tensor, or use T.copy."
     ),
@@ -32,9 +38,19 @@ REFUSED = {
     ),
     ("float64", "double"): "the chip has no 64-bit floats. Use T.float32.",
     ("float8_e4m3fnuz", "float8_e5m2fnuz"): "it is a format of AMD's GPUs. Use T.float8_e4m3fn or T.float8_e5m2.",
-    ("float16x", "bfloat16x", "float32x", "int8x", "int32x", "Ramp", "Shuffle", "extract_lane"): (
-        "there are no short vector types. Use T.Parallel over the elements."
-    ),
+    (
+        "float16x",
+        "bfloat16x",
+        "float32x",
+        "int8x",
+        "int32x",
+        "Ramp",
+        "Shuffle",
+        "extract_lane",
+        "add2",
+        "mul2",
+        "fma2",
+    ): ("there are no short vector types. Use T.Parallel over the elements."),
 }
 
 

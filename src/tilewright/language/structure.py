@@ -278,7 +278,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
         var = stmt.loop_var("wave", waves)
         task = var * wave + first
         with loop_body() as block:
-            _, row, column = _banded(task, product(shape[:-1]), shape[-1], group)
+            _, row, column = banded(task, product(shape[:-1]), shape[-1], group)
             yield _indices([task] if len(shape) == 1 else [*unflatten(row, shape[:-1]), column])
         inside = less(task, product(shape))
         guarded = block if inside is algebra.TRUE else [stmt.If(inside, tuple(block), span=builder.span)]
@@ -287,7 +287,7 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
     return Loop(open_loop, any(size.hi <= 0 for size in sizes))
 
 
-def _banded(task: Expr, length: Expr, breadth: Expr, band_width: Expr) -> tuple[Expr, Expr, Expr]:
+def banded(task: Expr, length: Expr, breadth: Expr, band_width: Expr) -> tuple[Expr, Expr, Expr]:
     """A task's band, its place along it and its place across the domain. Only the last band may be narrower."""
     full = algebra.maximum(minimum(band_width, breadth), 1)
     band, within = task // (full * length), task % (full * length)
@@ -313,7 +313,7 @@ def _swizzled(
         raise CompileError(f"M, N, block_M and block_N must be positive, not {shape_text(sizes)}.")
     rows, columns = ceildiv(height, tile_height), ceildiv(width, tile_width)
     length, breadth = (rows, columns) if to_int(dir, "dir") else (columns, rows)
-    band, along, across = _banded(to_index(cid) % (rows * columns), length, breadth, to_index(off))
+    band, along, across = banded(to_index(cid) % (rows * columns), length, breadth, to_index(off))
     along = algebra.select(algebra.equal(band % 2, 1), length - 1 - along, along)
     return Scalar(along * columns + across if dir else across * columns + along)
 
