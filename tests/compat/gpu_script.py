@@ -45,6 +45,7 @@ def test_cuda_is_a_device():
         first = torch.rand(2, device=torch.device("cuda", 0))
         torch.manual_seed(3)
         assert torch.equal(first, torch.rand(2, device=torch.cuda.current_device()))
+    assert torch.equal((ramp := torch.arange(99.0, device="cuda")) / 448, ramp * (1 / 448))  # as CUDA computes it
     assert determine_torch_fp8_type("e5m2") is torch.float8_e5m2 and DataType("float16").bits == 16
 
 

@@ -57,13 +57,18 @@ def test_hints_change_nothing(chip):
         ("mbarrier_wait_parity", "T.Pipelined"),
         ("ClusterKernel", "clusters"),
         ("ldg128", "raw pointer"),
-        ("float64", "64-bit floats"),
-        ("float32x4", "vector types"),
     ],
 )
 def test_a_gpus_own_hardware_is_refused_by_name(name, reason):
     with pytest.raises(tilewright.CompileError, match=f"T.{name} is not available: .*{reason}"):
         getattr(T, name)
+
+
+@pytest.mark.parametrize("name", ["float64", "float8_e4m3fnuz", "float32x4"])
+def test_a_type_that_the_chip_lacks_is_refused_where_it_is_used(name):
+    kind = getattr(T, name)
+    with pytest.raises(tilewright.CompileError, match=f"dtype '{name}'"):
+        T.Tensor((4,), kind)
 
 
 def test_a_misspelt_keyword_is_still_refused():

@@ -14,6 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -26,6 +27,8 @@ _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
 _MATMULS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
 _MATMULS |= {"conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
+# On CUDA, torch divides by a Python number by multiplying with its reciprocal, and exact comparisons rely on that.
+_DIVISIONS = {"div", "__truediv__", "true_divide"}
 _TAKE_CLASSES = {"cross_entropy", "nll_loss"}  # the card also takes int32 there
 _TAKE_A_DEVICE = {"to", "_parse_to"}
 # Moving a tensor that is already on the card must not copy it, so its storage is marked, and these calls keep the mark.
@@ -47,9 +50,13 @@ class _Device(TorchFunctionMode):
     """Sees every torch call: turns "npu" and "cuda" into "cpu", makes transfers copy, and widens matmuls."""
 
     default_is_npu = False
+    plays_cuda = False  # from the first time that the script names that device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        self._note_cuda(name, args, kwargs)
+        if name in _DIVISIONS and self.plays_cuda and _divides_by_number(args, kwargs):
+            return args[0] * float(1 / np.float32(args[1]))
         if name in _MATMULS and "out" not in kwargs:
             return _in_float32(func, args, kwargs)
         if name == "exp" and not kwargs and args[0].dtype is torch.float32:
@@ -61,6 +68,10 @@ class _Device(TorchFunctionMode):
         if name == "device" and _is_npu(args[0] if args else kwargs.get("type", kwargs.get("device"))):
             return func(*args) if args == ("cuda",) and _called_by_torch() else _NPU_DEVICE
         return self._run_on_cpu(func, name, args, kwargs)
+
+    def _note_cuda(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        if name in _TAKE_A_DEVICE or name == "device" or "device" in kwargs:
+            self.plays_cuda |= any(isinstance(it, str) and it.startswith("cuda") for it in (*args, *kwargs.values()))
 
     def _run_on_cpu(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs a call with "cpu" in place of "npu", and marks its result if that would be on the card."""
@@ -81,6 +92,11 @@ class _Device(TorchFunctionMode):
 
     def _is_there(self, tensor: Any) -> bool:
         return tensor.is_contiguous() and (self.default_is_npu or hasattr(tensor.untyped_storage(), "is_on_npu"))
+
+
+def _divides_by_number(args: Any, kwargs: dict[str, Any]) -> bool:
+    is_plain = len(args) == 2 and not kwargs and getattr(args[0], "dtype", None) is torch.float32
+    return is_plain and isinstance(args[1], (int, float)) and 1e-30 < abs(args[1]) < 1e30
 
 
 def _assign(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -238,7 +254,7 @@ def _replace_cuda() -> None:
     )
     _put(cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
     _put(cuda.profiler, start=_nothing, stop=_nothing)
-    torch.Tensor.cuda = torch.Tensor.npu
+    torch.Tensor.cuda = lambda self, *args, **keywords: self.to("cuda")
     torch.Tensor.is_cuda = property(_for_scripts(True, False))
     torch.Generator = Generator
 

@@ -158,6 +158,7 @@ hifloat8 = ScalarType("hifloat8")
 float8_e8m0fnu = ScalarType("float8_e8m0fnu")
 float4_e2m1fn = ScalarType("float4_e2m1fn")
 float32 = ScalarType("float32")
+globals().update({name: ScalarType(name) for name in refusals.ABSENT_TYPES})
 PrimExpr = scalars.Scalar
 dtype = scalars.dtype_named
 half, float, tfloat32, float8_e4m3 = float16, float32, float32, float8_e4m3fn

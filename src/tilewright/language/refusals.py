@@ -36,22 +36,16 @@ REFUSED = {
     ("ClusterKernel", "cluster_", "alloc_cluster", "copy_cluster", "block_rank_in_cluster", "clc_"): (
         "blocks form no clusters. Use T.Kernel, and share data through a tensor."
     ),
-    ("float64", "double"): "the chip has no 64-bit floats. Use T.float32.",
-    ("float8_e4m3fnuz", "float8_e5m2fnuz"): "it is a format of AMD's GPUs. Use T.float8_e4m3fn or T.float8_e5m2.",
-    (
-        "float16x",
-        "bfloat16x",
-        "float32x",
-        "int8x",
-        "int32x",
-        "Ramp",
-        "Shuffle",
-        "extract_lane",
-        "add2",
-        "mul2",
-        "fma2",
-    ): ("there are no short vector types. Use T.Parallel over the elements."),
+    ("Ramp", "Shuffle", "extract_lane", "add2", "mul2", "fma2"): (
+        "there are no short vector types. Use T.Parallel over the elements."
+    ),
 }
+
+# Scripts list these among the types that they might use, so the names exist. A kernel that uses one is refused.
+ABSENT_TYPES = (
+    *("float64", "double", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fnx2"),
+    *(f"{kind}x{lanes}" for kind in ("float16", "bfloat16", "float32", "int8", "int32") for lanes in (2, 4, 8)),
+)
 
 
 class MissingName(CompileError, AttributeError):
