@@ -345,3 +345,21 @@ def test_subnormal_operands_keep_their_values(dtype, chip):
     with np.errstate(all="ignore"):
         wanted = np.array([a / b, a**0.5, a**-0.5, np.log(a), np.log2(a), a**0.25, np.arctan2(a, b)], np.float32)
     assert_gives(main, [x, y], wanted, rtol=1e-5 if dtype == "float32" else 2**-8, atol=2.0**-125)
+
+
+def test_a_misaligned_load_over_the_vector_cores_halves_is_refused():
+    """Both cores would make the load, and one of them could do so before the other has written its half."""
+
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            a, half = T.alloc_L1((32, 32), "float16"), T.alloc_ub((16, 32), "float16")
+            acc = T.alloc_L0C((32, 32), "float32")
+            T.copy(A[vid * 16, 0], half)
+            T.copy(half, a[vid * 16 : vid * 16 + 16, :])
+            T.copy(A[0:1, 0:4], a[20:21, 6:10])
+            T.gemm(a, a, acc, clear_accum=True)
+            T.copy(acc, C)
+
+    with refused("multiple of 16 columns", at="T.copy(A[0:1"):
+        tilewright.lower(main)

@@ -30,6 +30,7 @@ class Context:
     config: PassConfig = field(default_factory=PassConfig)
     budget: Budget = field(default_factory=Budget)
     used: set[Item] = field(default_factory=set)
+    exhausted: set[Allowance] = field(default_factory=set)  # cutting these back further would change nothing
     warnings: list[Remark] = field(default_factory=list)
     decisions: list[Remark] = field(default_factory=list)  # what was done or declined, and why
 

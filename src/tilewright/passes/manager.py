@@ -104,7 +104,8 @@ def _within_budget(first: Stage, dump_to: Path | None) -> list[Stage]:
             break
         except DoesNotFit as error:
             used.update(*(stage.context.used for stage in stages))
-            smaller = budget.relaxed(error.space, used)
+            exhausted = set().union(*(stage.context.exhausted for stage in stages))
+            smaller = budget.relaxed(error.space, [item for item in used if item[0] not in exhausted])
             if refusal is None or budget.keeps_declared_tiles:  # the author is told of the tiles that they wrote
                 refusal = CompileError(error.message, error.span or first.kernel.span, error.hint)
             if smaller is None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
 
 from tilewright.analysis.liveness import Liveness
 from tilewright.analysis.manual_sync import has_manual_sync
@@ -40,10 +41,22 @@ _EXACT_PADDING = {
 
 def route_copies(kernel: Kernel, context: Context) -> Kernel:
     router = _Router(context, kernel.vid, not has_manual_sync(kernel.body))
+    apart = _written_by_both_in_turn(kernel)
     kernel = dataclasses.replace(kernel, body=router.routed(kernel.body))
-    kernel = for_each_tile(kernel, filled_from_ub(kernel.body), _through_workspace)
+    kernel = for_each_tile(kernel, [it for it in filled_from_ub(kernel.body) if it not in apart], _through_workspace)
     router.keep_ub_to_l1 = False
     return dataclasses.replace(kernel, body=router.routed(kernel.body))
+
+
+def _written_by_both_in_turn(kernel: Kernel) -> set[Buffer]:
+    """The L1 tiles whose pieces must not meet in one workspace, where the author divides the Vector work.
+
+    A load that is routed through UB runs on both Vector cores, and nothing orders it after the other core's pieces.
+    """
+    if not kernel.vid:
+        return set()
+    writes = Counter(e.buffer for e in effects_in(kernel.body) if e.writes and e.buffer.space is Space.L1)
+    return {tile for tile, count in writes.items() if count > 1} - set(filled_from_ub(kernel.body))
 
 
 def _workspace(buffer: Buffer, dtype: DType) -> Buffer:

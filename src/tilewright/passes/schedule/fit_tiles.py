@@ -21,7 +21,7 @@ from tilewright.transforms.halve import halved
 from tilewright.transforms.split import band_of
 
 _PARTS_OF_L0C = 4  # a matmul that is added to UB is made in parts of about this share of L0C
-_GRAIN = 2 * FRACTAL_ROWS  # of rows, so that a transposed operand of bytes is cut between its lines
+_GRAIN = 2 * FRACTAL_ROWS  # of columns, so that an operand of bytes is cut between its lines
 
 
 def fit_tiles(kernel: Kernel, context: Context) -> Kernel:
@@ -52,6 +52,8 @@ def _in_bands(kernel: Kernel, halvings: int, space: Space, context: Context) -> 
     parts = 1
     while parts < 2**halvings and (smaller := halved(kernel)):
         kernel, parts = smaller, 2 * parts
+    if parts < 2**halvings:
+        context.exhausted.add(Allowance.WHOLE_BLOCKS)
     if parts > 1:
         context.explain(f"To fit {space.value}, each block is split into {parts} bands of rows.", kernel.span)
     return kernel
@@ -71,10 +73,11 @@ def _spilled(kernel: Kernel, count: int, context: Context) -> Kernel:
         height, width = (
             int(min(extent.hi, gemm.c.buffer.dims[at])) for extent, at in zip(gemm.c.shape, gemm.c.kept, strict=True)
         )
-        row_bytes = gemm.c.buffer.dtype.size_bytes(max(width, 1))
-        rows = capacity(context.chip, Space.L0C) // _PARTS_OF_L0C // row_bytes // _GRAIN * _GRAIN or _GRAIN
-        if height <= rows:
+        column_bytes = gemm.c.buffer.dtype.size_bytes(max(height, 1))
+        step = capacity(context.chip, Space.L0C) // _PARTS_OF_L0C // column_bytes // _GRAIN * _GRAIN or _GRAIN
+        if width <= step:
             return None
-        return tuple(repeat("band", const(divide_up(height, rows)), lambda at: [band_of(gemm, 0, at * rows, rows)]))
+        # Columns are cut, so that the two Vector cores can still share the rows.
+        return tuple(repeat("part", const(divide_up(width, step)), lambda at: [band_of(gemm, 1, at * step, step)]))
 
     return substitute(dataclasses.replace(kernel, body=rewrite(kernel.body, in_parts)), moved)
