@@ -15,11 +15,11 @@ from tilewright.analysis.dependence import conflict
 from tilewright.ir.algebra import ONE, ZERO, all_of, at_most, ceildiv, const, index, less, load, select
 from tilewright.ir.atomics import COMBINERS, Atomic, combined, identity, reduction_of
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
-from tilewright.ir.conditions import Conditions, conjuncts, in_range, joined, limits_of
+from tilewright.ir.conditions import Conditions, conjuncts, guards_of, in_range, joined, limits_of
 from tilewright.ir.domains import Domain, even_share, region_of, scratch_for, serial_loops
 from tilewright.ir.dtypes import BOOL, INT32
 from tilewright.ir.expr import Expr, Load, Op, Var
-from tilewright.ir.stmt import Assign, For, Stmt, Store, loop_var
+from tilewright.ir.stmt import Assign, For, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Copy, Reduce, Scan
 from tilewright.ir.tiles import elementwise, provided
 from tilewright.ir.visit import rewrite, substitute
@@ -85,9 +85,24 @@ def singly(stmt: Stmt) -> list[Stmt] | None:
         return [store(held, stmt.value), Copy(point, source, combine=stmt.combine, span=stmt.span, core=Core.VECTOR)]
     if stmt.previous is None:
         return [store(target, combined(stmt.combine, target, stmt.value))]
-    result = stmt.previous if isinstance(stmt.previous, Load) else held
-    body = [store(result, target), store(target, combined(stmt.combine, result, stmt.value))]
+    old = Var("old", target.dtype)
+    body = [
+        Let(old, target, span=stmt.span, core=Core.VECTOR),
+        store(target, combined(stmt.combine, old, stmt.value)),
+        store(stmt.previous if isinstance(stmt.previous, Load) else held, old),
+    ]
+    # By way of UB the value can reach the Cube too, which must not read the element for itself.
     return [*body, Assign(stmt.previous, held, span=stmt.span)] if isinstance(stmt.previous, Var) else body
+
+
+def _reading_once(conditions: Conditions, stmt: Atomic) -> list[Stmt]:
+    """One update under its conditions. Scalar reads are slow, so what these and its indices read is named."""
+    parts = conditions[:1] or stmt.indices
+    certain = (each for part in parts for each, guards in guards_of(part).items() if not guards)
+    if element := next((each for each in certain if isinstance(each, Load)), None):
+        var = Var(element.buffer.name, element.dtype)
+        return [Let(var, element), *_reading_once(*substitute((conditions, stmt), {element: var}))]
+    return provided(conditions[:1], _reading_once(conditions[1:], stmt)) if conditions else singly(stmt) or []
 
 
 def _is_a_copy(stmt: Atomic) -> bool:
@@ -261,7 +276,7 @@ class _Updates:
             stmt = dataclasses.replace(stmt, indices=indices, value=value)
         else:
             condition = all_of(*limits.others)
-        step = substitute(tuple(provided((condition,), singly(stmt) or [])), limits.shifts)
+        step = substitute(tuple(_reading_once(conjuncts(condition), stmt)), limits.shifts)
         return body + provided(limits.fixed, serial_loops(limits.counts, step))
 
     def _through_table(self, domain: Domain, guards: Conditions, stmt: Atomic) -> list[Stmt] | None:
