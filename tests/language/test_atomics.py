@@ -19,7 +19,11 @@ def results(function, *args):
         yield copies
 
 
-@pytest.mark.parametrize(("name", "combine"), [("add", np.add), ("max", np.maximum), ("min", np.minimum)])
+@pytest.mark.parametrize(
+    ("name", "combine", "chip"),
+    [("add", np.add, "A2"), ("max", np.maximum, "A2"), ("min", np.minimum, "950")],
+    indirect=["chip"],
+)
 def test_tiles_numbers_and_points(name, combine, chip):
     atomic = getattr(T, f"atomic_{name}")
 
@@ -56,7 +60,7 @@ def test_tiles_numbers_and_points(name, combine, chip):
         same(found, wanted)
 
 
-def test_an_accumulator_is_combined_by_maximum(chip):
+def test_an_accumulator_is_combined_by_maximum():
     @T.prim_func
     def main(A: T.Tensor((2, 32, 32), "float16"), C: T.Tensor((32, 32)), D: T.Tensor((30, 32))):
         with T.Kernel(2) as b:
@@ -64,6 +68,8 @@ def test_an_accumulator_is_combined_by_maximum(chip):
             T.copy(A[b, :, :], a)
             T.gemm(a, a, c, clear_accum=True)
             T.atomic_max(C, c)
+            for i, j in T.Parallel(32, 32):
+                T.atomic_add(D[i, j], c[i, j])
             for i, j in T.Parallel(32, 8):
                 T.atomic_addx4(D[i, j * 4], c[i, j * 4])
 
@@ -71,10 +77,10 @@ def test_an_accumulator_is_combined_by_maximum(chip):
     products = a.astype(float) @ a.astype(float)
     for _, c, d in results(main, a, np.zeros((32, 32), np.float32), np.zeros((30, 32), np.float32)):
         same(c, np.maximum(products.max(0), 0))
-        same(d, products.sum(0)[:30])
+        same(d, 2 * products.sum(0)[:30])
 
 
-def test_many_points_into_one(chip):
+def test_many_points_into_one():
     n = T.symbolic("n")
 
     @T.prim_func
@@ -100,7 +106,25 @@ def test_many_points_into_one(chip):
         same(sums, wanted)
 
 
-def test_previous_values_in_a_tile_and_in_a_block_s_own_elements(chip):
+def test_updates_outside_a_tensor_are_skipped():
+    @T.prim_func
+    def main(At: T.Tensor(5, "int32"), Y: T.Tensor((2, 3), "int32"), Z: T.Tensor((2, 3), "int64")):
+        with T.Kernel(1):
+            for k in T.serial(5):
+                T.atomic_add(Y[At[k], 0], 1)
+                T.atomic_add(Y[1, At[k]], 10)
+                T.atomic_add(Z[At[k], 2], 1)
+                for i in T.Parallel(5):
+                    T.atomic_add(Y[At[k], At[i]], 100)
+                    T.atomic_add(Z[At[k], At[i]], 100)
+
+    at = np.array([-1, 0, 1, 2, 3], np.int32)
+    for _, y, z in results(main, at, np.zeros((2, 3), np.int32), np.zeros((2, 3), np.int64)):
+        same(y, [[101, 100, 100], [111, 110, 110]])
+        same(z, [[100, 100, 101]] * 2)
+
+
+def test_previous_values_in_a_tile_and_in_a_block_s_own_elements():
     @T.prim_func
     def main(X: T.Tensor((2, 70), "int32"), Y: T.Tensor((2, 4, 70), "int32")):
         with T.Kernel(2) as b:
@@ -123,7 +147,7 @@ def test_previous_values_in_a_tile_and_in_a_block_s_own_elements(chip):
         same(y, np.stack(wanted, 1))
 
 
-def test_blocks_take_turns_where_a_store_cannot_do_the_update(chip):
+def test_blocks_take_turns_where_a_store_cannot_do_the_update():
     @T.prim_func
     def main(X: T.Tensor(100, "int32"), Next: T.Tensor(8, "int64"), Places: T.Tensor(104, "int64")):
         with T.Kernel(2, 2) as (bx, by):

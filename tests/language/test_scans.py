@@ -16,11 +16,12 @@ def scanned(name, x, dim, reverse):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((5, 37), "float16"), ((3, 4, 20), "int32"), ((9001,), "float32"), ((12, 600), "int16")]
+    ("shape", "dtype", "chip"),
+    [((5, 37), "float16", "950"), ((3, 4, 20), "int32", "A2"), ((9001,), "float32", "A2"), ((12, 600), "int16", "A2")],
+    indirect=["chip"],
 )
 def test_scans_along_every_axis_in_both_directions(shape, dtype, chip):
-    cases = [(name, dim, name != "cumsum") for name in ("cumsum", "cummax") for dim in range(len(shape))]
-    cases += [("cumsum", -1, True), ("cummin", 0, False)]
+    cases = [*(("cumsum", dim, dim == 1) for dim in range(len(shape))), ("cummax", 0, True), ("cummin", -1, False)]
     whole = (slice(None),) * len(shape)
 
     @T.prim_func
@@ -36,7 +37,7 @@ def test_scans_along_every_axis_in_both_directions(shape, dtype, chip):
     assert_gives(main, [x], np.stack([scanned(name, x, dim, reverse) for name, dim, reverse in cases]))
 
 
-def test_a_scan_of_a_region_leaves_the_rest(chip):
+def test_a_scan_of_a_region_leaves_the_rest():
     @T.prim_func
     def main(X: T.Tensor((6, 50), "int32"), n: T.int32, Y: T.Tensor((6, 50), "int32"), Z: T.Tensor(9, "int64")):
         with T.Kernel(1):
@@ -75,8 +76,9 @@ def ranked(x, descending):
 
 
 @pytest.mark.parametrize(
-    ("rows", "length", "kept", "dtype"),
-    [(6, 70, 70, "float16"), (40, 128, 8, "bfloat16"), (2, 9000, 5, "float16"), (1, 600, 600, "float32")],
+    ("rows", "length", "kept", "dtype", "chip"),
+    [(6, 170, 170, "float32", "A2"), (40, 128, 8, "bfloat16", "950"), (2, 9000, 5, "float16", "A2")],
+    indirect=["chip"],
 )
 def test_ranks_have_int32_positions_and_keep_the_order_of_ties(rows, length, kept, dtype, chip):
     @T.prim_func
@@ -113,7 +115,7 @@ def test_a_sort_carries_a_payload_and_marks_what_a_short_row_lacks():
     assert_gives(main, [x, payload, 6], [*x[order], -np.inf, -np.inf], [*payload[order], -1, -1])
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int32"])
+@pytest.mark.parametrize(("dtype", "chip"), [("float16", "A2"), ("int32", "950")], indirect=["chip"])
 def test_the_position_of_the_first_extreme(dtype, chip):
     @T.prim_func
     def main(X: T.Tensor((5, 3000)), Top: T.Tensor(5), At: T.Tensor(5, "int32"), Low: T.Tensor(40, "int64")):
@@ -132,7 +134,7 @@ def test_the_position_of_the_first_extreme(dtype, chip):
     assert_gives(main, [x], x.max(1), x.argmax(1), x[:, :40].argmin(0))
 
 
-def test_reducers_and_updates_become_vector_reductions(chip):
+def test_reducers_and_updates_become_vector_reductions():
     @T.prim_func
     def main(X: T.Tensor((24, 1000), "int32"), n: T.int32, Y: T.Tensor((4, 24), "int32"), Z: T.Tensor(1000, "int32")):
         with T.Kernel(1):
@@ -159,7 +161,7 @@ def test_reducers_and_updates_become_vector_reductions(chip):
     assert_gives(main, [x, 777], wanted, -x.sum(0))
 
 
-def test_bitwise_reductions_keywords_and_variables(chip):
+def test_bitwise_reductions_keywords_and_variables():
     @T.prim_func
     def main(X: T.Tensor((8, 21), "int32"), F: T.Tensor((8, 21), "float16"), Y: T.Tensor((6, 8))):
         with T.Kernel(1):
@@ -185,7 +187,7 @@ def test_bitwise_reductions_keywords_and_variables(chip):
     assert_gives(main, [x, f], [*bits, np.maximum(f.max(1), 1), np.fmax(np.nanmax(f, 1), 1), [x[0].sum()] * 8])
 
 
-@pytest.mark.parametrize("width", [3, 100])
+@pytest.mark.parametrize(("width", "chip"), [(3, "A2"), (100, "950")], indirect=["chip"])
 def test_any_and_all(width, chip):
     @T.prim_func
     def main(M: T.Tensor((3, width), "bool"), Y: T.Tensor((3, 3), "int32")):

@@ -257,7 +257,7 @@ class Sort(TileOp):
     """Sorts each row of `src` stably, with NaN first, and keeps as many from the front as a row of `values` holds.
 
     `indices` gets the position of each in its row, or the int32 that stands there in `payload`. Where a row of `src` is
-    the shorter, the rest is the infinity that sorts last, with the index -1.
+    the shorter, the rest is the value that sorts last, with the index -1.
     """
 
     values: Region

@@ -152,13 +152,19 @@ def _one_element(value: Any, what: str) -> Element:
     return Element(regions.keeping(region, []))
 
 
+def _check_order(name: str, order: Any, *own: str) -> None:
+    if order not in (allowed := ("relaxed", *own, "seq_cst")):
+        hint = f"Use one of {', '.join(allowed)}."
+        raise CompileError(f"T.{name} does not support memory_order={describe(order)}.", hint=hint)
+
+
 def atomic_load(src: Any, memory_order: Any = "seq_cst") -> Scalar | None:
     """Reads an element that other blocks may be updating atomically."""
-    to_choice(memory_order, ("relaxed", "consume", "acquire", "seq_cst"), "memory order")
+    _check_order("atomic_load", memory_order, "consume", "acquire")
     return update("load", _one_element(src, "The source"), 0, returns=True)
 
 
 def atomic_store(dst: Any, src: Any, memory_order: Any = "seq_cst") -> None:
     """Writes an element that other blocks may be reading with `T.atomic_load`."""
-    to_choice(memory_order, ("relaxed", "release", "seq_cst"), "memory order")
+    _check_order("atomic_store", memory_order, "release")
     update("store", _one_element(dst, "The destination"), src)

@@ -86,7 +86,7 @@ def finalize_reducer(reducer: Any, dst: Any = None, batch: Any = 1, annotations:
     """Gives the results to `dst`. With no `dst` they are read from the reducer itself."""
     _to_reducer(reducer)
     if to_int(batch, "`batch`") < 1:
-        raise CompileError(f"`batch` must be at least 1, not {batch}.")
+        raise CompileError(f"The batch must be >= 1, not {batch}.")
     if dst is not None:
         copies.copy(reducer, dst)
 

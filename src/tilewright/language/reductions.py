@@ -98,7 +98,7 @@ def reduce(
     if not isinstance(clear, bool):
         raise CompileError(f"`clear` must be True or False, not {describe(clear)}.")
     if to_int(batch, "`batch`") < 1:
-        raise CompileError(f"`batch` must be at least 1, not {batch}.")
+        raise CompileError(f"The batch must be >= 1, not {batch}.")
     held = _holding(out) if isinstance(out, (Variable, VariableValue)) else None
     source, axis = _source(buffer, dim, real_shape)
     target = _results(on_chip(held or out, "The result"), _without(source.shape, axis), exact=real_shape is None)

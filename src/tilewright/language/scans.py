@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilewright.errors import CompileError
@@ -40,10 +41,21 @@ def _check_shape(region: Region, shape: Sequence[Expr]) -> None:
         )
 
 
-def _apart(source: Region, *targets: Region) -> Region:
-    """The source, or a copy of it if a target covers other parts of its buffer."""
+def _readable(source: Region, *targets: Region) -> Region:
+    """The source, or a copy of it if it is a narrow float, or if a target covers other parts of its buffer."""
+    if source.buffer.dtype.is_narrow_float:
+        return converted(source, FLOAT32)
     is_crossed = any(target.buffer.root is source.buffer.root and target != source for target in targets)
     return converted(source, source.buffer.dtype) if is_crossed else source
+
+
+@contextlib.contextmanager
+def _in_a_wide_type(target: Region) -> Iterator[Region]:
+    """Where to put results. Those for a narrow float are converted afterwards."""
+    results = converted(target, FLOAT32, is_wanted=False) if target.buffer.dtype.is_narrow_float else target
+    yield results
+    if results is not target:
+        map_region(target, lambda at: cast(load(results.buffer, results.element(at)), target.buffer.dtype))
 
 
 def _scan(kind: str, meaning: str) -> Callable[..., None]:
@@ -54,7 +66,8 @@ def _scan(kind: str, meaning: str) -> Callable[..., None]:
         _check_shape(target, source.shape)
         shape = list(map(minimum, source.shape, target.shape))
         source, target = resized(source, shape), resized(target, shape)
-        emit(Scan(kind, target, _apart(source, target), axis, to_flag(reverse, "`reverse`")))
+        with _in_a_wide_type(target) as results:
+            emit(Scan(kind, results, _readable(source, target), axis, to_flag(reverse, "`reverse`")))
 
     function.__name__ = function.__qualname__ = f"cum{kind}"
     function.__doc__ = f"The running {meaning} along `dim`, from its end if `reverse`. With no `dst` it is in place."
@@ -93,11 +106,9 @@ def _sort(src: Any, values: Any, indices: Any, descending: bool, payload: Any) -
         _check_shape(words, source.shape)
         if words.buffer.dtype is not INT32:
             raise CompileError(f"A payload is int32, but `{words.buffer}` is {words.buffer.dtype}.", hint="Convert it.")
-    keys = converted(source, FLOAT32) if source.buffer.dtype.is_narrow_float else _apart(source, target, positions)
-    results = converted(target, FLOAT32, is_wanted=False) if target.buffer.dtype.is_narrow_float else target
-    emit(Sort(results, positions, keys, descending, words and _apart(words, target, positions)))
-    if results is not target:
-        map_region(target, lambda at: cast(load(results.buffer, results.element(at)), target.buffer.dtype))
+    keys, words = _readable(source, target, positions), words and _readable(words, target, positions)
+    with _in_a_wide_type(target) as results:
+        emit(Sort(results, positions, keys, descending, words))
 
 
 def _check_sort(source: Region, target: Region) -> None:

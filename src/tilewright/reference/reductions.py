@@ -43,7 +43,7 @@ def sort(stmt: Sort, state: State) -> None:
     keys, values, indices = state.view(stmt.src).astype(np.float32), state.view(stmt.values), state.view(stmt.indices)
     order = np.lexsort((-keys if stmt.descending else keys, ~np.isnan(keys)))[..., : values.shape[-1]]
     words = np.take_along_axis(state.view(stmt.payload), order, -1) if stmt.payload else order
-    values[...], indices[...] = -np.inf if stmt.descending else np.inf, -1
+    values[...], indices[...] = stmt.values.buffer.dtype.limits[not stmt.descending], -1
     values[..., : order.shape[-1]], indices[..., : order.shape[-1]] = np.take_along_axis(keys, order, -1), words
 
 

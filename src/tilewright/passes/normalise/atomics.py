@@ -13,7 +13,7 @@ import dataclasses
 
 from tilewright.analysis.dependence import conflict
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ONE, ZERO, less, product
+from tilewright.ir.algebra import ONE, ZERO, is_zero, less, product
 from tilewright.ir.atomics import Atomic
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.domains import serial_loops
@@ -107,22 +107,28 @@ def _in_turn(kernel: Kernel, cause: Atomic, context: Context) -> Kernel:
 
 
 def _without_endless_wait(stmt: Stmt) -> list[Stmt] | None:
-    """A loop that only watches memory ends at its first look or never, since no later block runs meanwhile."""
-    if not isinstance(stmt, While):
-        return None
-    inside = list(walk(stmt.body))
-    looks = [each for each in inside if isinstance(each, Atomic) and each.combine == "load"]
-    if not looks or not all(each in looks or isinstance(each, (Let, Assign, If, Break)) for each in inside):
-        return None
-    carried = {each.var for each in inside if isinstance(each, Assign)}
-    carried -= {each.var for each in inside if isinstance(each, Let)}
-    if any(not isinstance(each, If) and carried & _read_by(each) for each in inside):
+    """A loop that only watches memory ends at once or never, since no later block runs meanwhile."""
+    if not (isinstance(stmt, While) and _only_watches(stmt.body)):
         return None
     rounds = Var("rounds", mutable=True)
     stop = Stop("it waits for a later block, but the blocks of this kernel take turns on one core", span=stmt.span)
-    check = If(less(len(carried) + 1, rounds), (stop, Break()), span=stmt.span), Assign(rounds, rounds + 1)
+    check = If(less(1, rounds), (stop, Break()), span=stmt.span), Assign(rounds, rounds + 1)
     return [Let(rounds, ZERO, span=stmt.span), dataclasses.replace(stmt, body=(*check, *stmt.body))]
 
 
-def _read_by(stmt: Stmt) -> set[Var]:
-    return set(stmt.value.variables) if isinstance(stmt, (Let, Assign)) else own_variables(stmt)
+def _only_watches(body: Block) -> bool:
+    """Whether the body changes no memory, and gives its variables the same values each time."""
+    assigned = {stmt.var for stmt in body if isinstance(stmt, Assign)}
+
+    def makes_no_progress(stmt: Stmt) -> bool:
+        match stmt:
+            case Atomic(_, _, value, combine):
+                is_idle = combine == "load" or (combine == "add" and is_zero(value))
+                return is_idle and assigned.isdisjoint(own_variables(stmt))
+            case Let(_, value) | Assign(_, value):
+                return assigned.isdisjoint(value.variables)
+            case If(_, then, otherwise):
+                return all(isinstance(inner, Break) for inner in (*then, *otherwise))
+        return False
+
+    return all(map(makes_no_progress, body))

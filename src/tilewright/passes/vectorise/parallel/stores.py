@@ -208,7 +208,7 @@ def _without_readers_of(buffer: Buffer, staged: _Staged) -> _Staged:
 def _as_copy(domain: Domain, guards: Conditions, target: Load, value: Expr) -> list[Stmt] | None:
     """A plain assignment between GM and a tile, as a copy that needs no scratch."""
     if _is_tensor(target):
-        return _as_store(GuardedElement(domain, target, guards), value)
+        return as_store(GuardedElement(domain, target, guards), value)
     pad: Expr = const(0, target.dtype)
     conditions: Conditions = ()
     if isinstance(value, Op) and value.name == "select" and isinstance(value.args[2], Const):
@@ -221,7 +221,7 @@ def _as_copy(domain: Domain, guards: Conditions, target: Load, value: Expr) -> l
     return _as_load(domain, guards, TensorCopy(target, True, pad), GuardedElement(domain, value, conditions))
 
 
-def _as_store(element: GuardedElement, value: Expr) -> list[Stmt] | None:
+def as_store(element: GuardedElement, value: Expr) -> list[Stmt] | None:
     source, relu = moved_value(value)
     if not isinstance(source, Load):
         return None

@@ -21,9 +21,9 @@ from tilewright.ir.dtypes import BOOL, INT32
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, For, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Copy, Reduce, Scan
-from tilewright.ir.tiles import elementwise, provided
+from tilewright.ir.tiles import branch, elementwise, provided
 from tilewright.ir.visit import rewrite, substitute
-from tilewright.passes.vectorise.parallel.stores import Stores, stays_on_vector_unit
+from tilewright.passes.vectorise.parallel.stores import Stores, as_store, stays_on_vector_unit
 from tilewright.passes.vectorise.parallel.tensor_copies import (
     GuardedElement,
     Limits,
@@ -82,7 +82,8 @@ def singly(stmt: Stmt) -> list[Stmt] | None:
         source, point = (
             Region(each.buffer, (*map(Axis, each.indices[:-1]), Axis(each.indices[-1], ONE))) for each in (held, target)
         )
-        return [store(held, stmt.value), Copy(point, source, combine=stmt.combine, span=stmt.span, core=Core.VECTOR)]
+        copy = Copy(point, source, combine=stmt.combine, span=stmt.span, core=Core.VECTOR)
+        return list(branch(all_of(*in_range(target)), [store(held, stmt.value), copy], span=stmt.span))
     if stmt.previous is None:
         return [store(target, combined(stmt.combine, target, stmt.value))]
     old = Var("old", target.dtype)
@@ -103,6 +104,17 @@ def _reading_once(conditions: Conditions, stmt: Atomic) -> list[Stmt]:
         var = Var(element.buffer.name, element.dtype)
         return [Let(var, element), *_reading_once(*substitute((conditions, stmt), {element: var}))]
     return provided(conditions[:1], _reading_once(conditions[1:], stmt)) if conditions else singly(stmt) or []
+
+
+def _combining(moves: list[Stmt], stmt: Atomic) -> list[Stmt]:
+    """Statements that store to a tensor, changed to combine with it as `stmt` does."""
+
+    def changed(move: Stmt) -> Stmt | list[Stmt] | None:
+        if isinstance(move, Store):
+            return singly(dataclasses.replace(stmt, buffer=move.buffer, indices=move.indices, value=move.value))
+        return dataclasses.replace(move, combine=stmt.combine) if isinstance(move, Copy) else None
+
+    return list(rewrite(moves, changed))
 
 
 def _is_a_copy(stmt: Atomic) -> bool:
@@ -206,7 +218,10 @@ class _Updates:
 
     def _copied(self, domain: Domain, guards: Conditions, stmt: Atomic) -> list[Stmt]:
         """Where a guard that no copy can express fails, the element is combined with what leaves it as it is."""
-        access, meanings = GuardedElement(domain, stmt.target, guards).over_spans(every_point_once=True)
+        element = GuardedElement(domain, stmt.target, guards)
+        if moves := as_store(element, stmt.value):
+            return _combining(moves, stmt)
+        access, meanings = element.over_spans(every_point_once=True)
         *_, column = order = memory_order(access.tensor, access.domain)
         if len(irregular(access.tensor, access.domain)) == len(order):
             if stmt.shared_with == "peers" and (tabled := self._through_table(domain, guards, stmt)):
@@ -220,18 +235,11 @@ class _Updates:
             if masks:
                 limits = tuple(guard for guard in guards if guard not in masks)
                 return self._copied(domain, limits, dataclasses.replace(stmt, value=value))
-        tile, body = stmt.value, list[Stmt]()
-        if meanings or not (_lies_in_a_tile(tile, domain) and memory_order(tile, domain) == order):
-            tile = scratch_for({var: access.domain[var] for var in order}, stmt.buffer.dtype, "updates")
-            body = self.stores.lower(domain, guards, substitute(tile, meanings), stmt.value, stmt.span, scratch=True)
-        assert isinstance(tile, Load)
-
-        def combining(move: Stmt) -> Stmt | list[Stmt] | None:
-            if isinstance(move, Store):
-                return singly(dataclasses.replace(stmt, buffer=move.buffer, indices=move.indices, value=move.value))
-            return dataclasses.replace(move, combine=stmt.combine) if isinstance(move, Copy) else None
-
-        return [*body, *rewrite(TensorCopy(tile, False).statements(access), combining)]
+        if not meanings and _lies_in_a_tile(stmt.value, domain) and memory_order(stmt.value, domain) == order:
+            return _combining(TensorCopy(stmt.value, False).statements(access), stmt)
+        tile = scratch_for({var: access.domain[var] for var in order}, stmt.buffer.dtype, "updates")
+        body = self.stores.lower(domain, guards, substitute(tile, meanings), stmt.value, stmt.span, scratch=True)
+        return [*body, *_combining(TensorCopy(tile, False).statements(access), stmt)]
 
     def _counted(self, domain: Domain, guards: Conditions, stmt: Atomic) -> list[Stmt]:
         """Points that all add to one counter find their previous values by a scan."""
@@ -292,11 +300,13 @@ class _Updates:
         axes = (Axis(ZERO, tensor.shape[axis]) if axis in moving else Axis(at) for axis, at in enumerate(stmt.indices))
         part, indices = Region(tensor, tuple(axes)), tuple(stmt.indices[axis] for axis in moving)
         inner = dataclasses.replace(stmt, buffer=table, indices=indices, shared_with="nobody")
-        updates = self.lower(domain, joined(guards, in_range(stmt.target)), inner)
+        guards = joined(guards, in_range(stmt.target))
+        fixed = _guards_within(guards, list(domain))
+        updates = self.lower(domain, tuple(guard for guard in guards if guard not in fixed), inner)
         if _is_a_copy(stmt):
             start = elementwise(table.whole(), lambda _: identity(stmt.combine, dtype), span)
-            return [start, *updates, Copy(part, table.whole(), combine=stmt.combine)]
-        return [Copy(table.whole(), part, const(0, dtype)), *updates, Copy(part, table.whole())]
+            return provided(fixed, [start, *updates, Copy(part, table.whole(), combine=stmt.combine)])
+        return provided(fixed, [Copy(table.whole(), part), *updates, Copy(part, table.whole())])
 
 
 def _lies_in_a_tile(value: Expr, domain: Domain) -> TypeGuard[Load]:
