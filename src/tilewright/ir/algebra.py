@@ -419,7 +419,8 @@ def _either(a: Expr, b: Expr) -> Expr:
 def _shift(name: str, a: Expr, b: Expr) -> Expr:
     amount = as_int(b)
     if amount is None or not 0 <= amount < 63:
-        return _node(name, (a, b), INDEX)
+        is_bounded = a.lo >= 0 and b.lo >= 0 and (name == "shr" or b.hi < 32)
+        return _node(name, (a, b), INDEX, *((0, a.hi if name == "shr" else a.hi * 2**b.hi) if is_bounded else ()))
     return a * 2**amount if name == "shl" else a // 2**amount
 
 
@@ -428,6 +429,11 @@ def _mask(a: Expr, b: Expr) -> Expr:
     if mask is not None and mask >= 0 and mask & (mask + 1) == 0:
         return a % (mask + 1)
     return _node("bitand", (a, b), INDEX, *((0, b.hi) if b.lo >= 0 else ()))
+
+
+def _merged_bits(name: str, a: Expr, b: Expr) -> Expr:
+    is_bounded = a.lo >= 0 and b.lo >= 0 and max(a.hi, b.hi) < _HUGE
+    return _node(name, (a, b), INDEX, *((0, 2 ** int(max(a.hi, b.hi)).bit_length() - 1) if is_bounded else ()))
 
 
 _INDEX_RULES: dict[str, Callable[..., Expr]] = {
@@ -439,6 +445,7 @@ _INDEX_RULES: dict[str, Callable[..., Expr]] = {
     "floordiv": _floordiv,
     "floormod": _floormod,
     "bitand": _mask,
+    **{name: functools.partial(_merged_bits, name) for name in ("bitor", "bitxor")},
     **{name: functools.partial(_shift, name) for name in ("shl", "shr")},
     **{name: functools.partial(_extreme, name) for name in ("min", "max")},
     **{name: functools.partial(_compare, name) for name in ("eq", "ne", "lt", "le")},

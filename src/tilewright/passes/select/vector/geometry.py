@@ -22,8 +22,17 @@ from tilewright.ir.algebra import (
     select,
 )
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.conditions import guards_of
-from tilewright.ir.domains import domain_of, flat_view, is_aligned, map_over, over_domain, step_of, target_of
+from tilewright.ir.conditions import Conditions, guards_of
+from tilewright.ir.domains import (
+    domain_of,
+    flat_view,
+    is_aligned,
+    map_over,
+    over_domain,
+    split_index,
+    step_of,
+    target_of,
+)
 from tilewright.ir.dtypes import BOOL, INT16, INT32, UINT8, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Let, Stmt, loop_var
@@ -42,21 +51,29 @@ def flattened(stmt: Map) -> Map:
     views: dict[Buffer, Buffer] = {}
     flat: dict[Expr, Expr] = {}
 
-    def view_of(element: Load, clamped: bool) -> Load:
+    def view_of(element: Load, needs: Conditions = ()) -> Load:
         tile, indices = element.buffer, tuple(_replaced(at, flat) for at in element.indices)
         if tile not in views:
             views[tile] = flat_view(tile, UINT8 if tile.dtype is BOOL else tile.dtype)
-        if clamped and gather_positions(element) is None:
-            indices = tuple(minimum(maximum(at, 0), size - 1) for at, size in zip(indices, tile.shape, strict=True))
+        if needs and gather_positions(element) is None:
+            indices = tuple(_kept_inside(at, size, needs, moving) for at, size in zip(indices, tile.shape, strict=True))
         return load(views[tile], [tile.position(indices)])
 
     for part in subexpressions(stmt.value) + [part for at in stmt.indices for part in subexpressions(at)]:
         if isinstance(part, Load) and part not in flat:
-            guarded = any(not moving.isdisjoint(guard.variables) for guard in guards.get(part, ()))
-            clamped = guarded and part is not target_of(stmt)
-            flat[part] = cast(view_of(part, clamped), part.dtype)
-    target = view_of(target_of(stmt), False)
+            flat[part] = cast(view_of(part, () if part is target_of(stmt) else guards.get(part, ())), part.dtype)
+    target = view_of(target_of(stmt))
     return map_over(domain_of(stmt), target, cast(_replaced(stmt.value, flat), target.dtype))
+
+
+def _kept_inside(at: Expr, size: Expr, guards: Conditions, moving: frozenset[Var]) -> Expr:
+    """An index that is unchanged where its guards hold. If they are the same at every point, a row stays a row."""
+    clamped = minimum(maximum(at, 0), size - 1)
+    along, start = split_index(at, moving)
+    is_fixed = all(moving.isdisjoint(guard.variables) and not guard.loads for guard in guards)
+    if clamped is at or along is ZERO or not is_fixed or not 0 <= along.lo <= along.hi < size.lo:
+        return clamped
+    return along + select(all_of(*guards), start, 0)
 
 
 def _replaced(value: Expr, loads: dict[Expr, Expr]) -> Expr:
