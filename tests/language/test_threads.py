@@ -280,3 +280,44 @@ def test_barriers_in_both_arms_of_a_divergent_branch_are_refused():
                 else:
                     A[0] = 1
                     T.sync_threads()
+
+
+def test_subscripts_that_divide_data_or_that_a_shared_condition_keeps_in_range():
+    @T.prim_func
+    def main(K: T.Tensor((2, 32), "int32"), A: T.Tensor((2, 32), "float32"), B: T.Tensor((7, 32), "float32")):
+        with T.Kernel(1, threads=32):
+            tx, s = T.get_thread_binding(), T.alloc_shared((2, 32), "float32")
+            T.copy(A, s)
+            B[0, tx] = s[0, K[0, tx] % 20]
+            B[1, tx] = s[0, (K[0, tx] * 7 + K[1, tx] + 3) % 20]
+            B[2, tx] = s[0, K[1, tx] // 7]
+            for k in T.serial(2):
+                B[3 + k, tx] = s[k - 1, tx] if k != 0 else 0
+                B[5 + k, tx] = s[0, tx + 999 * k] if k == 0 else 1
+
+    k, a = np.stack([rng.integers(-(2**31), 2**31, 32), rng.integers(0, 200, 32)]), small(2, 32)
+    gathered = a[0, [k[0] % 20, (k[0] * 7 + k[1] + 3) % 20, k[1] // 7]]
+    check(main, [k.astype(np.int32), a], [*gathered, np.zeros(32), a[0], a[0], np.ones(32)], chips=BOTH)
+
+
+def test_an_atomic_is_issued_by_each_thread_but_once_for_each_point_of_a_parallel_loop():
+    @T.prim_func
+    def main(A: T.Tensor((48,), "int32"), B: T.Tensor((8,), "int32"), C: T.Tensor((48,), "int32")):
+        with T.Kernel(1, threads=48):
+            tx, counts = T.get_thread_binding(), T.alloc_shared(8, "int32")
+            seen = T.alloc_shared(48, "int32")
+            T.clear(counts)
+            T.clear(seen)
+            T.atomic_add(counts[4], 1)
+            T.atomic_add(counts[A[tx] & 3], 1)
+            for i in T.Parallel(10):
+                T.atomic_add(counts[5], i)
+            if tx == 3:
+                T.atomic_max(counts[6], tx)
+            if A[tx] > 0:
+                seen[T.atomic_add(counts[7], 1, return_prev=True)] = 1
+            T.copy(counts, B)
+            T.copy(seen, C)
+
+    a = small(48, dtype=np.int32)
+    check(main, [a], [*np.bincount(a & 3), 48, 45, 3, (a > 0).sum()], np.arange(48) < (a > 0).sum(), slow=True)

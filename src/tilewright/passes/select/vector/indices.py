@@ -164,4 +164,23 @@ class IndexLowering:
                 if term.name == "floormod":
                     return nearest(a - quotient * b, INT32)
                 return nearest(quotient, INT32) + cast(fixed // last, INT32)
+        if term.name in ("floordiv", "floormod") and 0 < (as_int(last) or 0) < 2**31 and not _within(first, 2**31):
+            return self._wide_division(term.name, first, int(last.lo))
         return op(term.name, *map(self._exact, term.args))
+
+    def _wide_division(self, name: str, dividend: Expr, size: int) -> Expr:
+        """The quotient or remainder of what int32 may not hold, if only for the constant that keeps it from 0 up."""
+        carried = terms_of(dividend)[1] // size
+        rest = dividend - carried * size
+        if name == "floordiv":
+            return self._exact(rest) // size + const(carried, INT32)
+        if _within(rest, 2**31) or size & (size - 1) == 0:  # wrapping keeps the low bits
+            return self._number(rest, INT32) % size
+        moving, fixed = split_index(rest, self.moving)
+        terms = terms_of(moving)[0]
+        if sum(scale % size + 1 for scale in terms.values()) * size >= 2**31:
+            raise Unsupported("an index here may need more than 32 bits")
+        outer, self._in_gather = self._in_gather, False  # a remainder is small, but what it is taken of need not be
+        parts = [self._exact(term) % size * (scale % size) for term, scale in terms.items()]
+        self._in_gather = outer
+        return functools.reduce(operator.add, parts, cast(fixed % size, INT32)) % size
