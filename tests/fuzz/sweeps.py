@@ -3,7 +3,11 @@
 A block writes only its own box of each output, so no kernel has a race of its own.
 """
 
+import math
+
 from fuzz.program import FLOATS, INTEGERS, Tensor, Writer, text
+
+_MOST_SERIAL_POINTS = 40_000  # the oracle runs a serial loop in Python, one point at a time
 
 
 class Sweep(Writer):
@@ -25,6 +29,7 @@ class Sweep(Writer):
         if self.chance(0.2):  # more blocks than cores
             counts[0] = self.pick(47, 100) if self.box[-1] > 100 else self.pick(47, 100, 350)
             counts[1:] = [1] * len(counts[1:])
+        self.blocks = math.prod(counts)
         self.shape = tuple(
             self.size(var.upper(), max(tile * count - self.pick(0, 0, 1, tile // 2), 1), symbolic)
             for var, tile, count in zip(self.vars, self.box, counts, strict=True)
@@ -138,6 +143,8 @@ class Sweep(Writer):
         if self.chance(0.15):
             self.rng.shuffle(pairs)
         form = self.pick(*["parallel"] * 7, "nested", "inner", "outer")
+        if math.prod(self.box) * self.blocks > _MOST_SERIAL_POINTS and form in ("inner", "outer"):
+            form = "nested"
         cut = len(pairs) if form == "parallel" or len(pairs) == 1 else self.rng.randint(1, len(pairs) - 1)
 
         def header(part, serial):
