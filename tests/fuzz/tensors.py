@@ -64,13 +64,25 @@ class Strided:
 class Convolution(Writer):
     def program(self):
         size, stride, dilation, pad = self.pick(1, 2, 3), self.pick(1, 1, 2, 3), self.pick(1, 1, 2), self.pick(0, 1, 3)
+        suits_load_3d = self.chance(0.5)
+        dilation = 1 if suits_load_3d else dilation
         reach = (size - 1) * dilation + 1
         batch, height, width = self.pick(1, 2), reach + self.pick(0, 2, 5), reach + self.pick(0, 3, 18)
         depth, rows, columns = self.pick(3, 8, 16, 32, 48), self.pick(16, 32, 48), self.pick(16, 32)
+        if suits_load_3d:
+            counts = self.pick(8, 12), self.pick(8, 12, 20)
+            height, width = (max((count - 1) * stride + reach - 2 * pad, reach) for count in counts)
+            depth, rows = self.pick(16, 64, 64), self.pick(16, 16, 32)
         pixels = batch * ((height + 2 * pad - reach) // stride + 1) * ((width + 2 * pad - reach) // stride + 1)
         blocks, steps = min(-(-pixels // rows), 4), -(-size * size * depth // columns)
-        dtype = self.pick("float16", "float32", "bfloat16")
-        image = (self.size("N", batch, 0.3), self.size("H", height, 0.2), self.size("W", width, 0.2), depth)
+        dtype = self.pick("float16", "float16", "float32", "bfloat16")
+        symbolic = 0 if suits_load_3d else 0.3
+        image = (
+            self.size("N", batch, symbolic),
+            self.size("H", height, symbolic),
+            self.size("W", width, symbolic),
+            depth,
+        )
         self.tensors |= {"X": Tensor(image, dtype, -3, 3), "Filters": Tensor((size * size * depth, 16), dtype, -3, 3)}
         self.tensors |= {"Y": Tensor((blocks * rows, 16), "float32"), "Bits": Tensor((blocks, 32), "int32", -99, 99)}
         self.declare("windows", "shared", (rows, columns), dtype)

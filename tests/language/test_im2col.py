@@ -36,6 +36,12 @@ def check_convolution(shape, geometry, block=(32, 32), declared=None):
             T.copy(acc, Y[b * block[0], 0])
 
     assert_gives(main, [x, w], left @ w)
+    return tilewright.lower(main).kernel_source
+
+
+@pytest.mark.parametrize(("shape", "geometry"), [((2, 8, 12, 48), (3, 1, 1, 1)), ((1, 15, 16, 64), (3, 2, 1, 1))])
+def test_load_3d_cuts_the_windows(shape, geometry):
+    assert "params.filterH = 3;" in check_convolution(shape, geometry)
 
 
 def test_strides_dilation_and_ragged_edges(chip):

@@ -180,3 +180,21 @@ def test_const_strides():
     x = integers(9, 20)
     for view in (x[::2, ::3], x.T):
         np.testing.assert_array_equal(main(view), view.reshape(-1))
+
+
+def test_an_eager_function_may_launch_through_a_macro():
+    @T.macro
+    def shifted(X):
+        Y = T.empty(X.shape, "uint64")
+        with T.Kernel(1):
+            for i in T.serial(X.shape[0]):
+                Y[i] = T.uint64(1) << X[i]
+        return Y
+
+    @tilewright.jit
+    def main(X):
+        n = T.const("n")
+        X: T.Tensor((n,), "int64")
+        return shifted(X)
+
+    assert main(np.array([0, 5, 63])).tolist() == [1, 32, 2**63]

@@ -12,6 +12,7 @@ def double(A, block=128):
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -21,6 +22,7 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import building
 from tilewright.frontend.const_sizes import ConstSizes, SizeFinder, declarations_in
 from tilewright.frontend.function import PrimFunc, finish, parse_body
+from tilewright.frontend.macros import Macro
 from tilewright.frontend.parameters import annotation_of, declare
 from tilewright.frontend.parser import Parser
 from tilewright.frontend.scalars import ScalarType
@@ -58,10 +60,15 @@ class EagerFunction:
 
     @classmethod
     def of(cls, function: Any) -> EagerFunction | None:
-        """The function in eager form if it launches a kernel itself; a factory only defines one."""
-        if not isinstance(function, FunctionType) or not any(map(_launches, function.__code__.co_names)):
+        """The function in eager form if it launches a kernel or calls a macro; a factory only defines a kernel."""
+        if not isinstance(function, FunctionType):
+            return None
+        macros = _macros_named_by(function)
+        if not (macros or any(map(_launches, function.__code__.co_names))):
             return None
         source = find_source(function)
+        if any(_calls_one_of(node, macros) for node in source.tree.body):
+            return cls(function, source)
         callees = (ast.unparse(call.func) for call in _with_items(source.tree.body) if isinstance(call, ast.Call))
         return cls(function, source) if any(map(_launches, callees)) else None
 
@@ -114,6 +121,22 @@ class _EagerParser(Parser):
 def _ignored(name: str) -> Buffer:
     """The parameter for a tensor that is declared only under an `if` that was not taken. It accepts anything."""
     return Buffer(name, (ZERO,), UINT8, Space.GM)
+
+
+def _macros_named_by(function: FunctionType) -> set[str]:
+    code = function.__code__
+    values = {name: function.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            values[name] = cell.cell_contents
+    return {name for name, value in values.items() if isinstance(value, Macro)}
+
+
+def _calls_one_of(node: ast.stmt, names: set[str]) -> bool:
+    match node:
+        case ast.Expr(value=call) | ast.Return(value=call) | ast.Assign(value=call):
+            return isinstance(call, ast.Call) and ast.unparse(call.func) in names
+    return isinstance(node, ast.If) and any(_calls_one_of(inner, names) for inner in (*node.body, *node.orelse))
 
 
 def _launches(name: str) -> bool:

@@ -28,6 +28,8 @@ _GREATEST_SIZE, _GREATEST_LOADED = 2**30, 2**16
 
 def common_type(name: str, operands: Sequence[Operand], *, on_tiles: bool = False) -> DType:
     """The type for operation `name`. `on_tiles` says that the typed operands are the elements of tiles."""
+    if name in ("shl", "shr") and getattr(operands[0], "dtype", None) is UINT64:  # a count's sign does not matter
+        return UINT64
     typed = [each for each in operands if isinstance(each, Expr) and each.dtype is not INDEX]
     dtype = functools.reduce(wider, (each.dtype for each in typed), BOOL)
     if dtype is UINT64 and name not in MODULAR and any(each.lo < 0 for each in typed):

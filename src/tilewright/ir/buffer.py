@@ -50,6 +50,21 @@ class Space(Enum):
         return Core.VECTOR if self is Space.UB else Core.CUBE
 
 
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """A square filter that slides over an NHWC image. Each window is one row of a matrix."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    pad: int
+    width: int = 0  # of the image, where its buffer's shape does not say so
+
+    def count(self, size: Expr) -> Expr:
+        """How many windows there are along an axis of that size."""
+        return (size + 2 * self.pad - self.dilation * (self.kernel - 1) - 1) // self.stride + 1
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
     """A tensor in GM or a tile on chip, equal only to itself. Only GM shapes may be symbolic.
@@ -75,6 +90,9 @@ class Buffer:
     strides: tuple[Expr, ...] | None = field(default=None, kw_only=True)  # in elements, and never negative
     # It lies wherever a pointer says: its first subscript is an address, counted in elements. Its root is all of GM.
     is_pointed_to: bool = field(default=False, kw_only=True)
+    # Set on a view that is the matrix of its base's windows, which is only read. In L1 the base is some lines of an
+    # image, with the padding above and below it in place.
+    windows: Windows | None = field(default=None, kw_only=True)
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False)
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current
 from tilewright.frontend.scalars import describe, to_condition
-from tilewright.ir.algebra import FALSE, TRUE, negate
+from tilewright.ir.algebra import TRUE, negate
 from tilewright.ir.buffer import Core
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import If, Scope, Stop
@@ -27,7 +27,8 @@ def assume(cond: Any) -> None:
     builder, holds = current(), to_condition(cond)
     is_about_the_launch = holds.is_pure and holds.variables.isdisjoint(builder.stops) and not builder.loops
     if is_about_the_launch and builder.inside_launch:
-        _stop_unless(holds, f"Assume: {holds}" if holds is not FALSE else "Assume: the condition is false")
+        call = builder.span.text[builder.span.start : builder.span.end or None] if builder.span else ""
+        _stop_unless(holds, f"Assume: {call.partition('(')[2].removesuffix(')') or holds}")
 
 
 def _stop_unless(holds: Expr, reason: str) -> None:

@@ -44,6 +44,7 @@ from tilewright.passes.schedule.assess_size import assess_size
 from tilewright.passes.schedule.coarsen_grid import coarsen_grid
 from tilewright.passes.schedule.coarsen_loops import coarsen_loops
 from tilewright.passes.schedule.fit_tiles import fit_tiles
+from tilewright.passes.schedule.lower_windows import lower_windows
 from tilewright.passes.schedule.realign_loads import realign_loads
 from tilewright.passes.schedule.split_blocks import split_blocks
 from tilewright.passes.select import select_instructions
@@ -100,6 +101,7 @@ LOWERING = (
     Pass(split_blocks),
     Pass(realign_loads),  # before coarsen_loops, which must leave room in UB for what passes through it
     Pass(coarsen_loops),  # after coarsen_grid, which has the first claim on memory
+    Pass(lower_windows, Has.ONE_SHAPE),  # once the tiles have their final sizes
     # partition
     Pass(shadow_tiles, Has.ONE_SHAPE, Has.UNSHARED),
     Pass(fold_clears, Has.UNSHARED),

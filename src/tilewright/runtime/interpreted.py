@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arena import Arena
 from tilewright.runtime.arguments import Call, Signature, evaluated
 from tilewright.runtime.pointers import may_hold_addresses
+from tilewright.transforms.windows import with_windows_copied
 
 _POISON = 0xFF  # NaN in every float type
 
 
 def run_interpreted(kernel: Kernel, signature: Signature, call: Call) -> None:
+    kernel = dataclasses.replace(kernel, body=with_windows_copied(kernel.body))
     for output in signature.outputs:  # so that an element which is never written does not pass for zero
         call.arrays[output].data.reshape(-1).view(np.uint8).fill(_POISON)
     written = {call.aliases.get(param, param): param for param in call.arrays if param in signature.written}

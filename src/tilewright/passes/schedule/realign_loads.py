@@ -54,6 +54,8 @@ def _is_misaligned(load: Copy, alignment: int, least_rows: int) -> bool:
     tile, tensor = load.dst.buffer, load.src.buffer
     if (tensor.space, tile.space) != (Space.GM, Space.L1) or tensor.layout == "zN" or tile.dtype.bits < 8:
         return False
+    if tensor.windows:  # its rows are not the ones that are read
+        return False
     move = MatrixCopy.of(load)
     pitch = as_int(move.src.stride(move.src.row_axis))
     whole = load.dst == tile.whole() and not load.transpose and move.rows.hi >= least_rows

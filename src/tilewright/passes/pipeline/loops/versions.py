@@ -128,7 +128,7 @@ class Planner:
                 count = int(loop.iterations.hi)
                 message = f"this loop has {count} iterations, so {loop.stages} stages only add waits; {count} would do"
                 self._context.warn(message, loop.span)
-        elif not inside and loop.iterations.hi > 1:
+        elif not inside and loop.iterations.hi > 1 and not any(tile.windows for tile in buffers_in(loop.body)):
             carried = [tile.name for tile in self._liveness.carried(loop) & written_in(loop.body)]
             if self._context.budget.steps:
                 reason = "there is no room for a second copy of its tiles"

@@ -10,7 +10,7 @@ import dataclasses
 
 from tilewright.errors import CompileError, Span
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, ceildiv, index, less, negate
-from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_INDEX_BYTES, Region, Space
+from tilewright.ir.buffer import FRACTAL_ROWS, SPARSE_INDEX_BYTES, Region, Space, Windows
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr, Operand, Struct, record
 from tilewright.ir.interface import Use
@@ -67,6 +67,8 @@ def _load(move: MatrixCopy, transposed: bool, unit: CubeUnit, scales: Window | N
             span,
             "Fill the whole tile with one copy, or let T.gemm take the operand from L1.",
         )
+    if src.buffer.windows:
+        return [_cut_windows(dst, src, src.buffer.windows)]
     if unit.loads_whole_matrices:
         return _load_matrix(dst, src, transposes, scales, span)
     if transposes and dtype.bits < 16:
@@ -176,6 +178,36 @@ def _load_3d(dst: Window, src: Window, transposes: bool) -> Instr:
     # The argument names the top of the tile, of which nothing is read unless the window starts there.
     top = dataclasses.replace(src.part(-first, 0, rows, columns).operand(Use.READ), length=ZERO, rows=ONE, pitch=ZERO)
     return Instr(isa.LOAD_L0, (written, top, params), implied=(read.operand(Use.READ),))
+
+
+def _cut_windows(dst: Window, src: Window, windows: Windows) -> Instr:
+    """Windows from the lines of an NHWC image.
+
+    Load3D orders a window by blocks of channels first, and a convolution's weights are ordered by position first. So
+    each block of a pixel's channels counts as a pixel of its own, in an image that has only one block of channels.
+    """
+    lines, dtype = src.buffer.root, src.buffer.dtype
+    blocks = src.buffer.dims[1] // windows.kernel**2 // dtype.per_block
+    width, rows = windows.width * blocks, aligned(src.rows, FRACTAL_ROWS)
+    sides = {f"padList[{at}]": ("uint8_t", windows.pad * blocks) for at in (0, 1)}  # left and right
+    params = record(
+        f"LoadData3DParamsV2<{dtype.c_name}>",
+        by_name=True,
+        **sides,
+        l1H=("uint16_t", lines.dims[0] // width),
+        l1W=("uint16_t", width),
+        channelSize=("uint16_t", dtype.per_block),
+        kExtension=("uint16_t", src.columns),
+        mExtension=("uint16_t", rows),
+        kStartPt=("uint16_t", src.column),
+        mStartPt=("uint16_t", src.row),
+        strideW=("uint8_t", windows.stride * blocks),
+        strideH=("uint8_t", windows.stride),
+        filterW=("uint8_t", windows.kernel * blocks),
+        filterH=("uint8_t", windows.kernel),
+    )
+    image = strided(lines, Use.READ, ZERO, index(lines.dims[0] * dtype.per_block), ONE, ZERO)
+    return Instr(isa.LOAD_L0, (dst.part(0, 0, rows, dst.columns).operand(Use.WRITE), image, params))
 
 
 def _transpose_strip(dst: Window, src: Window, at: Expr) -> Instr:
