@@ -77,7 +77,7 @@ def ranked(x, descending):
 
 @pytest.mark.parametrize(
     ("rows", "length", "kept", "dtype", "chip"),
-    [(6, 170, 170, "float32", "A2"), (40, 128, 8, "bfloat16", "950"), (2, 9000, 5, "float16", "A2")],
+    [(6, 170, 170, "float32", "A2"), (40, 128, 8, "bfloat16", "950"), (2, 9000, 2047, "float16", "A2")],
     indirect=["chip"],
 )
 def test_ranks_have_int32_positions_and_keep_the_order_of_ties(rows, length, kept, dtype, chip):

@@ -49,6 +49,7 @@ def _atomic(combiner: str, dst: Any, value: Any, memory_order: Any, return_prev:
     if memory_order is not None:
         to_choice(memory_order, _ORDERS, "memory order")
     target, returns = to_region(dst, "The destination"), to_flag(return_prev, "`return_prev`")
+    _check_type(target.buffer)
     if combiner == "bitor" and target.buffer.dtype.is_float:
         raise CompileError(f"T.atomic_or needs integers, but `{target.buffer}` is {target.buffer.dtype}.")
     if not isinstance(value, Tile) and regions.count(target) is ONE:
@@ -67,6 +68,12 @@ def _atomic(combiner: str, dst: Any, value: Any, memory_order: Any, return_prev:
         shape = tuple(map(minimum, source.shape, target.shape))
         _each_element(combiner, target, shape, lambda at: load(source.buffer, source.element(at)))
     return None
+
+
+def _check_type(buffer: Buffer) -> None:
+    if buffer.dtype.is_narrow_float or buffer.dtype.bits < 8:
+        hint = "Keep the results in a wider type, and convert them afterwards."
+        raise CompileError(f"`{buffer}` is {buffer.dtype}, which cannot be updated atomically.", hint=hint)
 
 
 def _each_element(
@@ -117,6 +124,7 @@ def atomic_or(dst: Any, value: Any, memory_order: Any = None) -> None:
 def _wide(lanes: int) -> Callable[..., Tile | None]:
     def function(dst: Any, value: Any, return_prev: Any = False) -> Tile | None:
         builder, target, source = current(), to_region(dst, "The destination"), to_region(value, "The source")
+        _check_type(target.buffer)
         results = None
         if to_flag(return_prev, "`return_prev`"):
             if "T.Parallel" in builder.loops:

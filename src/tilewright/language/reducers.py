@@ -59,6 +59,8 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = No
     tile = memory.alloc_fragment(shape, dtype)
     if kind.startswith("bit") and tile.buffer.dtype.is_float:
         raise CompileError(f'A "{kind}" reducer requires an integer dtype, not {tile.buffer.dtype}.')
+    if tile.buffer.dtype.is_narrow_float:
+        raise CompileError(f"A reducer cannot be {tile.buffer.dtype}.", hint='Allocate it as "float32".')
     return _Reducer(tile, combiner_of(kind))
 
 

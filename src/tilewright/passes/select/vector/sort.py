@@ -36,7 +36,7 @@ def select_sort(stmt: Sort, context: Context) -> list[Stmt]:
     kept, room = int(stmt.values.shape[-1].hi), min(context.scratch_bytes // _BYTES_PER_KEY, LONGEST_SORT)
     size = round_up(int(max(longest, kept)), SORTED_RUN)
     if size > room and size > 4 * kept:
-        size = even_share(size, min(max(room, 2 * round_up(kept, SORTED_RUN)), LONGEST_SORT), SORTED_RUN)
+        size = max(even_share(size, room, SORTED_RUN), 2 * round_up(kept, SORTED_RUN))  # two lists of the best fit
     for axis, extent in enumerate(outer):
         height = max(room // size, 1) if axis == len(outer) - 1 and longest <= size else 1
         if extent.hi > height:
