@@ -2,12 +2,19 @@
 
 import numpy as np
 import pytest
+from fuzz.building import unoptimised
 
 import tilewright
 import tilewright.language as T
 from tilewright.errors import CompileError
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_builds():
+    with unoptimised():
+        yield
 
 
 def check(func, inputs, want, chips=("A2", "950"), **tolerance):

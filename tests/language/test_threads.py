@@ -4,12 +4,19 @@ import warnings
 
 import numpy as np
 import pytest
+from fuzz.building import unoptimised
 
 import tilewright
 import tilewright.language as T
 from tilewright.errors import CompileError, KernelWarning
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_builds():
+    with unoptimised():
+        yield
 
 
 def check(func, inputs, *wanted, chips=("A2",), slow=False):
@@ -242,11 +249,28 @@ def test_state_that_a_vectorized_loop_carries_and_a_parallel_loop_that_uses_a_th
             held[0] = second
             B[tx] = held[0]
             first = T.shfl_sync(best, 0)
+            total = T.alloc_fragment(1, "float32")
+            T.clear(total)
+            for _ in T.Parallel(70):
+                total[0] += first
             for i in T.Parallel(100):
-                C[i] = first + i
+                C[i] = first + i + total[0]
 
     a = small(32, 4)
-    check(main, [a], np.sort(a)[:, -2], a[0].max() + np.arange(100))
+    check(main, [a], np.sort(a)[:, -2], a[0].max() * 71 + np.arange(100))
+
+
+def test_the_points_of_a_parallel_loop_keep_values_in_a_local_array():
+    @T.prim_func
+    def main(A: T.Tensor((5, 30), "float32"), B: T.Tensor((5, 30), "float32")):
+        with T.Kernel(1, threads=64):
+            held = T.alloc_local(1, "float32")
+            for i, j in T.Parallel(5, 30):
+                held[0] = A[i, j] + 1
+                B[i, j] = held[0] * held[0]
+
+    a = small(5, 30)
+    check(main, [a], (a + 1) ** 2, slow=True)
 
 
 def test_threads_finish_a_matmul():
@@ -314,10 +338,14 @@ def test_an_atomic_is_issued_by_each_thread_but_once_for_each_point_of_a_paralle
                 T.atomic_add(counts[5], i)
             if tx == 3:
                 T.atomic_max(counts[6], tx)
+            own = T.alloc_local(2, "int32")
+            while T.any_sync(own[0] < tx % 4):
+                own[0] += 1
+            T.atomic_add(counts[5:7], own)
             if A[tx] > 0:
                 seen[T.atomic_add(counts[7], 1, return_prev=True)] = 1
             T.copy(counts, B)
             T.copy(seen, C)
 
     a = small(48, dtype=np.int32)
-    check(main, [a], [*np.bincount(a & 3), 48, 45, 3, (a > 0).sum()], np.arange(48) < (a > 0).sum(), slow=True)
+    check(main, [a], [*np.bincount(a & 3), 48, 45 + 48 * 3, 3, (a > 0).sum()], np.arange(48) < (a > 0).sum(), slow=True)

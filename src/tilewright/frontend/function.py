@@ -30,6 +30,7 @@ from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_vari
 from tilewright.transforms.exits import without_returns
 from tilewright.transforms.grid_barriers import cut_at_barriers
 from tilewright.transforms.threads import as_one_thread, in_lock_step
+from tilewright.transforms.threads.divergence import scratch_of_points
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -99,13 +100,14 @@ def _kernel_of(launch: Launch, whole: Kernel, builder: Builder) -> Kernel:
         vector_cores=launch.vector_cores,
         buffers=launch.buffers,
     )
-    if not launch.thread_vars:
+    uses_threads = bool(launch.thread_vars or scratch_of_points(kernel.body))
+    if not uses_threads:
         kernel = as_one_thread(kernel)
     kernel = completed(kernel, builder)
     _check_variables(kernel, launch.thread_vars.values())
     check_packed_tensors(kernel)
     check_bounds(kernel, launch.dialect)
-    return in_lock_step(kernel, launch.thread_counts, launch.thread_vars) if launch.thread_vars else kernel
+    return in_lock_step(kernel, launch.thread_counts, launch.thread_vars) if uses_threads else kernel
 
 
 def _check_apart(kernels: Sequence[Kernel], outside: Sequence[Stmt]) -> None:

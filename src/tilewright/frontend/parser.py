@@ -27,7 +27,8 @@ from tilewright.frontend.scalars import Scalar, ScalarType, Variable, VariableVa
 from tilewright.frontend.scopes import NameBlock, Scopes
 from tilewright.frontend.source import Source
 from tilewright.frontend.tiles import Tile
-from tilewright.ir.stmt import Break, Continue, While
+from tilewright.ir.algebra import TRUE, negate
+from tilewright.ir.stmt import Break, Continue, If, While
 
 MAX_UNROLLED = 1024
 _MAX_INLINED_NODES = 200  # written out as a tree, so that a chain of bindings cannot double at every step
@@ -286,9 +287,9 @@ class Parser(Evaluator):
             if not (is_run_time(holds) or holds or body):
                 return
             condition = to_condition(holds)
-            if body:
-                hint = "Use `while True` and `break`."
-                raise CompileError("The condition of a `while` cannot hold operations.", hint=hint)
+            if body:  # working it out took operations, which each iteration does again
+                self.builder.emit(If(negate(condition), (Break(),)))
+                condition = TRUE
             self._statements(nodes)
         if condition.is_pure and not may_break(tuple(body)):
             hint = "Add a `break`, or keep the counter in a T.alloc_var."

@@ -162,13 +162,15 @@ class Store(Stmt):
 class Parallel(Stmt):
     """`T.Parallel` as written: a body of scalar statements, each done for every point before the next starts.
 
-    Until threads are in lock step, `per_thread` marks a loop of which every thread runs all.
+    Until threads are in lock step, every thread runs all of a `per_thread` loop, and the points of a `dealt_out` one
+    are divided among them. Any other is one operation, which each thread does only if its operands differ by thread.
     """
 
     vars: tuple[Var, ...]
     extents: tuple[Expr, ...]
     body: Block
     per_thread: bool = False
+    dealt_out: bool = False
 
     @property
     def binds(self) -> tuple[Var, ...]:

@@ -12,11 +12,9 @@ from tilewright.frontend.scalars import Scalar, Variable, describe, to_dtype, to
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
 from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.domains import new_domain
 from tilewright.ir.dtypes import DTYPES
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Let
-from tilewright.ir.threads import Local
 
 Layout = Literal["ND", "zN", "nZ"]
 _LAYOUTS: dict[str, Layout] = {"ND": "ND", "NZ": "zN", "zN": "zN", "ZN": "nZ", "nZ": "nZ"}
@@ -49,14 +47,6 @@ def alloc_shared(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
 def alloc_fragment(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
     """A tile in L0A, L0B, L0C or UB, according to its use."""
     return _allocate(shape, dtype, Space.FRAGMENT)
-
-
-def alloc_local(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
-    """An array of which each thread has its own. It starts at zero."""
-    tile = _allocate(shape, dtype, Space.UB)
-    buffer, points = tile.buffer, tuple(new_domain(*tile.buffer.shape))
-    current().emit(Local(points, buffer.shape, buffer, points, const(0, buffer.dtype)))
-    return tile
 
 
 def alloc_global(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:

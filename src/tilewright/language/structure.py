@@ -246,11 +246,10 @@ def _parallel_loop(sizes: Sequence[Expr], start: Expr, per_thread: bool) -> Loop
 
 
 def _parallel(points: tuple[Var, ...], domain: tuple[Expr, ...], block: stmt.Block, per_thread: bool) -> stmt.Block:
-    if len(block) == 1 and isinstance(inner := block[0], stmt.Parallel) and _is_rectangular(inner, points):
-        return (
-            stmt.Parallel(points + inner.vars, domain + inner.extents, inner.body, per_thread and inner.per_thread),
-        )
-    return (stmt.Parallel(points, domain, block, per_thread),) if block else ()
+    inner = block[0] if len(block) == 1 else None
+    if isinstance(inner, stmt.Parallel) and _is_rectangular(inner, points) and (inner.per_thread or not per_thread):
+        points, domain, block = points + inner.vars, domain + inner.extents, inner.body
+    return (stmt.Parallel(points, domain, block, per_thread, dealt_out=not per_thread),) if block else ()
 
 
 def _is_rectangular(inner: stmt.Parallel, outer: tuple[Var, ...]) -> bool:

@@ -14,10 +14,11 @@ from tilewright.frontend.control import Branch, Loop, ThreadIndex, counter, leav
 from tilewright.frontend.scalars import Scalar, from_index, to_index
 from tilewright.frontend.tiles import Tile
 from tilewright.ir.algebra import ZERO, const, flatten, less
+from tilewright.ir.domains import new_domain
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import SyncGrid
-from tilewright.ir.threads import SyncThreads
-from tilewright.language.memory import alloc_fragment, alloc_global, alloc_local, alloc_shared
+from tilewright.ir.threads import Local, SyncThreads
+from tilewright.language.memory import alloc_fragment, alloc_global, alloc_shared, alloc_ub
 from tilewright.language.structure import vectorized
 
 __all__ = [
@@ -164,6 +165,15 @@ def sync_grid() -> None:
 def thread_return() -> None:
     """Ends this thread's work in the T.Kernel block."""
     leave_block()
+
+
+def alloc_local(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
+    """An array of which each thread has its own. It starts at zero."""
+    _counts()
+    tile = alloc_ub(shape, dtype)
+    buffer, points = tile.buffer, tuple(new_domain(*tile.buffer.shape))
+    current().emit(Local(points, buffer.shape, buffer, points, const(0, buffer.dtype)))
+    return tile
 
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> Tile:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilewright.ir.atomics import Atomic
 from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.effects import own_effects, written_in
+from tilewright.ir.effects import effects_in, own_effects, written_in
 from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Assign, Block, Break, Continue, For, If, Let, Parallel, Stmt, Store, While
@@ -23,7 +23,7 @@ class Divergence:
     """
 
     def __init__(self, body: Block, thread: Var) -> None:
-        self.varying: set[Var | Buffer] = {thread}
+        self.varying: set[Var | Buffer] = {thread, *scratch_of_points(body)}
         # Of each variable and each tile that is a thread's own: how many divergent blocks stand around its declaration.
         self._depths: dict[Var | Buffer, int] = dict.fromkeys(_temporaries(body), _ANY_DEPTH)
         self._registers = _replicated_fragments(body)
@@ -57,7 +57,7 @@ class Divergence:
     def is_distributed(self, loop: Parallel) -> bool:
         """Whether each thread takes some of a loop's points. If it stores only to their own tiles, each takes all."""
         is_shared = any(buffer not in self._depths for buffer in written_in(loop.body))
-        return is_shared and not loop.per_thread and not self.is_collective(loop)
+        return is_shared and loop.dealt_out and not self.is_collective(loop)
 
     def _has_divergent_exit(self, block: Block) -> bool:
         return any(
@@ -99,6 +99,20 @@ class Divergence:
 
 
 _ANY_DEPTH = 1 << 30  # a temporary lasts for one operation, so no divergent block begins while it does
+
+
+def scratch_of_points(body: Block) -> set[Buffer]:
+    """The local arrays in which each point of a `T.Parallel` keeps values of its own, on the way to a shared result."""
+    local = {stmt.buffer for stmt in walk(body) if isinstance(stmt, Local)}
+    loops = (stmt for stmt in walk(body) if isinstance(stmt, Parallel) and stmt.dealt_out) if local else ()
+    return {
+        effect.buffer
+        for loop in loops
+        if written_in(loop.body) - local
+        for effect in effects_in(loop.body)
+        if effect.writes and effect.buffer in local
+        if not set(loop.vars) <= {var for start in effect.region.starts for var in start.variables}
+    }
 
 
 def _changed_by(stmt: Stmt) -> Iterable[Var | Buffer]:

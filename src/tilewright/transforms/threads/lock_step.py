@@ -47,7 +47,14 @@ from tilewright.ir.visit import bodies, bound_in, map_bodies, parts, rewrite, su
 from tilewright.transforms.exits import has_exit, with_exit_flags
 from tilewright.transforms.threads.axis import ThreadAxis, only_value
 from tilewright.transforms.threads.divergence import Divergence
-from tilewright.transforms.threads.loops import as_element_loops, at_once_where_independent, below, extreme, in_turn
+from tilewright.transforms.threads.loops import (
+    as_element_loops,
+    at_once_where_independent,
+    below,
+    extreme,
+    in_turn,
+    with_updates_combined,
+)
 from tilewright.transforms.threads.storage import Storage
 from tilewright.transforms.threads.values import ThreadValues
 
@@ -169,7 +176,8 @@ class LockStep:
         total = product(maximum(extent, 0) for extent in loop.extents)
         wave = loop_var("wave", waves := ceildiv(total, len(members)))
         point = wave * len(members) + self._axis.thread - members[0]
-        body = substitute(loop.body, dict(zip(loop.vars, unflatten(point, loop.extents), strict=True)))
+        body = with_updates_combined(loop, lambda tile: tile.root not in self._divergence.varying)
+        body = substitute(body, dict(zip(loop.vars, unflatten(point, loop.extents), strict=True)))
         guarded = body if total.divisor % len(members) == 0 else branch(less(point, total), body)
         return (For(wave, ZERO, waves, guarded, span=loop.span),)
 

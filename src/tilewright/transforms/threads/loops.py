@@ -23,8 +23,8 @@ from tilewright.ir.algebra import (
     select,
     terms_of,
 )
-from tilewright.ir.atomics import Atomic, combined, combiner_of, identity
-from tilewright.ir.buffer import Space
+from tilewright.ir.atomics import COMBINERS, Atomic, combined, combiner_of, identity
+from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import in_range
 from tilewright.ir.domains import new_domain
 from tilewright.ir.expr import Expr, Op, Sum, Var
@@ -71,6 +71,27 @@ def _at_once(stmt: Stmt) -> Block | None:
     return (
         Parallel((point,), (domain[point],), substitute(stmt.body, {stmt.var: point + stmt.start}), span=stmt.span),
     )
+
+
+def with_updates_combined(loop: Parallel, is_shared: Callable[[Buffer], bool]) -> Block:
+    """The body of a `T.Parallel` with an atomic for each `+=` or the like in which points share an element."""
+
+    def rule(stmt: Stmt) -> Stmt | None:
+        if type(stmt) is not Store or not is_shared(stmt.buffer):
+            return None
+        target, value = load(stmt.buffer, stmt.indices), stmt.value
+        if target not in value.loads or not any(conflict(var, (stmt,), others=loop.vars) for var in loop.vars):
+            return None
+        if isinstance(value, Op) and value.name in COMBINERS and target in value.args:
+            operand = value.args[value.args[0] is target]
+            if target not in operand.loads:
+                return Atomic(stmt.buffer, stmt.indices, operand, value.name, span=stmt.span)
+        if set(loop.vars) <= target.variables:
+            return None
+        message = "Several points of this T.Parallel update one element, and they are on different threads."
+        raise CompileError(message, stmt.span, "Write it as `x += ...`, T.max or T.min, in the type of `x`.")
+
+    return rewrite(loop.body, rule)
 
 
 def as_element_loops(stmt: Stmt) -> Block:
