@@ -41,7 +41,7 @@ def test_float_functions(monkeypatch):
     with np.errstate(all="ignore"):
         half, other = x.astype(np.float16), y.astype(np.float16)
         snippets = [
-            _each("T.reinterpret('int32', T.copysign({}, {}))", np.copysign(x, y).view(np.int32), X=x, Y=y),
+            _each("T.reinterpret(T.copysign({}, {}), dtype='int32')", np.copysign(x, y).view(np.int32), X=x, Y=y),
             _each("T.copysign({}, {})", np.copysign(half, other), X=half, Y=other),
             _each("T.nextafter({}, {})", np.nextafter(x, y), X=x, Y=y),
             _each("T.ldexp({}, {})", np.ldexp(x, powers), X=x, Y=powers),

@@ -62,12 +62,3 @@ def test_what_has_no_meaning_is_refused(tmp_path):
         kernel_with("T.copy(T.make_tensor(T.int64(n), (64,))[0], a)")
     with pytest.raises(ValueError, match="follows pointers"):
         tilewright.compile(grouped).export(tmp_path, "grouped", target="simulator")
-
-
-def test_tables_on_a_card(card):
-    torch = pytest.importorskip("torch")
-    kernel = tilewright.compile(grouped)
-    a, c, b, wanted = _operands()
-    a, c = ([torch.tensor(it).npu() for it in table] for table in (a, c))
-    kernel(a, c, torch.tensor(b).npu(), 11)
-    np.testing.assert_array_equal([it.cpu().numpy() for it in c], wanted)

@@ -27,7 +27,7 @@ _MAX_NARROWED_NODES = 200
 
 _SPELLINGS = {"float": "float32", "half": "float16", "int": "int32", "uint": "uint32", "long": "int64"}
 _SPELLINGS |= {
-    **{"tfloat32": "float32", "short": "int16", "ushort": "uint16", "ulong": "uint64"},
+    **{"tfloat32": "float32", "short": "int16", "ushort": "uint16", "ulong": "uint64", "handle": "int64"},
     **dict.fromkeys(("e4m3_float8", "float8_e4m3"), "float8_e4m3fn"),
     **dict.fromkeys(("float8_e8m0", "e8m0_float8"), "float8_e8m0fnu"),
     "e5m2_float8": "float8_e5m2",

@@ -137,10 +137,12 @@ def Cast(dtype: Any, value: Any) -> Scalar:
     return cast(value, dtype)
 
 
-def reinterpret(dtype: Any, value: Any) -> Scalar:
-    """The same bits as another type of the same width. The arguments may come in either order."""
-    if isinstance(value, str):
-        dtype, value = value, dtype
+def reinterpret(first: Any = None, second: Any = None, /, *, dtype: Any = None, value: Any = None) -> Scalar:
+    """The same bits as another type of the same width. The type and the value may come in either order."""
+    given = [each for each in (first, second, dtype, value) if each is not None]
+    if len(given) != 2:
+        raise CompileError(f"T.reinterpret takes a type and a value, but is given {len(given)} arguments.")
+    value, dtype = given if is_number(given[0]) or isinstance(given[1], str) else given[::-1]
     target, expr = to_dtype(dtype), to_expr(value)
     if expr.dtype is INDEX:
         expr = algebra.cast(expr, INT64 if target.bits == 64 else INT32)

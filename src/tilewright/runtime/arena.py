@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import round_up
 from tilewright.runtime.arrays import Array
+from tilewright.runtime.pointers import bytes_at
 
 _ALIGNMENT = 64
 _POISON = 0xFF
@@ -27,7 +27,7 @@ class Arena:
             end = round_up(place + stop - first + margin + 1, _ALIGNMENT)
         self.bytes = np.full(end, _POISON, np.uint8)
         for first, stop, place in self._spans:
-            self.bytes[place : place + stop - first] = _bytes_at(first, stop)
+            self.bytes[place : place + stop - first] = bytes_at(first, stop)
         self._before = self.bytes.copy()
 
     def translated(self, addresses: Any) -> Any:
@@ -41,7 +41,7 @@ class Arena:
         changed = self.bytes != self._before
         for first, stop, place in self._spans:
             part = slice(place, place + stop - first)
-            np.copyto(_bytes_at(first, stop), self.bytes[part], where=changed[part])
+            np.copyto(bytes_at(first, stop), self.bytes[part], where=changed[part])
             changed[part] = False
         if changed.any():
             raise KernelError(
@@ -57,7 +57,3 @@ def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
         elif first < stop:
             merged.append((first, stop))
     return merged
-
-
-def _bytes_at(first: int, stop: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_uint8 * (stop - first)).from_address(first), np.uint8)

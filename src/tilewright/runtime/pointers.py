@@ -31,7 +31,7 @@ def with_addresses(given: Mapping[Buffer | Var, Any]) -> tuple[dict[Buffer | Var
     """The arguments with an address for each array that stands for one, and those arrays by name."""
     arguments, pointees = dict(given), {}
     for param, value in given.items():
-        if isinstance(param, Var) and may_hold_addresses(param) and getattr(value, "ndim", 0):
+        if isinstance(param, Var) and may_hold_addresses(param) and getattr(value, "ndim", 0) > 0:
             pointees[param.name] = _pointee(value, param.name)
             arguments[param] = pointees[param.name].address
         elif isinstance(param, Buffer) and may_hold_addresses(param) and isinstance(value, (list, tuple)):
@@ -60,9 +60,14 @@ def find_pointees(addresses: Mapping[str, np.ndarray], known: Mapping[str, Array
         first, size = storage.data_ptr(), storage.nbytes()
         place = np.searchsorted(missing, np.uint64(first))
         if place < missing.size and (address := int(missing[place])) < first + size:
-            data = np.frombuffer((ctypes.c_uint8 * size).from_address(first), np.uint8)
+            data = bytes_at(first, first + size)
             found[f"the tensor at {address:#x} in {wanted[address]}"] = Array(storage, "uint8", data)
     return found
+
+
+def bytes_at(first: int, stop: int) -> np.ndarray:
+    """The memory between two addresses, which the caller knows to be in use."""
+    return np.ctypeslib.as_array((ctypes.c_uint8 * (stop - first)).from_address(first))
 
 
 def _holds(array: Array, address: int) -> bool:

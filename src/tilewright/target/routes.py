@@ -174,7 +174,8 @@ def l1_load_obstacle(copy: Copy) -> Obstacle | None:
 def _packed_obstacle(move: MatrixCopy) -> Obstacle | None:
     tensor = move.src.buffer
     line = tensor.dtype.per_block
-    if len(tensor.shape) < 2 or not (divides(FRACTAL_ROWS, tensor.shape[-2]) and divides(line, tensor.shape[-1])):
+    rows = FRACTAL_ROWS if tensor.declared else 1  # the compiler's own views are one block wide, and end anywhere
+    if len(tensor.shape) < 2 or not (divides(rows, tensor.shape[-2]) and divides(line, tensor.shape[-1])):
         return Obstacle(
             f"{tensor.name} is packed in NZ, so its shape {tensor.shape} must be whole {FRACTAL_ROWS}x{line} fractals",
             "Declare it with the shape that tilewright.layouts.pack_nz returns.",

@@ -79,7 +79,7 @@ def _suits_load_3d(load: Copy) -> bool:
     """Whether the rows belong to one image, the tile starts inside the matrix, and the fields can say so."""
     matrix, tile = load.src.buffer, load.dst.buffer
     assert matrix.windows
-    batch, height, width, depth = matrix.root.dims
+    batch, _, width, depth = matrix.root.dims
     blocks, (kernel, stride, dilation, pad, _) = depth // tile.dtype.per_block, dataclasses.astuple(matrix.windows)
     if load != Copy(load.dst, load.src, load.pad, core=load.core) or len(load.src.shape) != 2 or dilation != 1:
         return False
@@ -95,7 +95,7 @@ def _suits_load_3d(load: Copy) -> bool:
         and width * blocks <= _MOST_WIDTH
         and matrix.dims[1] <= _MOST_COLUMNS
     )
-    in_fractals = rows % FRACTAL_ROWS == 0 and height * width * blocks % FRACTAL_ROWS == 0
+    in_fractals = rows % FRACTAL_ROWS == 0
     return is_inside and is_whole and in_one_image and fits and in_fractals and tile.dtype.bits in (8, 16)
 
 
