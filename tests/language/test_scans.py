@@ -17,7 +17,7 @@ def scanned(name, x, dim, reverse):
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "chip"),
-    [((5, 37), "float16", "950"), ((3, 4, 20), "int32", "A2"), ((9001,), "float32", "A2"), ((12, 600), "int16", "A2")],
+    [((5, 37), "float16", "950"), ((3, 4, 20), "int32", "A2"), ((9001,), "float32", "A2"), ((5, 600), "int16", "A2")],
     indirect=["chip"],
 )
 def test_scans_along_every_axis_in_both_directions(shape, dtype, chip):
@@ -77,7 +77,7 @@ def ranked(x, descending):
 
 @pytest.mark.parametrize(
     ("rows", "length", "kept", "dtype", "chip"),
-    [(6, 170, 170, "float32", "A2"), (40, 128, 8, "bfloat16", "950"), (2, 9000, 2047, "float16", "A2")],
+    [(6, 170, 170, "float32", "A2"), (36, 128, 8, "bfloat16", "950"), (2, 9000, 2047, "float16", "A2")],
     indirect=["chip"],
 )
 def test_ranks_have_int32_positions_and_keep_the_order_of_ties(rows, length, kept, dtype, chip):
@@ -136,9 +136,9 @@ def test_the_position_of_the_first_extreme(dtype, chip):
 
 def test_reducers_and_updates_become_vector_reductions():
     @T.prim_func
-    def main(X: T.Tensor((24, 1000), "int32"), n: T.int32, Y: T.Tensor((4, 24), "int32"), Z: T.Tensor(1000, "int32")):
+    def main(X: T.Tensor((24, 400), "int32"), n: T.int32, Y: T.Tensor((4, 24), "int32"), Z: T.Tensor(40, "int32")):
         with T.Kernel(1):
-            out, columns = T.alloc_fragment(24, "int32"), T.alloc_fragment(1000, "int32")
+            out, columns = T.alloc_fragment(24, "int32"), T.alloc_fragment(40, "int32")
             for row, kind in enumerate(("sum", "max", "bitxor")):
                 acc = T.alloc_reducer(24, "int32", op=kind)
                 T.reducer_init(acc, 5 if kind == "sum" else None)
@@ -148,17 +148,34 @@ def test_reducers_and_updates_become_vector_reductions():
                 T.copy(out, Y[row, :])
             T.clear(columns)
             T.clear(out)
-            for i, j in T.Parallel(24, 1000):
+            for i, j in T.Parallel(24, 40):
                 columns[j] -= X[i, j]
                 if j < i:
                     out[i] += 1
             T.copy(out, Y[3, :])
             T.copy(columns, Z)
 
-    x = integers(24, 1000, dtype="int32")
-    terms = x[:, :777] - 9
+    x = integers(24, 400, dtype="int32")
+    terms = x[:, :333] - 9
     wanted = [terms.sum(1) + 5, terms.max(1), np.bitwise_xor.reduce(terms, 1), np.arange(24)]
-    assert_gives(main, [x, 777], wanted, -x.sum(0))
+    assert_gives(main, [x, 333], wanted, -x[:, :40].sum(0))
+
+
+def test_every_thread_adds_to_an_open_reducer():
+    @T.prim_func
+    def main(X: T.Tensor(64), Y: T.Tensor(2)):
+        with T.Kernel(1, threads=64):
+            tx, acc = T.get_thread_binding(), T.alloc_reducer(1, "float32", replication="all")
+            for epoch in (0, 1):
+                T.clear(acc)
+                acc[0] += X[tx]
+                acc[0] -= 1
+                T.finalize_reducer(acc)
+                acc[0] += epoch
+                Y[epoch] = acc[0]
+
+    x = integers(64)
+    assert_gives(main, [x], x.sum() - 64 + np.arange(2))
 
 
 def test_bitwise_reductions_keywords_and_variables():

@@ -17,7 +17,7 @@ from tilewright.ir.atomics import COMBINERS, Atomic, combiner_of, identity, redu
 from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.domains import new_domain, serial_loops
 from tilewright.ir.dtypes import BOOL, FLOAT16
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Assign, Let, Parallel, Store
 from tilewright.language import copies, memory, regions
 from tilewright.language.atomics import update
@@ -26,31 +26,52 @@ from tilewright.language.elementwise import map_region
 _FEW = 16  # elements that the scalar unit tests sooner than the vector unit does
 
 
-class _Reducer(Tile):
-    """A tile that knows how its updates combine."""
+class Reducer(Tile):
+    """A tile that knows how its updates combine. It `is_open` to them from when it is filled until it is finalised."""
 
-    __slots__ = ("combiner",)
+    __slots__ = ("combiner", "is_open")
 
     def __init__(self, tile: Tile, combiner: str) -> None:
         super().__init__(tile.region, is_whole=True)
-        self.combiner = combiner
+        self.combiner, self.is_open = combiner, True
 
     def __getitem__(self, subscript: Any) -> Any:
         part = super().__getitem__(subscript)
-        return _Result(part.corner, self.combiner) if isinstance(part, Element) else part
+        return _Result(part.corner, self) if isinstance(part, Element) else part
 
 
 class _Result(Element):
     """An element of a reducer."""
 
-    __slots__ = ("combiner",)
+    __slots__ = ("reducer",)
 
-    def __init__(self, corner: Region, combiner: str) -> None:
+    def __init__(self, corner: Region, reducer: Reducer) -> None:
         super().__init__(corner)
-        self.combiner = combiner
+        self.reducer = reducer
 
     def read(self) -> _Result:
-        return _Result(self.corner, self.combiner)
+        return _Result(self.corner, self.reducer)
+
+    def assign(self, value: Any) -> None:
+        """`acc[i] += x` is a contribution of each point or thread, as `T.reducer_update` is."""
+        operand = self._contribution(value.expr) if self.reducer.is_open and isinstance(value, Scalar) else None
+        if operand is None:
+            super().assign(value)
+        else:
+            self.contribute(Scalar(operand))
+
+    def contribute(self, value: Any) -> None:
+        update(self.reducer.combiner, Element(self.corner), value)
+
+    def _contribution(self, value: Expr) -> Expr | None:
+        """What the value combines this element with, if that is all that it does."""
+        own = load(self.corner.buffer, self.corner.starts)
+        if not isinstance(value, Op) or len(value.args) != 2:
+            return None
+        (a, b), own = value.args, cast(own, value.dtype)
+        if (value.name, self.reducer.combiner) == ("sub", "add") and a is own:
+            return -b
+        return (b if a is own else a) if value.name == self.reducer.combiner and own in value.args else None
 
 
 def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = None) -> Tile:
@@ -61,11 +82,11 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = No
         raise CompileError(f'A "{kind}" reducer requires an integer dtype, not {tile.buffer.dtype}.')
     if tile.buffer.dtype.is_narrow_float:
         raise CompileError(f"A reducer cannot be {tile.buffer.dtype}.", hint='Allocate it as "float32".')
-    return _Reducer(tile, combiner_of(kind))
+    return Reducer(tile, combiner_of(kind))
 
 
-def _to_reducer(value: Any) -> _Reducer:
-    if not isinstance(value, _Reducer):
+def _to_reducer(value: Any) -> Reducer:
+    if not isinstance(value, Reducer):
         raise CompileError(f"A whole T.alloc_reducer is needed here, not {describe(value)}.")
     return value
 
@@ -75,18 +96,19 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
     combiner, dtype = _to_reducer(reducer).combiner, reducer.buffer.dtype
     start = identity(combiner, dtype) if init is None else to_stored(init, dtype)
     map_region(reducer.region, lambda _: start)
+    reducer.is_open = True
 
 
 def reducer_update(target: Any, value: Any) -> None:
     """Combines `value` into an element of a reducer, once for each point of the loops around it."""
     if not isinstance(target, _Result):
         raise CompileError(f"The target must be an element of a T.alloc_reducer, not {describe(target)}.")
-    update(target.combiner, target, value)
+    target.contribute(value)
 
 
 def finalize_reducer(reducer: Any, dst: Any = None, batch: Any = 1, annotations: Any = None) -> None:
     """Gives the results to `dst`. With no `dst` they are read from the reducer itself."""
-    _to_reducer(reducer)
+    _to_reducer(reducer).is_open = False
     if to_int(batch, "`batch`") < 1:
         raise CompileError(f"The batch must be >= 1, not {batch}.")
     if dst is not None:

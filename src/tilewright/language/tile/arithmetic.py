@@ -33,6 +33,7 @@ from tilewright.language.elementwise import (
     points,
     tile_or_scalar,
 )
+from tilewright.language.reducers import Reducer
 from tilewright.language.regions import differ, squeezed
 
 
@@ -137,6 +138,8 @@ def fill(buffer: Any, value: Any) -> None:
     if isinstance(buffer, (Variable, VariableValue)):
         buffer[0] = value
         return
+    if isinstance(buffer, Reducer):
+        buffer.is_open = True
     region = to_region(buffer, "What is filled")
     number = to_stored(value, region.buffer.dtype)
     if region.buffer.space is Space.GM:
