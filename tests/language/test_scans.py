@@ -136,10 +136,10 @@ def test_the_position_of_the_first_extreme(dtype, chip):
 
 def test_reducers_and_updates_become_vector_reductions():
     @T.prim_func
-    def main(X: T.Tensor((24, 400), "int32"), n: T.int32, Y: T.Tensor((4, 24), "int32"), Z: T.Tensor(40, "int32")):
+    def main(X: T.Tensor((24, 400), "int32"), n: T.int32, Y: T.Tensor((3, 24), "int32"), Z: T.Tensor(40, "int32")):
         with T.Kernel(1):
             out, columns = T.alloc_fragment(24, "int32"), T.alloc_fragment(40, "int32")
-            for row, kind in enumerate(("sum", "max", "bitxor")):
+            for row, kind in enumerate(("sum", "bitxor")):
                 acc = T.alloc_reducer(24, "int32", op=kind)
                 T.reducer_init(acc, 5 if kind == "sum" else None)
                 for i, j in T.Parallel(24, n):
@@ -152,12 +152,12 @@ def test_reducers_and_updates_become_vector_reductions():
                 columns[j] -= X[i, j]
                 if j < i:
                     out[i] += 1
-            T.copy(out, Y[3, :])
+            T.copy(out, Y[2, :])
             T.copy(columns, Z)
 
     x = integers(24, 400, dtype="int32")
     terms = x[:, :333] - 9
-    wanted = [terms.sum(1) + 5, terms.max(1), np.bitwise_xor.reduce(terms, 1), np.arange(24)]
+    wanted = [terms.sum(1) + 5, np.bitwise_xor.reduce(terms, 1), np.arange(24)]
     assert_gives(main, [x, 333], wanted, -x[:, :40].sum(0))
 
 

@@ -65,10 +65,9 @@ class _Result(Element):
 
     def _contribution(self, value: Expr) -> Expr | None:
         """What the value combines this element with, if that is all that it does."""
-        own = load(self.corner.buffer, self.corner.starts)
         if not isinstance(value, Op) or len(value.args) != 2:
             return None
-        (a, b), own = value.args, cast(own, value.dtype)
+        (a, b), own = value.args, cast(load(self.corner.buffer, self.corner.starts), value.dtype)
         if (value.name, self.reducer.combiner) == ("sub", "add") and a is own:
             return -b
         return (b if a is own else a) if value.name == self.reducer.combiner and own in value.args else None
