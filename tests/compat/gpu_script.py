@@ -40,6 +40,9 @@ def test_cuda_is_a_device():
     assert host.sum() == 0 and there.is_cuda and there.to("cuda:0") is there and there.to(0) is there
     draws = [torch.rand(2, device="cuda", generator=torch.Generator(device="cuda").manual_seed(1)) for _ in "ab"]
     assert torch.equal(*draws) and isinstance(torch.default_generator, torch.Generator)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]), torch.random.fork_rng([0]):
+        forked = torch.rand(2, device="cuda")
+    assert torch.equal(forked, torch.rand(2, device="cuda"))
     with torch.random.fork_rng(), torch.cuda.stream(torch.cuda.Stream()):  # torch's own code looks for no driver
         torch.cuda.manual_seed_all(3)
         first = torch.rand(2, device=torch.device("cuda", 0))
@@ -84,6 +87,12 @@ def test_a_kernel_that_returns_nothing_is_judged_by_what_it_writes():
     profiler.assert_allclose(in_place)
     with pytest.raises(AssertionError, match="differ"):
         profiler.assert_allclose(lambda a, b: None)
+
+
+def test_several_kernels_are_compiled_at_once():
+    factory = tilelang.jit(doubling)
+    first, second, refused = factory.par_compile([(64,), {"block": 32}, (-1,)], ignore_error=True)
+    assert first is factory(64) and second is factory(block=32) and refused is None
 
 
 def test_only_the_allowed_share_may_differ():

@@ -36,3 +36,8 @@ def test_a_scheduler_visits_each_tile_once_in_bands(column_major, chip):
     wanted = np.array([[0, 1, 6, 7, 12], [2, 3, 8, 9, 13], [4, 5, 10, 11, 14]])
     for got in (kernel(), kernel.reference()):
         np.testing.assert_array_equal(got, wanted if column_major else wanted.T)
+
+
+def test_var_makes_and_recognises_a_symbolic_size():
+    n = T.Var("n", "int32")
+    assert [isinstance(each, T.Var) for each in (n, T.dynamic("m"), n + 1, 4)] == [True, True, False, False]

@@ -206,6 +206,13 @@ class Generator(torch.Generator, metaclass=_AnyGenerator):
         return torch._C.Generator("cpu" if _is_npu(device) else device)
 
 
+class HostProfile(torch.profiler.profile):
+    """`torch.profiler.profile`, which records the host's work when it is asked for a GPU's."""
+
+    def __init__(self, *, activities: Any = None, **keywords: Any) -> None:
+        super().__init__(activities=[torch.profiler.ProfilerActivity.CPU], **keywords)
+
+
 _CARD_NAMES: dict[str, Any] = {
     **dict.fromkeys(("synchronize", "set_device", "empty_cache", "init", "reset_peak_memory_stats"), _nothing),
     **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
@@ -213,6 +220,8 @@ _CARD_NAMES: dict[str, Any] = {
     "Stream": Stream,
     "stream": lambda stream: contextlib.nullcontext(),
     "device": contextlib.nullcontext,
+    "get_rng_state": lambda device=None: torch.get_rng_state(),
+    "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
     "current_device": lambda: 0,
     "get_device_properties": _properties,
     "get_device_name": lambda device=None: get_chip().name,
@@ -256,7 +265,7 @@ def _replace_cuda() -> None:
     _put(cuda.profiler, start=_nothing, stop=_nothing)
     torch.Tensor.cuda = lambda self, *args, **keywords: self.to("cuda")
     torch.Tensor.is_cuda = property(_for_scripts(True, False))
-    torch.Generator = Generator
+    torch.Generator, torch.profiler.profile = Generator, HostProfile
 
 
 def _add_as_torch() -> None:

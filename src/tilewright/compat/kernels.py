@@ -10,11 +10,11 @@ from typing import Any
 from tilewright.compat.gpu import ascend_target
 from tilewright.compat.profiler import Profiler
 from tilewright.compat.tensors import TensorSupplyType
-from tilewright.errors import CompileError
 from tilewright.frontend.function import PrimFunc
 from tilewright.frontend.reporting import user_facing
 from tilewright.runtime.arguments import Signature
 from tilewright.runtime.jit import Options
+from tilewright.runtime.jitted import compile_each
 from tilewright.runtime.kernel import Kernel
 
 
@@ -62,13 +62,4 @@ def compile(func: Any, out_idx: Any = None, workspace_idx: Any = None, **keyword
 def par_compile(
     funcs: Iterable[Any], out_idx: Any = None, *, num_workers: Any = None, ignore_error: bool = False, **keywords: Any
 ) -> list[Kernel | None]:
-    """Compiles each in turn. With `ignore_error`, one that is refused gives None."""
-    kernels: list[Kernel | None] = []
-    for func in funcs:
-        try:
-            kernels.append(compile(func, out_idx, **keywords))
-        except CompileError:
-            if not ignore_error:
-                raise
-            kernels.append(None)
-    return kernels
+    return compile_each(lambda func: compile(func, out_idx, **keywords), funcs, ignore_error)

@@ -86,6 +86,7 @@ _CACHE: dict[str, Any] = {
 _MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
 _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}
 _TYPES = {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
+_INTRINSICS = {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic}
 _GPU_LAYOUTS = dict.fromkeys(("Layout", "Fragment", *gpu.LAYOUT_MAKERS), T.Layout)
 _LANGUAGE = {**_public(T), "Kernel": published("T.Kernel", Kernel)}
 _JIT = {"jit": jit, "compile": compile, "par_compile": par_compile, "JITKernel": JITKernel}
@@ -120,8 +121,13 @@ MODULES: dict[str, dict[str, Any]] = {
     "tilelang.language.dtypes": {**_TYPES, "dtype": T.dtype, "__getattr__": _torch_type_names},
     "tilelang.cuda": {},
     "tilelang.cuda.language": _LANGUAGE,
-    "tilelang.cuda.intrinsics": {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic},
+    "tilelang.cuda.intrinsics": _INTRINSICS,
     "tilelang.cuda.intrinsics.sparse_layout": gpu.SPARSE_LAYOUT,
+    "tilelang.cuda.intrinsics.layout": {},
+    "tilelang.cuda.intrinsics.layout.mma_layout": _INTRINSICS,
+    "tilelang.rocm": {},
+    "tilelang.rocm.language": _LANGUAGE,
+    "tilelang.rocm.target": {"check_hip_availability": lambda: False},
     "tilelang.contrib": {},
     "tilelang.contrib.nvcc": gpu.NVCC,
     "tilelang.tileop": {"GemmWarpPolicy": T.GemmWarpPolicy},
@@ -138,7 +144,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "tilelang.engine.callback": dict.fromkeys(gpu.CALLBACKS, gpu.refuse_callback),
     "tilelang.transform": {"PassConfigKey": PassConfigKey, "simplify_prim_func": lambda function: function},
     "tilelang.transform.pass_config": {"PassConfigKey": PassConfigKey},
-    "tilelang.intrinsics": {**_LAYOUTS, "make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic},
+    "tilelang.intrinsics": {**_LAYOUTS, **_INTRINSICS},
     "tilelang.intrinsics.ascend_layout": _LAYOUTS,
     "tilelang.layout": _GPU_LAYOUTS,
     "tilelang.layout.swizzle": _GPU_LAYOUTS,

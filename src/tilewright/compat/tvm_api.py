@@ -44,7 +44,7 @@ _TIR = _module(
         "all": lambda *conditions: functools.reduce(T.And, conditions),
         "any": lambda *conditions: functools.reduce(T.Or, conditions),
         "PrimExpr": Scalar,
-        "Var": Scalar,
+        "Var": T.Var,
         "Buffer": Tile,
     },
 )

@@ -9,11 +9,25 @@ from typing import Any
 from tilewright.chips import get_chip
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import Scalar, Variable, to_index
+from tilewright.ir import expr
 from tilewright.ir.algebra import ceildiv
 from tilewright.language.memory import alloc_var
 from tilewright.language.structure import banded, macro
+from tilewright.language.tensors import symbolic
 
-__all__ = ["BaseTileScheduler", "PersistentTileScheduler", "meta_class"]
+__all__ = ["BaseTileScheduler", "PersistentTileScheduler", "Var", "meta_class"]
+
+
+class _VarType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, Scalar) and isinstance(value.expr, expr.Var)
+
+
+class Var(metaclass=_VarType):
+    """`T.Var(name)` is `T.dynamic(name)`, and `isinstance(size, T.Var)` tells such a size from a constant."""
+
+    def __new__(cls, name: str, dtype: Any = "int32") -> Any:
+        return symbolic(name, dtype)
 
 
 def meta_class(cls: type) -> type:

@@ -23,8 +23,8 @@ REFUSED = {
     ("TensorCore", "SparseTensorCore", "WGMMA", "WGSparse", "TCGEN05", "simdgroup_", "make_filled_simdgroup"): (
         "it emits a GPU's matrix instructions. Use T.gemm on tiles."
     ),
-    ("sblock", "reads", "writes", "launch_thread", "allocate", "Var"): (
-        "it builds TVM's IR, which Tilewright does not have. Use T.Kernel, the T.alloc functions and T.dynamic."
+    ("sblock", "reads", "writes", "launch_thread", "allocate"): (
+        "it builds TVM's IR, which Tilewright does not have. Use T.Kernel and the T.alloc functions."
     ),
     ("ldg", "stg", "lds", "sts", "ds_read", "access_ptr", "address_of"): (
         "it reaches a GPU's memory through a raw pointer. Subscript the tensor, or use T.copy."

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.frontend.const_sizes import ConstSizes
 from tilewright.frontend.eager import EagerFunction
 from tilewright.frontend.reporting import user_facing
+from tilewright.runtime.jitted import JitFunction
 from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
 
 
-class EagerKernel:
+class EagerKernel(JitFunction):
     """Call it with tensors and constants alike; it returns what the function returns."""
 
     def __init__(self, function: Any, eager: EagerFunction, options: Options) -> None:
@@ -55,10 +56,6 @@ class EagerKernel:
     def get_tir(self, /, *args: Any, **keywords: Any) -> PrimFunc:
         """The `T.prim_func` for the arguments of `compile`."""
         return self.compile(*args, **keywords).prim_func
-
-    @user_facing
-    def get_kernel_source(self, /, *args: Any, **keywords: Any) -> str:
-        return self.compile(*args, **keywords).get_kernel_source()
 
     def _specialised(self, given: dict[str, Any], sizes: dict[str, int]) -> tuple[Kernel, bool]:
         parameters = [each for name, each in self._signature.parameters.items() if name not in self._eager.run_time]

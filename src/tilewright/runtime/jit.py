@@ -19,6 +19,7 @@ from tilewright.frontend.scalars import describe
 from tilewright.ir import stmt
 from tilewright.passes.config import PassConfig
 from tilewright.runtime.eager import EagerKernel
+from tilewright.runtime.jitted import JitFunction
 from tilewright.runtime.memo import Memo
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def compile(func: PrimFunc, out_idx: Indices = None, workspace_idx: Indices = No
     return Options.of(out_idx=out_idx, workspace_idx=workspace_idx, **options).compile(func)
 
 
-class Factory:
+class Factory(JitFunction):
     """A function that returns a `T.prim_func`, made to return the compiled kernel. Equal arguments share one."""
 
     def __init__(self, function: Callable[..., PrimFunc], options: Options) -> None:
@@ -135,11 +136,11 @@ class Factory:
         return self if owner is None else functools.partial(self, owner)
 
     @user_facing
-    def __call__(self, /, *args: Any, **keywords: Any) -> Kernel:
+    def compile(self, /, *args: Any, **keywords: Any) -> Kernel:
         key = (args, keywords, self.options.get_chip().name)
         return self._kernels.get(key, lambda: self.options.compile(self.get_tir(*args, **keywords)))
 
-    compile = __call__
+    __call__ = compile
 
     @user_facing
     def get_tir(self, /, *args: Any, **keywords: Any) -> PrimFunc:
@@ -149,10 +150,6 @@ class Factory:
             name = getattr(self.function, "__name__", "the factory")
             raise TypeError(f"{name} must return a function marked @T.prim_func, not {describe(func)}")
         return func
-
-    @user_facing
-    def get_kernel_source(self, /, *args: Any, **keywords: Any) -> str:
-        return self(*args, **keywords).get_kernel_source()
 
 
 @user_facing

@@ -13,6 +13,7 @@ from tilewright.deploy.card import detected_chip
 from tilewright.errors import CompileError
 from tilewright.runtime.eager import EagerKernel
 from tilewright.runtime.jit import Factory
+from tilewright.runtime.jitted import JitFunction
 from tilewright.tune.candidates import Jitted, Job
 from tilewright.tune.records import Record, describe
 from tilewright.tune.spaces import Config, around_defaults, combinations
@@ -70,7 +71,7 @@ def autotune(
     return functools.partial(Tuned, settings)
 
 
-class Tuned:
+class Tuned(JitFunction):
     """A factory or a kernel in eager form that tunes. If a call gives any tuned argument itself, nothing is tuned."""
 
     def __init__(self, settings: Settings, factory: Jitted) -> None:
