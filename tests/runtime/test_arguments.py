@@ -76,3 +76,20 @@ def test_the_reference_leaves_unwritten_elements_poisoned():
             B[0] = 1
 
     np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1).reference(), [1, np.nan, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("run", [lambda kernel: kernel, lambda kernel: kernel.reference])
+def test_one_array_may_be_passed_in_two_shapes(run):
+    @T.prim_func
+    def main(Flat: T.Tensor((512,), "float32"), Rows: T.Tensor((8, 64), "float32"), Y: T.Tensor((512,), "float32")):
+        with T.Kernel(1):
+            rows, flat = T.alloc_shared((8, 64), "float32"), T.alloc_shared((512,), "float32")
+            for i, j in T.Parallel(8, 64):
+                rows[i, j] = 64 * i + j
+            T.copy(rows, Rows)
+            T.copy(Flat, flat)
+            T.copy(flat, Y)
+
+    x = np.zeros(512, np.float32)
+    np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=[2]))(x, x.reshape(8, 64)), np.arange(512))
+    np.testing.assert_array_equal(x, np.arange(512))

@@ -223,11 +223,12 @@ class Signature:
         return variables_in(self._kernel.body).union(*(size.variables for size in sizes))
 
     def _aliases(self, arrays: Mapping[Buffer, Array]) -> dict[Buffer, Buffer]:
-        """The compiler assumes that tensors do not overlap, so a written one may only be exactly another one."""
+        """The compiler assumes that tensors do not overlap, so a written one may only be another one, in any shape."""
         aliases: dict[Buffer, Buffer] = {}
 
         def identity(param: Buffer) -> tuple[Any, ...]:
-            return param.shape, param.dtype, param.layout, param.strides, arrays[param].address, arrays[param].data.size
+            order = (param.shape, param.layout, param.strides) if param.layout or param.strides else "dense"
+            return order, param.dtype, arrays[param].address, arrays[param].data.size
 
         for a, b in itertools.combinations(arrays, 2):
             if self.written & {a, b} and share_elements(arrays[a], arrays[b]):

@@ -175,7 +175,11 @@ class Kernel:
         """An array that is passed twice gets a build in which it is one tensor, so that its accesses are ordered."""
         key = frozenset(call.aliases.items())
         if key and key not in self._in_place:
-            kernel = dataclasses.replace(self.program.kernel, body=substitute(self.program.kernel.body, call.aliases))
+            views = {
+                later: first if later.shape == first.shape else dataclasses.replace(later, base=first)
+                for later, first in call.aliases.items()
+            }
+            kernel = dataclasses.replace(self.program.kernel, body=substitute(self.program.kernel.body, views))
             self._in_place[key] = Kernel(PrimFunc(kernel), self._lower(kernel), self.signature, self.chip, self._lower)
         return self._in_place[key] if key else self
 
