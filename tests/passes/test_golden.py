@@ -34,6 +34,7 @@ L0C_OVERFLOWED = Budget({Space.L0C: 12})
 TENSORS = {
     "A": ((64, 256), "float16"),
     "Odd": ((64, 131), "float16"),
+    "Image": ((1, 5, 5, 16), "float16"),
     "X": ((4096, 64), "float32"),
     "Ids": ((4096,), "int32"),
     "W": ((2, 16, 16), "float32"),
@@ -65,7 +66,7 @@ def change_by(name, kernel):
 
 
 @pytest.mark.parametrize("name", CHANGING)
-@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube|The chip has no event id")
+@pytest.mark.filterwarnings("ignore:.* does not line up with the Cube|The chip has no event id|.* blocks take turns")
 def test_the_pass_makes_the_expected_change(name, request):
     file = GOLDEN / f"{name}.txt"
     body, _, expected = file.read_text(encoding="utf-8").partition(DASHES)

@@ -63,12 +63,12 @@ class MatmulTemplate:
             B: T.Tensor((self.K, self.N)[::b_order], self.in_dtype),  # type: ignore[valid-type]
             C: T.Tensor((self.M, self.N), self.out_dtype),  # type: ignore[valid-type]
         ) -> None:
-            with T.Kernel(T.ceildiv(self.M, m), T.ceildiv(self.N, n)) as (row, column):  # type: ignore[attr-defined]
+            with T.Kernel(T.ceildiv(self.M, m), T.ceildiv(self.N, n)) as (row, column):
                 a = T.alloc_shared((m, k)[::a_order], self.in_dtype)
                 b = T.alloc_shared((k, n)[::b_order], self.in_dtype)
                 c = T.alloc_fragment((m, n), self.accum_dtype)
                 T.clear(c)
-                for step in T.Pipelined(T.ceildiv(self.K, k), num_stages=2):  # type: ignore[attr-defined]
+                for step in T.Pipelined(T.ceildiv(self.K, k), num_stages=2):
                     T.copy(A[(row * m, step * k)[::a_order]], a)
                     T.copy(B[(step * k, column * n)[::b_order]], b)
                     T.gemm(a, b, c, self.trans_A, self.trans_B)

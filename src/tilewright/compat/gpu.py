@@ -12,7 +12,7 @@ from tilewright.frontend.scalars import ScalarType
 from tilewright.language.refusals import missing_names
 
 COMPUTE_CAPABILITY = (9, 0)  # scripts that use FP8 or large tiles refuse to start on less
-NVCC = {
+NVCC: dict[str, Any] = {
     "get_target_compute_version": lambda target=None: "{}.{}".format(*COMPUTE_CAPABILITY),
     "parse_compute_version": lambda version: tuple(map(int, version.split("."))),
 }

@@ -107,7 +107,7 @@ class Profiler:
         kernel, sizes = self.func, dynamic_symbolic_constraints or {}
         if input_tensors is None and func in (None, kernel) and not steered_by_data(kernel.prim_func.kernel):
             warn(f"do_bench gives the device time as modelled for {kernel.chip.name}; no card was used.")
-            time = kernel.estimate(**sizes).time_us / 1000
+            time = kernel.estimate(l2="cold", **sizes).time_us / 1000
             return [time] * len(quantiles) if quantiles is not None and len(quantiles) > 1 else time
         inputs = self._get_inputs(False, sizes) if input_tensors is None else input_tensors
         return do_bench(functools.partial(func or kernel, *inputs), quantiles=quantiles)

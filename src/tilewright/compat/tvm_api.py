@@ -17,7 +17,7 @@ _AS_IN_THE_LANGUAGE = """
     floor ceil trunc round floordiv floormod truncdiv truncmod ceildiv shift_left shift_right bitwise_and bitwise_or
     bitwise_xor bitwise_not isnan isinf isfinite infinity min_value max_value
 """
-_NO_IR = {("",): "Tilewright is not built on TVM, and has only its functions on scalars."}
+_NO_IR: dict[tuple[str, ...], str] = {("",): "Tilewright is not built on TVM, and has only its functions on scalars."}
 
 
 def const(value: Any, dtype: Any = None) -> Any:
