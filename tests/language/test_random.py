@@ -2,30 +2,33 @@
 
 import numpy as np
 from kernels import assert_gives, kernel_with, refused
-from oracle.tensors import threefry
+from oracle.tensors import draw, philox
 
 import tilewright
 import tilewright.language as T
 
 
 def test_the_oracle_gives_the_published_values():
-    assert threefry((0, 0), (0, 0)) == (0x6B200159, 0x99BA4EFE)
-    assert threefry((0x13198A2E, 0x03707344), (0x243F6A88, 0x85A308D3)) == (0xC4923A9C, 0x483DF7A0)
+    assert philox((0, 0), (0, 0, 0, 0)) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
+    digits_of_pi = (0xA4093822, 0x299F31D0), (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)
+    assert philox(*digits_of_pi) == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
 
 
 def test_parallel_and_serial_draws_follow_one_sequence(chip):
+    first = 2**34 - 9  # so that the counter carries
+
     @T.prim_func
     def main(seed: T.int64, Y: T.Tensor((2, 260), "uint32")):
         with T.Kernel(2, threads=4) as b:
-            T.rng_init(seed, off=7)
+            T.rng_init(seed, off=first)
             for k in T.serial(2):
                 for i, j in T.Parallel(4, 32):
                     Y[b, k * 130 + i * 32 + j] = T.rng_rand()
                 for i in T.serial(2):
                     Y[b, k * 130 + 128 + i] = T.rng_rand()
 
-    numbers = np.arange(7, 267, dtype=np.uint64)
-    assert_gives(main, [5 << 32 | 9], [threefry((9, 5), (numbers, block * 4))[0] for block in range(2)])
+    seed = 5 << 32 | 9
+    assert_gives(main, [seed], [[draw(seed, block * 4, first + at) for at in range(260)] for block in range(2)])
 
 
 def test_each_thread_has_its_own_sequence():
@@ -39,8 +42,7 @@ def test_each_thread_has_its_own_sequence():
             for j in T.vectorized(2):
                 Y[b, tx, 1 + j] = T.rng_rand()
 
-    sequences, numbers = np.ix_(np.arange(64, dtype=np.uint64), np.arange(3, dtype=np.uint64))
-    assert_gives(main, [], threefry((42, 0), (numbers, sequences))[0].reshape(2, 32, 3))
+    assert_gives(main, [], np.reshape([draw(42, thread, at) for thread in range(64) for at in range(3)], (2, 32, 3)))
 
 
 def test_floats_have_their_distributions():

@@ -59,18 +59,21 @@ def clz(x):
     return Number(np.char.find(np.char.add(_binary_digits(x), "1"), "1").astype(np.int32)[()], "int32")
 
 
-def threefry(key, counter):
-    """Threefry-2x32 with 20 rounds, on Python integers or arrays of uint64."""
-    mask = 2**32 - 1
-    schedule = itertools.cycle([*key, key[0] ^ key[1] ^ 0x1BD11BDA])
-    keys = list(itertools.islice(schedule, 7))
-    x, y = (counter[0] + keys[0]) & mask, (counter[1] + keys[1]) & mask
-    for group, turns in zip(range(1, 6), itertools.cycle([(13, 15, 26, 6), (17, 29, 16, 24)]), strict=False):
-        for turn in turns:
-            x = (x + y) & mask
-            y = ((y << turn | y >> 32 - turn) & mask) ^ x
-        x, y = (x + keys[group]) & mask, (y + keys[group + 1] + group) & mask
-    return x, y
+def philox(key, counter):
+    """Philox4x32 with 10 rounds, on Python integers."""
+    for _ in range(10):
+        (high_0, low_0), (high_1, low_1) = (
+            divmod(0xD2511F53 * counter[0], 2**32),
+            divmod(0xCD9E8D57 * counter[2], 2**32),
+        )
+        counter = high_1 ^ counter[1] ^ key[0], low_1, high_0 ^ counter[3] ^ key[1], low_0
+        key = (key[0] + 0x9E3779B9) % 2**32, (key[1] + 0xBB67AE85) % 2**32
+    return counter
+
+
+def draw(seed, sequence, number):
+    key, block, stream = (divmod(each, 2**32)[::-1] for each in (seed, number // 4, sequence))
+    return philox(key, (*block, *stream))[number % 4]
 
 
 def names(tensor_type):

@@ -45,7 +45,7 @@ class RandomStream:
     """What `T.rng_init` said. `thread` stands for the thread's number until it is known whether threads are used."""
 
     key: tuple[Expr, Expr]
-    sequence: Expr
+    counter: tuple[Expr, ...]  # its four words at the first draw
     drawn: Var
     thread: Var
     launch: Launch

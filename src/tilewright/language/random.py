@@ -1,7 +1,7 @@
-"""Random numbers. Draw `n` of a sequence is Threefry-2x32 of `(n, sequence)` under the seed, so no state is stored.
+"""Random numbers. Draw `n` of a sequence is word `n % 4` of Philox4x32-10 on the counter `(n // 4, sequence)`.
 
-The generator is from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011). It needs only
-additions, shifts and exclusive ors of 32 bits, which the vector unit has.
+That is how cuRAND and Triton number their draws, and it needs no stored state. The generator is from Salmon, Moraes,
+Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import RandomStream, current, outside_launch
 from tilewright.frontend.constants import to_choice
 from tilewright.frontend.scalars import Scalar, apply, convert, describe, to_expr
-from tilewright.ir.algebra import cast, flatten, op
+from tilewright.ir.algebra import cast, flatten, is_zero, op, select
 from tilewright.ir.dtypes import FLOAT32, INDEX, INT32, UINT32
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Let
@@ -21,10 +21,10 @@ from tilewright.ir.stmt import Assign, Let
 __all__ = ["rng_init", "rng_rand", "rng_rand_float"]
 
 _GENERATORS = ("curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t", "curandStateXORWOW_t")
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
-_ROUNDS = 20
-_KEY_PARITY = 0x1BD11BDA
-_SCATTER = (0x9E3779B9, 0x85EBCA6B)  # odd, to spread the high words of the sequence and the offset over the key
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+_WORDS = 4
 _FLOAT_BITS = 24
 
 
@@ -39,26 +39,32 @@ def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _GENERAT
     if seq is None:
         block = flatten(launch.block_vars[::-1], launch.grid[::-1])
         seq = Scalar(block * 2 + launch.vid if launch.vid else block * threads + thread)
-    (seed_low, seed_high), (sequence, sequence_high), (first, first_high) = map(_words, (seed, seq, off))
-    key = seed_low, seed_high + sequence_high * _SCATTER[0] + first_high * _SCATTER[1]
+    seed, seq, off = map(_integer, (seed, seq, off))
     drawn = Var("drawn", UINT32, mutable=True)
-    builder.emit(Let(drawn, first))
-    builder.random_streams.append(RandomStream(key, sequence, drawn, thread, launch))
+    builder.emit(Let(drawn, convert(off % _WORDS, UINT32)))
+    counter = (*_halves(off // _WORDS), *_halves(seq))
+    builder.random_streams.append(RandomStream(_halves(seed), counter, drawn, thread, launch))
 
 
-def _words(value: Any) -> tuple[Expr, Expr]:
-    """The low and the high 32 bits of an integer, as it is now."""
+def _integer(value: Any) -> Any:
+    """An integer as it is now."""
     if type(value) is int:
-        return convert(value % 2**32, UINT32), convert((value >> 32) % 2**32, UINT32)
-    whole = to_expr(value)
-    if not whole.dtype.is_integer:
+        return value % 2**64
+    if not (whole := to_expr(value)).dtype.is_integer:
         raise CompileError(f"A seed, a sequence and an offset are integers, and {describe(value)} is not.")
-    whole = current().snapshot(whole, "seed")
-    high = convert(0, UINT32) if whole.dtype.bits <= 32 and whole.dtype is not INDEX else cast(whole // 2**32, UINT32)
-    return cast(whole, UINT32), high
+    return Scalar(current().snapshot(whole, "seed"))
 
 
-def _draw() -> tuple[Expr, Expr]:
+def _halves(value: Any) -> tuple[Expr, Expr]:
+    """The low and the high 32 bits."""
+    if isinstance(value, int):
+        return convert(value % 2**32, UINT32), convert(value >> 32, UINT32)
+    whole = to_expr(value)
+    is_short = whole.dtype.bits <= 32 and whole.dtype is not INDEX
+    return cast(whole, UINT32), convert(0, UINT32) if is_short else cast(whole // 2**32, UINT32)
+
+
+def _draw() -> Expr:
     builder = current()
     if not builder.random_streams or builder.random_streams[-1].launch is not builder.launch:
         raise CompileError("No generator has been started in this T.Kernel.", hint="Call T.rng_init(seed) first.")
@@ -67,15 +73,30 @@ def _draw() -> tuple[Expr, Expr]:
     builder.emit(Assign(stream.drawn, stream.drawn + 1))
     if "T.Parallel" in builder.loops:
         builder.varying.add(number)
-    keys = (*stream.key, op("bitxor", op("bitxor", *stream.key), _KEY_PARITY))
-    a, b = number + keys[0], stream.sequence + keys[1]
-    for done in range(1, _ROUNDS + 1):
-        turn = _ROTATIONS[(done - 1) % len(_ROTATIONS)]
-        a = _named(a + (b := _named(b)))
-        b = op("bitxor", op("bitor", op("shl", b, turn), op("shr", b, 32 - turn)), a)
-        if done % 4 == 0:
-            a, b = a + keys[done // 4 % 3], b + (keys[(done // 4 + 1) % 3] + done // 4)
-    return a, b
+    first, high, *sequence = stream.counter
+    low = first + op("shr", number, 2)
+    carried = high if is_zero(first) else select(op("lt", low, first), high + 1, high)
+    a, b, c, d = _philox((low, carried, *sequence), stream.key)
+    is_even, is_early = (op("eq", op("bitand", number, bit), 0) for bit in (1, 2))
+    return _named(select(is_early, select(is_even, a, b), select(is_even, c, d)))
+
+
+def _philox(counter: tuple[Expr, ...], key: tuple[Expr, Expr]) -> tuple[Expr, ...]:
+    a, b, c, d = counter
+    for done in range(_ROUNDS):
+        a, c = _named(a), _named(c)
+        keys = [part + step * done % 2**32 for part, step in zip(key, _KEY_STEPS, strict=True)]
+        mixed = (_high_product(c, _MULTIPLIERS[1]), b, keys[0]), (_high_product(a, _MULTIPLIERS[0]), d, keys[1])
+        b, d = c * _MULTIPLIERS[1], a * _MULTIPLIERS[0]
+        a, c = (op("bitxor", op("bitxor", x, y), z) for x, y, z in mixed)
+    return a, b, c, d
+
+
+def _high_product(x: Expr, factor: int) -> Expr:
+    """The upper 32 bits of a product, from products of 16-bit halves, since the vector unit keeps only the lower."""
+    (high, low), x_high, x_low = divmod(factor, 2**16), op("shr", x, 16), op("bitand", x, 0xFFFF)
+    middle = x_high * low + op("shr", x_low * low, 16)
+    return x_high * high + op("shr", middle, 16) + op("shr", x_low * high + op("bitand", middle, 0xFFFF), 16)
 
 
 def _named(value: Expr) -> Expr:
@@ -88,7 +109,7 @@ def _named(value: Expr) -> Expr:
 
 def rng_rand() -> Scalar:
     """The next 32 random bits, as a uint32."""
-    return Scalar(_draw()[0])
+    return Scalar(_draw())
 
 
 def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Scalar:
@@ -96,10 +117,10 @@ def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Scalar:
     if bit != 32:
         raise CompileError(f"Random floats have 32 bits, not {describe(bit)}.", hint="The chip has no float64.")
     to_choice(dist, ("uniform", "normal"), "`dist`")
-    first, second = map(_uniform, _draw())
+    first = _uniform(_draw())
     if dist == "uniform":
         return first
-    return apply("sqrt", apply("log", first) * -2) * apply("cos", second * (2 * math.pi))
+    return apply("sqrt", apply("log", first) * -2) * apply("cos", _uniform(_draw()) * (2 * math.pi))
 
 
 def _uniform(bits: Expr) -> Scalar:
