@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from fuzz.combinations import Combination
 from fuzz.edges import Edge
 from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
@@ -11,9 +12,15 @@ from fuzz.reals import RealMatmul, RealRows
 from fuzz.scripts import Script
 from fuzz.stacks import Stack
 from fuzz.sweeps import Sweep
+from fuzz.tensors import Convolution, Strided
+from fuzz.threads import Threads
 from fuzz.views import View
 
-FAMILIES = (*(Mixture, Matmul, Sweep, View) * 3, *(Script, Promotion, Edge) * 2, Expert, Stack, RealMatmul, RealRows)
+FAMILIES = (
+    *(Mixture, Matmul, Sweep, View) * 3,
+    *(Script, Promotion, Edge, Threads, Combination) * 2,
+    *(Expert, Stack, RealMatmul, RealRows, Strided, Convolution),
+)
 _REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth
 
 

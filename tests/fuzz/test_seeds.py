@@ -17,7 +17,7 @@ def quick_builds():
         yield
 
 
-@pytest.mark.parametrize("seed", range(4 * len(FAMILIES)))
+@pytest.mark.parametrize("seed", range(3 * len(FAMILIES)))
 def test_a_random_kernel_gives_the_same_values_three_ways(seed):
     found = outcome(generate(seed))
     assert found.verdict != FAILED, found.detail

@@ -11,7 +11,7 @@ from fuzz.program import FLOATS, Tensor, Writer, text
 _CUT_FRACTALS = {
     "a tile that two Vector cores share is cut across fractals": "cannot be kept in UB instead"
     "|at a time, and those after this part are in use|the Cube takes .* from a column that is a multiple"
-    "|in L1 must skip nothing and start at a multiple"
+    "|in L1 must skip nothing and start at a multiple|from its last two axes, with no step, starting at a multiple"
 }
 
 

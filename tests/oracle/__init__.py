@@ -9,6 +9,9 @@ nothing from Tilewright, and is written from docs/language.md.
     rewrite    the few constructs that Python cannot run as they stand
     points     the points of a `T.Parallel`, which run in lock step
     moves      copies, matmuls and reductions
+    combining  scans, sorts, reducers and atomics
+    tensors    strides, convolution windows, assertions and random numbers
+    threads    a kernel that uses threads, which has an interpreter of its own
     tiles      `T.tile`
     memory     tensors, tiles, regions and variables
     scalars    arithmetic, with a bound on its error wherever the language leaves the rounding open

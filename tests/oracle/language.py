@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oracle import cores, dtypes, moves, points, scalars, tiles
+from oracle import combining, cores, dtypes, moves, points, scalars, tensors, tiles
 from oracle.cores import running
 from oracle.dtypes import INDEX
 from oracle.memory import CUBE, VECTOR, Buffer, Variable
@@ -121,13 +121,15 @@ def namespace(sizes):
         **{f"alloc_{kind}": _allocator(VECTOR) for kind in ("shared", "fragment", "ub")},
         **{f"alloc_{kind}": _allocator(CUBE) for kind in ("L1", "L0A", "L0B", "L0C")},
         **{f"reduce_{name}": moves.reduction(name) for name in ("sum", "max", "min", "abssum", "absmax")},
-        **{name: getattr(moves, name) for name in ("copy", "atomic_add", "fill", "clear", "gemm_blockscaled")},
+        **{name: getattr(moves, name) for name in ("copy", "fill", "clear", "gemm_blockscaled")},
         **{name: getattr(cores, name) for name in ("set_cross_flag", "wait_cross_flag", "sync_all")},
         **dict.fromkeys(("gemm", "gemm_v0", "mma"), moves.gemm),
         **dict.fromkeys(("sync_threads", "barrier_all", "pipe_barrier", "set_flag", "wait_flag"), _no_effect),
         **dict.fromkeys(("serial", "unroll"), serial),
         **dict.fromkeys(("view", "reshape"), view),
         **{each.__name__: each for each in (Tensor, Kernel, macro, Pipelined, Persistent, grid, annotate_address)},
+        **tensors.names(Tensor),
+        **combining.NAMES,
         Parallel=points.Parallel,
         Ref=Ref,
         alloc_var=Variable,

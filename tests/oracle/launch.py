@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 
-from oracle import cores, dtypes, language, rewrite
+from oracle import cores, dtypes, language, rewrite, threads
 from oracle.cores import Block, Core, running
 from oracle.dtypes import INDEX
 from oracle.memory import GLOBAL, Buffer, Result, Storage
@@ -19,6 +19,8 @@ def run(source, arguments, sizes=None, poison=0x7B):
     A parameter with no argument is a workspace. It and the tiles start with every byte equal to `poison`.
     `sizes` has the value of each symbolic size.
     """
+    if "T.get_thread_binding" in source:
+        return threads.run(source, arguments, sizes)
     code, names_used = rewrite.compiled(source)
     namespace = {**rewrite.HELPERS, "T": language.namespace(sizes or {}), "range": language.serial}
     exec(code, namespace)
