@@ -2,7 +2,8 @@
 
     python benchmarks/timing/fit.py ARCH [--write]
 
-Takes about two minutes. Afterwards, `validate.py --write` brings the tables in README.md up to date.
+Takes about two minutes. `scalar.py` fits the scalar unit's constants, and comes first.
+Afterwards, `validate.py --write` brings the tables in README.md up to date.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ START = {
     2201: {
         "launch_us": 1.0,
         "launch_us_per_core": 0.45,
-        "issue_cycles": 6.0,
         "least_hbm_request": 190.0,
         "l2_latency": 215.0,
         "l2_write_latency": 200.0,
@@ -35,7 +35,6 @@ START = {
     3510: {
         "launch_us": 0.8,
         "launch_us_per_core": 0.05,
-        "issue_cycles": 6.4,
         "l2_latency": 550.0,
         "hbm_latency": 650.0,
         "hbm_loaded_latency": 400.0,
@@ -85,11 +84,11 @@ def fit(arch: int) -> dict[str, float]:
     return {name: float(f"{value:.3g}") for name, value in zip(names, np.exp(logs), strict=True)}
 
 
-def write(arch: int, constants: dict[str, float]) -> None:
+def write_constants(arch: int, constants: dict[str, float]) -> None:
     with TABLE.open(newline="") as table:
         lines = list(csv.DictReader(table))
     for line in lines:
-        if line["arch"] == str(arch) and line["basis"] == "fitted":
+        if line["arch"] == str(arch) and line["name"] in constants:
             line["value"] = f"{constants[line['name']]:g}"
     with TABLE.open("w", newline="") as table:
         writer = csv.DictWriter(table, lines[0].keys(), lineterminator="\n")
@@ -105,4 +104,4 @@ if __name__ == "__main__":
     fitted = fit(options.arch)
     print(*(f"{name} = {value:g}" for name, value in fitted.items()), sep="\n")
     if options.write:
-        write(options.arch, fitted)
+        write_constants(options.arch, fitted)

@@ -126,8 +126,12 @@ def plot(results: Results) -> str:
 def write(arch: int, results: Results) -> None:
     (HERE / f"errors-{arch}.svg").write_text(plot(results))
     for part, words in (("totals", totals(results)), ("rows", details(results))):
-        before, rest = README.read_text().split(opening := f"<!-- validate.py {arch} {part} -->\n")
-        README.write_text(f"{before}{opening}{words}\n{rest[rest.index('<!-- end -->') :]}")
+        write_part(f"validate.py {arch} {part}", words)
+
+
+def write_part(name: str, words: str) -> None:
+    before, rest = README.read_text().split(opening := f"<!-- {name} -->\n")
+    README.write_text(f"{before}{opening}{words}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,7 @@ VECTOR = {
     "write": loop(64, "DataCopy(x[(GetBlockIdx() * 64 + i) * 16384], ub<half>(0), 16384)"),
     "write, too large": loop(192, "DataCopy(x[(GetBlockIdx() * 192 + i) * 16384], ub<half>(0), 16384)"),
     "scalar": loop(1000, "ub(0).SetValue(i, 1.0f)"),
+    "divide": loop(1000, "if (i / (GetBlockIdx() + 1) + i * 3 >= 0) PipeBarrier<PIPE_V>()"),
     "meet": f"if (GetBlockIdx() == 0) {{ {loop(20, _EXP)} }} SyncAll(); if (GetBlockIdx() == 1) {{ {loop(20, _EXP)} }}",
 }
 CUBE = {
@@ -154,6 +155,18 @@ def test_only_evicted_lines_are_written_back():
     assert timed("write, too large", 48).bytes["hbm_written"] == 288 * MIB - CHIP.l2_bytes
 
 
+def test_a_steady_state_writes_back_each_dirty_line_once():
+    assert timed("write", 48, l2="steady").bytes["hbm_written"] == 96 * MIB
+    assert timed("write, too large", 48, l2="steady").bytes["hbm_written"] == 288 * MIB
+    assert cycles("write", 48, l2="steady") > 1.5 * cycles("write", 48)
+    assert cycles("once", 48, l2="steady") == cycles("once", 48)
+
+
+def test_reads_push_a_dirty_l2_out_unless_they_bypass_it():
+    assert timed("once", 48, l2="dirty").bytes["hbm_written"] == 96 * MIB
+    assert timed("twice, around L2", 48, l2="dirty").bytes["hbm_written"] == 0
+
+
 def test_short_and_misaligned_rows_are_slower():
     wide = cycles("wide rows")
     assert wide == pytest.approx(64 * 32768 / CHIP.l2_read_rate, rel=0.05)
@@ -174,7 +187,13 @@ def test_the_unit_flag_lets_fixpipe_follow_the_cube():
 
 
 def test_scalar_accesses_cost():
-    assert cycles("scalar") == pytest.approx(1000 * RATES["scalar_ub_cycles"], rel=0.01)
+    each = RATES["scalar_ub_cycles"] + 3 * RATES["operation_cycles"]
+    assert cycles("scalar") == pytest.approx(1000 * each, rel=0.01)
+
+
+def test_arithmetic_holds_up_the_next_instruction():
+    each = 7 * RATES["operation_cycles"] + 2 * RATES["division_cycles"] + RATES["flag_issue_cycles"]
+    assert cycles("divide") == pytest.approx(1000 * each, rel=0.02)
 
 
 def test_a_cross_core_flag_waits_for_the_slower_vector_core():
@@ -188,7 +207,7 @@ def test_sync_all_joins_the_blocks():
 
 def test_further_blocks_wait_for_a_core():
     one = cycles("compute")
-    assert cycles("compute", 48) == one
+    assert cycles("compute", 48) == pytest.approx(one, abs=1e-6)
     assert cycles("compute", 97) == pytest.approx(3 * one + 2 * RATES["block_switch_cycles"])
 
 

@@ -17,18 +17,17 @@ from tilewright.profile import Profile, recording, reports
 from tilewright.profile.launch import TRACE_EVENTS
 from tilewright.simulator import Timer
 from tilewright.simulator.program import chip_of_program
+from tilewright.simulator.timer import L2_STATES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", dest="output", type=Path, metavar="FILE", help="write a report: .html, or .json for Perfetto"
     )
-    parser.add_argument(
-        "--l2", choices=["cold", "warm"], default="cold", help="how each launch finds L2 (default: cold)"
-    )
+    parser.add_argument("--l2", choices=L2_STATES, default="cold", help="how each launch finds L2 (default: cold)")
     parser.add_argument("--no-data", action="store_true", help="skip a program's arithmetic; its outputs mean nothing")
     script.add_arguments(parser)
-    options = "tilewright profile [-o FILE] [--l2 warm]"
+    options = "tilewright profile [-o FILE] [--l2 STATE]"
     parser.usage = (
         f"{options} SCRIPT [ARGS]\n       {options} -m MODULE [ARGS]\n       {options} [--no-data] PROGRAM [ARGS]"
     )

@@ -25,8 +25,9 @@ PIPES_OF = {
 class Site:
     """One call in the Ascend C, with its times summed over all cores of a `kind`, "Cube" or "Vector".
 
-    `lost_us` is the part of `busy_us` due to bank conflicts or to short or misaligned rows. `python` is the user's line
-    behind compiled code, and `tiles` are the name, memory, offset and size of the tiles that it names.
+    `lost_us` is the part of `busy_us` due to bank conflicts or to short or misaligned rows. `issuing_us` is the scalar
+    unit's time for the call and for the `operations` and `divisions` just before it. `python` is the user's line behind
+    compiled code, and `tiles` are the name, memory, offset and size of the tiles that it names.
     """
 
     call: str
@@ -38,6 +39,9 @@ class Site:
     waiting_us: float
     lost_us: float
     global_bytes: int
+    issuing_us: float
+    operations: int
+    divisions: int
     ascend_c: Span
     python: Span | None
     tiles: tuple[tuple[str, str, int, int], ...]
@@ -80,6 +84,9 @@ def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line])
             site["waiting"] / clock_mhz,
             site["lost"] / clock_mhz,
             int(site["bytes"]),
+            site.get("issuing", 0) / clock_mhz,
+            int(site.get("operations", 0)),
+            int(site.get("divisions", 0)),
             code,
             line.span if line else None,
             tuple((t.name, t.space.value, t.address, t.size_bytes) for t in roots if t.address is not None),

@@ -2,14 +2,19 @@
 
 `__global__ __mix__(1, 2) void k(...) {` becomes `void k(...) { if (::tw::announce(1, 2)) return;`, and
 `k<T><<<n, l2, stream>>>(a, b)` becomes `::tw::Launcher(n, l2, stream)([=](auto... a) { k<T>(a...); }, a, b)`.
+Statements that compute also get a call that tells the timer so; see `scalar_work`.
 """
 
 from __future__ import annotations
 
+import functools
 import re
+from pathlib import Path
 
+from tilewright import cache
 from tilewright.chips import Chip
 from tilewright.errors import ToolchainError
+from tilewright.simulator.scalar_work import charges
 from tilewright.simulator.toolchain import COMMON_FLAGS, INCLUDE
 
 _NOT_CODE = re.compile(
@@ -18,7 +23,7 @@ _NOT_CODE = re.compile(
 )
 _QUALIFIER = re.compile(r"\b(?:__global__|__cube__|__vector__|__mix__\s*\(([^()]*)\))(?!\w)")
 _TASK_TYPE = re.compile(r"\bKERNEL_TASK_TYPE_DEFAULT\s*\(\s*KERNEL_TYPE_(\w+)\s*\)")
-_SIDES = re.compile(r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]")
+_SIDES = re.compile(r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]|\b__(?:host_)?aicore__\b")
 _CORES = {
     "__cube__": "1, 0",
     "__vector__": "0, 1",
@@ -53,10 +58,18 @@ def to_cpp(source: str) -> str:
     """The source with its kernel qualifiers and launches rewritten. Neither may be hidden in a macro."""
     code = _NOT_CODE.sub(lambda match: _blank(match[0]), source)
     pieces, done = [], 0
-    for start, end, replacement in sorted([*_kernel_edits(code), *_launch_edits(code)]):
+    edits = [*_kernel_edits(code), *_launch_edits(code), *((at, at, text) for at, text in charges(source))]
+    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
         pieces += [source[done:start], replacement]
         done = end
     return "".join([*pieces, source[done:]])
+
+
+@functools.cache
+def translation_key() -> str:
+    """Changes with the way that `to_cpp` works."""
+    files = [Path(__file__), *sorted(Path(__file__).with_name("scalar_work").glob("*.py"))]
+    return cache.key(*(file.read_bytes() for file in files))
 
 
 def _blank(text: str) -> str:
@@ -76,7 +89,8 @@ def _matching(code: str, start: int, brackets: str) -> int:
 
 
 def _kernel_edits(code: str) -> list[_Edit]:
-    edits = [(*match.span(), _blank(match[0])) for ignored in (_TASK_TYPE, _SIDES) for match in ignored.finditer(code)]
+    code_only = re.sub(r"(?m)^[ \t]*#.*", lambda line: _blank(line[0]), code)
+    edits = [(*match.span(), _blank(match[0])) for match in (*_TASK_TYPE.finditer(code), *_SIDES.finditer(code_only))]
     kernels: dict[int, str] = {}
     for match in _QUALIFIER.finditer(code):
         edits.append((*match.span(), _blank(match[0])))

@@ -18,7 +18,7 @@ from tilewright import cache
 from tilewright.chips import Chip
 from tilewright.errors import KernelError, ToolchainError, warn
 from tilewright.simulator import toolchain
-from tilewright.simulator.dialect import kernel_flags, to_cpp
+from tilewright.simulator.dialect import kernel_flags, to_cpp, translation_key
 from tilewright.simulator.findings import SourceNames, word
 from tilewright.simulator.settings import machine_settings
 from tilewright.simulator.timer import Timer
@@ -207,7 +207,7 @@ def build(source: str, chip: Chip, *, auto_sync: bool = False, paired: bool = Fa
         toolchain.require_unchanged_sources()
 
     name = cache.key(
-        toolchain.core_key(compiler), *(flag for flag in flags if not flag.startswith("-I")), to_cpp(source)
+        toolchain.core_key(compiler), *(flag for flag in flags if not flag.startswith("-I")), translation_key(), source
     )
     return cache.loaded(
         "kernels",

@@ -20,6 +20,7 @@ from tilewright.simulator.timer import Timer
 
 _VECTOR = {2201: ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"), 3510: ("-D__DAV_VEC__", "-D__DAV_C310_VEC__")}
 _CUBE = {2201: ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), 3510: ("-D__DAV_CUBE__", "-D__DAV_C310_CUBE__")}
+_KEEP_QUALIFIERS = ("-D__aicore__=__aicore__", "-D__host_aicore__=__host_aicore__")
 
 _MARK = "tilewright program for "
 _STARTUP = """\
@@ -56,7 +57,8 @@ def build_program(
     def expand(*defines: str) -> list[str]:
         """Launches and qualifiers may come from headers and macros, so they are rewritten after preprocessing."""
         return [
-            compiler.run([*common, *flags, *defines, "-E", "-x", "c++", file], f"preprocess {file}") for file in files
+            compiler.run([*common, *_KEEP_QUALIFIERS, *flags, *defines, "-E", "-x", "c++", file], f"preprocess {file}")
+            for file in files
         ]
 
     with tempfile.TemporaryDirectory(prefix="tilewright-") as name:

@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.chips import Chip
 from tilewright.chips.timing import timing_constants
 
+L2_STATES = ("cold", "warm", "steady", "dirty")
 _VERSION = 1
 _CHIP_FIGURES = (
     "clock_mhz",
@@ -25,7 +26,8 @@ _CHIP_FIGURES = (
 class Timer:
     """Pass one to `Library.call`, and `launches` holds the core's figures for each launch, in cycles.
 
-    `l2` is "cold", or "warm" to start with the arguments in it. The first block's first `trace_events` instructions
+    `l2` is "cold"; "warm", to start with the arguments in it; "steady", to charge the write-back of every line that
+    becomes dirty; or "dirty", to start full of other dirty lines. The first block's first `trace_events` instructions
     are kept one by one. `scalars_are_zero` lets a run without data read scalars. `constants` replace the chip's.
     """
 
@@ -38,13 +40,14 @@ class Timer:
         scalars_are_zero: bool = False,
         constants: Mapping[str, float] | None = None,
     ) -> None:
-        if l2 not in ("cold", "warm"):
-            raise ValueError(f"l2 must be 'cold' or 'warm', not {l2!r}")
+        if l2 not in L2_STATES:
+            raise ValueError(f"l2 must be 'cold', 'warm', 'steady' or 'dirty', not {l2!r}")
         self.chip, self.l2 = chip, l2
         self.constants = {**timing_constants(chip), **(constants or {})}
         self.launches: list[dict[str, Any]] = []
         figures = {name: getattr(chip, name) for name in _CHIP_FIGURES}
-        figures |= {"warm": l2 == "warm", "trace_events": trace_events, "scalars_are_zero": scalars_are_zero}
+        figures |= {state: l2 == state for state in L2_STATES[1:]}
+        figures |= {"trace_events": trace_events, "scalars_are_zero": scalars_are_zero}
         self.settings = " ".join(f"{name}={float(value)!r}" for name, value in {**self.constants, **figures}.items())
 
     def collect(self, lines: str) -> None:

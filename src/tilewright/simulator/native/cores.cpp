@@ -114,6 +114,7 @@ CoreState* acquire_core(Launch& launch, Group& group, bool is_cube, int sub_bloc
         core.neighbours[other->first_lane / kCoreLanes] = other;
     }
     core.timed = nullptr;
+    core.operations = core.divisions = 0;
     core.reserved_ub_user = {};
     core.cleaned_line = core.polls = core.issued = core.watched_stores = core.deferred = 0;
     for (uint32_t& epoch : core.epochs) epoch = 1;

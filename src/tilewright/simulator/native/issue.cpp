@@ -166,7 +166,7 @@ void run(CoreState& core, const Record& record, Body body, const Clock& issued) 
     if (checks && record.pipe != PIPE_S && record.pipe != PIPE_ALL) core.clock(record.pipe).join(issued);
     synchronise_before(core, record);
     for (const Access& access : record.accesses) check_bounds(core, access);
-    if (body.run && core.options.compute) {
+    if (body.run && core.options.compute && core.session().computes(record.call.site)) {
         if (checks) {
             for (const Access& access : record.accesses) {
                 if (access.space != Space::GM) check_races(core, record, access);
@@ -350,7 +350,10 @@ void touch_indirectly(Core& reader, Ref ref, uint64_t offset, uint64_t bytes, bo
     }
 }
 
-bool computing(const Core& core) { return static_cast<const CoreState&>(core).options.compute; }
+bool computing(const Core& core) {
+    const auto& own = static_cast<const CoreState&>(core);
+    return own.options.compute && own.session().computes(core.record.call.site);
+}
 
 bool checking(const Core& core) { return static_cast<const CoreState&>(core).options.checks; }
 

@@ -29,7 +29,8 @@ double reserve(double& free, double now, double cycles) { return cycles ? free =
 
 // Every member counts cache lines, except `requests`.
 struct SharedMemory::Lookup {
-    uint64_t lines = 0, requests = 0, misses = 0, arriving = 0, shared = 0, fetched_again = 0, evicted_dirty = 0;
+    uint64_t lines = 0, requests = 0, misses = 0, arriving = 0, shared = 0, fetched_again = 0;
+    uint64_t evicted_dirty = 0, dirtied = 0;
 };
 
 SharedMemory::SharedMemory(const Constants& constants)
@@ -53,7 +54,7 @@ Line* SharedMemory::lines_of(uint64_t begin, uint64_t end) {
 // Second-chance replacement, which is close to least recently used. True if a dirty line was evicted.
 bool SharedMemory::allocate(Line& line) {
     line.bits |= kResident;
-    if (resident_.size() < capacity_) return resident_.push_back(&line), false;
+    if (resident_.size() < capacity_) return resident_.push_back(&line), constants_.dirty;
     const auto next = [&] { return hand_ + 1 == capacity_ ? 0 : hand_ + 1; };
     for (; resident_[hand_]->bits & kReferenced; hand_ = next()) resident_[hand_]->bits &= ~kReferenced;
     Line& victim = *resident_[hand_];
@@ -91,6 +92,8 @@ SharedMemory::Lookup SharedMemory::look_up(const Transfer transfer, double now, 
             const bool by_another = ((bits & kReader) != 0) & ((bits & kReader) != reader);
             // An access straight after another, such as one to the line's other half, does not count as reuse.
             const uint64_t referenced = age < kSoon ? bits & kReferenced : kReferenced;
+            found.dirtied +=
+                transfer.writes & !transfer.bypasses & ((bits & (kResident | kDirty)) != (kResident | kDirty));
             if (!(bits & kResident)) {
                 ++misses, shared += by_another & (age < window);
                 line->bits = transfer.writes ? written : stamp | kMissed;
@@ -126,7 +129,8 @@ Served SharedMemory::serve(const Transfer& transfer, double now, int core, doubl
     const auto crowding = [&](double cost) { return 1 + (cost - 1) * found.shared / lines; };
 
     // The bytes that HBM moves, and the requests that see its latency.
-    double fetched = 0, stored = found.evicted_dirty * c.line_bytes, slow_requests = 0;
+    // In a steady state, each line that becomes dirty stands for one that is written back meanwhile.
+    double fetched = 0, stored = (c.steady ? found.dirtied : found.evicted_dirty) * c.line_bytes, slow_requests = 0;
     if (transfer.bypasses && transfer.writes) {
         stored += greater(bytes, requests * c.least_hbm_request), slow_requests = requests;
     } else if (transfer.bypasses) {

@@ -51,9 +51,14 @@ struct Session {
     std::atomic<bool> stopped{false};
     std::atomic<bool> divided_by_zero{false};  // set in a signal handler, which may neither lock nor allocate
     std::mutex updating;                       // makes scalar atomics atomic
-    std::string timing, timings;    // the timer's settings, if launches are timed; and a line of JSON for each
-    std::string timing_for_events;  // the settings to use once a program asks for the time
-    double device_us = 0;           // the modelled time of all the timed launches so far
+    std::string timing, timings;       // the timer's settings, if launches are timed; and a line of JSON for each
+    std::string timing_for_events;     // the settings to use once a program asks for the time
+    double device_us = 0;              // the modelled time of all the timed launches so far
+    std::vector<bool> computed_lines;  // unless it is empty, calls on other lines of the source touch no memory
+
+    bool computes(Site site) const {
+        return computed_lines.empty() || (size_t(site.line) < computed_lines.size() && computed_lines[site.line]);
+    }
 
     std::mutex mutex;  // for the members below
     std::string kind, finding, warnings, output;
@@ -153,6 +158,7 @@ struct CoreState : Core {
     uint64_t polled_address = 0, polls = 0;
     void* timed = nullptr;  // the timer's record of this core
     int64_t issued = 0, watched_stores = 0;
+    uint64_t operations = 0, divisions = 0;  // the scalar unit's, since the timer last took an instruction
     std::string output;
 
     Clock& clock(int pipe) { return pipes[pipe].clock; }

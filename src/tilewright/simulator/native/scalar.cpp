@@ -64,6 +64,10 @@ void emit(const char* words) {
 
 }  // namespace
 
+void spend(uint32_t operations, uint32_t divisions) noexcept {
+    if (CoreState* core = running_core) core->operations += operations, core->divisions += divisions;
+}
+
 uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
     CoreState& core = state(begin(call));
     if (from.space == Space::UB && core.is_cube) return 0;
@@ -185,7 +189,7 @@ uint64_t host_address(Ref ref) {
 int64_t cycle() { return running_core ? running_core->issued : 0; }
 
 void print(const char* format, const Printable* values, size_t count) {
-    if (running_core && !running_core->options.compute) return;
+    if (running_core && (!running_core->options.compute || !running_core->session().computed_lines.empty())) return;
     while (*format) {
         const size_t plain = lesser(std::strcspn(format, "%"), sizeof(Text) - 1);
         if (plain || format[1] == '%') {
@@ -218,7 +222,7 @@ void print(const char* format, const Printable* values, size_t count) {
 void dump(Call call, Ref tensor, uint32_t label, uint32_t count, uint32_t row_length) {
     CoreState& core = state(begin(call));
     if (tensor.space == Space::MAX) refuse(core, "the tensor was never allocated");
-    if (!core.options.compute || !count || (tensor.space != Space::GM && !runs_on(core, tensor.space))) return;
+    if (!computing(core) || !count || (tensor.space != Space::GM && !runs_on(core, tensor.space))) return;
     const uint32_t bytes = size_of(tensor.type);
     check_bounds(core, {tensor.address, uint64_t(count) * bytes, 1, 0, tensor.bound, tensor.space, false, false});
     emit(*text("DumpTensor: desc=%u, addr=%llx, data_type=%s, position=%s, dump_size=%u\n[", label,

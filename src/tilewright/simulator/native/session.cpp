@@ -203,6 +203,15 @@ void tw_describe_memory(void* session, const int64_t* shape, int rank, int must_
 
 void tw_time(void* session, const char* constants) { session_of(session).timing = constants; }
 
+void tw_compute_only(void* session, const int64_t* lines, int count) {
+    std::vector<bool>& computed = session_of(session).computed_lines;
+    computed.assign(1, false);
+    for (int i = 0; i < count; ++i) {
+        computed.resize(greater(computed.size(), size_t(lines[i] + 1)));
+        computed[lines[i]] = true;
+    }
+}
+
 void tw_enter(void* session) { hosted_session = &session_of(session); }
 
 void tw_leave(void* session) {

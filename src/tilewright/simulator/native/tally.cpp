@@ -93,6 +93,7 @@ std::string Tally::json(Session& session, const Costs& costs, const Traffic& tra
         one.add("id", id).add("name", json_string(call.name)).add("file", json_string(call.site.file));
         one.add("line", call.site.line).add("on_cube", id >> 3 & 1).add("pipe", id & 7).add("peer", site.peer);
         one.add("count", site.count).add("busy", site.busy).add("waiting", site.waiting).add("lost", site.lost);
+        one.add("issuing", site.issuing).add("operations", site.operations).add("divisions", site.divisions);
         by_site.add(one.add("bytes", site.bytes).object());
     }
     for (size_t i = 0; i < cores.size(); ++i) {

@@ -38,7 +38,9 @@ bool PipeTimer::issue_next(CoreTimes& core) {
         scalar.free = room;
     }
     const bool works = step.action <= Action::Transfer;
-    const double cost = !works ? constants_.flag_issue_cycles : step.pipe == PIPE_S ? 0 : constants_.issue_cycles;
+    const double issue = !works ? constants_.flag_issue_cycles : step.pipe == PIPE_S ? 0 : constants_.issue_cycles;
+    const double cost = step.arithmetic + issue;
+    if (step.action != Action::End) tally_.sites[step.site].issuing += cost;
     core.usage->busy[PIPE_S] += cost;
     if (core.traced) tally_.add_to_overview(core.index, PIPE_S, scalar.free, scalar.free + cost);
     scalar.done = scalar.free += cost;

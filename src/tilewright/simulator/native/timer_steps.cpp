@@ -68,7 +68,10 @@ Step StepWriter::step_for(CoreState& state) {
         known = call, number = state.number(call);
     step.site = Tally::site_of(number, state.is_cube, step.pipe);
     if (step.site >= tally_.sites.size()) tally_.sites.resize(step.site + 1);
-    ++tally_.sites[step.site].count;
+    Tally::Site& site = tally_.sites[step.site];
+    ++site.count, site.operations += state.operations, site.divisions += state.divisions;
+    step.arithmetic = state.operations * constants_.operation_cycles + state.divisions * constants_.division_cycles;
+    state.operations = state.divisions = 0;
     return step;
 }
 

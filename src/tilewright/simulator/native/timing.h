@@ -16,9 +16,9 @@ namespace tw {
 #define TW_CONSTANTS(X) \
     X(clock_mhz) X(launch_us) X(launch_us_per_core) \
     X(cube_cores) X(l2_bytes) X(hbm_rate) X(l2_read_rate) X(l2_write_rate) \
-    X(ub_bank_bytes) X(ub_bank_groups) X(warm) X(trace_events) X(scalars_are_zero) \
+    X(ub_bank_bytes) X(ub_bank_groups) X(warm) X(dirty) X(steady) X(trace_events) X(scalars_are_zero) \
     X(queue_depth) X(issue_cycles) X(flag_issue_cycles) X(flag_latency) X(cross_core_latency) X(block_switch_cycles) \
-    X(scalar_ub_cycles) X(scalar_cached_cycles) \
+    X(operation_cycles) X(division_cycles) X(scalar_ub_cycles) X(scalar_cached_cycles) \
     X(mmad_gap) X(mmad_latency) X(mmad_fp32_cycles) \
     X(l0a_rate) X(l0b_rate) X(table_rate) X(load_gap) X(load_2d_latency) X(load_3d_latency) \
     X(fixpipe_elements) X(fixpipe_rate) X(fixpipe_latency) \
@@ -74,6 +74,7 @@ struct Step {
     uint32_t site = 0;
     uint32_t count = 0;    // Transfer: its parts
     uint32_t after = 0;    // the other pipe's unit-flag step that it follows, counted from 1
+    float arithmetic = 0;  // the scalar unit's cycles since the step before
     float cycles = 0;      // for which it holds its pipe
     float l1_reading = 0;  // the cycles for which it needs L1's port
     float latency = 0;     // from then until its results can be used
@@ -161,6 +162,7 @@ struct Tally {
 
     struct Site {
         double count = 0, busy = 0, waiting = 0, lost = 0, bytes = 0;
+        double issuing = 0, operations = 0, divisions = 0;  // the scalar unit's cycles for it, and its work before it
         uint8_t peer = PIPE_ALL;
     };
     struct Usage {

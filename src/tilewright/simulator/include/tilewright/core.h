@@ -115,7 +115,9 @@ void sync_all(Call call, bool vectors_only);
 uint64_t post(Call call, uint64_t key);
 void await(Call call, uint64_t key, uint64_t count, uint64_t taken);
 
-// The scalar unit.
+// The scalar unit. The driver puts a call of `spend` before each statement that computes, for the timer. A division by
+// a run-time value counts once for each 32 bits.
+void spend(uint32_t operations, uint32_t divisions) noexcept;
 uint64_t load_scalar(Call call, Ref from, bool bypass_cache);
 void store_scalar(Call call, Ref to, uint64_t bits, bool bypass_cache);
 // Changes a value in global memory at once, and gives the old one.

@@ -3,8 +3,11 @@
 
 #include "core.h"
 
+// The driver finds device code by these two, so it keeps them through preprocessing.
+#ifndef __aicore__
 #define __aicore__
 #define __host_aicore__
+#endif
 #define __gm__
 #define __ubuf__
 #define __cbuf__

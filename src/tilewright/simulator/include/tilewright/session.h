@@ -24,6 +24,8 @@ void tw_add_memory(void* session, const char* name, uint64_t address, uint64_t b
 void tw_describe_memory(void* session, const int64_t* shape, int rank, int must_be_written);
 // Times the session's launches with these constants.
 void tw_time(void* session, const char* constants);
+// Leaves out the work of every call but those on these lines of the source. The others are still ordered and timed.
+void tw_compute_only(void* session, const int64_t* lines, int count);
 // Between these two, the thread's ACL calls and launches belong to the session. Leaving runs all that is queued.
 void tw_enter(void* session);
 void tw_leave(void* session);
