@@ -146,6 +146,9 @@ class Stores:
         """The value with each GM element that varies over the domain read from a tile; `body` gets the copies."""
         needed = guards_of(value)
         indexing = {part for element in value.loads for at in element.indices for part in at.loads}
+        # Both sides of an `and` or an `or` are worked out, so one that Python would skip must not be junk either.
+        joins = (part for part in subexpressions(value) if isinstance(part, Op) and part.name in ("and", "or"))
+        indexing |= {element for join in joins for element in join.loads if needed[element]}
         done: dict[Expr, Expr] = {}
 
         def visit(part: Expr) -> Expr:
