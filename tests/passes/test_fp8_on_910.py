@@ -69,3 +69,20 @@ def test_a_ragged_matmul_of_two_formats(operand):
     kernel = tilewright.compile(main, out_idx=[2])
     assert "widened to float16" in kernel.explain()
     np.testing.assert_array_equal(kernel(a.astype(FORMATS[0]), b.astype(FORMATS[1])), a @ b.T)
+
+
+def test_fp4_is_converted_in_software_too():
+    @T.prim_func
+    def main(X: T.Tensor((128,), "float32"), Y: T.Tensor((128,), "float4_e2m1fn"), Z: T.Tensor((128,), "float32")):
+        with T.Kernel(1):
+            nibbles = T.alloc_shared(128, "float4_e2m1fn")
+            T.copy(X, nibbles)
+            T.copy(nibbles, Y)
+            T.copy(nibbles, Z)
+
+    ties = np.array([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 7], "f4")
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, 9), np.arange(38) / 4, [1e-40, 3e38]])
+    x = np.concatenate([x, -x]).astype("f4")
+    packed, wide = tilewright.compile(main, out_idx=[1, 2])(x)
+    np.testing.assert_array_equal(packed, tilewright.pack_float4(x))
+    assert wide.tobytes() == x.astype(ml_dtypes.float4_e2m1fn).astype("f4").tobytes()

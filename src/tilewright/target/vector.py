@@ -36,7 +36,7 @@ LONGEST_SORT = 8192  # keys, whose last merge still has lists within the limit o
 LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
 
 # A chip that has no instruction for these narrow floats keeps them as bytes, and converts them in software.
-STORED_EVERYWHERE = (FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0)
+STORED_EVERYWHERE = (FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT4)
 
 
 class Unsupported(Exception):
