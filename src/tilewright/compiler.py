@@ -16,6 +16,7 @@ from tilewright.codegen.phases import join_phases
 from tilewright.codegen.split_cores import split_cores
 from tilewright.errors import warn
 from tilewright.ir.buffer import Space
+from tilewright.ir.phases import planned
 from tilewright.ir.room import collector_paused, deep_recursion
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
@@ -70,8 +71,8 @@ def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
     done = lower_phases(kernel, chip, config, folder)
     for remark in dict.fromkeys(remark for each in done for remark in each.warnings):
         warn(remark.message, remark.span)
-    steps = [list(map(_per_core, step)) for each in done for step in (each.before, [each.main], each.after) if step]
-    lowered = join_phases(steps, len(kernel.params))
+    steps = [[list(map(_per_core, step)) for step in (it.before, [it.main], it.after) if step] for it in done]
+    lowered = join_phases(planned(kernel, steps), len(kernel.params))
     decisions = tuple(dict.fromkeys(remark for each in done for remark in each.decisions))
     return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered)
 

@@ -145,7 +145,12 @@ class Threads(Writer):
         self.emit(f"{self.pick('u', 'v')} = T.shfl_{kind}({self.number()}, ({self.small()}) % 32)")
 
     def barrier(self):
-        self.emit(self.pick("T.sync_threads()", "T.sync_grid()"))
+        loop = f"for {self.fresh('step')} in T.serial({self.pick(2, 9, self.control())}):"
+        can_repeat = "return" not in repr(self.block)
+        with self.under(self.pick(None, f"if {self.control()} > 1:", loop if can_repeat else None)):
+            self.assign()
+            self.emit(self.pick("T.sync_threads()", "T.sync_grid()", "T.sync_grid()"))
+            self.assign()
 
     def branch(self):
         self.body(f"if {self.condition()}:")

@@ -131,11 +131,40 @@ def test_a_tile_ends_with_its_block():
                 T.copy(x, A)
 
 
-def test_a_grid_barrier_under_a_branch_is_refused():
-    with pytest.raises(CompileError, match="cannot stand in a run-time branch"):
-
-        @T.prim_func
-        def main(A: T.Tensor((8,), "float32")):
-            with T.Kernel(2):
-                if A[0] > 0:
+def test_grid_barriers_in_run_time_branches_and_loops():
+    @T.prim_func
+    def main(A: T.Tensor((30, 8), "int32"), n: T.int32, B: T.Tensor((30, 8), "int32")):
+        with T.Kernel(30) as bx:
+            own, last = T.alloc_shared(8, "int32"), T.alloc_shared(8, "int32")
+            T.copy(A[bx, :], own)
+            for step in T.serial(n):
+                T.copy(own, B[bx, :])
+                if step == 3:
+                    break
+                T.sync_grid()
+                if A[0, step] > 0:
+                    first = B[(bx + 1) % 30, 0]
                     T.sync_grid()
+                    for j in T.Parallel(8):
+                        own[j] += first + (last[j] if step > 0 else 0)
+                T.copy(own, last)
+            T.copy(own, B[bx, :])
+
+    a = rng.integers(0, 9, (30, 8)).astype(np.int32)
+    a[0, :3] = 1, 0, 1
+    once = a + np.roll(a[:, :1], -1)
+    for n, want in ((0, a), (2, once), (9, 2 * once + np.roll(once[:, :1], -1))):
+        check(main, [a, n], want, chips=["A2"])
+
+
+def test_blocks_that_disagree_on_a_loop_of_grid_barriers_are_stopped():
+    @T.prim_func
+    def main(A: T.Tensor((2,), "int32")):
+        with T.Kernel(2) as bx:
+            for _ in T.serial(A[bx]):
+                T.sync_grid()
+
+    kernel = tilewright.compile(main)
+    for run in (kernel.reference, kernel):
+        with pytest.raises(tilewright.KernelError, match="equally often"):
+            run(np.array([1, 2], np.int32))

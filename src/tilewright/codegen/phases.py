@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tilewright.ir.algebra import ONE, ZERO, equal, less, maximum
+from tilewright.ir.algebra import FALSE, ONE, ZERO, const, equal, less, maximum, negate
 from tilewright.ir.buffer import Buffer, Core
+from tilewright.ir.dtypes import BOOL
 from tilewright.ir.effects import written_in
-from tilewright.ir.expr import Var
+from tilewright.ir.expr import Expr, Var
 from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.interface import Use
-from tilewright.ir.stmt import Barrier, Block, If, Kernel, Pipe, Scope, SyncAll, loop_var
+from tilewright.ir.phases import Rounds
+from tilewright.ir.stmt import Assign, Barrier, Block, For, If, Kernel, Let, Pipe, Scope, Stmt, SyncAll, loop_var
 from tilewright.ir.visit import buffers_in, own_loads, substitute, walk
 from tilewright.target import instructions as isa
 
+Plan = Sequence[list[Kernel] | Rounds[list[Kernel]]]
+_MOST_ROUNDS = 2**62
 
-def join_phases(steps: Sequence[Sequence[Kernel]], own_params: int) -> Kernel:
+
+def join_phases(steps: Plan, own_params: int) -> Kernel:
     """The phases within one step do not depend on each other.
 
     Each has at most as many blocks as there are Cube cores, and the first of the launch's parameters. Those beyond the
     first `own_params` are the launcher's to allocate.
     """
-    phases = [phase for step in steps for phase in step]
+    phases = list(_phases_in(steps))
     params = _parameters(phases)
     shared = tuple(param for param in params[own_params:] if isinstance(param, Buffer))
     if len(phases) == 1:
@@ -44,9 +49,16 @@ def join_phases(steps: Sequence[Sequence[Kernel]], own_params: int) -> Kernel:
             (If(less(block, phase.grid[0]), body), Barrier(Pipe.ALL, "the next phase has its own plan")) if body else ()
         )
 
+    def in_turn(plan: Plan, core: Core) -> Iterator[Stmt]:
+        """Each step ends with a barrier."""
+        for step in plan:
+            if isinstance(step, Rounds):
+                yield from _repeated(step.condition, tuple(in_turn(step.body, core)), written)
+            else:
+                yield from (*(stmt for phase in step for stmt in work(phase, core)), SyncAll())
+
     def program(core: Core) -> Scope:
-        body = [stmt for step in steps for stmt in (SyncAll(), *(it for phase in step for it in work(phase, core)))]
-        return Scope(tuple(body[1:]), core=core)
+        return Scope(tuple(in_turn(steps, core))[:-1], core=core)
 
     return dataclasses.replace(
         phases[0],
@@ -57,6 +69,22 @@ def join_phases(steps: Sequence[Sequence[Kernel]], own_params: int) -> Kernel:
         vid=vid if vector_cores == 2 else None,
         vector_cores=vector_cores,
         shared=shared,
+    )
+
+
+def _phases_in(plan: Plan) -> Iterator[Kernel]:
+    for step in plan:
+        yield from _phases_in(step.body) if isinstance(step, Rounds) else step
+
+
+def _repeated(condition: Expr, body: Block, written: set[Buffer | Var]) -> Block:
+    done = Var("done", BOOL, mutable=True)
+    asking = Assign(done, negate(condition))
+    ask = (*_cache_emptied((asking,), written), asking)
+    return (
+        Let(done, FALSE),
+        *ask,
+        For(loop_var("round", _MOST_ROUNDS), ZERO, const(_MOST_ROUNDS), (*body, *ask), done=done),
     )
 
 

@@ -179,8 +179,9 @@ class Parallel(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Phase(Stmt):
-    """One of several `T.Kernel` blocks, which are then all that the kernel's body holds. Its fields are `Kernel`'s.
+    """One of several `T.Kernel` blocks. Its fields are `Kernel`'s.
 
+    The kernel's body then holds only phases, and `While` loops of them.
     Every block of one phase ends before any block of the next begins.
     """
 

@@ -20,7 +20,7 @@ from tilewright.analysis.manual_sync import has_manual_cross_core_sync
 from tilewright.errors import KernelError
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Var
-from tilewright.ir.phases import phases_of
+from tilewright.ir.phases import Rounds, phases_of, planned
 from tilewright.ir.room import deep_recursion
 from tilewright.ir.stmt import (
     Assign,
@@ -77,8 +77,16 @@ def interpret(kernel: Kernel, tensors: Mapping[Buffer, np.ndarray], values: Mapp
     memory.bytes.update({buffer: array.reshape(-1).view(np.uint8) for buffer, array in tensors.items()})
     for tensor in kernel.shared:
         memory.allocate(tensor, State(dict(values), memory, memory, memory).integers(tensor.shape))
-    for phase in phases_of(kernel):
-        _interpret_phase(assign_cores(infer_spaces(phase)), memory, values)
+    _follow(planned(kernel, [[assign_cores(infer_spaces(phase))] for phase in phases_of(kernel)]), memory, values)
+
+
+def _follow(plan: Sequence[Kernel | Rounds[Kernel]], memory: Memory, values: Mapping[Var, Any]) -> None:
+    for step in plan:
+        if isinstance(step, Kernel):
+            _interpret_phase(step, memory, values)
+            continue
+        while State(dict(values), memory, memory, memory).value(step.condition):
+            _follow(step.body, memory, values)
 
 
 def _interpret_phase(kernel: Kernel, memory: Memory, values: Mapping[Var, Any]) -> None:
