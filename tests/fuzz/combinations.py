@@ -52,7 +52,7 @@ class Combination(Writer):
         self.show("x", (self.rows, self.columns))
 
     def keys(self):
-        dtype = self.pick("float32", "float16", "bfloat16", "int16")
+        dtype = self.pick("float32", "float16", "bfloat16", "int16", "int32")
         keys = self.tile((self.rows, self.columns), dtype)
         self.emit(f"T.copy(x, {keys})")
         return keys, dtype

@@ -228,7 +228,11 @@ def test_any_and_all(width, chip):
         (lambda x, y, n: T.cumsum(x, dim=2), "`dim` is 2"),
         (lambda x, y, n: T.reduce_bitor(x, y), "integer"),
         (lambda x, y, n: T.reduce_argmax(x, y), "Positions are int32"),
-        (lambda x, y, n: T.sort(n, n, n), "keys of a sort"),
+        (lambda x, y, n: T.topk(T.alloc_shared(9000, "int32"), n, n), "at most 8192 long"),
+        (lambda x, y, n: T.reducer_update(T.alloc_reducer(1, "float32")[0], 1), "no T.reducer_init has started"),
+        (lambda x, y, n: T.reducer_init(T.alloc_reducer(1, "float32")), "never finalised"),
+        (lambda x, y, n: [T.reducer_init(r := T.alloc_reducer(4, "float32")), T.copy(r, y)], "only partial results"),
+        (lambda x, y, n: [T.reducer_init(r := T.alloc_reducer(4, "float32")), T.reducer_init(r)], "started again"),
         (lambda x, y, n: T.topk(y[:2], y, n), "too few"),
         (lambda x, y, n: T.reducer_update(y[0], 1), "T.alloc_reducer"),
         (lambda x, y, n: T.tile.broadcast(x, y, n), "scratch"),
@@ -241,3 +245,25 @@ def test_refusals(call, message):
         def main():
             with T.Kernel(1):
                 call(T.alloc_shared((4, 8), "float32"), T.alloc_shared(4, "float32"), T.alloc_shared(4, "int32"))
+
+
+@pytest.mark.filterwarnings("ignore:.*one element at a time.*int64")
+@pytest.mark.parametrize(("dtype", "descending"), [("int32", True), ("uint64", False)])
+def test_wide_integer_keys_are_sorted_exactly(dtype, descending):
+    @T.prim_func
+    def main(X: T.Tensor((3, 40), dtype), n: T.int32, Y: T.Tensor((3, 40), dtype), At: T.Tensor((3, 40), "int32")):
+        with T.Kernel(1):
+            x, at = T.alloc_shared((3, 40), dtype), T.alloc_shared((3, 40), "int32")
+            T.copy(X, x)
+            T.topk(x[:, :n], x, at, largest=descending)
+            T.copy(x, Y)
+            T.copy(at, At)
+
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    keys = np.array([least, least + 1, most, most - 1, 0, 2**24, 2**24 + 1, 2**25 - 1, most // 3], dtype)
+    x = np.random.default_rng(0).choice(keys, (3, 40))
+    order = np.argsort(~x[:, :37] if descending else x[:, :37], kind="stable")
+    y, at = tilewright.compile(main, out_idx=[2, 3])(x, 37)
+    np.testing.assert_array_equal(at, np.pad(order, ((0, 0), (0, 3)), constant_values=-1))
+    np.testing.assert_array_equal(y[:, :37], np.take_along_axis(x, order, 1))
+    assert (y[:, 37:] == (least if descending else most)).all()

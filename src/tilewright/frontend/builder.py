@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from tilewright.ir.algebra import TRUE, ZERO, less, stride_of, terms_of
 from tilewright.ir.buffer import Buffer, Core
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Block, Dump, Let, Print, Stmt
-from tilewright.ir.visit import substitute
+from tilewright.ir.visit import own_buffers, substitute
 
 MAX_STATEMENTS = 20_000
 MAX_NESTING = 64
@@ -74,6 +74,8 @@ class Builder:
     deq_scale: Var | None = None
     random_streams: list[RandomStream] = field(default_factory=list)  # the last is the one that is drawn from
     combiner: str | None = None  # of the open `T.attr` that holds a reducer
+    # Each reducer between `T.reducer_init` and `T.finalize_reducer`, with the block and the line that started it
+    open_reducers: dict[Buffer, tuple[list[Stmt], Span | None]] = field(default_factory=dict)
     paddings: dict[Buffer, Any] = field(default_factory=dict)
 
     # The blocks that are open, and what is known in them
@@ -101,11 +103,18 @@ class Builder:
     def emit(self, stmt: Stmt) -> None:
         if not self.inside_launch and not isinstance(stmt, (Let, Print, Dump)):
             raise outside_launch()
+        if self.open_reducers:
+            self.check_reducers(own_buffers(stmt))
         self._emitted += 1
         if self._emitted > MAX_STATEMENTS:
             raise _too_long(self._emitted)
         self.epoch += not isinstance(stmt, Let)
         self.statements.append(stmt if stmt.span else dataclasses.replace(stmt, span=self.span))
+
+    def check_reducers(self, used: Iterable[Buffer]) -> None:
+        if reducer := next((buffer for buffer in used if buffer.root in self.open_reducers), None):
+            hint = "Change it with T.reducer_update, and read it after T.finalize_reducer."
+            raise CompileError(f"The reducer `{reducer}` has only partial results here.", hint=hint)
 
     def expect(self, count: int) -> None:
         """Count Python statements before they are built, so that too long a kernel is refused at once."""

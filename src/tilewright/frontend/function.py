@@ -80,6 +80,8 @@ def parse_body(parser: Parser) -> Any:
 def finish(builder: Builder, name: str, span: Span, params: tuple[Buffer | Var, ...]) -> PrimFunc:
     if not builder.launches:
         raise CompileError(f"`{name}` has no `with T.Kernel(...)` block.", span, "Put its work in one.")
+    for reducer, (_, started) in builder.open_reducers.items():
+        raise CompileError(f"The reducer `{reducer}` is never finalised.", started, "End it with T.finalize_reducer.")
     whole = Kernel(name, params, symbols_of(params), (), (), (), span=span, shared=tuple(builder.scratch))
     *earlier, last = builder.launches
     printed = (stmt for stmt in builder.statements if not any(stmt is each for each in last.body))

@@ -61,7 +61,11 @@ class _Result(Element):
             self.contribute(Scalar(operand))
 
     def contribute(self, value: Any) -> None:
-        update(self.reducer.combiner, Element(self.corner), value)
+        builder = current()
+        if isinstance(value, Scalar):
+            builder.check_reducers(element.buffer for element in value.expr.loads)
+        with builder.setting("open_reducers", {}):
+            update(self.reducer.combiner, Element(self.corner), value)
 
     def _contribution(self, value: Expr) -> Expr | None:
         """What the value combines this element with, if that is all that it does."""
@@ -94,20 +98,28 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
     """Starts every result at `init`, or at the value that changes nothing."""
     combiner, dtype = _to_reducer(reducer).combiner, reducer.buffer.dtype
     start = identity(combiner, dtype) if init is None else to_stored(init, dtype)
+    builder = current()
+    if (earlier := builder.open_reducers.pop(reducer.buffer, None)) and builder.is_open(earlier[0]):
+        hint = "Call T.finalize_reducer first, or allocate another reducer."
+        raise CompileError(f"`{reducer}` is started again, which would lose its results so far.", hint=hint)
     map_region(reducer.region, lambda _: start)
-    reducer.is_open = True
+    reducer.is_open, builder.open_reducers[reducer.buffer] = True, (builder.statements, builder.span)
 
 
 def reducer_update(target: Any, value: Any) -> None:
     """Combines `value` into an element of a reducer, once for each point of the loops around it."""
     if not isinstance(target, _Result):
         raise CompileError(f"The target must be an element of a T.alloc_reducer, not {describe(target)}.")
+    if target.reducer.buffer not in current().open_reducers:
+        hint = "Update it between T.reducer_init and T.finalize_reducer."
+        raise CompileError(f"This updates `{target.reducer}`, which no T.reducer_init has started.", hint=hint)
     target.contribute(value)
 
 
 def finalize_reducer(reducer: Any, dst: Any = None, batch: Any = 1, annotations: Any = None) -> None:
     """Gives the results to `dst`. With no `dst` they are read from the reducer itself."""
     _to_reducer(reducer).is_open = False
+    current().open_reducers.pop(reducer.buffer, None)
     if to_int(batch, "`batch`") < 1:
         raise CompileError(f"The batch must be >= 1, not {batch}.")
     if dst is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,14 +11,16 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import emit
 from tilewright.frontend.constants import to_flag, to_int
 from tilewright.frontend.tiles import shape_text
-from tilewright.ir.algebra import cast, load, minimum
+from tilewright.ir.algebra import cast, const, index, load, minimum, op, select
 from tilewright.ir.buffer import Region
-from tilewright.ir.dtypes import FLOAT32, INT32
+from tilewright.ir.dtypes import FLOAT32, INT32, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.tile_ops import Scan, Sort
 from tilewright.language.elementwise import converted, map_region, on_chip
 from tilewright.language.regions import differ, keeping, long_axes, resized
 from tilewright.target.vector import LONGEST_SORT
+
+_DIGIT = 24  # bits, which float32 holds exactly
 
 
 def to_axis(dim: Any, region: Region) -> int:
@@ -106,20 +109,62 @@ def _sort(src: Any, values: Any, indices: Any, descending: bool, payload: Any) -
         _check_shape(words, source.shape)
         if words.buffer.dtype is not INT32:
             raise CompileError(f"A payload is int32, but `{words.buffer}` is {words.buffer.dtype}.", hint="Convert it.")
+    if _is_too_wide(source.buffer.dtype):
+        _sort_by_digits(converted(source, source.buffer.dtype), target, positions, descending, words)
+        return
     keys, words = _readable(source, target, positions), words and _readable(words, target, positions)
     with _in_a_wide_type(target) as results:
         emit(Sort(results, positions, keys, descending, words))
 
 
+def _is_too_wide(dtype: DType) -> bool:
+    """Whether float32, which is what the chips sort, would round some keys."""
+    return not (dtype.is_float or FLOAT32.holds(*dtype.limits))
+
+
+def _sort_by_digits(keys: Region, target: Region, positions: Region, descending: bool, payload: Region | None) -> None:
+    """A radix sort: one stable sort for each digit, the least significant first."""
+    dtype, order = keys.buffer.dtype, None
+
+    def picked(source: Region, places: Region | None, at: tuple[Expr, ...]) -> Expr:
+        column = at[-1] if places is None else index(op("max", load(places.buffer, places.element(at)), 0))
+        return load(source.buffer, source.element((*at[:-1], column)))
+
+    def digit(shift: int, places: Region | None, at: tuple[Expr, ...]) -> Expr:
+        upper = op("shr", picked(keys, places, at), shift)
+        return cast(cast(upper if shift + _DIGIT >= dtype.bits else op("bitand", upper, 2**_DIGIT - 1), INT32), FLOAT32)
+
+    for shift in range(0, dtype.bits, _DIGIT):
+        digits, shape = converted(keys, FLOAT32, is_wanted=False), target if shift + _DIGIT >= dtype.bits else keys
+        map_region(digits, functools.partial(digit, shift, order))
+        earlier, order = order, converted(shape, INT32, is_wanted=False)
+        emit(Sort(converted(shape, FLOAT32, is_wanted=False), order, digits, descending, earlier))
+
+    def result(source: Region | None, into: Region, absent: float, at: tuple[Expr, ...]) -> Expr:
+        assert order
+        place = load(order.buffer, order.element(at))
+        value = cast(place if source is None else picked(source, order, at), into.buffer.dtype)
+        is_filled = source is None or (keys.shape[-1] - into.shape[-1]).lo >= 0
+        return (
+            value
+            if is_filled
+            else select(op("lt", place, 0), cast(const(absent, dtype if into is target else INT32), value.dtype), value)
+        )
+
+    map_region(positions, functools.partial(result, payload, positions, -1))
+    map_region(target, functools.partial(result, keys, target, dtype.limits[not descending]))
+
+
 def _check_sort(source: Region, target: Region) -> None:
     dtype, length, kept = source.buffer.dtype, source.shape[-1], target.shape[-1]
-    if not (dtype.is_float or FLOAT32.holds(*dtype.limits)):
-        hint = "Convert them to float32 if they lie within 2**24."
-        raise CompileError(f"The keys of a sort are floats or integers of up to 16 bits, not {dtype}.", hint=hint)
+    is_long = min(length.hi, source.buffer.shape[source.kept[-1]].hi) > LONGEST_SORT
+    if is_long and _is_too_wide(dtype):
+        hint = "Convert them to float32 if they lie within 2**24, or sort the row in pieces."
+        raise CompileError(f"A row of {dtype} keys may be at most {LONGEST_SORT} long.", hint=hint)
     _check_shape(target, (*source.shape[:-1], kept))
     if (kept - length).lo > 0:
         raise CompileError(f"A row of `{source.buffer}` has {length} elements, too few to give {kept}.")
-    if kept.hi >= LONGEST_SORT // 4 and min(length.hi, source.buffer.shape[source.kept[-1]].hi) > LONGEST_SORT:
+    if kept.hi >= LONGEST_SORT // 4 and is_long:
         raise CompileError(
             f"Of a row longer than {LONGEST_SORT}, a sort keeps fewer than {LONGEST_SORT // 4} elements, not {kept}.",
             hint="Sort it in pieces.",
