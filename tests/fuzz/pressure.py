@@ -23,13 +23,14 @@ PRESSURES = {
     "tight 8": _tight(14, 6),
     "in bands": _tight(0, 9),
     "spilled": _tight(0, 13),
+    "arrays spilled": _tight(23, 0),
     "few cores": {},
 }
 
 
 def choose(rng):
     """About a quarter of kernels get none."""
-    tight = rng.choice(["tight 3", "tight 5", "tight 8", "in bands", "spilled"])
+    tight = rng.choice(["tight 3", "tight 5", "tight 8", "in bands", "spilled", "arrays spilled"])
     chances = {"large": 0.35, "long": 0.15, tight: 0.25, "few cores": 0.3}
     return [name for name, chance in chances.items() if rng.random() < chance]
 

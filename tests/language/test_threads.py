@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from fuzz.building import unoptimised
+from kernels import assert_gives, integers
 
 import tilewright
 import tilewright.language as T
@@ -349,3 +350,18 @@ def test_an_atomic_is_issued_by_each_thread_but_once_for_each_point_of_a_paralle
 
     a = small(48, dtype=np.int32)
     check(main, [a], [*np.bincount(a & 3), 48, 45 + 48 * 3, 3, (a > 0).sum()], np.arange(48) < (a > 0).sum(), slow=True)
+
+
+def test_local_arrays_that_overflow_ub_are_spilled():
+    @T.prim_func
+    def main(X: T.Tensor((2, 256, 256), "float32"), Y: T.Tensor((2, 256, 256), "float32")):
+        with T.Kernel(2, threads=256) as b:
+            t, own = T.get_thread_binding(), T.alloc_local(256, "float32")
+            for j in T.serial(256):
+                own[j] = X[b, j, t] * 2
+            for j in T.serial(256):
+                Y[b, j, t] = own[255 - j] + own[0]
+
+    x = integers(2, 256, 256)
+    with pytest.warns(tilewright.KernelWarning, match="`own` does not fit in UB"):
+        assert_gives(main, [x], 2 * (x[:, ::-1] + x[:, :1]))

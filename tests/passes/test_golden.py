@@ -30,7 +30,7 @@ DASHES = "-" * 40 + "\n"
 PASSES = NORMALISING + LOWERING
 CHANGING = [each.name for each in PASSES if each.name not in ("check_types", "advise")]
 EVERY_KERNEL_IS_LARGE = PassConfig(advise=False, thresholds=Thresholds(large_cycles=(0, 0), realigned_rows=2))
-L0C_OVERFLOWED = Budget({Space.L0C: 12})
+OVERFLOWED = {"fit_tiles": Budget({Space.L0C: 12}), "spill_arrays": Budget({Space.UB: 21})}
 TENSORS = {
     "A": ((64, 256), "float16"),
     "Odd": ((64, 131), "float16"),
@@ -56,7 +56,7 @@ def compiled(body):
 
 
 def change_by(name, kernel):
-    context = Context(kernel.chip, EVERY_KERNEL_IS_LARGE, L0C_OVERFLOWED if name == "fit_tiles" else Budget())
+    context = Context(kernel.chip, EVERY_KERNEL_IS_LARGE, OVERFLOWED.get(name, Budget()))
     stage = Stage(kernel.program.kernel, Invariant.NONE, context)
     for each in PASSES:
         before, stage = stage, run_pass(each, stage, context)

@@ -18,7 +18,7 @@ from tilewright.ir.domains import new_domain
 from tilewright.ir.expr import Expr
 from tilewright.ir.stmt import SyncGrid
 from tilewright.ir.threads import Local, SyncThreads
-from tilewright.language.memory import alloc_fragment, alloc_global, alloc_shared, alloc_ub
+from tilewright.language.memory import alloc_fragment, alloc_global, alloc_shared
 from tilewright.language.structure import vectorized
 
 __all__ = [
@@ -170,7 +170,7 @@ def thread_return() -> None:
 def alloc_local(shape: Any, dtype: Any, scope: str | None = None) -> Tile:
     """An array of which each thread has its own. It starts at zero."""
     _counts()
-    tile = alloc_ub(shape, dtype)
+    tile = alloc_shared(shape, dtype)
     buffer, points = tile.buffer, tuple(new_domain(*tile.buffer.shape))
     current().emit(Local(points, buffer.shape, buffer, points, const(0, buffer.dtype)))
     return tile

@@ -31,9 +31,10 @@ class Allowance(Enum):
     DECLARED_STAGES = "some of the declared stages"
     WHOLE_BLOCKS = "whole blocks"
     ACCUMULATORS = "keeping every accumulator in L0C"
+    ARRAYS = "keeping every array in UB"
 
 
-DECLARED = (Allowance.DECLARED_STAGES, Allowance.WHOLE_BLOCKS, Allowance.ACCUMULATORS)
+DECLARED = (Allowance.DECLARED_STAGES, Allowance.WHOLE_BLOCKS, Allowance.ACCUMULATORS, Allowance.ARRAYS)
 Item = tuple[Allowance, Space]
 
 
@@ -61,6 +62,7 @@ _UB_LADDER = (
     _Step(None, 4),
     _Step(None, 1),
     *(step for _ in range(3) for step in (_Step(Allowance.WHOLE_BLOCKS, 16), _Step(None, 1))),
+    *(step for _ in range(4) for step in (_Step(Allowance.ARRAYS, 16), _Step(None, 1))),
 )
 _CUBE_LADDER = (
     _Step(None),

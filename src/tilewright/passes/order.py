@@ -57,6 +57,7 @@ from tilewright.passes.vector.scalars import legalise_scalars
 from tilewright.passes.vector.subnormals import keep_subnormals
 from tilewright.passes.vectorise.fuse_rows import fuse_rows
 from tilewright.passes.vectorise.parallel import vectorise
+from tilewright.passes.vectorise.spill_arrays import spill_arrays
 from tilewright.passes.verify import Invariant as Has
 
 
@@ -87,6 +88,7 @@ NORMALISING = (
 # These run on each phase of the kernel, and most kernels have only one.
 LOWERING = (
     # vectorise
+    Pass(spill_arrays),
     Pass(vectorise, Has.COUNTED_LOOPS, Has.VECTORISED),
     Pass(fuse_rows, Has.VECTORISED),
     # layout
