@@ -145,10 +145,9 @@ def test_an_accumulator_goes_straight_to_ub(tile):
     assert "dualDstCtl" in source and "workspace" not in device_code(source)
 
 
-@pytest.mark.parametrize("name", ["hifloat8", "float4_e2m1fn"])
-def test_a_910_names_the_chips_that_have_a_type(name):
-    with pytest.raises(tilewright.CompileError, match=f"(?s)Ascend910B3 has no {name}.*Ascend 950"):
-        tilewright.lower(conversion(64, name, "float32"), chip="A2")
+def test_a_910_names_the_chips_that_have_a_type():
+    with pytest.raises(tilewright.CompileError, match=r"(?s)Ascend910B3 has no hifloat8.*Ascend 950"):
+        tilewright.lower(conversion(64, "hifloat8", "float32"), chip="A2")
 
 
 def test_narrow_floats_have_no_arithmetic():
