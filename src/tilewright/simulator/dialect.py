@@ -1,8 +1,9 @@
-"""Turning Ascend C's two extensions of C++ into plain C++, with every line keeping its number.
+"""Turning Ascend C's extensions of C++ into plain C++, with every line keeping its number.
 
 `__global__ __mix__(1, 2) void k(...) {` becomes `void k(...) { if (::tw::announce(1, 2)) return;`, and
 `k<T><<<n, l2, stream>>>(a, b)` becomes `::tw::Launcher(n, l2, stream)([=](auto... a) { k<T>(a...); }, a, b)`.
 Statements that compute also get a call that tells the timer so; see `scalar_work`.
+A `__simd_vf__` function opens a `tw::reg::Function`, and the test of each loop in it goes through `tw::reg::loop_test`.
 """
 
 from __future__ import annotations
@@ -24,6 +25,11 @@ _NOT_CODE = re.compile(
 _QUALIFIER = re.compile(r"\b(?:__global__|__cube__|__vector__|__mix__\s*\(([^()]*)\))(?!\w)")
 _TASK_TYPE = re.compile(r"\bKERNEL_TASK_TYPE_DEFAULT\s*\(\s*KERNEL_TYPE_(\w+)\s*\)")
 _SIDES = re.compile(r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]|\b__(?:host_)?aicore__\b")
+_REGISTER_CODE = re.compile(r"\b__(simd_vf|simd_callee|VEC_SCOPE)__\b")
+_REGISTER_API = re.compile(rf"{_REGISTER_CODE.pattern}|\b(?:MicroAPI|Reg\s*::|AscendC\s*::\s*Reg|VECTOR_REG_WIDTH)\b")
+_OPENINGS = {"simd_vf": " ::tw::reg::Function tw_function; if (!tw_function) return;"}
+_IN_PLACE = {"VEC_SCOPE": "if (::tw::reg::Function tw_function{})"}
+REGISTERS = "TW_REGISTERS"  # brings in the register API, which other kernels need not wait for
 _CORES = {
     "__cube__": "1, 0",
     "__vector__": "0, 1",
@@ -54,11 +60,25 @@ def kernel_flags(chip: Chip) -> list[str]:
     ]
 
 
+def uses_registers(source: str) -> bool:
+    return _REGISTER_API.search(source) is not None
+
+
 def to_cpp(source: str) -> str:
-    """The source with its kernel qualifiers and launches rewritten. Neither may be hidden in a macro."""
+    """The source as C++ for our headers. No qualifier or launch may be hidden in a macro."""
+    return (f"#define {REGISTERS}\n#line 1\n" if uses_registers(source) else "") + rewritten(source)
+
+
+def rewritten(source: str) -> str:
+    """The source with its qualifiers and launches rewritten."""
     code = _NOT_CODE.sub(lambda match: _blank(match[0]), source)
     pieces, done = [], 0
-    edits = [*_kernel_edits(code), *_launch_edits(code), *((at, at, text) for at, text in charges(source))]
+    edits = [
+        *_kernel_edits(code),
+        *_launch_edits(code),
+        *sorted(_register_edits(code)),
+        *((at, at, text) for at, text in charges(source)),
+    ]
     for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
         pieces += [source[done:start], replacement]
         done = end
@@ -104,6 +124,22 @@ def _kernel_edits(code: str) -> list[_Edit]:
                 raise ToolchainError(f"the simulator has no kernel type KERNEL_TYPE_{task[1]}")
             cores = _CORES[task[1]]
         edits.append((body + 1, body + 1, f" if (::tw::announce({cores})) return;"))
+    return edits
+
+
+def _register_edits(code: str) -> set[_Edit]:
+    edits = set()
+    for match in _REGISTER_CODE.finditer(code):
+        edits.add((*match.span(), _IN_PLACE.get(match[1], "")))
+        body = re.compile(r"[;{]").search(code, match.end())
+        if not body or body[0] == ";":
+            continue
+        edits.add((body.end(), body.end(), _OPENINGS.get(match[1], "")))
+        for loop in re.compile(r"\bfor\s*\(").finditer(code, body.end(), _matching(code, body.start(), "{}")):
+            head = code[loop.end() : _matching(code, loop.end() - 1, "()")].split(";")
+            if len(head) == 3 and head[1].strip():
+                start = loop.end() + len(head[0]) + 1
+                edits |= {(start, start, "::tw::reg::loop_test("), (start + len(head[1]), start + len(head[1]), ")")}
     return edits
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tilewright.chips import Chip, get_chip
 from tilewright.simulator import toolchain
-from tilewright.simulator.dialect import kernel_flags, to_cpp
+from tilewright.simulator.dialect import REGISTERS, kernel_flags, rewritten, uses_registers
 from tilewright.simulator.settings import machine_settings
 from tilewright.simulator.timer import Timer
 
@@ -67,7 +67,7 @@ def build_program(
         def write(variant: str, texts: list[str]) -> list[Path]:
             units = [scratch / f"{variant}{number}.ii" for number in range(len(texts))]
             for unit, text in zip(units, texts, strict=True):
-                unit.write_text(to_cpp(text), encoding="utf-8", errors="surrogateescape")
+                unit.write_text(rewritten(text), encoding="utf-8", errors="surrogateescape")
             return units
 
         startup = _STARTUP.format(
@@ -77,6 +77,9 @@ def build_program(
             chip=chip.name,
         )
         texts = expand(*_VECTOR[chip.arch])
+        if any(map(uses_registers, texts)):
+            common.append(f"-D{REGISTERS}")
+            texts = expand(*_VECTOR[chip.arch])
         if texts != expand(*_CUBE[chip.arch]):
             texts = expand(*_VECTOR[chip.arch], "-DTW_TWO_VARIANTS")
             cube = write("cube", expand(*_CUBE[chip.arch], "-DTW_TWO_VARIANTS"))

@@ -14,4 +14,7 @@
 
 #if __NPU_ARCH__ == 3510
 #include "tilewright/vector_3510.h"
+#ifdef TW_REGISTERS  // the driver defines it for source that names the register API
+#include "tilewright/register_memory.h"
+#endif
 #endif

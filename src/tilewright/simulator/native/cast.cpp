@@ -73,15 +73,19 @@ void cast_integers(const LaneWork& work, const LaneArguments& lanes) {
 
 }  // namespace
 
+uint32_t cast_modes(const Core& core, Type to, Type from) {
+    uint32_t modes = 0, later_modes = 0;
+    for (const Pair& pair : kPairs) modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
+    for (const Pair& pair : kPairsOf3510) later_modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
+    return core.has().register_vectors ? modes | later_modes : modes;
+}
+
 void require_cast(Core& core, Type to, Type from, RoundMode mode) {
     constexpr const char* names[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
     if (mode == RoundMode::CAST_HYBRID)
         refuse(core, "the simulator has no CAST_HYBRID, which rounds at random; use CAST_ROUND");
     require_range(core, "roundMode", int(mode), 0, int(RoundMode::CAST_ODD));
-    uint32_t modes = 0, later_modes = 0;
-    for (const Pair& pair : kPairs) modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
-    for (const Pair& pair : kPairsOf3510) later_modes |= pair.from == from && pair.to & types(to) ? pair.modes : 0;
-    if (core.has().register_vectors) modes |= later_modes;
+    const uint32_t modes = cast_modes(core, to, from);
     if (!modes)
         refuse(core, "this chip has no cast from %s to %s; go through half or float", name_of(from), name_of(to));
     if (modes >> int(mode) & 1) return;

@@ -121,6 +121,11 @@ double Costs::repeat_cycles(const Record& record) const {
 }
 
 void Costs::price_vector(const Record& record, Step& step) {
+    if (record.kind == Kind::VectorFunction) {
+        step.cycles = record.m + constants_.vector_gap, step.latency = constants_.vector_latency;
+        vector_operations += 64.0 * record.n;
+        return;
+    }
     const double alone = repeat_cycles(record), factor = conflicts(record);
     // Division was measured at twice its time when its sources collide; other slow instructions hide their conflicts.
     const bool divides = record.kind == Kind::Elementwise && record.op == VectorOp::Div && !constants_.ub_shared_ports;

@@ -73,7 +73,7 @@ struct Access {
 // clang-format off
 enum class Kind : uint8_t {
     Copy, Nd2Nz, Fill, Load2D, Load3D, LoadTransposed, Mmad, Fixpipe,
-    Elementwise, Reduce, Permute, Gather, Sort, Scalar, CleanCache,
+    Elementwise, Reduce, Permute, Gather, Sort, VectorFunction, Scalar, CleanCache,
     SetFlag, WaitFlag, Barrier, CrossSet, CrossWait, ClearUnitFlags
 };
 // clang-format on
@@ -96,7 +96,7 @@ struct Record {
     VectorOp op = {};      // for Elementwise, with the extra steps of its Refinement
     uint8_t extra_steps = 0;
     // Mmad: the matrix sizes. Fixpipe and Nd2Nz: rows, columns and matrices. Copy and Fill: bursts, and bytes in each.
-    // Loads: fractals in `m`. The Vector unit: repeats in `m`.
+    // Loads: fractals in `m`. The Vector unit: repeats in `m`. A vector function: cycles, and arithmetic steps.
     uint32_t m = 0, n = 0, k = 0;
     pipe_t peer = PIPE_ALL;  // an event's other pipe
     uint8_t id = 0;          // of an event or a cross-core flag

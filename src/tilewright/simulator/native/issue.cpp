@@ -51,40 +51,6 @@ bool is_excused(CoreState& core, const Shadow::Conflict& earlier, bool both_from
     abandon(core);
 }
 
-void check_races(CoreState& core, const Record& record, const Access& access) {
-    if (!core.options.looks_for(Check::Race)) return;
-    Clock& clock = core.clock(record.pipe);
-    CoreState& owner = owner_of(core, access);
-    int excused = -1;
-    for (Shadow::Conflict earlier;;) {
-        uint32_t known[Shadow::kUsers];
-        for (int user = 0; user < Shadow::kUsers; ++user)
-            known[user] = user == excused ? UINT32_MAX : clock.local.of[lane_of(owner, user)];
-        if (!owner.shadows[int(access.space)].find_conflict(access, user_of(core, record, access), known, earlier))
-            return;
-        const int lane = lane_of(owner, earlier.user), pipe = lane % kCoreLanes;
-        const bool same_core = lane - pipe == core.first_lane;
-        const bool gets_event = core.options.auto_sync && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S);
-        if (gets_event && same_core) {
-            clock.join(core.clock(pipe));
-            core.seal(pipe, clock);
-        } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
-                   tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
-            core.seal(PIPE_MTE1, clock);
-        } else if (is_excused(core, earlier, &owner != &core && !same_core)) {
-            excused = earlier.user;
-        } else {
-            report_race(core, record, access, earlier, lane);
-        }
-    }
-}
-
-void note_access(CoreState& core, const Record& record, const Access& access) {
-    owner_of(core, access)
-        .shadows[int(access.space)]
-        .note(access, user_of(core, record, access), core.epochs[record.pipe], core.number(record.call));
-}
-
 template <class Visit>
 void each_taint_run(CoreState& core, const Access& access, const Visit& visit) {
     uint8_t* taint = owner_of(core, access).planes[int(Plane::Taint)][int(access.space)] + access.address;
@@ -186,6 +152,40 @@ void run(CoreState& core, const Record& record, Body body, const Clock& issued) 
 }
 
 }  // namespace
+
+void check_races(CoreState& core, const Record& record, const Access& access) {
+    if (!core.options.looks_for(Check::Race)) return;
+    Clock& clock = core.clock(record.pipe);
+    CoreState& owner = owner_of(core, access);
+    int excused = -1;
+    for (Shadow::Conflict earlier;;) {
+        uint32_t known[Shadow::kUsers];
+        for (int user = 0; user < Shadow::kUsers; ++user)
+            known[user] = user == excused ? UINT32_MAX : clock.local.of[lane_of(owner, user)];
+        if (!owner.shadows[int(access.space)].find_conflict(access, user_of(core, record, access), known, earlier))
+            return;
+        const int lane = lane_of(owner, earlier.user), pipe = lane % kCoreLanes;
+        const bool same_core = lane - pipe == core.first_lane;
+        const bool gets_event = core.options.auto_sync && !core.is_cube && (pipe == PIPE_S || record.pipe == PIPE_S);
+        if (gets_event && same_core) {
+            clock.join(core.clock(pipe));
+            core.seal(pipe, clock);
+        } else if (record.pipe == PIPE_MTE1 && pipe == PIPE_MTE1 &&
+                   tolerate(core, "overwrites an earlier load with no PipeBarrier<PIPE_MTE1> between")) {
+            core.seal(PIPE_MTE1, clock);
+        } else if (is_excused(core, earlier, &owner != &core && !same_core)) {
+            excused = earlier.user;
+        } else {
+            report_race(core, record, access, earlier, lane);
+        }
+    }
+}
+
+void note_access(CoreState& core, const Record& record, const Access& access) {
+    owner_of(core, access)
+        .shadows[int(access.space)]
+        .note(access, user_of(core, record, access), core.epochs[record.pipe], core.number(record.call));
+}
 
 Text race_advice(const CoreState& core, int earlier_block, int earlier_lane, int later) {
     const int earlier = earlier_lane % kCoreLanes, blocks_as_one = core.options.paired ? 2 : 1;

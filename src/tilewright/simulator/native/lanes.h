@@ -76,6 +76,8 @@ struct LaneWork {
 };
 void compute_lanes(const LaneWork& work, const LaneArguments& lanes);
 void cast_lanes(const LaneWork& work, const LaneArguments& lanes);
+// The rounding modes of a cast, as a set of bits. It is empty if the chip has no such cast.
+uint32_t cast_modes(const Core& core, Type to, Type from);
 void require_cast(Core& core, Type to, Type from, RoundMode mode);
 
 }  // namespace tw

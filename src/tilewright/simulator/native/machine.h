@@ -31,6 +31,9 @@ struct Fiber;
 struct Group;
 struct Launch;
 struct Worker;
+namespace reg {
+struct Known;
+}
 
 // Where never-written bytes were first read.
 struct Origin {
@@ -55,6 +58,7 @@ struct Session {
     std::string timing_for_events;     // the settings to use once a program asks for the time
     double device_us = 0;              // the modelled time of all the timed launches so far
     std::vector<bool> computed_lines;  // unless it is empty, calls on other lines of the source touch no memory
+    std::shared_ptr<reg::Known> vector_functions;  // their times
 
     bool computes(Site site) const {
         return computed_lines.empty() || (size_t(site.line) < computed_lines.size() && computed_lines[site.line]);
@@ -216,6 +220,9 @@ void release_core(CoreState* core);
 void drain(CoreState& core);
 void publish_program_order(CoreState& core);
 void check_bounds(CoreState& core, const Access& access);
+// An access on chip is first checked against the earlier ones, and then noted for the later ones.
+void check_races(CoreState& core, const Record& record, const Access& access);
+void note_access(CoreState& core, const Record& record, const Access& access);
 // Reports the running instruction, and does not return.
 [[noreturn]] void fail(CoreState& core, const char* kind, const Text& cause);
 // How to order an earlier access, on that lane of that block, before one on the core's own lane `later_role`.
@@ -227,6 +234,10 @@ void block(CoreState& core, const Ready& ready) {
     for (drain(core); !ready(); drain(core)) yield(core);
     note_progress(core);
 }
+
+// scalar.cpp
+// Prints elements of that place, which is a register if it has no space.
+void dump_values(Ref place, const uint8_t* from, uint32_t label, uint32_t count, uint32_t row_length);
 
 // events.cpp
 bool has_pipe(const Core& core, pipe_t pipe);

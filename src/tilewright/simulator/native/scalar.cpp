@@ -225,9 +225,14 @@ void dump(Call call, Ref tensor, uint32_t label, uint32_t count, uint32_t row_le
     if (!computing(core) || !count || (tensor.space != Space::GM && !runs_on(core, tensor.space))) return;
     const uint32_t bytes = size_of(tensor.type);
     check_bounds(core, {tensor.address, uint64_t(count) * bytes, 1, 0, tensor.bound, tensor.space, false, false});
+    dump_values(tensor, reinterpret_cast<const uint8_t*>(host_address(tensor)), label, count, row_length);
+}
+
+void dump_values(Ref tensor, const uint8_t* from, uint32_t label, uint32_t count, uint32_t row_length) {
+    const uint32_t bytes = size_of(tensor.type);
     emit(*text("DumpTensor: desc=%u, addr=%llx, data_type=%s, position=%s, dump_size=%u\n[", label,
-               (unsigned long long)tensor.address, name_of(tensor.type), name_of(tensor.space), count));
-    const auto* from = reinterpret_cast<const uint8_t*>(host_address(tensor));
+               (unsigned long long)tensor.address, name_of(tensor.type),
+               tensor.space == Space::MAX ? "REG" : name_of(tensor.space), count));
     const bool is_signed = types(tensor.type) & types(Type::I8, Type::I16, Type::I32, Type::I64);
     for (uint32_t i = 0; i < count; ++i) {
         uint64_t bits = 0;

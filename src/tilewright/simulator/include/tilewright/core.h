@@ -82,7 +82,9 @@ struct Registers {
     AscendC::Nz2NdParams nd_matrices;
     Ref fixpipe_scales;
     half dequant_scale = 1;
-    void* pipe = nullptr;  // the core's TPipe
+    uint64_t squeezed_bytes = 0;  // the register AR
+    uint8_t function_depth = 0;   // the vector functions that are running, one inside another
+    void* pipe = nullptr;         // the core's TPipe
 };
 Registers& self();
 

@@ -25,15 +25,17 @@ inline void InitSocState() {
     registers.load_boundary = registers.load_pad = 0;
 }
 
-// Bit 48 of the control register turns saturation off. On 3510, bit 53 turns it on for integers.
+// Bit 48 of the control register turns saturation off. On 3510, bit 53 turns it on for integers and bit 59 off for
+// casts of registers to them, and without bit 60 each such cast chooses for itself.
 template <int8_t first, int8_t last>
 void SetCtrlSpr(int64_t value) {
-    static_assert(first == last && (first == 48 || (__NPU_ARCH__ == 3510 && (first == 53 || first == 60))),
-                  "the simulator has only bit 48 of the control register, and bits 53 and 60 on 3510");
+    static_assert(
+        first == last && (first == 48 || (__NPU_ARCH__ == 3510 && (first == 53 || first == 59 || first == 60))),
+        "the simulator has only bit 48 of the control register, and bits 53, 59 and 60 on 3510");
     tw::Registers& registers = tw::self();
     if (first == 48) registers.saturate = !value;
     else if (first == 53) registers.saturate_integers = value;
-    else registers.control = uint64_t(value & 1) << first;
+    else registers.control = (registers.control & ~(1ull << first)) | uint64_t(value & 1) << first;
 }
 template <int8_t first, int8_t last>
 int64_t GetCtrlSpr() {

@@ -95,6 +95,13 @@ void refined(Call call, Elementwise what) {
 
 namespace AscendC {
 
+// Spreads the first element of `src`.
+template <class T, bool isSetMask = true>
+void Duplicate(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count, TW_SITE) {
+    tw::elementwise({"Duplicate", site},
+                    {tw::VectorOp::Duplicate, tw::first(count), {dst.ref()}, {}, {}, 0, 0, {}, src.ref()});
+}
+
 #define TW_REFINED_UNARY(Name, NAME)                                                                            \
     template <class T, bool isSetMask = true, const Name##Config& config = DEFAULT_##NAME##_CONFIG>             \
     void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, tw::Mask mask, uint8_t repeats,             \

@@ -14,4 +14,5 @@ TW_DUMP(asc_dump_gm, GM)
 TW_DUMP(asc_dump_ubuf, UB)
 TW_DUMP(asc_dump_l1buf, L1)
 TW_DUMP(asc_dump_cbuf, L0C)
+TW_DUMP(asc_dump, UB)
 #undef TW_DUMP
