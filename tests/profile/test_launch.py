@@ -46,9 +46,78 @@ def test_a_value_read_by_the_scalar_unit_does_not_stop_an_estimate():
 
 
 def test_an_address_from_data_is_refused_at_its_line():
-    with pytest.raises(ValueError, match=r"(?s)depend on data.*profile\(\).*Rows\[block\]"):
+    with pytest.raises(ValueError, match=r"(?s)depend on data; pass Rows=.*profile\(\).*Rows\[block\]"):
         gather().estimate()
     assert gather().profile(integers(8, 64), np.int32([3, 1, 2, 7])).time_us > 0
+
+
+def test_steering_arrays_give_the_profiles_time_with_no_other_tensor():
+    rows, batch = T.symbolic("rows"), T.symbolic("batch")
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((rows, 64), "float16"),
+        Lens: T.Tensor((batch, 8), "int32"),
+        Table: T.Tensor((batch, 16), "int32"),
+        C: T.Tensor((batch, 16, 16), "float32"),
+    ):
+        with T.Kernel(batch, threads=128) as b:
+            lens, a = T.alloc_shared((8,), "int32"), T.alloc_shared((16, 64), "float16")
+            count, acc = T.alloc_shared((1,), "int32"), T.alloc_fragment((16, 16), "float32")
+            T.copy(Lens[b, :], lens)
+            T.reduce_max(lens, count, dim=0)  # on a Vector core, and then handed to the Cube
+            T.clear(acc)
+            for page in T.serial(count[0]):
+                T.copy(A[Table[b, page] * 16, 0], a)
+                T.gemm(a, a, acc, transpose_B=True)
+            T.copy(acc, C[b, :, :])
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    lens, table = np.int32([[1, 9] * 4, [2] * 8, [0] * 8]), np.arange(48, dtype=np.int32).reshape(3, 16) % 20
+    assert kernel.steering_inputs == ("Lens", "Table")
+    estimate = kernel.estimate(rows=320, Lens=lens, Table=table)
+    profile = kernel.profile(np.ones((320, 64), np.float16), lens, table)
+    assert (estimate.time_us, estimate.bytes) == (profile.time_us, profile.bytes)
+    assert kernel.estimate(rows=1 << 30, Lens=lens, Table=table).time_us == profile.time_us  # 128 GiB
+    lens[:] = 16
+    assert kernel.estimate(rows=320, Lens=lens, Table=table).time_us > profile.time_us
+    assert len(estimate.timeline()["events"]) == len(profile.timeline()["events"])
+    with pytest.raises(ValueError, match=r"pass Table=\.\.\., or"):
+        kernel.estimate(rows=320, Lens=lens)
+    with pytest.raises(TypeError, match="Table must have dtype int32"):
+        kernel.estimate(rows=320, Lens=lens, Table=table.astype(np.int64))
+    with pytest.raises(ValueError, match=r"Lens must have shape \(4, 8\)"):
+        kernel.estimate(rows=320, batch=4, Lens=lens, Table=table)
+
+
+def test_an_estimate_leaves_a_steering_array_as_it_was():
+    @T.prim_func
+    def main(Next: T.Tensor((1,), "int32"), B: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            for _ in T.serial(3):
+                B[Next[0]] = 1.0
+                Next[0] += 20
+
+    kernel, given = tilewright.compile(main), np.int32([5])
+    estimate = kernel.estimate(Next=given)
+    assert given[0] == 5
+    assert estimate.time_us == kernel.profile(given, np.zeros(64, np.float32)).time_us
+
+
+def test_a_condition_that_becomes_a_select_needs_no_data():
+    @T.prim_func
+    def main(A: T.Tensor((4096,), "float32"), Base: T.Tensor((1,), "int32"), B: T.Tensor((4096,), "int32")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((4096,), "float32"), T.alloc_shared((4096,), "int32")
+            T.copy(A, a)
+            T.fill(b, Base[0])
+            for i in T.Parallel(4096):
+                if a[i] > 0:
+                    b[i] = b[i] + Base[0]
+            T.copy(b, B)
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    assert kernel.estimate().time_us == kernel.profile(integers(4096), np.int32([7])).time_us
 
 
 def test_a_condition_from_data_is_refused():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilewright.codegen.names import Names, comment, string_literal
 from tilewright.codegen.scalars import Scalars, c_type, check_addressable
@@ -46,6 +46,7 @@ class Line:
     span: Span | None = None
     buffers: tuple[Buffer, ...] = ()
     reason: str = ""  # why the kernel stops, if it does so here
+    statement: Stmt | None = field(default=None, compare=False, repr=False)
 
 
 class StatementWriter:
@@ -91,7 +92,7 @@ class StatementWriter:
         reason = stmt.reason if isinstance(stmt, Stop) else ""
 
         def put(text: str, deeper: int = 0) -> None:
-            self._lines.append(Line(_INDENT * (depth + deeper) + text, stmt.span, buffers, reason))
+            self._lines.append(Line(_INDENT * (depth + deeper) + text, stmt.span, buffers, reason, stmt))
 
         span, text = stmt.span, self.scalars.text
         if isinstance(stmt, (Instr, Store)) and span and span.text and span != self._quoted:
@@ -199,7 +200,7 @@ class StatementWriter:
         name = self._names.of(("params", len(setup)), "options") if setup else "params"
         if arg.name:
             setup.append(f"AscendC::{arg.name} {name};")
-            setup += [f"{name}.{field} = {value};" for (field, _, _), value in zip(arg.fields, values, strict=True)]
+            setup += [f"{name}.{member} = {value};" for (member, _, _), value in zip(arg.fields, values, strict=True)]
         else:
             setup.append(f"{arg.fields[0][1]} {name}[] = {{{', '.join(values)}}};")
         return name

@@ -12,7 +12,6 @@ from tilewright.compat.tensors import TensorSupplyType, get_tensor_supply, is_fl
 from tilewright.errors import warn
 from tilewright.ir.buffer import Buffer
 from tilewright.profile import do_bench
-from tilewright.profile.steering import steered_by_data
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.parameters import Parameter
 from tilewright.tune.verify import call_on_copies, results_of
@@ -105,7 +104,7 @@ class Profiler:
         since the model never varies.
         """
         kernel, sizes = self.func, dynamic_symbolic_constraints or {}
-        if input_tensors is None and func in (None, kernel) and not steered_by_data(kernel.prim_func.kernel):
+        if input_tensors is None and func in (None, kernel) and not kernel.steering_inputs:
             warn(f"do_bench gives the device time as modelled for {kernel.chip.name}; no card was used.")
             time = kernel.estimate(l2="cold", **sizes).time_us / 1000
             return [time] * len(quantiles) if quantiles is not None and len(quantiles) > 1 else time

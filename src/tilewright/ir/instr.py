@@ -24,6 +24,7 @@ class Opcode:
     name: str
     pipe: Pipe  # S for a call that only sets a register
     count_dtype: DType = INT32  # of the number of elements, in the form that ends with one
+    takes_scalar: bool = False  # its first argument that is no tensor is a value to compute with
     writes_mask: bool = False  # one bit for each element, in whole repeats
     is_bitwise: bool = False  # it knows only 16-bit integers, and sees a 32-bit one as two
     takes_top_of_ub: bool = False  # as scratch, on some chips

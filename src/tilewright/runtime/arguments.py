@@ -102,10 +102,7 @@ class Signature:
         arrays = {it: self._array(it, value) for it, value in tensors.items() if not self._is_left_out(it, value)}
         values |= self._sizes(arrays)
         shapes = self._shapes(values)
-        for param, array in arrays.items():
-            self._check_shape(param, array.data.shape, stored_as(param.dtype, shapes[param])[1])
-            if param.strides:
-                check_strides(param, array, evaluated(param.strides, values), is_written=param in self.written)
+        self._check_geometry(arrays, shapes, values)
         device, aliases = _device_of({it.name: array for it, array in arrays.items()} | pointees), self._aliases(arrays)
         as_torch = any(map(is_torch, (*given.values(), *(it.original for it in pointees.values())))) or (
             self.lax and not arrays and "torch" in sys.modules
@@ -126,10 +123,19 @@ class Signature:
         return param not in self.used and (value is None or not param.declared)
 
     def bind_sizes(self, given: Mapping[str, Any]) -> Call:
-        """A call with no arrays, from the symbolic sizes and the scalar parameters by name. Floats may be left out."""
+        """A call from the symbolic sizes, the scalar parameters and any of the input arrays, all by name.
+
+        Floats may be left out, and so may sizes that the arrays show.
+        """
         named = {var.name: var for var in (*self._kernel.params, *self._kernel.symbols) if isinstance(var, Var)}
-        if unknown := sorted(given.keys() - named.keys()):
-            raise TypeError(f"{self._kernel.name} has no size {unknown[0]}; it has {', '.join(named) or 'none'}")
+        tensors = {it.name: it for it in self.inputs if isinstance(it, Buffer) and it.name not in named}
+        if unknown := sorted(given.keys() - named.keys() - tensors.keys()):
+            raise TypeError(
+                f"{self._kernel.name} has no size {unknown[0]}, nor such an input; "
+                f"it has {', '.join([*named, *tensors]) or 'none'}"
+            )
+        arrays = {it: self._array(it, given[name], is_copied=True) for name, it in tensors.items() if name in given}
+        given = {**{var.name: size for var, size in self._sizes_shown(arrays).items()}, **given}
         if missing := [name for name, var in named.items() if name not in given and not var.dtype.is_float]:
             raise TypeError(f"{self._kernel.name} needs a value for {', '.join(missing)}, such as {missing[0]}=1024")
         values = {var: to_scalar(var, given.get(name, 1)) for name, var in named.items()}
@@ -139,7 +145,16 @@ class Signature:
         for param, shape in shapes.items():
             if min(shape, default=0) < 0 or math.prod(shape) > _MOST_ELEMENTS:
                 raise ValueError(f"{param.name} would have the shape {shape}, from {shape_text(param.shape)}")
-        return Call({}, values, shapes)
+        self._check_geometry(arrays, shapes, values)
+        return Call(arrays, values, shapes, device=_device_of({it.name: array for it, array in arrays.items()}))
+
+    def _check_geometry(
+        self, arrays: Mapping[Buffer, Array], shapes: Mapping[Buffer, tuple[int, ...]], values: Mapping[Var, Any]
+    ) -> None:
+        for param, array in arrays.items():
+            self._check_shape(param, array.data.shape, stored_as(param.dtype, shapes[param])[1])
+            if param.strides:
+                check_strides(param, array, evaluated(param.strides, values), is_written=param in self.written)
 
     def _shapes(self, values: Mapping[Var, Any]) -> dict[Buffer, tuple[int, ...]]:
         tensors = [param for param in self._kernel.params if isinstance(param, Buffer)]
@@ -159,11 +174,11 @@ class Signature:
         """One output as it is, and several as a list."""
         return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
 
-    def _tolerate(self, error: Exception) -> None:
+    def _tolerate(self, error: Exception, stacklevel: int = 5) -> None:
         """Raises an error that cannot change a value, of which a lax kernel only warns."""
         if not self.lax:
             raise error
-        warnings.warn(str(error), KernelWarning, stacklevel=5)
+        warnings.warn(str(error), KernelWarning, stacklevel=stacklevel)
 
     def in_order(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         """The value for each input."""
@@ -187,9 +202,9 @@ class Signature:
         error = ValueError(f"{param.name} must have shape {wanted}{declared}, not {shape}")
         if param.layout == "zN" or param.strides or not _keeps_places(shape, wanted):
             raise error
-        self._tolerate(error)
+        self._tolerate(error, stacklevel=6)
 
-    def _array(self, param: Buffer, value: Any) -> Array:
+    def _array(self, param: Buffer, value: Any, *, is_copied: bool = False) -> Array:
         # A lax kernel is refused by `fail_in_backward`, unless it writes a leaf, which torch itself forbids.
         is_refused_later = self.lax and is_recorded(value) and not (param in self.written and value.is_leaf)
         array = to_array(value.detach() if is_refused_later else value, param.name, takes_nz=param.layout == "zN")
@@ -202,15 +217,18 @@ class Signature:
             raise ValueError(f"{param.name} must be contiguous; use {remedy}, or declare it as a T.StridedTensor")
         if not array.data.flags.aligned:
             raise ValueError(f"{param.name} is misaligned: its address is no multiple of {array.data.itemsize} bytes")
-        if param in self.written and not array.data.flags.writeable:
+        if param in self.written and not (array.data.flags.writeable or is_copied):
             raise ValueError(f"{param.name} is read-only, but the kernel writes to it")
         return array
 
-    def _sizes(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
+    def _sizes_shown(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
         for param, array in arrays.items():
             if array.data.ndim != len(param.shape) and (param.strides or not self.lax):
                 raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {array.data.shape}")
-        found = read_sizes(((it.shape, it.strides), Geometry.of(array.data, it.dtype)) for it, array in arrays.items())
+        return read_sizes(((it.shape, it.strides), Geometry.of(array.data, it.dtype)) for it, array in arrays.items())
+
+    def _sizes(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
+        found = self._sizes_shown(arrays)
         for var in self._kernel.symbols:
             if var not in found and var in self._needed_sizes():
                 raise ValueError(f"the size {var.name} cannot be read from any input; pass a tensor that has it")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -101,3 +102,9 @@ def new_array(dtype: DType, shape: Sequence[int], *, as_torch: bool, device: Any
     torch = sys.modules["torch"]
     allocate = torch.zeros if device is None else torch.empty
     return to_array(allocate(stored, dtype=getattr(torch, name), device=device or "cpu"), "an output")
+
+
+def detached(array: Array) -> Array:
+    """A copy of the bytes that an array spans, which later changes to it do not reach."""
+    spanned = np.frombuffer(ctypes.string_at(array.address, array.size_bytes), np.uint8)
+    return Array(None, array.dtype_name, spanned)

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from tilewright.chips import Chip
 from tilewright.frontend.function import PrimFunc
 from tilewright.ir import stmt
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.buffer import ADDRESS_SPACE, Buffer
 from tilewright.ir.visit import substitute
 from tilewright.profile import recordings
 from tilewright.profile.launch import TRACE_EVENTS, Profile
-from tilewright.profile.steering import steered_by_data
+from tilewright.profile.steering import Steering, steering_of
 from tilewright.runtime.arguments import Call, Signature
+from tilewright.runtime.arrays import detached
 from tilewright.runtime.card_launch import CardLauncher
 from tilewright.runtime.parameters import Parameter
 from tilewright.runtime.simulated_launch import SimulatedLauncher
@@ -49,6 +50,7 @@ class Kernel:
         self._in_place: dict[frozenset[tuple[Buffer, Buffer]], Kernel] = {}
         self._simulated = SimulatedLauncher(program, signature, chip)
         self._on_card: CardLauncher | None = None
+        self._known_steering: Steering | None = None
 
     def __repr__(self) -> str:
         inputs = ", ".join(param.name for param in self.signature.inputs)
@@ -79,28 +81,41 @@ class Kernel:
         profile.result = self.signature.results(call)
         return profile
 
-    def estimate(self, *, l2: str = "cold", **sizes: Any) -> Profile:
-        """The modelled time with no data and no arithmetic, given each symbolic size and integer parameter by name.
+    def estimate(self, *, l2: str = "cold", **sizes_and_arrays: Any) -> Profile:
+        """The modelled time with no arithmetic, given each symbolic size and integer parameter by name.
 
-        Raises `ValueError` if the kernel's addresses or control flow depend on data.
+        The `steering_inputs`, such as lengths and page tables, are given by name too, and no other tensor is needed.
         """
         from tilewright.simulator import Timer
 
-        kernel = self.prim_func.kernel
-        if steered := steered_by_data(kernel):
-            where = f"\n{steered.span.underlined()}" if steered.span else ""
+        name, steering = self.prim_func.kernel.name, self._steering
+        if missing := [it for it in self.steering_inputs if it not in sizes_and_arrays]:
+            span = next(span for it, span in steering.buffers.items() if it.name == missing[0])
+            way = "" if ADDRESS_SPACE in steering.buffers else f"pass {', '.join(f'{it}=...' for it in missing)}, or "
             raise ValueError(
-                f"{kernel.name} cannot be estimated, since its addresses or control flow depend on data; "
-                f"call profile() with real arguments{where}"
+                f"{name} cannot be estimated from sizes alone, since its addresses or control flow depend on data; "
+                f"{way}call profile() with real arguments" + (f"\n{span.underlined()}" if span else "")
             )
-        call = self.signature.bind_sizes(sizes)
+        call = _require_host(self.signature.bind_sizes(sizes_and_arrays))
+        kept = {it: detached(array) for it, array in call.arrays.items() if it in steering.buffers}
+        call = dataclasses.replace(call, arrays=kept)  # the timeline is made later, if at all
 
         def run(trace_events: int = TRACE_EVENTS) -> Timer:
             timer = Timer(self.chip, l2=l2, trace_events=trace_events, scalars_are_zero=True)
-            self._simulated.estimate(call, timer)
+            self._simulated.estimate(call, timer, steering)
             return timer
 
         return Profile(self._title, run(0), lines=self.program.source.lines, traced=run)
+
+    @property
+    def steering_inputs(self) -> tuple[str, ...]:
+        """The inputs whose values decide an address, a condition or a count, which `estimate` therefore needs."""
+        return tuple(it.name for it in (*self.signature.inputs, ADDRESS_SPACE) if it in self._steering.buffers)
+
+    @property
+    def _steering(self) -> Steering:
+        self._known_steering = self._known_steering or steering_of(self.program.source.lines)
+        return self._known_steering
 
     def reference(self, *args: Any, **keywords: Any) -> Any:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
@@ -161,12 +176,7 @@ class Kernel:
         )
 
     def _on_host(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
-        call = self.signature.bind(args, keywords)
-        if call.device is not None:
-            raise ValueError(
-                f"this runs on the CPU, but {next(iter(call.arrays)).name} is on {call.device}; use .cpu()"
-            )
-        return call
+        return _require_host(self.signature.bind(args, keywords))
 
     def _launch(self, call: Call, timer: Timer | None = None) -> None:
         self._built_for(call)._simulated.launch(call, timer)
@@ -189,3 +199,9 @@ class Kernel:
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
         return Profile(self._title, timer, lines=self._built_for(call).program.source.lines)
+
+
+def _require_host(call: Call) -> Call:
+    if call.device is not None:
+        raise ValueError(f"this runs on the CPU, but {next(iter(call.arrays)).name} is on {call.device}; use .cpu()")
+    return call

@@ -15,12 +15,13 @@ from tilewright.errors import KernelError, ToolchainError
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Var
 from tilewright.runtime.arguments import Call, Signature, evaluated
-from tilewright.runtime.arrays import stored_as
+from tilewright.runtime.arrays import Array, stored_as
 from tilewright.runtime.entry_points import c_argument_type, c_value, launch_error
 from tilewright.runtime.faults import blamed
 
 if TYPE_CHECKING:
     from tilewright.compiler import Program
+    from tilewright.profile.steering import Steering
     from tilewright.simulator import Library, Memory, Timer
 
 _UNMAPPED_BITS = 52  # an estimate's tensors lie 2^52 bytes apart, at addresses that no real memory has
@@ -76,20 +77,30 @@ class SimulatedLauncher:
         ]
         self._run(call, memory, workspace, lenient=signature.lax, timer=timer, reachable=others)
 
-    def estimate(self, call: Call, timer: Timer) -> None:
-        """Times a call that has no arrays. No memory is touched."""
+    def estimate(self, call: Call, timer: Timer, steering: Steering) -> None:
+        """Times a call that has only the arrays which steer it. No other tensor is touched, and none is changed."""
         from tilewright.simulator import Memory
 
-        params = self._program.kernel.params
+        params, rooms = self._program.kernel.params, []
+
+        def room(size: int, source: Array | None = None) -> int:
+            rooms.append(np.zeros(size + _WORKSPACE_ALIGNMENT, np.uint8))
+            address = rooms[-1].ctypes.data + -rooms[-1].ctypes.data % _WORKSPACE_ALIGNMENT
+            if source:
+                ctypes.memmove(address, source.address, min(size, source.size_bytes))
+            return address
 
         def memory(tensor: Buffer) -> Memory:
             size = math.prod(stored_as(tensor.dtype, call.shapes[tensor])[1]) * max(tensor.dtype.bits // 8, 1)
             if tensor.strides:
                 size = tensor.dtype.size_bytes(evaluated([tensor.footprint], call.values)[0])
+            if tensor in steering.buffers:
+                return Memory(tensor.name, room(size, call.arrays.get(tensor)), size)
             return Memory(tensor.name, params.index(tensor) + 2 << _UNMAPPED_BITS, size)
 
-        workspace = Memory(_WORKSPACE, 1 << _UNMAPPED_BITS, self._workspace_bytes(call), workspace=True)
-        self._run(call, memory, workspace, compute=False, timer=timer)
+        size = self._workspace_bytes(call)
+        workspace = Memory(_WORKSPACE, room(size) if steering.lines else 1 << _UNMAPPED_BITS, size, workspace=True)
+        self._run(call, memory, workspace, compute=steering.lines, timer=timer)
 
     def _workspace_bytes(self, call: Call) -> int:
         source = self._program.source

@@ -111,7 +111,7 @@ class Library:
         lenient: bool = False,
         threads: int | None = None,
         names: SourceNames | None = None,
-        compute: bool = True,
+        compute: bool | Sequence[int] = True,
         timer: Timer | None = None,
         reachable: Sequence[Memory] = (),
     ) -> int:
@@ -121,18 +121,22 @@ class Library:
 
         Raises `KernelError` for what the simulator catches. Without `compute`, instructions are issued and ordered but
         touch no memory, so addresses need only be distinct; a kernel that needs a value then raises `ValueError`.
+        It may also list the only lines of the source whose calls touch memory, and then nothing is checked.
         A `timer` is given the modelled times of each launch. `check` stands in for `TILEWRIGHT_CHECK`. If `lenient`,
         undefined values in an output come back poisoned, with a warning.
         """
+        lines = () if isinstance(compute, bool) else compute
+        check = os.environ.get("TILEWRIGHT_CHECK", "1") if check is None else check
         settings = machine_settings(
             self.chip,
             **self._options,
-            check=os.environ.get("TILEWRIGHT_CHECK", "1") if check is None else check,
+            check=not lines and check,
             lenient=lenient,
-            compute=compute,
+            compute=bool(compute),
             threads=_thread_count(threads),
         )
-        result, reports = self._run(self.function(entry), args, reachable, settings, timer.settings if timer else "")
+        timing = timer.settings if timer else ""
+        result, reports = self._run(self.function(entry), args, reachable, settings, timing, lines)
         kind, finding, warnings, output, timings = reports
         if output:
             sys.stdout.write(output)
@@ -147,7 +151,13 @@ class Library:
         return result
 
     def _run(
-        self, entry: Any, args: Sequence[Any], reachable: Sequence[Memory], settings: str, timing: str
+        self,
+        entry: Any,
+        args: Sequence[Any],
+        reachable: Sequence[Memory],
+        settings: str,
+        timing: str,
+        lines: Sequence[int],
     ) -> tuple[int, list[str]]:
         """Runs on a thread of its own, which leaves this one free to hear Ctrl-C."""
         core = self._core
@@ -157,6 +167,8 @@ class Library:
         values = [ctypes.c_void_p(arg.address) if isinstance(arg, Memory) else arg for arg in args]
         session = ctypes.c_void_p(core.tw_open(settings.encode(errors="replace")))
         core.tw_time(session, timing.encode())
+        if lines:
+            core.tw_compute_only(session, (ctypes.c_int64 * len(lines))(*lines), len(lines))
         for memory in (arg for arg in (*args, *reachable) if isinstance(arg, Memory)):
             _add_memory(core, session, memory)
         done = threading.Event()
