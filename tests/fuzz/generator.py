@@ -14,11 +14,13 @@ from fuzz.stacks import Stack
 from fuzz.sweeps import Sweep
 from fuzz.tensors import Convolution, Strided
 from fuzz.threads import Threads
+from fuzz.tokens import Token
 from fuzz.views import View
 
 FAMILIES = (
     *(Mixture, Matmul, Sweep, View) * 3,
     *(Script, Promotion, Edge, Threads, Combination) * 2,
+    *(Token,) * 3,
     *(Expert, Stack, RealMatmul, RealRows, Strided, Convolution),
 )
 _REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth

@@ -145,7 +145,7 @@ def test_a_softmax_takes_several_rows_in_a_block(shape):
 
     kernel, x = tilewright.compile(main, out_idx=-1), RNG.standard_normal((5003, 200), "float32")
     np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
-    assert "Coarsened the grid" in kernel.explain()
+    assert "blocks along row are done at once" in kernel.explain()
 
 
 def test_blocks_that_reduce_along_the_axis_that_would_grow_are_left_alone():

@@ -108,7 +108,8 @@ def test_a_new_operation_needs_only_its_definition_and_its_selection(monkeypatch
     novel = PrimFunc(dataclasses.replace(main.kernel, body=(first, Reverse(between.dst, between.src), last)))
     kernel, x = tilewright.compile(novel, out_idx=-1), integers(4096, 64)
     assert "Coarsened the grid" in kernel.explain()
-    assert "each Vector core takes half the rows of `x`, `y`" in kernel.explain()
+    shared = tilewright.compile(novel, pass_configs={"tilewright.reschedule": False})
+    assert "each Vector core takes half the rows of `x`, `y`" in shared.explain()
     np.testing.assert_array_equal(kernel(x), x[:, ::-1])
 
 

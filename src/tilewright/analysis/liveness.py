@@ -198,7 +198,8 @@ class Liveness:
             if widen_region(region, inner) == region:
                 first.write(region, outside(substitute(when, at_first), FALSE))
         for region, when in _all(body.exposed):
-            wide = widen_region(region, inner)
+            swept = _tiled(region, loop.var, loop.start, loop.stop - loop.start) if loop.stop.is_pure else None
+            wide = widen_region(swept or region, inner)
             flow.read(wide, outside(substitute(when, at_first) if first.covers(wide) else when, TRUE))
         if loop.iterations.lo >= 1:
             flow.then(first)

@@ -23,6 +23,7 @@ class Allowance(Enum):
     EXTRA_VERSIONS = "double buffering that the kernel does not ask for"
     FULL_COARSENING = "half of the coarsening"
     COARSENING = "all coarsening"
+    OWN_BLOCKS = "giving each Vector core blocks of its own"
     FUSION = "fusion, which keeps operands alive"
     SKEW = "overlap between the Cube and the Vector cores"
     STAGES = "the stages that the kernel asks for"
@@ -55,6 +56,7 @@ _UB_LADDER = (
     _Step(Allowance.FULL_COARSENING, 32),
     _Step(None, 16),
     _Step(Allowance.COARSENING, 16),
+    _Step(Allowance.OWN_BLOCKS, 16),
     _Step(Allowance.FUSION, 16),
     _Step(Allowance.SKEW, 16),
     _Step(None, 4),

@@ -41,10 +41,12 @@ from tilewright.passes.pipeline.loops import pipeline_loops
 from tilewright.passes.pipeline.prepare_matmuls import prepare_matmuls
 from tilewright.passes.pipeline.stage_operands import stage_operands
 from tilewright.passes.schedule.assess_size import assess_size
+from tilewright.passes.schedule.batch import batch_blocks, batch_loops
 from tilewright.passes.schedule.coarsen_grid import coarsen_grid
 from tilewright.passes.schedule.coarsen_loops import coarsen_loops
 from tilewright.passes.schedule.fit_tiles import fit_tiles
 from tilewright.passes.schedule.lower_windows import lower_windows
+from tilewright.passes.schedule.own_blocks import own_blocks
 from tilewright.passes.schedule.realign_loads import realign_loads
 from tilewright.passes.schedule.split_blocks import split_blocks
 from tilewright.passes.select import select_instructions
@@ -56,6 +58,7 @@ from tilewright.passes.vector.reciprocals import use_reciprocals
 from tilewright.passes.vector.scalars import legalise_scalars
 from tilewright.passes.vector.subnormals import keep_subnormals
 from tilewright.passes.vectorise.fuse_rows import fuse_rows
+from tilewright.passes.vectorise.guards import simplify_guards
 from tilewright.passes.vectorise.parallel import vectorise
 from tilewright.passes.vectorise.spill_arrays import spill_arrays
 from tilewright.passes.verify import Invariant as Has
@@ -91,6 +94,7 @@ LOWERING = (
     Pass(spill_arrays),
     Pass(vectorise, Has.COUNTED_LOOPS, Has.VECTORISED),
     Pass(fuse_rows, Has.VECTORISED),
+    Pass(simplify_guards, Has.VECTORISED),
     # layout
     Pass(unify_cube_views, Has.VECTORISED),
     Pass(fold_stores, Has.VECTORISED),
@@ -100,9 +104,12 @@ LOWERING = (
     Pass(fit_tiles, Has.ONE_SHAPE),
     Pass(assess_size, Has.VECTORISED),
     Pass(coarsen_grid),
+    Pass(batch_blocks),
     Pass(split_blocks),
     Pass(realign_loads),  # before coarsen_loops, which must leave room in UB for what passes through it
     Pass(coarsen_loops),  # after coarsen_grid, which has the first claim on memory
+    Pass(batch_loops),
+    Pass(own_blocks),
     Pass(lower_windows, Has.ONE_SHAPE),  # once the tiles have their final sizes
     # partition
     Pass(shadow_tiles, Has.ONE_SHAPE, Has.UNSHARED),

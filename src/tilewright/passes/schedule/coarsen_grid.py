@@ -30,6 +30,7 @@ from tilewright.ir.visit import (
     with_tiles,
 )
 from tilewright.passes.context import Context
+from tilewright.transforms.batch import slices_tensors
 from tilewright.transforms.coarsen.axes import CannotCoarsen, VaryingAxes, is_gather, varying_axes, with_plain_addresses
 from tilewright.transforms.coarsen.rewrite import Group, coarsened
 
@@ -98,6 +99,8 @@ def _axes_along(kernel: Kernel, at: int, context: Context) -> VaryingAxes | None
     var = kernel.block_vars[at]
     if kernel.grid[at].hi <= 1 or var not in variables_in(kernel.body):
         return None
+    if not uses_cube(kernel.body) and not slices_tensors(kernel.body, var):
+        return None  # single rows are batched instead
     try:
         axes = varying_axes(kernel.body, var)
         coarsened(kernel.body, _group(kernel, at, 2)[0], axes)

@@ -58,7 +58,7 @@ def _innermost(block: Block) -> Iterator[For]:
     """The loops with no other inside them, but for loops that only gather pieces of a tile."""
     for stmt in block:
         inner = [each for body in bodies(stmt) for each in walk(body) if isinstance(each, For)]
-        if isinstance(stmt, For) and all(_gathers_pieces(each, stmt.var) for each in inner):
+        if isinstance(stmt, For) and stmt.kind != "members" and all(_gathers_pieces(each, stmt.var) for each in inner):
             yield stmt
         else:
             yield from (loop for body in bodies(stmt) for loop in _innermost(body))

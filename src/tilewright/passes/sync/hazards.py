@@ -128,7 +128,9 @@ def _carried(
     for target, accesses in enumerate(items):
         seen: dict[object, tuple[int, int]] = {}
         for later in accesses:
-            apart = loop.kind == "blocks" and later.buffer.space is Space.GM and not later.buffer.is_workspace
+            apart = (
+                loop.kind in ("blocks", "members") and later.buffer.space is Space.GM and not later.buffer.is_workspace
+            )
             if (later, sequence.innermost(target)) in met or apart:
                 continue
             met.add((later, sequence.innermost(target)))

@@ -1,0 +1,107 @@
+"""What a block without matmuls takes of one Vector core: its time and its UB, roughly.
+
+Small tiles are slow because every instruction and every copy has a fixed price, so that is what this counts with care.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from tilewright.analysis.cost import likely
+from tilewright.analysis.lifetimes import busiest, live_ranges
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.effects import operands_of
+from tilewright.ir.expr import Expr, Op
+from tilewright.ir.interface import TileOp
+from tilewright.ir.stmt import Block, For, Stmt, Store
+from tilewright.ir.tile_ops import Copy, Map, Reduce
+from tilewright.ir.visit import bodies, own_loads, subexpressions, walk
+
+# In cycles.
+_INSTRUCTION = 25  # from one vector instruction to the next that depends on it
+_COPY, _ROW = 100, 6  # for a copy to or from GM, and for each of its rows
+_ELEMENT = {Space.UB: 40, Space.GM: 60}  # for the scalar unit to read or write one
+_LANES, _SORTED = 48, 0.5  # elements a cycle, with the usual bank conflicts
+_BYTES = 16  # a cycle that HBM has for each core
+_FUNCTION = 4  # instructions in an operation such as `sigmoid`
+_PLAIN = {"add", "sub", "mul", "min", "max", "abs", "neg", "cast", "cast_rint", "lt", "le", "eq", "ne", "select"}
+
+
+def busy_cycles(block: Block) -> tuple[float, float]:
+    """The time of the unit that is busier, of those that compute and those that copy, and the time of the other."""
+    busy = Counter[bool]()
+    for copies, cycles in _prices(block, 1):
+        busy[copies] += cycles  # type: ignore[assignment]
+    return max(busy[True], busy[False]), min(busy[True], busy[False])
+
+
+def steady_cycles(block: Block) -> float:
+    """The time of one among many such blocks, whose copies mostly overlap the work of the others."""
+    most, least = busy_cycles(block)
+    return most + least / 3
+
+
+def _count(extents: Iterable[Expr]) -> int:
+    return math.prod(map(likely, extents))
+
+
+def _prices(block: Block, times: float) -> Iterator[tuple[bool, float]]:
+    """Cycles, each with whether they are spent on copying."""
+    for stmt in block:
+        yield from ((copies, cycles * times) for copies, cycles in _own_prices(stmt))
+        for body in bodies(stmt):
+            yield from _prices(body, times * (likely(stmt.iterations) if isinstance(stmt, For) else 1))
+
+
+def _own_prices(stmt: Stmt) -> Iterator[tuple[bool, float]]:
+    moving = stmt.vars if isinstance(stmt, Map) else ()
+    singles = [element.buffer for element in own_loads(stmt) if element.variables.isdisjoint(moving)]
+    singles += [stmt.buffer] if isinstance(stmt, Store) else []
+    yield False, sum(_ELEMENT.get(buffer.space, 0) for buffer in singles)
+    match stmt:
+        case Store(buffer) if buffer.space is Space.GM:
+            yield True, _COPY
+        case Map(_, extents, _, _, value):
+            steps = (part for part in subexpressions(value) if isinstance(part, Op) and part.loads)
+            count = sum(1 if step.name in _PLAIN else _FUNCTION for step in steps)
+            yield False, max(count, 1) * (_INSTRUCTION + _count(extents) / _LANES)
+        case Copy(dst, src):
+            tile, tensor = (dst, src) if src.buffer.space is Space.GM else (src, dst)
+            count = min(_count(tile.shape), math.prod(tile.buffer.dims))
+            if tensor.buffer.space is Space.GM:
+                yield True, _COPY + _ROW * _count(tile.shape[:-1]) + tensor.buffer.dtype.size_bytes(count) / _BYTES
+            if tensor.buffer.space is not Space.GM or tensor.buffer.dtype is not tile.buffer.dtype:
+                yield False, _INSTRUCTION + count / _LANES
+        case TileOp():
+            count = _count(operands_of(stmt)[0].region.shape)
+            yield False, 4 * _INSTRUCTION + count / (_LANES if isinstance(stmt, Reduce) else _SORTED)
+
+
+class Room:
+    """The UB that a block's tiles take, if some are made larger."""
+
+    def __init__(self, block: Block) -> None:
+        ranges = live_ranges(block, lambda loop: ())
+        self._ranges = {tile: live for tile, live in ranges.items() if tile.space is Space.UB}
+        self._moved: dict[tuple[Buffer, bool, bool], float] = {}  # bytes that copies fill or empty
+        for copy in (stmt for stmt in walk(block) if isinstance(stmt, Copy)):
+            for tile, other in ((copy.dst.buffer, copy.src.buffer), (copy.src.buffer, copy.dst.buffer)):
+                if other.space is Space.GM and tile.space is Space.UB:  # a conversion goes through a tile of its own
+                    size = tile.root.size_bytes * other.dtype.bits / tile.dtype.bits
+                    self._moved[tile.root, other.dtype is tile.dtype, tile is copy.dst.buffer] = size
+
+    def size_bytes(self, versions: int, scales: Mapping[Buffer, float] | None = None) -> float:
+        """With so many versions of what comes from or goes to GM."""
+        scale = (scales or {}).get
+        direct = {tile for tile, is_direct, _ in self._moved if is_direct}
+        others = (
+            (live.first, live.last, int(tile.size_bytes * scale(tile, 1)))
+            for tile, live in self._ranges.items()
+            if versions == 1 or tile not in direct
+        )
+        moved = (
+            size * scale(tile, 1) for (tile, is_direct, _), size in self._moved.items() if versions > 1 or not is_direct
+        )
+        return busiest(others)[0] + versions * sum(moved)
