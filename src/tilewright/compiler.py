@@ -11,6 +11,7 @@ from pathlib import Path
 from tilewright.chips import Chip
 from tilewright.codegen import Source, emit_source
 from tilewright.codegen.common_subexpressions import name_common_subexpressions
+from tilewright.codegen.known_conditions import use_known_conditions
 from tilewright.codegen.names import identifier
 from tilewright.codegen.phases import join_phases
 from tilewright.codegen.split_cores import split_cores
@@ -78,7 +79,7 @@ def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
 
 
 def _per_core(kernel: Kernel) -> Kernel:
-    return name_common_subexpressions(split_cores(kernel))
+    return name_common_subexpressions(split_cores(use_known_conditions(kernel)))
 
 
 def _address_map(kernel: Kernel) -> dict[str, Placement]:

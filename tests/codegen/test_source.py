@@ -39,6 +39,41 @@ def test_division_floors_and_integers_wrap():
     assert_gives(main, [x], np.stack([a // b, a % b, a * a + 1, (np.arange(6) - 3) // 2]))
 
 
+def test_index_divisions_are_cheap_and_still_floor():
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int32"), Y: T.Tensor((6, 8), "int64")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            for at in T.serial(8):
+                Y[0, at] = (at * 1000 + X[at] + 5) // 128
+                Y[1, at] = (at * 1000 + X[at] + 5) % 128
+                Y[2, at] = (at + 100) // (at % 3 + 1)
+                Y[3, at] = (at + 100) % (at % 3 + 1)
+                Y[4, at] = (at + 100) // (at + 1)
+                Y[5, at] = (at - 7) * 3 // 4 * 5 - (at - 9) % 8
+
+    x, at = np.int32([0, -1, -133, -3128, 2**31 - 9000, -(2**31), 127, -7006]), np.arange(8)
+    wide = at * 1000 + x.astype(np.int64) + 5
+    rows = [*divmod(wide, 128), *divmod(at + 100, at % 3 + 1), (at + 100) // (at + 1)]
+    assert_gives(main, [x], np.stack([*rows, (at - 7) * 3 // 4 * 5 - (at - 9) % 8]))
+    profile = tilewright.compile(main, out_idx=-1).estimate()
+    assert sum(site.divisions for site in profile.sites.values()) == 8  # one row's, and in 32 bits
+
+
+def test_a_test_that_a_branch_has_settled_is_not_repeated():
+    @T.prim_func
+    def main(A: T.Tensor((5, 64), "float32"), Rows: T.Tensor((4,), "int32"), B: T.Tensor((4, 64), "float32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            row = T.alloc_ub((64,), "float32")
+            for at in T.serial(4):
+                T.copy(A[Rows[at], :], row)
+                T.copy(row, B[at, :])
+
+    a = integers(5, 64)
+    assert_gives(main, [a, np.int32([4, 5, 0, -9])], np.stack([a[4], 0 * a[0], a[0], 0 * a[0]]))
+    device = tilewright.lower(main).kernel_source.partition("_workspace_size")[0]
+    assert device.count("DataCopyPad(row") == 1
+
+
 def test_float_literals_survive_to_the_last_bit():
     @T.prim_func
     def main(Y: T.Tensor((4,), "float32")):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import const
+from tilewright.ir.algebra import const, equal, op, select, terms_of
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, INT64, UINT64, DType
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
@@ -19,11 +19,9 @@ HELPERS = {
     "Min": "T Min(T a, T b) { return a < b || a != a ? a : b; }",
     "Max": "T Max(T a, T b) { return a > b || a != a ? a : b; }",
     "FloorDiv": "T FloorDiv(T a, T b)\n{\n"
-    "    if (b == 0 || (b < 1 && b + 1 == 0)) return b == 0 ? 0 : T(0 - uint64_t(a));\n"
-    "    return a / b - (a % b != 0 && (a < 1) != (b < 1));\n}",
+    "    return b == 0 ? 0 : b < 1 && b + 1 == 0 ? T(0 - uint64_t(a)) : a / b - (a % b != 0 && (a < 1) != (b < 1));\n}",
     "FloorMod": "T FloorMod(T a, T b)\n{\n"
-    "    if (b == 0 || (b < 1 && b + 1 == 0)) return 0;\n"
-    "    return a % b + (a % b != 0 && (a < 1) != (b < 1) ? b : 0);\n}",
+    "    return b == 0 || (b < 1 && b + 1 == 0) ? 0 : a % b + (a % b != 0 && (a < 1) != (b < 1) ? b : 0);\n}",
     "TensorAt": "AscendC::GlobalTensor<T> TensorAt(uint64_t address)\n{\n"
     "    AscendC::GlobalTensor<T> tensor;\n"
     "    tensor.SetGlobalBuffer(reinterpret_cast<__gm__ T*>(address));\n"
@@ -45,6 +43,7 @@ HELPERS = {
     "    return u.number;\n}",
 }
 _ATOM, _UNARY, _PRODUCT, _SUM, _OTHER = range(5)  # how tightly a piece of text binds
+_FEW_DIVISORS = 3
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
 
 Text = tuple[str, int]
@@ -104,7 +103,7 @@ class Scalars:
                 element = "{}.GetValue({})".format(*self.element(buffer, indices))
                 return (f"{element} != 0", _OTHER) if buffer.dtype is BOOL else (element, _ATOM)
             case Sum():
-                return self._sum(value)
+                return self._sum(value.terms, value.constant)
         assert isinstance(value, Op)
         return self._operation(value)
 
@@ -128,13 +127,17 @@ class Scalars:
             return self._converted(text, source, value.dtype), _ATOM
         return self._float(value) if value.args[0].dtype.is_float else self._integer(value)
 
-    def _sum(self, value: Sum) -> Text:
-        ordered = sorted(value.terms, key=lambda term: (term[1] < 0, -abs(term[1])))
-        pieces = [(self._within(term, _PRODUCT) + (f" * {abs(n)}" if abs(n) != 1 else ""), n) for term, n in ordered]
-        if value.constant:
-            pieces.insert(
-                0 if pieces[0][1] < 0 < value.constant else len(pieces), (str(abs(value.constant)), value.constant)
-            )
+    def _sum(self, terms: Iterable[tuple[Expr, int]], constant: int) -> Text:
+        pieces = []
+        for term, n in sorted(terms, key=lambda term: (term[1] < 0, -abs(term[1]))):
+            if isinstance(term, Op) and term.name == "floordiv" and not self._on_host and (bias := _bias(term)):
+                text, constant = self._by_power_of_two(term, bias)[0], constant + n * (bias // int(term.args[1].lo))
+                text = f"({text})"
+            else:
+                text = self._within(term, _PRODUCT)
+            pieces.append((text + (f" * {abs(n)}" if abs(n) != 1 else ""), n))
+        if constant:
+            pieces.insert(0 if pieces[0][1] < 0 < constant else len(pieces), (str(abs(constant)), constant))
         first, *rest = pieces
         text = first[0] if first[1] > 0 else f"-({first[0]})"
         return text + "".join(f" {'-' if n < 0 else '+'} {piece}" for piece, n in rest), _SUM if rest else _PRODUCT
@@ -210,7 +213,10 @@ class Scalars:
     def _integer(self, value: Op) -> Text:
         name, dtype, symbol = value.name, value.args[0].dtype, OPERATIONS[value.name].symbol
         kind = c_type(dtype)
-        if name in ("floordiv", "floormod") and value.args[0].lo >= 0 and value.args[1].lo > 0:
+        divides = name in ("floordiv", "floormod")
+        if divides and dtype is INDEX and not self._on_host and (cheaper := self._cheaper_division(value)):
+            return cheaper
+        if divides and value.args[0].lo >= 0 and value.args[1].lo > 0:
             symbol = "/" if name == "floordiv" else "%"
         elif name in ("min", "max", "floordiv", "floormod"):
             helper = {"floordiv": "FloorDiv", "floormod": "FloorMod"}.get(name, name.title())
@@ -223,6 +229,32 @@ class Scalars:
             return self._call("Max", kind, self.text(value.args[0]), self.text(-value.args[0]))
         assert symbol, f"the scalar unit has no {name}"
         return self._with_operator(value, symbol)
+
+    def _by_power_of_two(self, value: Op, bias: int) -> Text:
+        """A shift and a mask round down whatever the sign, so the dividend can do without its bias."""
+        dividend, size = value.args[0], int(value.args[1].lo)
+        terms, constant = terms_of(dividend)
+        text, binding = self._sum(terms.items(), constant - bias) if bias else self._text(dividend)
+        operation = f">> {size.bit_length() - 1}" if value.name == "floordiv" else f"& {size - 1}"
+        return f"{text if binding <= _UNARY or text.isidentifier() else f'({text})'} {operation}", _OTHER
+
+    def _cheaper_division(self, value: Op) -> Text | None:
+        """A divisor with few values is tested for each, and operands that fit in 32 bits are divided in 32."""
+        a, b = value.args
+        if _is_power_of_two(b):
+            return self._by_power_of_two(value, _bias(value) if value.name == "floormod" else 0)
+        if isinstance(b, Const) or a.lo < 0 or b.lo <= 0:
+            return None
+        if b.hi - b.lo < _FEW_DIVISORS and value.is_pure:
+            least, *others = range(int(b.lo), int(b.hi) + 1)
+            chosen = op(value.name, a, least)
+            for divisor in others:
+                chosen = select(equal(b, divisor), op(value.name, a, divisor), chosen)
+            return None if isinstance(chosen, Const) else self._text(chosen)
+        if max(a.hi, b.hi) < 2**32:
+            symbol = "/" if value.name == "floordiv" else "%"
+            return f"int64_t(uint32_t({self.text(a)}) {symbol} uint32_t({self.text(b)}))", _ATOM
+        return None
 
     def _with_operator(self, value: Op, symbol: str) -> Text:
         name, dtype = value.name, value.args[0].dtype
@@ -239,6 +271,18 @@ class Scalars:
             else f" {symbol} ".join(args)
         )
         return (text, _OTHER) if value.dtype is BOOL else (f"{c_type(dtype)}({text})", _ATOM)
+
+
+def _is_power_of_two(value: Expr) -> bool:
+    return isinstance(value, Const) and value.value > 0 and value.value & (value.value - 1) == 0
+
+
+def _bias(division: Op) -> int:
+    """The multiple of a power of two that the algebra added to its dividend, so that it is never negative."""
+    dividend, size = division.args
+    if not (isinstance(dividend, Sum) and _is_power_of_two(size)):
+        return 0
+    return dividend.constant - dividend.constant % int(size.lo)
 
 
 def _literal(value: Const) -> Text:
