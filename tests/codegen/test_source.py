@@ -71,7 +71,7 @@ def test_a_test_that_a_branch_has_settled_is_not_repeated():
     a = integers(5, 64)
     assert_gives(main, [a, np.int32([4, 5, 0, -9])], np.stack([a[4], 0 * a[0], a[0], 0 * a[0]]))
     device = tilewright.lower(main).kernel_source.partition("_workspace_size")[0]
-    assert device.count("DataCopyPad(row") == 1
+    assert device.count("DataCopyPad(row") == device.count("Rows.GetValue") == 1
 
 
 def test_float_literals_survive_to_the_last_bit():

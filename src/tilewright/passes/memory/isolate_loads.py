@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.analysis.cores import active_cores, needed_scalars
 from tilewright.errors import CompileError
 from tilewright.ir.buffer import Core, Space
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, Block, Kernel, Let, Print, Stmt, Store
 from tilewright.ir.visit import bodies, head_of, own_loads, parts, rewrite, substitute, with_bodies
 from tilewright.passes.context import Context
@@ -18,8 +18,11 @@ def isolate_loads(kernel: Kernel, context: Context) -> Kernel:
     def isolate(stmt: Stmt) -> Block | None:
         if isinstance(stmt, (Let, Assign, Store)) or not own_loads(stmt):
             return None
-        values: dict[Any, Var] = {p: Var.like(p, "value") for p in parts(stmt) if isinstance(p, Expr) and p.loads}
-        reads = (Let(var, value, span=stmt.span, core=stmt.core) for value, var in values.items())
+        values: dict[Any, Var] = {}
+        reads = []
+        for read in _reads(stmt):
+            value, values[read] = substitute(read, values), Var.like(read, "value")
+            reads.append(Let(values[read], value, span=stmt.span, core=stmt.core))
         return *reads, with_bodies(substitute(head_of(stmt), values), bodies(stmt))
 
     cores = active_cores(kernel)
@@ -44,3 +47,22 @@ def isolate_loads(kernel: Kernel, context: Context) -> Kernel:
         return dataclasses.replace(stmt, core=users[0] if len(users) == 1 else None) if users else ()
 
     return dataclasses.replace(kernel, body=rewrite(body, tag))
+
+
+def _reads(stmt: Stmt) -> list[Expr]:
+    """The elements that a statement reads, each once. One that it may not need comes with the choice around it."""
+    found: dict[Expr, bool] = {}
+
+    def visit(value: Expr) -> None:
+        if value in found or not value.loads:
+            return
+        chooses = isinstance(value, Op) and value.name in ("select", "and", "or")
+        is_guarded = chooses and any(operand.loads for operand in value.operands[1:])
+        for operand in value.operands[:1] if is_guarded else value.operands:
+            visit(operand)
+        found[value] = is_guarded or isinstance(value, Load)
+
+    for part in parts(stmt):
+        if isinstance(part, Expr):
+            visit(part)
+    return [value for value, is_read in found.items() if is_read]
