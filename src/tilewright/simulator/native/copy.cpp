@@ -113,6 +113,25 @@ void copy_padded_in(Core& core, Ref dst, Ref src, const AscendC::DataCopyExtPara
 }
 
 // Checks a copy into Nz, and describes what it writes. False if the copy is empty.
+// Strips lie a power of two apart, and so do rows. A few rows at a time keep both within the host's cache.
+constexpr uint64_t kBand = 8;
+
+// Copies pairs of blocks from kBand rows into their strips, and gives the next strip.
+__attribute__((noinline)) uint8_t* copy_band(uint8_t* out, uint64_t step, const uint8_t* in, uint64_t pitch,
+                                             uint64_t bytes) {
+    for (const uint8_t* end = in + bytes; in < end; in += 2 * kBlock, out += 2 * step) {
+        TW_UNROLL(8)
+        for (uint64_t row = 0; row < kBand; ++row) {
+            __builtin_prefetch(in + (row + 2 * kBand) * pitch, 0, 2);
+            std::memcpy(out + row * kBlock, in + row * pitch, kBlock);
+        }
+        TW_UNROLL(8)
+        for (uint64_t row = 0; row < kBand; ++row)
+            std::memcpy(out + step + row * kBlock, in + row * pitch + kBlock, kBlock);
+    }
+    return out;
+}
+
 bool describe_nz(Core& core, Ref dst, Ref src, const AscendC::Nd2NzParams& params) {
     const bool wide = core.has().wide_copies;
     const int64_t most_stride = wide ? (int64_t(1) << 40) - 1 : 65535;
@@ -235,22 +254,26 @@ void copy_nd2nz(Call call, Ref dst, Ref src, const AscendC::Nd2NzParams& params)
                    from = params.srcNdMatrixStride * width;
     for (uint64_t matrix = 0; matrix < matrices; ++matrix) core.record.reads(src, matrix * from, bytes, rows, pitch);
     issue(core, [=](Core& core, Plane plane) {
-        constexpr uint64_t kRowsAhead = 16;
-        uint8_t* taint = plane == Plane::Taint ? scratch(core, bytes) : nullptr;
-        const uint64_t length = bytes, step = strip_step;
+        uint8_t* taint = plane == Plane::Taint ? scratch(core, kBand * bytes) : nullptr;
+        const uint64_t length = bytes, step = strip_step, down = row_step, apart = taint ? bytes : pitch;
         for (uint64_t matrix = 0; matrix < matrices; ++matrix) {
-            for (uint64_t row = 0; row < rows; ++row) {
-                const uint64_t address = src.address + matrix * from + row * pitch,
-                               ahead = address + kRowsAhead * pitch;
-                if (taint) load_global(core, plane, taint, address, length);
+            for (uint64_t top = 0; top < rows; top += kBand) {
+                const uint64_t address = src.address + matrix * from + top * pitch, band = lesser(rows - top, kBand);
+                for (uint64_t row = 0; taint && row < band; ++row)
+                    load_global(core, plane, taint + row * length, address + row * pitch, length);
                 const uint8_t* in = taint ? taint : reinterpret_cast<const uint8_t*>(address);
-                uint8_t* out = core.at(plane, dst) + matrix * to + row * row_step;
+                uint8_t* out = core.at(plane, dst) + matrix * to + top * down;
                 uint64_t done = 0;
-                for (; done + kBlock <= length; done += kBlock, out += step) {
-                    __builtin_prefetch(reinterpret_cast<const void*>(ahead + done), 0, 2);
-                    std::memcpy(out, in + done, kBlock);
+                if (band == kBand && down == kBlock) {
+                    done = length / (2 * kBlock) * (2 * kBlock);
+                    out = copy_band(out, step, in, apart, done);
                 }
-                if (done < length) std::memcpy(std::memset(out, 0, kBlock), in + done, length - done);
+                for (; done + kBlock <= length; done += kBlock, out += step) {
+                    for (uint64_t row = 0; row < band; ++row)
+                        std::memcpy(out + row * down, in + row * apart + done, kBlock);
+                }
+                for (uint64_t row = 0; done < length && row < band; ++row)
+                    std::memcpy(std::memset(out + row * down, 0, kBlock), in + row * apart + done, length - done);
             }
         }
     });

@@ -13,7 +13,7 @@ namespace tw {
 namespace {
 
 // Pages grow until a region has at most this many.
-constexpr size_t kMostPages = 1 << 15;
+constexpr size_t kMostPages = 1 << 13;
 constexpr size_t kLocks = 64;
 
 // A range of a page that holds no defined value.
@@ -322,6 +322,13 @@ static void copy_and_prefetch(void* to, const void* from, uint64_t bytes, uint64
     std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes - done);
 }
 
+// The C library can write long runs without first reading their lines, which a prefetch would do.
+static void copy_out(void* to, const void* from, uint64_t bytes, uint64_t next) {
+    constexpr uint64_t kLong = 4096;
+    if (bytes >= kLong) std::memcpy(to, from, bytes);
+    else copy_and_prefetch(to, from, bytes, next);
+}
+
 // An atomic update of never-written bytes gives undefined values. The vendor's programs count on fresh memory being
 // zero.
 void GlobalMemory::update_unwritten(Region& region, Page& page, uint64_t base, CoreState& core, const Touch& touch) {
@@ -359,7 +366,7 @@ void GlobalMemory::store(CoreState& core, uint64_t address, const uint8_t* data,
             else stain(region, page, begin, end, taint ? taint + done : nullptr, label, touch.call);
         }
         if (updates) apply_atomic(record.atomic, record.atomic_type, target, data + done, end - begin);
-        else copy_and_prefetch(target, data + done, end - begin, base + begin + stride);
+        else copy_out(target, data + done, end - begin, base + begin + stride);
     });
 }
 
@@ -476,7 +483,7 @@ void store_global(Core& writer, uint64_t address, const uint8_t* data, const uin
     CoreState& core = state(writer);
     if (core.options.checks || core.running->atomic != Atomic::None)
         core.session().memory->store(core, address, data, taint, bytes);
-    else copy_and_prefetch(reinterpret_cast<void*>(address), data, bytes, address + likely_stride(core, address));
+    else copy_out(reinterpret_cast<void*>(address), data, bytes, address + likely_stride(core, address));
 }
 
 }  // namespace tw

@@ -253,11 +253,15 @@ void Record::add(Ref ref, uint64_t offset, uint64_t bytes, uint64_t count, uint6
     const Access access = {ref.address + offset, bytes,    count, stride, ref.bound, ref.space, writes,
                            ref.bypass_l2,        ref.owner};
     Access* last = accesses.empty() ? nullptr : &accesses.back();
-    const bool continues = last && last->count == 1 && count == 1 && last->end() == access.address &&
-                           last->space == ref.space && last->writes == writes && last->bound == ref.bound &&
-                           last->owner == ref.owner;
-    if (continues) last->bytes += bytes;
-    else accesses.push_back(access);
+    const bool alike = last && count == 1 && last->space == ref.space && last->writes == writes &&
+                       last->bound == ref.bound && last->owner == ref.owner;
+    if (alike && last->count == 1 && last->end() == access.address) return void(last->bytes += bytes);
+    // Evenly spaced runs in L1 are checked as one access.
+    if (alike && ref.space == Space::L1 && last->bytes == bytes && last->end() < access.address) {
+        if (last->count == 1) last->stride = access.address - last->address;
+        if (access.address == last->address + last->count * last->stride) return void(++last->count);
+    }
+    accesses.push_back(access);
 }
 
 Registers& self() {

@@ -123,11 +123,17 @@ struct WindowLoad {
     // Transposed data comes in squares: two fractals side by side for 32 bits, and one above the other for 8.
     uint64_t square_tall() const { return transposes && bits() == 8 ? 2 : 1; }
     uint64_t square_wide() const { return transposes && bits() == 32 ? 2 : 1; }
-    uint64_t row_at(uint64_t i) const { return first_row + (i / tall * repeat.repeatStride + i % tall) * 16; }
-    uint64_t rows_at(uint64_t i) const {
-        return row_at(i) >= all_rows ? 0 : lesser(lesser(all_rows - row_at(i), height - i % tall * 16), 16);
+    // The place of the i-th fractal, where each repeat has `each`. Most loads have one repeat, and need no division.
+    uint64_t spaced(uint64_t i, uint64_t each) const {
+        return i < each ? i : i / each * repeat.repeatStride + i % each;
     }
-    uint64_t block_at(uint64_t j) const { return first_block + j / wide * repeat.repeatStride + j % wide; }
+    uint64_t row_at(uint64_t i) const { return first_row + spaced(i, tall) * 16; }
+    uint64_t rows_at(uint64_t i) const {
+        return row_at(i) >= all_rows
+                   ? 0
+                   : lesser(lesser(all_rows - row_at(i), height - (i < tall ? i : i % tall) * 16), 16);
+    }
+    uint64_t block_at(uint64_t j) const { return first_block + spaced(j, wide); }
 
     // Checks the part that the parameters ask for, and tells whether there is anything in it.
     bool choose_part(Core& core, const AscendC::LoadData3DParamsV2Pro& params) {
@@ -203,6 +209,18 @@ struct WindowLoad {
         const auto place = [&](uint64_t row, uint64_t column) {
             return core.at(plane, dst) + row * down_step + column * across_step;
         };
+        if (bits() == 16 && windows.plain() && !leaves_filler()) {
+            for (uint64_t j = 0; j < blocks; ++j) {
+                const uint8_t* strip = core.at(plane, src) + block_at(j) * windows.plane_bytes();
+                for (uint64_t i = 0; i < fractal_rows; ++i) {
+                    const uint8_t* in = strip + row_at(i) * kBlock;
+                    for (uint64_t at = 0; at < kFractal; at += 64) __builtin_prefetch(in + windows.plane_bytes() + at);
+                    if (transposes) transpose_16bit(place(j, i), kBlock, in, kBlock);
+                    else std::memcpy(place(i, j), in, kFractal);
+                }
+            }
+            return;
+        }
         for (uint64_t i = 0; i < fractal_rows; i += square_tall()) {
             for (uint64_t j = 0; j < blocks; j += square_wide()) {
                 const uint8_t* in = fetch(core, plane, i, j, square);

@@ -53,15 +53,16 @@ void pack_a(const Matmul& p, const uint8_t* a, float* packed) {
     }
 }
 
-// B as [16 columns][k][column]. Sparse B is spread back out to its full depth.
-void pack_b(const Matmul& p, const uint8_t* b, const uint8_t* indices, float* packed) {
+// Some strips of B as [strip][k][column]. Sparse B is spread back out to its full depth.
+void pack_b(const Matmul& p, const uint8_t* b, const uint8_t* indices, uint64_t first, uint64_t strips, float* packed) {
     const uint64_t strip_floats = p.squares() * kSquare;
     alignas(64) float values[1024];
-    if (p.sparse) std::memset(packed, 0, p.wide * strip_floats * sizeof(float));
+    if (p.sparse) std::memset(packed, 0, strips * strip_floats * sizeof(float));
     for (uint64_t j = 0; j < p.b_deep; ++j) {
-        for (uint64_t strip = 0; strip < p.wide; ++strip) {
+        for (uint64_t strip = first; strip < first + strips; ++strip) {
             const uint8_t* in = b + p.b_at(j, strip);
-            float* out = packed + strip * strip_floats + (j << p.sparse) * p.c0 * 16;
+            for (uint64_t at = 0; at < kFractal; at += 64) __builtin_prefetch(in + strips * kFractal + at);
+            float* out = packed + (strip - first) * strip_floats + (j << p.sparse) * p.c0 * 16;
             auto* bytes = reinterpret_cast<uint8_t*>(values);
             if (p.c0 == 16) {
                 transpose_16bit(bytes, kBlock, in, kBlock);
@@ -84,22 +85,28 @@ uint64_t scale_at(const Matmul& p, uint64_t line, uint64_t block) {
     return (line / 16 * (p.k / 64) + block / 2) * kBlock + line % 16 * 2 + block % 2;
 }
 
-void apply_scales(const Matmul& p, const uint8_t* of_a, const uint8_t* of_b, float* a, float* b) {
-    const auto factor = [](uint8_t exponent) {
-        return exponent == 255 ? __builtin_nanf("") : exponent ? bit_cast<float>(uint32_t(exponent) << 23) : 0x1p-127f;
-    };
+float scale_factor(uint8_t exponent) {
+    return exponent == 255 ? __builtin_nanf("") : exponent ? bit_cast<float>(uint32_t(exponent) << 23) : 0x1p-127f;
+}
+
+void scale_a(const Matmul& p, const uint8_t* scales, float* a) {
     for (uint64_t block = 0; block < p.k / 32; ++block) {
         for (uint64_t row = 0; row < p.m; ++row) {
-            const float scale = factor(of_a[p.gemv ? block : scale_at(p, row, block)]);
+            const float factor = scale_factor(scales[p.gemv ? block : scale_at(p, row, block)]);
             float* values = a + (row / 16 * p.squares() + 2 * block) * kSquare + row % 16 * 16;
-            for (int k = 0; k < 16; ++k) values[k] *= scale, values[kSquare + k] *= scale;
+            for (int k = 0; k < 16; ++k) values[k] *= factor, values[kSquare + k] *= factor;
         }
-        for (uint64_t strip = 0; strip < p.wide; ++strip) {
-            float scales[16], *values = b + (strip * p.squares() + 2 * block) * kSquare;
+    }
+}
+
+void scale_b(const Matmul& p, const uint8_t* scales, uint64_t first, uint64_t strips, float* b) {
+    for (uint64_t block = 0; block < p.k / 32; ++block) {
+        for (uint64_t strip = 0; strip < strips; ++strip) {
+            float factors[16], *values = b + (strip * p.squares() + 2 * block) * kSquare;
             for (int column = 0; column < 16; ++column)
-                scales[column] = factor(of_b[scale_at(p, strip * 16 + column, block)]);
+                factors[column] = scale_factor(scales[scale_at(p, (first + strip) * 16 + column, block)]);
             for (int k = 0; k < 32; ++k) {
-                for (int column = 0; column < 16; ++column) values[k * 16 + column] *= scales[column];
+                for (int column = 0; column < 16; ++column) values[k * 16 + column] *= factors[column];
             }
         }
     }
@@ -126,32 +133,31 @@ void multiply_block(float* c, uint64_t c_step, const float* a, const float* b, u
     TW_UNROLL(32)
     for (int i = 0; i < kRows * kWide; ++i)
         sums[i / kWide][i % kWide] = accumulates ? *at(i / kWide, i % kWide) : Lane{};
-    for (uint64_t k = 0; k < depth; ++k, b += 16) {
-        const float* column = a + k / 16 * kSquare + k % 16;
-        Lane factors[kWide];
-        TW_UNROLL(4)
-        for (int part = 0; part < kWide; ++part)
-            factors[part] = reinterpret_cast<const Lane*>(b + part / kParts * b_step)[part % kParts];
-        TW_UNROLL(32)
-        for (int i = 0; i < kRows * kWide; ++i)
-            sums[i / kWide][i % kWide] += column[i / kWide * 16] * factors[i % kWide];
+    TW_UNROLL(32)
+    for (int i = 0; i < kRows * Strips; ++i) __builtin_prefetch(at(kRows + i / Strips, i % Strips * kParts), 1);
+    for (uint64_t done = 0; done < depth; done += 16, a += kSquare) {
+        for (const float *column = a, *end = a + lesser(depth - done, 16); column < end; ++column, b += 16) {
+            Lane factors[kWide];
+            TW_UNROLL(4)
+            for (int part = 0; part < kWide; ++part)
+                factors[part] = reinterpret_cast<const Lane*>(b + part / kParts * b_step)[part % kParts];
+            TW_UNROLL(32)
+            for (int i = 0; i < kRows * kWide; ++i)
+                sums[i / kWide][i % kWide] += column[i / kWide * 16] * factors[i % kWide];
+        }
     }
     TW_UNROLL(32)
     for (int i = 0; i < kRows * kWide; ++i) *at(i / kWide, i % kWide) = sums[i / kWide][i % kWide];
 }
 
-void multiply(const Matmul& p, float* c, const float* a, const float* b, uint64_t first, uint64_t depth,
-              bool accumulates) {
+// One strip of C or kStrips of them, over `depth` of K from `first` on.
+void multiply(const Matmul& p, uint64_t strips, float* c, const float* a, const float* b, uint64_t first,
+              uint64_t depth, bool accumulates) {
     const uint64_t c_step = p.tall * kSquare, step = p.squares() * kSquare;
-    for (uint64_t strip = 0; strip < p.wide;) {
-        const bool all = strip + kStrips <= p.wide;
-        for (uint64_t row = 0; row < p.tall * 16; row += kRows) {
-            (all ? multiply_block<kStrips> : multiply_block<1>)(c + strip * c_step + row * 16, c_step,
-                                                                a + row / 16 * step + row % 16 * 16 + first * 16,
-                                                                b + strip * step + first * 16, step, depth,
-                                                                accumulates);
-        }
-        strip += all ? kStrips : 1;
+    const auto block = strips == kStrips ? multiply_block<kStrips> : multiply_block<1>;
+    for (uint64_t row = 0; row < p.tall * 16; row += kRows) {
+        block(c + row * 16, c_step, a + row / 16 * step + row % 16 * 16 + first * 16, b + first * 16, step, depth,
+              accumulates);
     }
 }
 
@@ -165,23 +171,32 @@ void start_from_bias(Core& core, Plane plane, const Matmul& p) {
     }
 }
 
-void compute(Core& core, const Matmul& p) {
-    const uint64_t a_floats = p.tall * p.squares() * kSquare, b_floats = p.wide * p.squares() * kSquare,
-                   c_count = p.tall * p.wide * kSquare;
-    float *a = reinterpret_cast<float*>(scratch(core, (a_floats + b_floats + c_count) * sizeof(float))),
-          *b = a + a_floats, *partial = b + b_floats;
-    pack_a(p, core.data(p.a), a);
-    pack_b(p, core.data(p.b), core.data(sparse_indices(core, p.b)), b);
-    if (p.scaled) apply_scales(p, core.data(block_scales(core, p.a)), core.data(block_scales(core, p.b)), a, b);
-    if (p.hf32) round_to_hf32(a, a_floats + b_floats, p.ties_to_zero);
-    if (p.c.type == Type::F32)
-        return multiply(p, reinterpret_cast<float*>(core.data(p.c)), a, b, 0, p.k, p.accumulates);
-    auto* c = reinterpret_cast<int32_t*>(core.data(p.c));
-    if (!p.accumulates) std::memset(c, 0, c_count * sizeof *c);
+void multiply_integers(const Matmul& p, uint64_t strips, int32_t* c, const float* a, const float* b, float* partial) {
+    const uint64_t count = strips * p.tall * kSquare;
+    if (!p.accumulates) std::memset(c, 0, count * sizeof *c);
     for (uint64_t first = 0; first < p.k; first += kExactDepth) {
-        multiply(p, partial, a, b, first, lesser(p.k - first, kExactDepth), false);
-        for (uint64_t i = 0; i < c_count; ++i)
+        multiply(p, strips, partial, a, b, first, lesser(p.k - first, kExactDepth), false);
+        for (uint64_t i = 0; i < count; ++i)
             c[i] = lesser<int64_t>(greater<int64_t>(int64_t(c[i]) + int32_t(partial[i]), INT32_MIN), INT32_MAX);
+    }
+}
+
+// B is packed a few strips at a time, just before they are used, so that they stay in the host's nearest cache.
+void compute(Core& core, const Matmul& p) {
+    const uint64_t strip_floats = p.squares() * kSquare, a_floats = p.tall * strip_floats, c_step = p.tall * kSquare;
+    float *a = reinterpret_cast<float*>(scratch(core, (a_floats + kStrips * (strip_floats + c_step)) * sizeof(float))),
+          *b = a + a_floats, *partial = b + kStrips * strip_floats;
+    pack_a(p, core.data(p.a), a);
+    if (p.scaled) scale_a(p, core.data(block_scales(core, p.a)), a);
+    if (p.hf32) round_to_hf32(a, a_floats, p.ties_to_zero);
+    for (uint64_t strip = 0, strips; strip < p.wide; strip += strips) {
+        strips = strip + kStrips <= p.wide ? kStrips : 1;
+        pack_b(p, core.data(p.b), core.data(sparse_indices(core, p.b)), strip, strips, b);
+        if (p.scaled) scale_b(p, core.data(block_scales(core, p.b)), strip, strips, b);
+        if (p.hf32) round_to_hf32(b, strips * strip_floats, p.ties_to_zero);
+        uint8_t* c = core.data(p.c) + strip * p.tall * kAccumulatorFractal;
+        if (p.c.type == Type::F32) multiply(p, strips, reinterpret_cast<float*>(c), a, b, 0, p.k, p.accumulates);
+        else multiply_integers(p, strips, reinterpret_cast<int32_t*>(c), a, b, partial);
     }
 }
 

@@ -137,6 +137,29 @@ void saturate(Type type, void* values, size_t count) {
 }
 
 void transpose_16bit(uint8_t* to, size_t to_pitch, const uint8_t* from, size_t from_pitch) {
+#if defined(__AVX512BW__)
+    // The four quarters at once, each in 128 bits of a register.
+    __m512i rows[8], next[8];
+    const __m512i quarters = _mm512_setr_epi64(0, 1, 8, 9, 2, 3, 10, 11);
+    const auto row = [&](int i) { return _mm512_maskz_loadu_epi64(0xf, from + i * from_pitch); };
+    TW_UNROLL(8)
+    for (int i = 0; i < 8; ++i) rows[i] = _mm512_permutex2var_epi64(row(i), quarters, row(i + 8));
+    TW_UNROLL(3)
+    for (int round = 0; round < 3; ++round) {
+        TW_UNROLL(4)
+        for (int i = 0; i < 4; ++i) {
+            next[2 * i] = _mm512_unpacklo_epi16(rows[i], rows[i + 4]);
+            next[2 * i + 1] = _mm512_unpackhi_epi16(rows[i], rows[i + 4]);
+        }
+        TW_UNROLL(8)
+        for (int i = 0; i < 8; ++i) rows[i] = next[i];
+    }
+    TW_UNROLL(8)
+    for (int i = 0; i < 8; ++i) {
+        store(to + i * to_pitch, _mm512_maskz_extracti64x4_epi64(0xf, rows[i], 0));
+        store(to + (i + 8) * to_pitch, _mm512_maskz_extracti64x4_epi64(0xf, rows[i], 1));
+    }
+#else
     typedef uint16_t Row __attribute__((vector_size(16)));
     for (int quarter = 0; quarter < 4; ++quarter) {
         const int down = quarter / 2, across = quarter % 2;
@@ -158,6 +181,7 @@ void transpose_16bit(uint8_t* to, size_t to_pitch, const uint8_t* from, size_t f
         TW_UNROLL(8)
         for (int i = 0; i < 8; ++i) store(to + (8 * across + i) * to_pitch + 16 * down, rows[i]);
     }
+#endif
 }
 
 void transpose_32bit(uint8_t* to, size_t to_pitch, const uint8_t* from, size_t from_pitch, int rows, int columns) {

@@ -83,12 +83,30 @@ void Shadow::keep_earlier(History& history, uint64_t cell, uint32_t parts) const
         history.earlier[cell * 32 + __builtin_ctz(parts)] = {history.epochs[cell], history.calls[cell]};
 }
 
+constexpr uint64_t kNowhere = ~uint64_t(0);
+
+// The first byte of the access that lies in the range.
+static uint64_t first_within(const Access& access, uint64_t begin, uint64_t end) {
+    if (access.end() <= begin || end <= access.address) return kNowhere;
+    const uint64_t first_end = access.address + access.bytes;
+    const uint64_t run = begin < first_end ? 0 : (begin - first_end) / access.stride + 1;
+    const uint64_t met = greater(access.address + run * access.stride, begin);
+    return met < end ? met : kNowhere;
+}
+
 bool Shadow::find_conflict(const Access& access, int user, const uint32_t* known, Conflict& found) const {
     for (int other = 0; other < kUsers; ++other) {
         for (int wrote = !access.writes; wrote < 2; ++wrote) {
             const History& history = histories_[other][wrote];
             if (history.latest <= known[other] || (other == PIPE_S && user == PIPE_S)) continue;
             const uint32_t *epochs = history.epochs.data(), complete = known[other];
+            for (int i = 0; i < history.stretch_count; ++i) {
+                const History::Stretch& stretch = history.stretches[i];
+                const uint64_t met =
+                    stretch.epoch > complete ? first_within(access, stretch.begin, stretch.end) : kNowhere;
+                if (met != kNowhere) return found = {other, bool(wrote), stretch.call, met}, true;
+            }
+            if (history.latest_in_cells <= complete) continue;
             for (uint64_t run = 0, begin = access.address; run < access.count; ++run, begin += access.stride) {
                 const uint64_t end = begin + access.bytes, first = begin >> shift_, last = (end - 1) >> shift_;
                 uint32_t newest = 0;
@@ -109,8 +127,28 @@ bool Shadow::find_conflict(const Access& access, int user, const uint32_t* known
 
 void Shadow::note(const Access& access, int user, uint32_t epoch, uint32_t call) {
     History& history = histories_[user][access.writes];
-    if (history.epochs.empty()) history.epochs = history.masks = history.calls = std::vector<uint32_t>(cells_);
     history.latest = epoch;
+    const uint64_t begin = access.address, end = access.end();
+    const bool is_stretch =
+        access.count == 1 && access.bytes >> shift_ >= kLeastStretchCells && !((begin | end) & ((1 << shift_) - 1));
+    int kept = 0;
+    for (int i = 0; i < history.stretch_count; ++i) {
+        const History::Stretch old = history.stretches[i];
+        if (is_stretch && begin <= old.begin && old.end <= end) continue;
+        const bool has_room = !is_stretch || kept < kStretches - 1;
+        if (has_room && (end <= old.begin || old.end <= begin)) history.stretches[kept++] = old;
+        else
+            note_in_cells(history, {old.begin, old.end - old.begin, 1, 0, 0, access.space, false, false}, old.epoch,
+                          old.call);
+    }
+    if (is_stretch) history.stretches[kept++] = {uint32_t(begin), uint32_t(end), epoch, call};
+    else note_in_cells(history, access, epoch, call);
+    history.stretch_count = kept;
+}
+
+void Shadow::note_in_cells(History& history, const Access& access, uint32_t epoch, uint32_t call) const {
+    if (history.epochs.empty()) history.epochs = history.masks = history.calls = std::vector<uint32_t>(cells_);
+    history.latest_in_cells = greater(history.latest_in_cells, epoch);
     uint32_t *epochs = history.epochs.data(), *masks = history.masks.data(), *calls = history.calls.data();
     const auto note_part = [&](uint64_t cell, uint64_t begin, uint64_t end) {
         const uint32_t parts = mask(cell, begin, end), others = epochs[cell] ? masks[cell] & ~parts : 0;
@@ -130,10 +168,10 @@ void Shadow::clear(uint64_t bytes) {
     for (auto& of_pipe : histories_) {
         for (History& history : of_pipe) {
             const uint64_t cells = ceil_div(bytes, 1 << shift_);
-            if (history.latest) std::fill_n(history.epochs.begin(), cells, 0);
+            if (history.latest_in_cells) std::fill_n(history.epochs.begin(), cells, 0);
             if (history.has_earlier) std::fill_n(history.earlier.begin(), cells * 32, History::Part{});
             history.has_earlier = false;
-            history.latest = 0;
+            history.latest = history.latest_in_cells = history.stretch_count = 0;
         }
     }
 }

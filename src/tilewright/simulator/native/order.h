@@ -61,8 +61,19 @@ public:
     void clear(uint64_t bytes);
 
 private:
+    static constexpr int kStretches = 8, kLeastStretchCells = 16;
+
     // One entry a cell, for its latest epoch. A mask has a bit for each part, a thirty-second, of the cell.
     struct History {
+        // Kernels touch the same few tiles over and over, so the latest long accesses are kept whole, and go into the
+        // cells only when another meets them. They are apart from one another, and later than the cells beneath them.
+        struct Stretch {
+            uint32_t begin, end, epoch, call;
+        };
+        Stretch stretches[kStretches];
+        int stretch_count = 0;
+        uint32_t latest_in_cells = 0;
+
         std::vector<uint32_t> epochs, masks, calls;
         // One entry a part, for accesses of earlier epochs that the cell's latest does not cover. Made when needed.
         struct Part {
@@ -75,6 +86,7 @@ private:
     uint32_t mask(uint64_t cell, uint64_t begin, uint64_t end) const;
     bool conflict_in_cell(const History& history, uint64_t cell, uint32_t parts, uint32_t complete,
                           Conflict& found) const;
+    void note_in_cells(History& history, const Access& access, uint32_t epoch, uint32_t call) const;
     void keep_earlier(History& history, uint64_t cell, uint32_t parts) const;
 
     History histories_[kUsers][2];
