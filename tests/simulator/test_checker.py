@@ -9,6 +9,8 @@ from tilewright.errors import KernelError, KernelWarning
 LOAD = "DataCopy(ub(0), x, 64); SYNC(MTE2_V);"
 STORE = "SYNC(V_MTE3); DataCopy(y, ub(0), 64);"
 ROW = "DataCopy(ub(0), x, 64); SYNC(MTE2_MTE3);"
+HALVES = "Duplicate(ub(0), 1.0f, 256); SYNC(V_MTE3); PipeBarrier<PIPE_V>(); Duplicate(ub(512), 2.0f, 256);"
+BETWEEN = "Duplicate(ub(0), 1.0f, 512); SYNC(V_MTE3); PipeBarrier<PIPE_V>(); Duplicate(ub(1024), 2.0f, 128);"
 FLUSH = "DataCacheCleanAndInvalid<float, CacheLine::SINGLE_CACHE_LINE>"
 OPERANDS = """
     Fill(l0a<half>(0), {1, 16, 0, 1}); Fill(l0b<half>(0), {1, 16, 0, 1}); SYNC(MTE1_M);
@@ -42,6 +44,15 @@ VECTOR = {
         f"{LOAD} for (int i = 0; i < 2; ++i) WholeReduceSum(ub(256)[i], ub(0), 64, 1, 1, 1, 8);",
     ),
     "interleaved rows": (None, "", "for (int i = 0; i < 2; ++i) DataCopy(ub(32 * i), x, DataCopyParams{4, 1, 0, 1});"),
+    "a long write, many writes ago": (
+        "race",
+        "V_MTE3",
+        "for (int i = 0; i < 12; ++i) Duplicate(ub(1024 * i), 1.0f, 128); DataCopy(y, ub(7 * 1024), 64);",
+    ),
+    "the old half of a long write": (None, "", f"{HALVES} DataCopy(y, ub(256), 64);"),
+    "the new half of a long write": ("race", "V_MTE3", f"{HALVES} DataCopy(y, ub(288), 64);"),
+    "rows around a long write": (None, "", f"{BETWEEN} DataCopy(y, ub(992), DataCopyParams{{2, 1, 16, 0}});"),
+    "a row in a long write": ("race", "V_MTE3", f"{BETWEEN} DataCopy(y, ub(992), DataCopyParams{{2, 1, 15, 0}});"),
     "through global memory": ("race", "MTE3_MTE2", f"{ROW} DataCopy(y, ub(0), 64); DataCopy(ub(256), y, 64);"),
     "store over a load": ("race", "of x", f"{ROW} DataCopy(ub(256), x[64], 64); DataCopy(x[64], ub(0), 64);"),
     "scalar read": ("race", "V_S", "Duplicate(ub(0), 1.f, 8); ub(0).GetValue(0);"),
