@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -236,7 +236,20 @@ _NPU_NAMES: dict[str, Any] = {
     "device_count": lambda: 1,
     "config": SimpleNamespace(allow_internal_format=False),
 }
-MODULES = {"torch_npu": {"__version__": torch.__version__}, "torch_npu.npu": _NPU_NAMES}
+
+
+def _fused_operator(name: str) -> Callable[..., NoReturn]:
+    """Libraries such as `transformers` import these as soon as they see `torch_npu`, so only a call is refused."""
+    if not name.startswith("npu_"):
+        raise AttributeError(f"torch_npu has no {name}", name=name)
+
+    def refuse(*args: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"torch_npu.{name} needs a card; the stand-in has no fused operators")
+
+    return refuse
+
+
+MODULES = {"torch_npu": {"__version__": torch.__version__, "__getattr__": _fused_operator}, "torch_npu.npu": _NPU_NAMES}
 
 
 def _add_npu() -> None:

@@ -55,6 +55,11 @@ def ascend_target(target: Any) -> Any:
     return "auto" if target is None or (isinstance(kind, str) and _GPU_TARGET.match(kind)) else target
 
 
+def determine_target(target: Any = "auto", return_object: bool = False) -> Any:
+    """Scripts hand the result back to `jit`, or ask `nvcc` for its compute version."""
+    return "cuda" if target == "auto" else target
+
+
 def determine_fp8_type(fp8_format: str = "e4m3") -> ScalarType:
     if fp8_format not in _FP8_TYPES:
         raise ValueError(f'fp8_format is "e4m3" or "e5m2", not {fp8_format!r}')

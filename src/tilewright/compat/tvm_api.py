@@ -48,11 +48,12 @@ _TIR = _module(
         "Buffer": Tile,
     },
 )
-TVM = _module("tvm", {"tir": _TIR, "tirx": _TIR, "TVMError": CompileError, "DataType": T.dtype})
+_IR = _module("tvm.ir", {"PrimExpr": Scalar})
+TVM = _module("tvm", {"ir": _IR, "tir": _TIR, "tirx": _TIR, "TVMError": CompileError, "DataType": T.dtype})
 
 
 def _contents(module: ModuleType) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if name[0] != "_" or name == "__getattr__"}
 
 
-MODULES = {"tvm": _contents(TVM), "tvm.tir": _contents(_TIR), "tvm.tirx": _contents(_TIR)}
+MODULES = {"tvm": _contents(TVM), "tvm.ir": _contents(_IR), "tvm.tir": _contents(_TIR), "tvm.tirx": _contents(_TIR)}
