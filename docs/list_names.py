@@ -25,6 +25,8 @@ SECTIONS = {
     "atomics": "Atomics",
     "matrix": "Matrix multiplication and reductions",
     "functions": "Scalar functions",
+    "vectors": "Short vectors",
+    "cuda": "CUDA's library",
     "arithmetic": "Element-wise operations on tiles",
     "packed": "Masks, gathers, sorts and strided instructions",
     "sync": "Synchronisation and printing",
@@ -36,7 +38,7 @@ def render():
     spellings = {}
     for prefix, module in (("T.", T), ("T.tile.", T.tile)):
         for name, value in vars(module).items():
-            if callable(value) and not name.startswith("_") and not isinstance(value, ScalarType):
+            if callable(value) and not name.startswith("_") and not isinstance(value, str):
                 spellings.setdefault(inspect.unwrap(value), []).append(prefix + name)
     lines = [HEAD]
     for section, title in SECTIONS.items():

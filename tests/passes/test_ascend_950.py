@@ -150,12 +150,13 @@ def test_a_910_names_the_chips_that_have_a_type():
         tilewright.lower(conversion(64, "hifloat8", "float32"), chip="A2")
 
 
-def test_narrow_floats_have_no_arithmetic():
+def test_tile_operations_have_no_arithmetic_in_narrow_floats():
     @T.prim_func
     def main(X: T.Tensor((64,), "float8_e5m2")):
         with T.Kernel(1, threads=128):
-            for i in T.Parallel(64):
-                X[i] = X[i] * X[i]
+            x = T.alloc_ub(64, "float8_e5m2")
+            T.copy(X, x)
+            T.tile.mul(x, x, x)
 
     with pytest.raises(tilewright.CompileError, match="has no mul"):
         tilewright.lower(main, chip="950")

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 
 from tilewright.errors import CompileError
+from tilewright.ir import formats
 from tilewright.ir.algebra import const, equal, op, select, terms_of
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, INT64, UINT64, DType
@@ -95,6 +96,8 @@ class Scalars:
         if not isinstance(value, Const):
             check_addressable(value.dtype)
         match value:
+            case Const(number) if value.dtype.is_narrow_float and value.dtype.bits == 8:
+                return self._call("BitCast", f"{value.dtype.c_name}, uint8_t", str(formats.encode(number, value.dtype)))
             case Const():
                 return _literal(value)
             case Var():

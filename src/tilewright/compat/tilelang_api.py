@@ -27,13 +27,14 @@ from tilewright.language import ascend950, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 
+_TILELANG = dataclasses.replace(GPU, saturates_fp8=True)
 _TILELANG_ASCEND = dataclasses.replace(NPU, unchecked_extents=True, shadows_names=True)
 
 
 def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct:
     """`T.Kernel`, with all of tilelang-ascend's conventions if `is_npu`."""
     is_npu = to_flag(is_npu, "`is_npu`")
-    return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else GPU)
+    return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else _TILELANG)
 
 
 def lower(func: Any, target: Any = None, **options: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import Builder
 from tilewright.frontend.draws import with_numbered_draws
+from tilewright.frontend.saturation import with_saturation
 from tilewright.frontend.scalars import Scalar, convert
 from tilewright.ir.algebra import ONE, ZERO, all_of, const, is_zero, product, select
 from tilewright.ir.buffer import Buffer, Space
@@ -41,6 +42,7 @@ def completed(kernel: Kernel, builder: Builder) -> Kernel:
     if safe_values := {tensor: value.expr for tensor, value in builder.paddings.items() if tensor.space is Space.GM}:
         body = _with_safe_values(body, safe_values)
     body = functools.reduce(with_numbered_draws, builder.random_streams, body)
+    body = with_saturation(body) if builder.dialect.saturates_fp8 else body
     _check_pointed_tensors(body)
     kernel = _annotated(dataclasses.replace(kernel, body=body), builder)
     return dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body))

@@ -14,6 +14,7 @@ class Dialect:
     reduces_matrices: bool = False  # a reduction's `dim` counts the last two axes, even if one is subscripted away
     pads_l1_loads: bool = False  # a load at the origin of an L1 tile pads the rest of the tile
     unchecked_extents: bool = False  # a tile operand is an address, and a copy, count or subscript may pass its slice
+    saturates_fp8: bool = False  # a conversion to FP8 gives the largest finite value for all that lie beyond it
     shadows_names: bool = False  # a loop's variable, and a rebinding that is used only in its block, end with the block
 
 

@@ -171,7 +171,7 @@ class Parser(Evaluator):
 
     def _assign_name(self, name: str, value: Any) -> None:
         old = self.scopes.peek(name)
-        if isinstance(old, (Variable, Ref)) and not isinstance(value, (Variable, Tile)):
+        if isinstance(old, (Variable, Ref)) and not isinstance(value, (Variable, Ref, Tile)):
             (old.target if isinstance(old, Ref) else old).assign(present_value(value))
             return
         if _looks_like_a_store(name, old, value):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tilewright.errors import CompileError
 from tilewright.frontend.scalars import Scalar, Variable, VariableValue, describe
@@ -12,11 +12,17 @@ from tilewright.ir.buffer import Region
 from tilewright.ir.expr import Expr
 
 
+class Place(Protocol):
+    def read(self) -> Any: ...
+
+    def assign(self, value: Any) -> None: ...
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Ref:
     """Annotates a macro's parameter that stands for the caller's T.alloc_var or element. Assigning to it stores."""
 
-    target: Variable | Element
+    target: Place
 
 
 def reference_to(value: Any, name: str) -> Ref | Tile:

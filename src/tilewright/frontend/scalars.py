@@ -9,7 +9,7 @@ import inspect
 import math
 import numbers
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.errors import CompileError, did_you_mean, hinting
@@ -87,6 +87,23 @@ def _forward(name: str) -> Callable[..., Scalar]:
 
 def _backward(name: str) -> Callable[..., Scalar]:
     return user_facing(lambda a, b: apply(name, b, a))
+
+
+class Compound:
+    """Several run-time numbers that the user's code handles as one value. Operations on numbers defer to it."""
+
+    def lane_wise(self, function: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
+        raise CompileError(f"A number is needed here, not {describe(self)}.")
+
+    def astype(self, dtype: Any) -> Any:
+        raise CompileError(f"T.cast cannot convert {describe(self)}.")
+
+    def reinterpreted(self, dtype: Any) -> Any:
+        raise CompileError(f"T.reinterpret cannot take {describe(self)}.")
+
+
+def _compound_among(operands: Sequence[Any]) -> Compound | None:
+    return next((operand for operand in operands if isinstance(operand, Compound)), None)
 
 
 class Scalar:
@@ -362,6 +379,8 @@ _MAX_POWER_BY_PRODUCTS = 4
 
 def apply(name: str, *operands: Any) -> Scalar:
     """An entry of the operation table on scalars and Python numbers, with the conversions that it needs."""
+    if compound := _compound_among(operands):
+        return compound.lane_wise(functools.partial(apply, name), operands)
     dtype = _operation_type(name, operands)
     name = ON_BOOLS.get(name, name) if dtype is BOOL else name
     args = [convert(operand, dtype) for operand in operands]
@@ -384,7 +403,7 @@ def _operation_type(name: str, values: tuple[Any, ...]) -> DType:
     if dtype.is_float:
         if accepts == "integer":
             raise CompileError(f"Bitwise operations need integers, not {dtype}.", hint="T.reinterpret gives the bits.")
-        return dtype
+        return FLOAT32 if dtype.is_narrow_float else dtype
     if name == "div":
         raise CompileError("`/` is not defined between integers.", hint="Use `//`, or convert one side with T.cast.")
     if accepts == "float" or (name == "pow" and _is_negative_power(to_expr(values[1]))):
@@ -414,5 +433,7 @@ def _as_mask(operands: tuple[Any, ...]) -> DType | None:
 
 
 def choose(condition: Any, then: Any, otherwise: Any) -> Scalar:
+    if compound := _compound_among((then, otherwise)):
+        return compound.lane_wise(choose, (condition, then, otherwise))
     dtype = common_type("select", [to_operand(then), to_operand(otherwise)])
     return Scalar(algebra.select(to_condition(condition), convert(then, dtype), convert(otherwise, dtype)))

@@ -46,6 +46,8 @@ class DType:
     @property
     def largest(self) -> float:
         """The greatest finite value, of any type but a narrow float."""
+        if self.is_narrow_float:
+            return _LARGEST_NARROW[self.name]
         if not self.is_float:
             return self.limits[1]
         digits, exponent = _FLOAT_FORMATS[self.name]
@@ -82,6 +84,13 @@ class DType:
 
 # The bits of the significand, and the greatest exponent.
 _FLOAT_FORMATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127)}
+_LARGEST_NARROW = {
+    "float8_e4m3fn": 448.0,
+    "float8_e5m2": 57344.0,
+    "hifloat8": 2.0**15,
+    "float8_e8m0fnu": 2.0**127,
+    "float4_e2m1fn": 6.0,
+}
 
 BOOL = DType("bool", "bool", 8, "uint8_t")
 INT4 = DType("int4", "int", 4, "AscendC::int4b_t")
@@ -101,6 +110,7 @@ FLOAT8_E5M2 = DType("float8_e5m2", "float", 8, "fp8_e5m2_t")
 HIFLOAT8 = DType("hifloat8", "float", 8, "hifloat8_t")
 FLOAT8_E8M0 = DType("float8_e8m0fnu", "float", 8, "fp8_e8m0_t")  # a power of two, which scales a block of the others
 FLOAT4 = DType("float4_e2m1fn", "float", 4, "fp4x2_e2m1_t")
+FP8 = (FLOAT8_E4M3, FLOAT8_E5M2)
 
 # Loop variables, sizes and offsets: 64 bits wide and taken never to wrap, which is what lets `algebra` reason on them.
 INDEX = DType("index", "int", 64, "int64_t")

@@ -6,9 +6,22 @@ import operator
 
 from tilewright.frontend import calls, references, scalars
 from tilewright.frontend.scalars import ScalarType
-from tilewright.language import atomics, copies, functions, hints, matrix, memory, refusals, structure, sync, tile
+from tilewright.language import (
+    atomics,
+    copies,
+    functions,
+    hints,
+    matrix,
+    memory,
+    refusals,
+    structure,
+    sync,
+    tile,
+    vectors,
+)
 from tilewright.language.checks import *  # noqa: F403
 from tilewright.language.convolution import *  # noqa: F403
+from tilewright.language.cuda import *  # noqa: F403
 from tilewright.language.intrinsics import *  # noqa: F403
 from tilewright.language.objects import *  # noqa: F403
 from tilewright.language.pointers import *  # noqa: F403
@@ -16,6 +29,7 @@ from tilewright.language.random import *  # noqa: F403
 from tilewright.language.reductions import *  # noqa: F403
 from tilewright.language.tensors import *  # noqa: F403
 from tilewright.language.threads import *  # noqa: F403
+from tilewright.language.vectors import *  # noqa: F403
 from tilewright.language.warps import *  # noqa: F403
 
 prim_func = structure.prim_func
@@ -159,6 +173,7 @@ float8_e8m0fnu = ScalarType("float8_e8m0fnu")
 float4_e2m1fn = ScalarType("float4_e2m1fn")
 float32 = ScalarType("float32")
 globals().update({name: ScalarType(name) for name in refusals.ABSENT_TYPES})
+globals().update(vectors.TYPES)
 PrimExpr = scalars.Scalar
 dtype = scalars.dtype_named
 half, float, tfloat32, float8_e4m3 = float16, float32, float32, float8_e4m3fn

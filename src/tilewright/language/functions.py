@@ -10,8 +10,10 @@ from typing import Any
 
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, is_building
+from tilewright.frontend.lanes import Lanes, lanes_of, to_lanes
 from tilewright.frontend.promotion import common_type
 from tilewright.frontend.scalars import (
+    Compound,
     Scalar,
     apply,
     check_divisor,
@@ -24,7 +26,7 @@ from tilewright.frontend.scalars import (
     to_operand,
 )
 from tilewright.ir import algebra
-from tilewright.ir.dtypes import INDEX, INT32, INT64, DType
+from tilewright.ir.dtypes import INDEX, INT32, INT64
 from tilewright.ir.operations import OPERATIONS
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
@@ -43,7 +45,7 @@ def _folded(result: Any) -> Any:
 
 
 def _is_plain(*values: Any) -> bool:
-    return not any(isinstance(value, Scalar) for value in values)
+    return not any(isinstance(value, (Scalar, Compound)) for value in values)
 
 
 def unary(name: str) -> Callable[[Any], Scalar]:
@@ -127,9 +129,11 @@ def isfinite(x: Any) -> Scalar:
     return apply("lt", apply("abs", x), math.inf)
 
 
-def cast(value: Any, dtype: Any) -> Scalar:
+def cast(value: Any, dtype: Any) -> Any:
     """Converts as C does: floats to integers truncate, and integers wrap."""
-    return Scalar(convert(value, to_dtype(dtype)))
+    if isinstance(value, Compound):
+        return value.astype(dtype)
+    return to_lanes(value, dtype) if lanes_of(dtype) else Scalar(convert(value, to_dtype(dtype)))
 
 
 def Cast(dtype: Any, value: Any) -> Scalar:
@@ -137,12 +141,14 @@ def Cast(dtype: Any, value: Any) -> Scalar:
     return cast(value, dtype)
 
 
-def reinterpret(first: Any = None, second: Any = None, /, *, dtype: Any = None, value: Any = None) -> Scalar:
+def reinterpret(first: Any = None, second: Any = None, /, *, dtype: Any = None, value: Any = None) -> Any:
     """The same bits as another type of the same width. The type and the value may come in either order."""
     given = [each for each in (first, second, dtype, value) if each is not None]
     if len(given) != 2:
         raise CompileError(f"T.reinterpret takes a type and a value, but is given {len(given)} arguments.")
     value, dtype = given if is_number(given[0]) or isinstance(given[1], str) else given[::-1]
+    if isinstance(value, Compound) or lanes_of(dtype):
+        return (value if isinstance(value, Compound) else Lanes([value])).reinterpreted(dtype)
     target, expr = to_dtype(dtype), to_expr(value)
     if expr.dtype is INDEX:
         expr = algebra.cast(expr, INT64 if target.bits == 64 else INT32)
@@ -159,17 +165,10 @@ def infinity(dtype: Any) -> Scalar:
 def max_value(dtype: Any) -> Scalar:
     """The greatest finite value of a type."""
     kind = to_dtype(dtype)
-    return cast(_largest(kind), kind)
+    return cast(kind.largest, kind)
 
 
 def min_value(dtype: Any) -> Scalar:
     """The least finite value of a type."""
     kind = to_dtype(dtype)
-    return cast(-_largest(kind) if kind.is_float else kind.limits[0], kind)
-
-
-def _largest(dtype: DType) -> float:
-    if dtype.is_narrow_float:
-        hint = "Work in float32, and write the limit as a number."
-        raise CompileError(f"{dtype} is only stored and multiplied, and has no named limits.", hint=hint)
-    return dtype.largest
+    return cast(-kind.largest if kind.is_float else kind.limits[0], kind)

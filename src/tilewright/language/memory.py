@@ -8,6 +8,8 @@ from typing import Any, Literal
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, outside_launch
 from tilewright.frontend.constants import to_int
+from tilewright.frontend.lanes import Lanes, VectorTile, lanes_of, to_lanes
+from tilewright.frontend.references import Ref
 from tilewright.frontend.scalars import Scalar, Variable, describe, to_dtype, to_stored
 from tilewright.frontend.tiles import Tile, shape_text, to_buffer, to_shape
 from tilewright.ir.algebra import as_int, const, product
@@ -33,6 +35,8 @@ def _allocate(shape: Any, dtype: Any, space: Space) -> Tile:
     if not builder.inside_launch:
         raise outside_launch()
     sizes = to_shape(shape) or (const(1),)
+    if vector := lanes_of(dtype):
+        return VectorTile.of(_allocate((*map(Scalar, sizes), vector[1]), vector[0], space).buffer)
     _check_tile_shape(sizes)
     buffer = Buffer(builder.tile_name("tile"), sizes, to_dtype(dtype), space, builder.span, declared=True)
     builder.buffers.append(buffer)
@@ -84,11 +88,13 @@ def alloc_L0C(shape: Any, dtype: Any) -> Tile:
     return _allocate(shape, dtype, Space.L0C)
 
 
-def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None) -> Variable:
+def alloc_var(dtype: Any, *args: Any, init: Any = None, scope: str | None = None) -> Any:
     """A mutable scalar, which starts at `init` or 0. Assigning to its name stores to it, from any depth."""
     initial = [value for value in (*args, init) if value is not None and (value is init or not isinstance(value, str))]
     if len(initial) > 1:
         raise CompileError("T.alloc_var takes one initial value.")
+    if vector := lanes_of(dtype):
+        return Ref(Lanes(alloc_var(vector[0], lane) for lane in to_lanes(initial[0] if initial else 0, dtype).values))
     builder = current()
     var = Var(builder.next_target("variable"), to_dtype(dtype), mutable=True)
     builder.emit(Let(var, to_stored(initial[0] if initial else 0, var.dtype)))
@@ -116,15 +122,19 @@ def _view(buffer: Buffer, name: str, shape: Any, dtype: Any) -> Buffer:
 def view(src: Any, shape: Any = None, dtype: Any = None) -> Tile:
     """The same bytes with another shape or type. With no shape, the last axis grows or shrinks to suit the type."""
     buffer = to_buffer(src, "The source of a view")
-    new = buffer.dtype if dtype is None else to_dtype(dtype)
+    dtype = src.dtype if dtype is None else dtype
+    new, lanes = lanes_of(dtype) or (to_dtype(dtype), 1)
+    bits = new.bits * lanes
     if shape is None:
         *leading, last = src.shape or (1,)
-        shape = (*leading, last * buffer.dtype.bits // new.bits)
+        shape = (*leading, last * buffer.dtype.bits * getattr(src.dtype, "lanes", 1) // bits)
     elif isinstance(shape, (tuple, list)) and (unknown := [type(n) is int and n == -1 for n in shape]).count(True) == 1:
         known = product(to_shape([size for size, free in zip(shape, unknown, strict=True) if not free]))
-        rest = Scalar(product(buffer.shape) * buffer.dtype.bits // new.bits) // Scalar(known)
+        rest = Scalar(product(buffer.shape) * buffer.dtype.bits // bits) // Scalar(known)
         shape = [rest if free else size for size, free in zip(shape, unknown, strict=True)]
     name = current().tile_name(buffer.name) if current().targets else buffer.name
+    if lanes > 1:
+        return VectorTile.of(_view(buffer, name, (*map(Scalar, to_shape(shape)), lanes), new))
     return Tile.of(_view(buffer, name, shape, new))
 
 

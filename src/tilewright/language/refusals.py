@@ -10,7 +10,7 @@ from tilewright.frontend.reporting import user_facing
 
 REFUSED = {
     ("shmem_",): "transfers between cards (shmem) are not supported.",
-    ("import_source", "call_extern", "call_pure_extern", "call_intrin", "call_packed", "CUDASourceCodeKernel"): (
+    ("import_source", "call_intrin", "call_packed", "CUDASourceCodeKernel"): (
         "a kernel cannot hold CUDA or C++ text. Build hand-written Ascend C with `tilewright cc`."
     ),
     ("tma_", "create_tma"): "TMA is a unit of NVIDIA's GPUs. Use T.copy, which is asynchronous here too.",
@@ -36,16 +36,11 @@ REFUSED = {
     ("ClusterKernel", "cluster_", "alloc_cluster", "copy_cluster", "block_rank_in_cluster", "clc_"): (
         "blocks form no clusters. Use T.Kernel, and share data through a tensor."
     ),
-    ("Ramp", "Shuffle", "extract_lane", "add2", "mul2", "fma2"): (
-        "there are no short vector types. Use T.Parallel over the elements."
-    ),
+    ("Ramp", "Shuffle"): "a subscript cannot be a vector. Use T.vectorized over the elements.",
 }
 
 # Scripts list these among the types that they might use, so the names exist. A kernel that uses one is refused.
-ABSENT_TYPES = (
-    *("float64", "double", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fnx2"),
-    *(f"{kind}x{lanes}" for kind in ("float16", "bfloat16", "float32", "int8", "int32") for lanes in (2, 4, 8)),
-)
+ABSENT_TYPES = ("float64", "double", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fnx2")
 
 
 class MissingName(CompileError, AttributeError):

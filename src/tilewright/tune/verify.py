@@ -87,8 +87,10 @@ class Check:
             return ours == theirs
         ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
         # A fixed absolute tolerance would accept anything for results that are all small, such as a softmax's.
-        largest = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
-        atol = _TOLERANCE * min(largest, 1) if self.atol is None else self.atol
+        # Where most results are large, it would refuse the rounding errors of those few in which terms cancel.
+        sizes = np.abs(theirs[np.isfinite(theirs)])
+        scale = max(min(sizes.max(), 1), np.median(sizes) / 10) if sizes.size else 0
+        atol = _TOLERANCE * scale if self.atol is None else self.atol
         return np.isclose(ours, theirs, _TOLERANCE if self.rtol is None else self.rtol, atol, equal_nan=True)
 
 

@@ -8,14 +8,13 @@ from __future__ import annotations
 import dataclasses
 
 from tilewright.ir.buffer import Space
-from tilewright.ir.dtypes import FLOAT16
+from tilewright.ir.dtypes import FLOAT16, FP8
 from tilewright.ir.stmt import Block, Kernel, Stmt
 from tilewright.ir.tile_ops import Copy, Gemm
 from tilewright.ir.tiles import scratch_like
 from tilewright.ir.visit import rewrite
 from tilewright.passes.context import Context
 from tilewright.target.cube import cube_unit
-from tilewright.transforms.arithmetic.fp8 import FP8
 
 
 def widen_operands(kernel: Kernel, context: Context) -> Kernel:

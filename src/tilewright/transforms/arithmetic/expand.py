@@ -30,7 +30,9 @@ def on_scalar_unit(value: Expr) -> bool:
     if not isinstance(value, Op):
         return True
     if value.name in _SCALAR_OPERATIONS:
-        return not (value.name == "cast" and rounds_twice(value.args[0], value.dtype))
+        source = value.args[0]
+        is_narrow = source.dtype.is_narrow_float or value.dtype.is_narrow_float
+        return not (value.name == "cast" and (is_narrow or rounds_twice(source, value.dtype)))
     return value.name in ("floordiv", "floormod") and not value.dtype.is_float
 
 
@@ -154,6 +156,8 @@ class Expander:
 def plain_cast(value: Op) -> Expr | None:
     """A cast with a rounding mode as the plain one, which the scalar unit has, if that gives the same."""
     (x,) = value.args
+    if x.dtype.is_narrow_float or value.dtype.is_narrow_float:
+        return None
     exact = x.dtype.bits < 16 or (x.dtype.bits == 16 and value.dtype is FLOAT32)
     if value.dtype.is_float and x.dtype is not value.dtype and (exact or value.name == "cast_rint"):
         return None if rounds_twice(x, value.dtype) else cast(x, value.dtype)

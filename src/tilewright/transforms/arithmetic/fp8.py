@@ -20,7 +20,6 @@ from tilewright.ir.dtypes import (
 from tilewright.ir.expr import Expr, Op
 from tilewright.transforms.arithmetic.casts import bits_as, nearest
 
-FP8 = (FLOAT8_E4M3, FLOAT8_E5M2)
 _INFINITY = 0x7F800000
 # The digits after the point, the exponent's bias, and the code that values beyond the largest get.
 _FORMATS = {FLOAT8_E4M3: (3, 7, 0x7F), FLOAT8_E5M2: (2, 15, 0x7C), FLOAT4: (1, 1, 7)}

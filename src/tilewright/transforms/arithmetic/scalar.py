@@ -50,7 +50,8 @@ def _elsewhere(value: Op, needed: Expr, expander: Expander, before: list[Stmt], 
     if simpler is not None and simpler is not whole and expander.is_scalar(simpler):
         return _with_shared_parts_named(simpler, before)
     domain, fills = new_domain(1), list[Stmt]()
-    if any(arg.dtype.bits == 64 and arg.dtype is not INDEX for arg in whole.args):  # which `Duplicate` does not take
+    types = [arg.dtype for arg in whole.args if arg.dtype is not INDEX]
+    if any(dtype.bits == 64 or dtype.is_narrow_float for dtype in types):  # which `Duplicate` does not take
         lanes = {arg: scratch_for(domain, arg.dtype, "lane") for arg in whole.args}
         fills += [Store(lane.buffer, (ZERO,), arg) for arg, lane in lanes.items()]
         on_lanes = rebuild(whole, [lanes[arg] for arg in whole.args])
