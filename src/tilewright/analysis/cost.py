@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilewright.chips import Chip
+from tilewright.chips.timing import timing_constants
 from tilewright.ir.algebra import as_int
 from tilewright.ir.buffer import FRACTAL_ROWS, Region, Space, divide_up
 from tilewright.ir.effects import operands_of
 from tilewright.ir.expr import Expr
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Block, For, Kernel, Stmt
-from tilewright.ir.tile_ops import Copy, Gemm, Map
+from tilewright.ir.tile_ops import Copy, Gather, Gemm, Map
 from tilewright.ir.visit import bodies, walk
 
 BLOCK_CYCLES = 300  # what starting a block costs, whatever its size
 _UNKNOWN_COUNT = 1000  # stands for a number of blocks or iterations that only the call will tell
 _ISSUE_CYCLES = {"cube": 20, "load": 60, "store": 60, "vector": 30}
+_LONE_HBM_RATE = 60  # bytes a cycle that one core's requests in flight can bring from HBM
 _L2_EFFICIENCY = 0.85  # the share of a core's L2 rate that is left when all cores read
 
 Engine = Literal["cube", "load", "store", "vector"]
@@ -51,6 +53,8 @@ def tasks_of(block: Block, chip: Chip, times: float = 1) -> Iterator[Task]:
                 size = src.buffer.dtype.size_bytes(min(_elements(dst), _elements(src)))
                 rate = chip.l2_read_rate if loads else chip.l2_write_rate
                 yield Task(stmt, "load" if loads else "store", size / rate / _L2_EFFICIENCY, times)
+            case Gather(_, _, buffer):
+                yield Task(stmt, "load", buffer.size_bytes / chip.l2_read_rate / _L2_EFFICIENCY, times)
             case Map(_, extents, buffer) if buffer.space is Space.UB:
                 yield Task(stmt, "vector", math.prod(map(likely, extents)) / 64, times)
             case TileOp() if stmt.axis_kinds() and not isinstance(stmt, Map):
@@ -84,6 +88,17 @@ def waves(kernel: Kernel, chip: Chip, factors: list[int]) -> float:
     if any(as_int(size) is None for size in kernel.grid):
         return math.prod(map(likely, kernel.grid)) / math.prod(factors) / cores
     return divide_up(math.prod(map(divide_up, map(likely, kernel.grid), factors)), cores)
+
+
+def cold_cycles(kernel: Kernel, chip: Chip, factors: list[int], tasks: list[tuple[Task, int]]) -> float:
+    """The time of a matmul whose blocks share little, so that HBM serves their loads, with the launch of its cores."""
+    blocks = math.prod(map(divide_up, map(likely, kernel.grid), factors))
+    cores = max(min(blocks, chip.cube_cores), 1)
+    rate = min(_LONE_HBM_RATE, chip.hbm_rate * chip.cube_cores / cores)
+    launch = timing_constants(chip)["launch_us_per_core"] * chip.clock_mhz * cores
+    loading = sum(task.cycles * scale * task.times for task, scale in tasks if task.engine == "load")
+    others = cycles(each for each in tasks if each[0].engine != "load")
+    return launch + max(loading * chip.l2_read_rate * _L2_EFFICIENCY / rate, others) * divide_up(blocks, cores)
 
 
 def is_large(kernel: Kernel, chip: Chip, least_cycles: tuple[int, int]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.effects import own_effects, written_in
 from tilewright.ir.stmt import Block, For, Stmt
-from tilewright.ir.tile_ops import Copy, is_vector_operation
+from tilewright.ir.tile_ops import Copy, Gather, is_vector_operation
 from tilewright.ir.visit import buffers_in, walk
 
 
@@ -21,13 +21,16 @@ class Footprint:
                 for tile, other in ((stmt.dst.buffer, stmt.src.buffer), (stmt.src.buffer, stmt.dst.buffer)):
                     if other.space is Space.GM and tile.space in (Space.UB, Space.L1):
                         self._copies[tile.root] = max(self._copies[tile.root], 2)
+            elif isinstance(stmt, Gather):
+                self._copies[stmt.buffer] = max(self._copies[stmt.buffer], 2)
             elif isinstance(stmt, For) and stmt.stages > 2:
-                loads = (inner for inner in walk(stmt.body) if isinstance(inner, Copy))
+                loads = (inner for inner in walk(stmt.body) if isinstance(inner, (Copy, Gather)))
                 self._copies.update((tile, stmt.stages) for tile in written_in(loads) if tile in self._copies)
         # An accumulator that is worked on element by element is in UB as well.
         maps = (stmt for stmt in walk(block) if is_vector_operation(stmt))
         worked = (tile for stmt in maps for tile in _read_by(stmt))
         self._shadowed = {tile.root for tile in worked if tile.space in (Space.L0C, Space.L1)}
+        self._shadowed |= {stmt.buffer for stmt in walk(block) if isinstance(stmt, Gather)}  # which may pass through it
 
     def with_resident(self, tile: Buffer, pieces: int) -> int:
         """The bytes of L1 that are taken if it holds that many of a tile in place of the tile's versions."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tilewright.ir.algebra import FALSE, ONE, TRUE, ZERO, all_of, negate, stride_of
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
-from tilewright.ir.effects import own_effects
+from tilewright.ir.effects import own_effects, written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.overlap import contains, reach, share_memory, widen_region
 from tilewright.ir.stmt import Block, For, If, Kernel, Parallel, Stmt
@@ -201,6 +201,8 @@ class Liveness:
             swept = _tiled(region, loop.var, loop.start, loop.stop - loop.start) if loop.stop.is_pure else None
             wide = widen_region(swept or region, inner)
             flow.read(wide, outside(substitute(when, at_first) if first.covers(wide) else when, TRUE))
+        for tile in written_in(loop.body) if loop.kind == "pieces" else ():
+            flow.write(tile.whole(), TRUE)
         if loop.iterations.lo >= 1:
             flow.then(first)
         if loop.done is FALSE:

@@ -61,6 +61,7 @@ class For(Stmt):
     `counter` counts the iterations that this loop has made since the kernel began, over all the times it was entered.
     `stages` is `T.Pipelined`'s. The iterations of a "blocks" loop are whole blocks of the grid, which share nothing.
     Those of a "members" loop belong to one batch, and never meet in a tensor.
+    The operations in a loop over "pieces" write different parts of one tile, and together all of it.
     Once loops are pipelined, `carries` holds the tiles whose contents pass from one iteration to a later one.
     """
 
@@ -69,7 +70,7 @@ class For(Stmt):
     stop: Expr
     body: Block
     stages: int = 0
-    kind: Literal["serial", "persistent", "blocks", "members"] = "serial"
+    kind: Literal["serial", "persistent", "blocks", "members", "pieces"] = "serial"
     done: Expr = FALSE
     counter: Var = field(default_factory=lambda: Var("counter", lo=0))
     carries: tuple[Buffer, ...] = ()

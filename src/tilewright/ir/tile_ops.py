@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tilewright.ir.algebra import FALSE, TRUE, ZERO, as_int, flatten, negate, product, stride_of
+from tilewright.ir.algebra import FALSE, TRUE, ZERO, as_int, const, flatten, negate, product, stride_of
 from tilewright.ir.buffer import SPARSE_DEPTH, SPARSE_INDEX_BYTES, VALUES_PER_SCALE, Axis, Buffer, Region, Space
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.interface import AxisKind, TileOp, TileOperand, Use
 from tilewright.ir.stmt import Stmt, loop_var
 from tilewright.ir.visit import own_loads, substitute
@@ -77,6 +77,22 @@ class Map(TileOp):
 
 
 @dataclass(frozen=True, slots=True)
+class Gather(Map):
+    """A Map that fills a matrix in L1 with rows of a tensor that lie anywhere, and with a constant where none does.
+
+    It stays one operation while tiles change their sizes, and `lower_gathers` then makes copies of it.
+    """
+
+    @property
+    def parts(self) -> tuple[Expr, Load, Expr]:
+        """Where the tensor is read, its element, and the constant."""
+        value = self.value
+        condition, element, pad = value.operands if isinstance(value, Op) else (TRUE, value, const(0, value.dtype))
+        assert isinstance(element, Load)
+        return condition, element, pad
+
+
+@dataclass(frozen=True, slots=True)
 class Copy(TileOp):
     """Moves elements between two regions of equal rank, converting to the destination's type as "cast_rint" does.
 
@@ -123,11 +139,13 @@ class Fixpipe(Copy):
     """A copy out of an accumulator, with the options that only that path has.
 
     Under the `unit_flag`, it takes each fractal as soon as the last matmul has finished it. With `split_rows`, each of
-    the two Vector cores gets its half of the rows, and `dst` is such a half.
+    the two Vector cores gets its half of the rows, and `dst` is such a half. `packed` has the rows and columns that
+    the accumulator was computed with under the unit flag, for a copy of what another one has already taken.
     """
 
     unit_flag: bool = False
     split_rows: bool = False
+    packed: tuple[Expr, Expr] | None = None
 
     @classmethod
     def of(cls, copy: Copy, **changes: Any) -> Fixpipe:
@@ -304,4 +322,4 @@ class TileCall(TileOp):
 
 def is_vector_operation(stmt: Stmt) -> bool:
     """Whether a statement computes on the vector unit, as every operation does but copies and matmuls."""
-    return isinstance(stmt, TileOp) and not isinstance(stmt, (Copy, Gemm))
+    return isinstance(stmt, TileOp) and not isinstance(stmt, (Copy, Gather, Gemm))

@@ -28,7 +28,9 @@ from tilewright.passes.normalise.check_types import check_types
 from tilewright.passes.normalise.exits import structure_exits
 from tilewright.passes.normalise.flag_ids import renumber_flags
 from tilewright.passes.normalise.freedom import note_freedom
+from tilewright.passes.normalise.freeze_variables import freeze_variables
 from tilewright.passes.normalise.placement import assign_cores, infer_spaces
+from tilewright.passes.normalise.single_iterations import unroll_single_iterations
 from tilewright.passes.normalise.widen_operands import widen_operands
 from tilewright.passes.partition.fold_clears import fold_clears
 from tilewright.passes.partition.retag_cores import retag_cores
@@ -45,7 +47,9 @@ from tilewright.passes.schedule.batch import batch_blocks, batch_loops
 from tilewright.passes.schedule.coarsen_grid import coarsen_grid
 from tilewright.passes.schedule.coarsen_loops import coarsen_loops
 from tilewright.passes.schedule.fit_tiles import fit_tiles
+from tilewright.passes.schedule.lower_gathers import lower_gathers
 from tilewright.passes.schedule.lower_windows import lower_windows
+from tilewright.passes.schedule.name_reads import name_reads
 from tilewright.passes.schedule.own_blocks import own_blocks
 from tilewright.passes.schedule.realign_loads import realign_loads
 from tilewright.passes.schedule.split_blocks import split_blocks
@@ -85,6 +89,8 @@ NORMALISING = (
     Pass(note_freedom, Has.UNSCOPED),
     Pass(plan_atomics, Has.UNSCOPED),  # while a wait is still a `while` loop
     Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
+    Pass(unroll_single_iterations, Has.COUNTED_LOOPS),
+    Pass(freeze_variables, Has.COUNTED_LOOPS),
     Pass(adopt_workspaces),
 )
 
@@ -111,6 +117,8 @@ LOWERING = (
     Pass(batch_loops),
     Pass(own_blocks),
     Pass(lower_windows, Has.ONE_SHAPE),  # once the tiles have their final sizes
+    Pass(lower_gathers),
+    Pass(name_reads),  # coarsening has written them out
     # partition
     Pass(shadow_tiles, Has.ONE_SHAPE, Has.UNSHARED),
     Pass(fold_clears, Has.UNSHARED),

@@ -22,8 +22,10 @@ from tilewright.ir.algebra import (
     all_of,
     as_int,
     at_most,
+    const,
     equal,
     is_zero,
+    less,
     maximum,
     minimum,
     stride_of,
@@ -34,7 +36,7 @@ from tilewright.ir.expr import Expr, Op
 from tilewright.ir.overlap import least
 from tilewright.ir.stmt import Block, For, Freedom, If, Kernel, Stmt
 from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, UnitFlag
-from tilewright.ir.tiles import zero_matmul
+from tilewright.ir.tiles import branch, filled, zero_matmul
 from tilewright.ir.visit import bound_in, buffers_in, map_bodies, own_buffers, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.target.matrix_copies import MatrixCopy
@@ -101,15 +103,15 @@ def _marked(before: Block, drain: Copy) -> Block | None:
 
 
 def _can_take_the_flag(drain: Copy) -> bool:
-    """Under the unit flag all that was computed is drained, so the copy must not leave out its first rows."""
+    """Under the unit flag all that was computed is drained. Selection has a slow way to leave out the first rows."""
     tile = drain.src.buffer
     is_whole = drain.src == tile.whole() and len(tile.shape) == 2 and tile.dims[0] <= _MAX_ROWS
     is_plain = drain.dst.buffer.space is not Space.L1 and not isinstance(drain.scale, Region)
-    return is_whole and is_plain and not early_dimensions(drain)
+    return is_whole and is_plain and set(early_dimensions(drain)) <= ({0} if not drain.transpose else set())
 
 
-def _only_clears(branch: If) -> bool:
-    return len(branch.then) == 1 and not branch.otherwise and is_clear(branch.then[0])
+def _only_clears(stmt: If) -> bool:
+    return len(stmt.then) == 1 and not stmt.otherwise and is_clear(stmt.then[0])
 
 
 def _mark(stmt: Stmt, tile: Buffer, unit_flag: UnitFlag) -> Stmt | None:
@@ -149,14 +151,17 @@ def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
         a = _operand_load(loads, gemm.a, int(gemm.transpose_a), wanted[0], uses)
         b = _operand_load(loads, gemm.b, int(not gemm.transpose_b), wanted[1], uses)
         full = gemm.depth
-        trims = a and b and a.depth is b.depth and _is_positive(a.depth, loop)
+        trims = a and b and a.depth is b.depth
         if a and trims:
             depth = minimum(maximum(a.depth, 1), full)
             left, right = gemm.a.part(int(not gemm.transpose_a), 0, depth), gemm.b.part(int(gemm.transpose_b), 0, depth)
             result[at] = dataclasses.replace(gemm, a=left, b=right)
         for load in (a, b):
             if load and (trims or (load.depth - full).lo >= 0):
-                result[load.place] = dataclasses.replace(load.copy, pad=None)
+                result[load.place] = bare = dataclasses.replace(load.copy, pad=None)
+                if trims and not _is_positive(load.depth, loop):  # the matmul then takes one step of zeros
+                    zeros = filled(bare.dst, const(0, bare.dst.buffer.dtype), bare)
+                    (result[load.place],) = branch(less(0, load.depth), [bare], [zeros], bare.span)
     return tuple(result)
 
 
@@ -181,6 +186,11 @@ def _operand_load(
         move = MatrixCopy.of(copy)
         sizes = (move.rows, move.columns)
         if all(size.is_pure for size in sizes) and (sizes[across] - wanted).lo >= 0:
+            is_matrix = len(copy.src.kept) == 2 and not copy.transpose
+            if is_matrix and across == 0 and wanted is not sizes[0]:
+                copy = dataclasses.replace(
+                    copy, src=copy.src.part(0, 0, minimum(maximum(wanted, 0), copy.src.shape[0]))
+                )
             return _Load(copy, place, sizes[1 - across])
     return None
 

@@ -9,7 +9,7 @@ from tilewright.analysis.lifetimes import busiest, live_ranges
 from tilewright.analysis.liveness import Liveness
 from tilewright.ir.algebra import as_int, product
 from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.stmt import Block, For, Kernel
+from tilewright.ir.stmt import Block, For, Freedom, Kernel
 from tilewright.ir.tile_ops import Copy, Gemm
 from tilewright.ir.visit import bodies, walk
 from tilewright.passes.context import Context
@@ -57,6 +57,8 @@ def _idle_cores(kernel: Kernel, context: Context) -> None:
 def _starved_cube(kernel: Kernel, context: Context) -> None:
     if product(kernel.grid).hi <= resident_blocks(kernel, context.chip):
         return  # larger tiles would only idle cores
+    if Freedom.SIZES in kernel.freedom and context.config.merge_tiles:
+        return  # the sizes are the compiler's choice
     for loop in (stmt for stmt in walk(kernel.body) if isinstance(stmt, For)):
         loads = (stmt for stmt in loop.body if isinstance(stmt, Copy) and not stmt.src.buffer.is_workspace)
         loaded: set[Buffer] = {copy.dst.buffer for copy in loads if copy.src.buffer.space is Space.GM}

@@ -1,26 +1,31 @@
 """Run any grid on the chip's cores in one launch: core `c` of `n` takes blocks `c`, `c + n`, `c + 2n`, ...
 
-A kernel that its author synchronises keeps one hardware block for each block of its grid.
+Blocks of unequal length, such as those of causal attention, go longest first, and the cores take every second round of
+them in reverse order. A kernel that its author synchronises keeps one hardware block for each block of its grid.
 """
 
 from __future__ import annotations
 
 import dataclasses
 
+from tilewright.analysis.bindings import Bindings
 from tilewright.analysis.cores import cores_in, resident_blocks
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ZERO, ceildiv, maximum, minimum, product, unflatten
+from tilewright.ir.algebra import ZERO, as_int, ceildiv, const, equal, maximum, minimum, product, select, unflatten
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr
+from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Block, For, Freedom, Kernel, Let, SyncAll, loop_var
 from tilewright.ir.tile_ops import Copy
-from tilewright.ir.visit import walk
+from tilewright.ir.visit import substitute, walk
 from tilewright.passes.context import Context
 
 # Rows of blocks in a band. A few are best while the columns' operand stays in L2 from band to band, since lines that
 # many cores read at once are slow; CATLASS's examples use 3 as well. Otherwise more rows share each fetch from HBM.
 _BAND_IN_L2, _BAND_FROM_HBM = 3, 6
 _L2_SHARE = 0.75
+_BAND_OF_ONE_LENGTH = 8
+_LONG = 4096  # stands for a length that only the call will tell
 
 
 def map_blocks(kernel: Kernel, context: Context) -> Kernel:
@@ -38,12 +43,48 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
         body = _block_ids(kernel, block, None) + kernel.body
         return dataclasses.replace(kernel, grid=(blocks,), block_vars=(block,), body=body)
     core = loop_var("core", cores)
-    waves = ceildiv(blocks - core, cores)
+    uneven = _uneven_dimension(kernel) if context.config.reschedule else None
+
+    def place(wave: Expr) -> Expr:
+        return select(equal(wave % 2, 0), core, cores - 1 - core) if uneven else core
+
+    waves = ceildiv(blocks - place(blocks // cores), cores)
     wave = loop_var("wave", waves)
-    band = _band_height(kernel, context) if context.config.reschedule else None
-    body = _block_ids(kernel, wave * cores + core, band) + kernel.body
-    loop = For(wave, ZERO, waves, body, kind="blocks", span=kernel.span)
+    if uneven:
+        ids = _longest_first(kernel, wave * cores + place(wave), *uneven)
+    else:
+        ids = _block_ids(
+            kernel, wave * cores + core, _band_height(kernel, context) if context.config.reschedule else None
+        )
+    loop = For(wave, ZERO, waves, ids + kernel.body, kind="blocks", span=kernel.span)
     return dataclasses.replace(kernel, grid=(minimum(blocks, cores),), block_vars=(core,), body=(loop,))
+
+
+def _uneven_dimension(kernel: Kernel) -> tuple[int, bool] | None:
+    """A dimension of the grid that moves one end of a loop, and whether the loop grows along it."""
+    bindings = Bindings()
+    for stmt in walk(kernel.body):
+        if isinstance(stmt, Let):
+            bindings.take(stmt, lambda value: True)
+        elif isinstance(stmt, For) and any(isinstance(inner, TileOp) for inner in walk(stmt.body)):
+            length = bindings.expanded(stmt.stop - stmt.start, stmt.start.variables | stmt.stop.variables)
+            unknown = sorted(length.loads | (length.variables - set(kernel.block_vars)), key=lambda part: part.order)
+            length = substitute(length, {part: const(_LONG * n, part.dtype) for n, part in enumerate(unknown, 1)})
+            for at, var in enumerate(kernel.block_vars):
+                ends = (substitute(length, dict.fromkeys(kernel.block_vars, ZERO) | {var: const(n)}) for n in (0, 8))
+                first, later = (as_int(end) or 0 for end in ends)
+                if first != later:
+                    return at, first < later
+    return None
+
+
+def _longest_first(kernel: Kernel, number: Expr, at: int, grows: bool) -> Block:
+    """A few blocks of one length go together, and not so many that their operands would overflow L2."""
+    order = [at, *(other for other in range(len(kernel.grid)) if other != at)]
+    grid, variables = (tuple(field[each] for each in order) for field in (kernel.grid, kernel.block_vars))
+    band = int(min(grid[1].hi, _BAND_OF_ONE_LENGTH)) if len(grid) > 1 else None
+    first, *others = _block_ids(dataclasses.replace(kernel, grid=grid, block_vars=variables), number, band)
+    return dataclasses.replace(first, value=grid[0] - 1 - first.value) if grows else first, *others
 
 
 def _band_height(kernel: Kernel, context: Context) -> int | None:
@@ -60,7 +101,7 @@ def _band_height(kernel: Kernel, context: Context) -> int | None:
     return int(min(kernel.grid[1].hi, band))
 
 
-def _block_ids(kernel: Kernel, number: Expr, band: int | None) -> Block:
+def _block_ids(kernel: Kernel, number: Expr, band: int | None) -> tuple[Let, ...]:
     """Bind the block variables for the block of that number. With no band the first runs fastest, as on a GPU."""
     ids = unflatten(number, kernel.grid[::-1])[::-1]
     if band:

@@ -5,7 +5,8 @@
                                                               gemm(c, a_l0, b_l0)
 
 All steps of a kernel take turns in the same two halves of L0A and L0B, so that each loads while the one before it
-multiplies. A bias goes to the bias table in the same way.
+multiplies. Where matmuls follow each other, their few steps are written out, so that the turns go on from one to the
+next. A bias goes to the bias table in the same way.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 from tilewright.analysis.tiles import rest_is_unobserved
 from tilewright.chips import Chip
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, at_most, ceildiv, equal, index, minimum
+from tilewright.ir.algebra import FALSE, ONE, ZERO, all_of, as_int, at_most, ceildiv, equal, index, minimum, product
 from tilewright.ir.buffer import (
     FRACTAL_ROWS,
     SPARSE_DEPTH,
@@ -42,6 +43,7 @@ from tilewright.target.cube import CubeUnit, cube_unit
 from tilewright.target.fractals import Window, aligned, divides, padded_bytes, square_side
 
 _MAX_DEPTH = 2048  # of one step; Mmad stops at 4095
+_MOST_UNROLLED = 8
 _LEAST_HALF_BYTES = 4096
 _HALF_ALIGNMENT = 1024  # which block-scaled operands need
 
@@ -55,6 +57,8 @@ def stage_operands(kernel: Kernel, context: Context) -> Kernel:
         Space.L0B: _half(context.chip.l0b_bytes, Space.L0B, buffers),
     }
     plans = {gemm: _plan(gemm, room, kernel, context) for gemm in walk(kernel.body) if isinstance(gemm, Gemm)}
+    if sum(gemm.a.buffer is not gemm.b.buffer or gemm.a.buffer.declared for gemm in plans) > 1:  # not just a clear
+        plans = {gemm: dataclasses.replace(plan, most_unrolled=_MOST_UNROLLED) for gemm, plan in plans.items()}
     halves = {}
     for space in room:
         if size := max((plan.staged_bytes(space) for plan in plans.values()), default=0):
@@ -85,6 +89,7 @@ class _Steps:
     sizes: tuple[Expr, ...]
     steps: tuple[int, ...]
     widened: bool
+    most_unrolled: int = 1
 
     @property
     def counts(self) -> tuple[Expr, ...]:
@@ -92,8 +97,10 @@ class _Steps:
         return tuple(ONE if size.hi <= step else ceildiv(size, step) for size, step in pairs)
 
     @property
-    def is_one_step(self) -> bool:
-        return all(count is ONE for count in self.counts)
+    def unrolled(self) -> int:
+        """The number of steps if they are written out, or else 0."""
+        count = as_int(product(self.counts)) or 0
+        return count if count <= self.most_unrolled else 0
 
     def operand(self, space: Space) -> Region:
         return self.gemm.a if space is Space.L0A else self.gemm.b
@@ -193,7 +200,7 @@ class _Stager:
     unit: CubeUnit
 
     def iteration(self, body: Block, counter: Expr) -> Block:
-        """Stage one iteration of a loop. Products of one step are numbered on from those of the iterations before."""
+        """Stage one iteration of a loop. Unrolled steps are numbered on from those of the iterations before."""
         per_iteration = sum(self._single_steps(body))
         numbers = (counter * per_iteration + position for position in itertools.count())
 
@@ -211,15 +218,16 @@ class _Stager:
     def _single_steps(self, block: Block) -> Iterator[int]:
         for stmt in block:
             if isinstance(stmt, Gemm):
-                yield int(self.plans[stmt].is_one_step)
+                yield self.plans[stmt].unrolled
             elif not isinstance(stmt, For):
                 yield max((sum(self._single_steps(body)) for body in bodies(stmt)), default=0)
 
     def _steps(self, plan: _Steps, numbers: Iterator[Expr]) -> list[Stmt]:
         tiles = {space: self._view(plan, space) for space in self.halves if plan.staged_bytes(space)}
-        if plan.is_one_step:
-            return self._step(plan, tiles, (ZERO, ZERO, ZERO), next(numbers))
-        total = plan.counts[0] * plan.counts[1] * plan.counts[2]
+        if plan.unrolled:
+            points = (_unflatten(index(step), plan.counts) for step in range(plan.unrolled))
+            return [stmt for point in points for stmt in self._step(plan, tiles, point, next(numbers))]
+        total = product(plan.counts)
         step, counter = loop_var("step", total), Var("counter", lo=0)
         body = self._step(plan, tiles, _unflatten(step, plan.counts), counter)
         return [For(step, ZERO, total, tuple(body), counter=counter, span=plan.gemm.span)]

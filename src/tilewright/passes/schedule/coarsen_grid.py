@@ -11,11 +11,12 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 
-from tilewright.analysis.cost import BLOCK_CYCLES, Task, cycles, tasks_of, uses_cube, waves
+from tilewright.analysis.cost import BLOCK_CYCLES, Task, cold_cycles, cycles, tasks_of, uses_cube, waves
 from tilewright.analysis.footprint import Footprint
-from tilewright.ir.algebra import ZERO, as_int, ceildiv, product
+from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, product
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Freedom, Kernel, Stmt, loop_var
@@ -159,13 +160,24 @@ def _choose(kernel: Kernel, axes: list[VaryingAxes | None], context: Context) ->
         widening = (factor for factor, varying_tiles in zip(factors, axes, strict=True) if _widens(varying_tiles))
         return math.prod(factors), -math.prod(widening)
 
+    def block_tasks(factors: Sequence[int]) -> list[tuple[Task, int]]:
+        return [scaled(task, math.prod(factors[at] for at in varying)) for task, varying in tasks]
+
+    # A matmul's symbolic size may be a decode step's few rows as well as a long prompt's, and must suit both.
+    symbolic = [at for at, size in enumerate(kernel.grid) if as_int(size) is None] if uses_cube(kernel.body) else []
+
+    def time(factors: tuple[int, ...]) -> float:
+        times = [(cycles(block_tasks(factors)) + BLOCK_CYCLES) * waves(kernel, context.chip, list(factors))]
+        for small in symbolic:
+            few = dataclasses.replace(kernel, grid=tuple(ONE if at == small else n for at, n in enumerate(kernel.grid)))
+            taken = [1 if at == small else factor for at, factor in enumerate(factors)]
+            times.append(cold_cycles(few, context.chip, taken, block_tasks(taken)))
+        return statistics.geometric_mean(times)
+
     best, least = [1] * len(axes), math.inf
     for factors in sorted(itertools.product(*(list(options(at)) for at in range(len(axes)))), key=rank):
-        if footprint.overflow(scales(factors), room) is None:
-            block = cycles(scaled(task, math.prod(factors[at] for at in varying)) for task, varying in tasks)
-            time = (block + BLOCK_CYCLES) * waves(kernel, context.chip, list(factors))
-            if time < least * _LEAST_GAIN:
-                best, least = list(factors), time
+        if footprint.overflow(scales(factors), room) is None and time(factors) < least * _LEAST_GAIN:
+            best, least = list(factors), time(factors)
     return best
 
 

@@ -70,6 +70,9 @@ def _gathers_pieces(inner: For, var: Var) -> bool:
 
 def _coarsen(kernel: Kernel, loop: For, body: Block, axes: VaryingAxes, context: Context) -> Kernel:
     factor, stages = _choose(kernel, loop, axes, context)
+    is_rows = all(tile.space is Space.L1 and 0 <= at < len(tile.shape) - 1 for tile, at in axes.items())
+    if is_rows and as_int(loop.iterations) is None and factor % 4 == 0 and stages == 2:
+        factor, stages = factor // 2, 3  # copies are no slower, and a short last step no longer starves the pipe
     if factor == 1:
         return kernel
     count = ceildiv(loop.stop - loop.start, factor)
@@ -84,7 +87,11 @@ def _coarsen(kernel: Kernel, loop: For, body: Block, axes: VaryingAxes, context:
 
 
 def _check_independent(liveness: Liveness, loop: For, body: Block, axes: VaryingAxes) -> None:
-    if loop.done is not FALSE or loop.counter in variables_in(body) or not (loop.start.is_pure and loop.stop.is_pure):
+    bounds, written = loop.stop - loop.start, written_in(body)
+    reads = (element.buffer for element in loop.start.loads | loop.stop.loads)
+    is_fixed = all(tensor.space is Space.GM and tensor.root not in written for tensor in reads)
+    is_fixed &= not any(var.mutable for var in bounds.variables | loop.start.variables)
+    if loop.done is not FALSE or loop.counter in variables_in(body) or not is_fixed:
         raise CannotCoarsen("its number of iterations can change", loop)
     mentions = Counter(tile.root for stmt in walk(body) for tile in own_buffers(stmt))
     summing = (stmt for stmt in walk(body) if isinstance(stmt, TileOp) and stmt.reduces_in_order)

@@ -9,17 +9,20 @@ from __future__ import annotations
 import dataclasses
 
 from tilewright.ir.algebra import ONE, ZERO, cast, ceildiv, const, less, maximum, minimum
-from tilewright.ir.buffer import Region, Space
+from tilewright.ir.buffer import Buffer, Region, Space
 from tilewright.ir.domains import is_aligned, new_domain, serial_loops
 from tilewright.ir.edges import HALO, tensor_side
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Barrier, Let, Pipe, Stmt
-from tilewright.ir.tile_ops import Copy
+from tilewright.ir.tile_ops import Copy, Fixpipe
 from tilewright.ir.tiles import elementwise
+from tilewright.target.matrix_copies import MatrixCopy
 
 
 def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
     """Statements that do a copy of which some part lies before its tensor, along these dimensions."""
+    if isinstance(copy, Fixpipe) and copy.unit_flag:
+        return _after_release(copy, dimensions)
     loads = tensor_side(copy) is copy.src
     tensor, tile = (copy.src, copy.dst) if loads else (copy.dst, copy.src)
     body: list[Stmt] = []
@@ -45,6 +48,15 @@ def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
         # That takes no room in UB. The barriers keep the scalar unit's part from costing the usual path any waits.
         return [Barrier(Pipe.ALL), *body, *_element_by_element(inside), Barrier(Pipe.ALL)]
     return [*body, inside]
+
+
+def _after_release(copy: Fixpipe, dimensions: list[int]) -> list[Stmt]:
+    """The unit flag wants every row taken, so all go to workspace first, and an ordinary copy follows."""
+    move, tile = MatrixCopy.of(copy), copy.src.buffer
+    unused = Buffer.scratch(f"{tile.name}_unused", tile.dims, tile.dtype, Space.GM, copy.span).whole()
+    release = Fixpipe(unused.part(0, 0, move.rows).part(1, 0, move.columns), copy.src, unit_flag=True)
+    plain = dataclasses.replace(copy, unit_flag=False, packed=(move.rows, move.columns))
+    return [release, Barrier(Pipe.ALL), *from_the_edge(plain, dimensions), Barrier(Pipe.ALL)]
 
 
 def _without_first(region: Region, dimension: int, count: Expr) -> Region:

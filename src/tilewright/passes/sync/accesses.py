@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.errors import Span
-from tilewright.ir.algebra import ONE, as_int, ceildiv, const
+from tilewright.ir.algebra import ONE, as_int, ceildiv, const, terms_of
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.interface import Use
 from tilewright.ir.overlap import may_overlap, reach, regions_may_overlap, widen, widen_region
-from tilewright.ir.stmt import Dump, Pipe, Stmt, Store
+from tilewright.ir.stmt import Dump, For, Pipe, Stmt, Store
 from tilewright.ir.visit import own_loads, substitute
 
 _ANYWHERE = (const(-(1 << 60)), const(1 << 61))
@@ -31,6 +31,8 @@ class Queue(NamedTuple):
 class Access:
     """`size` bytes from `start` in a buffer; with a `pitch`, only the first `run` bytes of every `pitch`.
 
+    If it is known which `version` of the buffer it is in, it stays inside that one, however far the range reaches.
+
     Seen from outside the loops and branches that hold it, it is already ordered before all later work of the queues in
     `after`, and after all earlier work of those in `before`. `streams` names, by their counters, the loops in which its
     address depends on the counter alone; such a loop orders it against its like across all the times it is entered.
@@ -44,6 +46,7 @@ class Access:
     pitch: int = 0
     run: int = 0
     region: Region | None = None
+    version: Expr | None = None
     chained: str = ""
     origin: int = dataclasses.field(default=0, compare=False)
     hidden: bool = False
@@ -70,17 +73,25 @@ class Access:
         """An access that holds this one for all values of the variables and of memory."""
         start, size = widen(self.start, self.size, variables) or _ANYWHERE
         region = self.region and widen_region(self.region, variables)
-        if (start, size) == (self.start, self.size) and region == self.region:
+        version = self.version if self.version and self.version.variables.isdisjoint(variables) else None
+        if version and start is _ANYWHERE[0]:
+            start, size = version * self.buffer.version_bytes, const(self.buffer.version_bytes)
+        if (start, size, region, version) == (self.start, self.size, self.region, self.version):
             return self
         rows_only = self.pitch and (self.start - start).divisor % self.pitch == 0
-        return dataclasses.replace(self, start=start, size=size, region=region, pitch=self.pitch if rows_only else 0)
+        pitch = self.pitch if rows_only else 0
+        return dataclasses.replace(self, start=start, size=size, region=region, pitch=pitch, version=version)
+
+    def in_turn(self, loop: For) -> Access:
+        """A tile whose versions rotate with a loop is ordered by version alone, whatever part each iteration takes."""
+        return self.widened((loop.var,)) if self.version and loop.counter in self.version.variables else self
 
     def substituted(self, mapping: Mapping[Any, Expr]) -> Access:
         used = {var: mapping[var] for var in self.variables if var in mapping}
         if not used:
             return self
-        start, size, region = substitute((self.start, self.size, self.region), used)
-        return dataclasses.replace(self, start=start, size=size, region=region)
+        start, size, region, version = substitute((self.start, self.size, self.region, self.version), used)
+        return dataclasses.replace(self, start=start, size=size, region=region, version=version)
 
 
 def extent_of(access: Access) -> tuple[float, float]:
@@ -96,6 +107,8 @@ def overlap(a: Access, b: Access) -> bool:
         return False
     if a.buffer is b.buffer and a.start is b.start:
         return a.size.hi > 0 and b.size.hi > 0
+    if a.buffer is b.buffer and a.version and b.version and not may_overlap(a.version, ONE, b.version, ONE):
+        return False
     other = b.start + ((b.buffer.address or 0) - (a.buffer.address or 0))
     if a.pitch and a.pitch == b.pitch:
         column = (other - a.start) % a.pitch
@@ -131,7 +144,7 @@ def _access(queue: Queue, operand: Operand, stmt: Stmt) -> Access:
     start, size = operand.offset * bits // 8, ceildiv(operand.offset * bits % 8 + operand.reach * bits, 8)
     if root.space is not Space.GM or root.is_workspace:  # a tail counts as a whole tile, the same in every iteration
         size = const(min(size.hi, root.version_bytes))
-    pitch = as_int(operand.pitch) or 0
+    pitch, version = as_int(operand.pitch) or 0, _version_at(start, root)
     strided = operand.rows is not ONE and operand.length.hi < pitch and bits >= 8
     if operand.pitch.lo < 0:
         start, size, strided = *_ANYWHERE, False
@@ -142,6 +155,7 @@ def _access(queue: Queue, operand: Operand, stmt: Stmt) -> Access:
         start,
         size,
         region=None if root.is_workspace else operand.region,
+        version=version,
         span=stmt.span,
     )
     if strided:
@@ -150,3 +164,11 @@ def _access(queue: Queue, operand: Operand, stmt: Stmt) -> Access:
         chained = stmt.chained if root.space is Space.L0C else ""
         access = dataclasses.replace(access, chained=chained, origin=stmt.origin, hidden=stmt.hidden)
     return access
+
+
+def _version_at(start: Expr, buffer: Buffer) -> Expr | None:
+    """The term of an offset that chooses among a buffer's versions."""
+    for term, scale in terms_of(start)[0].items() if buffer.versions > 1 else ():
+        if scale == buffer.version_bytes and isinstance(term, Op) and term.name == "floormod" and term.is_pure:
+            return term if as_int(term.args[1]) == buffer.versions else None
+    return None

@@ -35,10 +35,13 @@ class Policy:
     within_cores: bool
     between_cores: bool
     remembered: int  # accesses of one queue to one memory whose addresses are kept
+    in_pieces: bool = False  # no two operations write the same bytes
 
     def covers(self, a: Access, b: Access, is_own_loop: bool = False) -> bool:
         """`is_own_loop` says that they are in different iterations of a loop that one operation became."""
         if not (a.writes or b.writes):
+            return False
+        if self.in_pieces and a.writes and b.writes and a.origin != b.origin:
             return False
         if a.queue.core is not b.queue.core:
             return self.between_cores or a.buffer.is_workspace
@@ -131,7 +134,7 @@ def _carried(
             apart = (
                 loop.kind in ("blocks", "members") and later.buffer.space is Space.GM and not later.buffer.is_workspace
             )
-            if (later, sequence.innermost(target)) in met or apart:
+            if (later, sequence.innermost(target)) in met or apart or (policy.in_pieces and later.writes):
                 continue
             met.add((later, sequence.innermost(target)))
             for earlier, source, exact in history.candidates(later, len(sequence)):
@@ -153,14 +156,17 @@ class _Iterations:
         self._loop = loop
         self._changing = {stmt.var for stmt in sequence.statements if isinstance(stmt, Let)}
         self._further = Var("further", lo=1)
+        self._within = Var("further", lo=1, hi=max(loop.iterations.hi - 1, 1))
         # A long body makes the same few accesses again and again.
         self.distance, self._moved = functools.cache(self._distance), functools.cache(self._after)
 
     def _after(self, access: Access, iterations: Expr | int) -> Access:
         """The access as it is made so many iterations later."""
         loop = self._loop
-        return access.widened(self._changing).substituted(
-            {loop.var: loop.var + iterations, loop.counter: loop.counter + iterations}
+        return (
+            access.widened(self._changing)
+            .in_turn(loop)
+            .substituted({loop.var: loop.var + iterations, loop.counter: loop.counter + iterations})
         )
 
     def _distance(self, earlier: Access, later: Access) -> int | None:
@@ -168,9 +174,13 @@ class _Iterations:
         earlier, counters = self._moved(earlier, 0), (self._loop.var, self._loop.counter)
         if self._moved(later, 0).variables.isdisjoint(counters) and earlier.variables.isdisjoint(counters):
             return 1 if overlap(earlier, self._moved(later, 0)) else None
+        # The block around the loop orders what moves with the loop's variable, from one entry to the next.
+        further = self._within if self._loop.var in earlier.variables else self._further
         for distance in range(1, MAX_DISTANCE + 1):
+            if distance > further.hi:
+                return None
             if overlap(earlier, self._moved(later, distance)):
                 return distance
-            if distance == 1 and not overlap(earlier, self._moved(later, self._further)):
+            if distance == 1 and not overlap(earlier, self._moved(later, further)):
                 return None
         return MAX_DISTANCE

@@ -72,6 +72,9 @@ class _Planner:
         """`divergent` says that the two Vector cores may take different paths to the block."""
         sequence = Sequence(block)
         plan = BlockSync(sequence, loop)
+        if loop and loop.kind == "pieces" and not self.policy.in_pieces:
+            within = dataclasses.replace(self, policy=dataclasses.replace(self.policy, in_pieces=True))
+            return within.plan(block, loop, outermost, divergent)
         items = self._plan_inside(plan, outermost, divergent)
         given = [*given_edges(sequence, loop, self.cores, self.bindings), *_edges_through(plan)]
         resolved = [[access.substituted(self.bindings.values) for access in accesses] for accesses in items]
@@ -142,10 +145,12 @@ class _Planner:
         spelt_out = {var: values[var] for var in bound if var in values and not values[var].variables <= own_range}
 
         def widened(access: Access) -> Access:
+            restarts = loop and loop.var in access.substituted(values).widened(bound).in_turn(loop).variables
             access = access.substituted(spelt_out).widened(bound)
             if loop is None:
                 return access
-            streams = {loop.counter} if access.variables - self.constant <= {loop.counter} else set()
+            access = access.in_turn(loop)
+            streams = {loop.counter} if access.variables - self.constant <= {loop.counter} and not restarts else set()
             return dataclasses.replace(access.widened((loop.var, loop.counter)), streams=access.streams | streams)
 
         return widened

@@ -12,7 +12,7 @@ from tilewright.ir.effects import operands_of
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.interface import TileOp, TileOperand, Use
 from tilewright.ir.stmt import Block, For, If, Stmt, Store
-from tilewright.ir.tile_ops import Copy, Map
+from tilewright.ir.tile_ops import Copy, Gather, Map
 from tilewright.ir.visit import buffers_in, own_buffers, own_loads, own_variables, walk
 
 NEW_AXIS = -1
@@ -38,6 +38,8 @@ def with_plain_addresses(block: Block, variables: Collection[Var]) -> Block:
     """The block with named values written out. One that is read from GM stays named unless it moves with a variable."""
 
     def wanted(value: Expr) -> bool:
+        if any(var.mutable for var in value.variables):
+            return False
         tensors = [element for element in value.loads if element.buffer.space is Space.GM]
         return not tensors or any(not element.variables.isdisjoint(variables) for element in tensors)
 
@@ -73,6 +75,7 @@ def varying_axes(block: Block, var: Var) -> VaryingAxes:
     apart = {id(inner) for inner in walk(gathers)}
     operations = [op for op in map(as_operation, walk(block)) if isinstance(op, TileOp) and id(op) not in apart]
     gathered = [copy.dst.buffer for copy in walk(gathers) if isinstance(copy, Copy) and is_on_chip(copy.dst.buffer)]
+    gathered += [op.buffer for op in operations if isinstance(op, Gather) and var in own_variables(op)]
     axes: VaryingAxes = {}
     _spread(axes, operations, var)
     for tile in gathered:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from tilewright.ir.algebra import TRUE, ZERO, as_int, const, index, load, maximum, minimum, op, select
+from tilewright.ir.algebra import TRUE, ZERO, all_of, as_int, const, index, less, load, maximum, minimum, op, select
 from tilewright.ir.buffer import Axis, Buffer, Region, Space, is_on_chip
 from tilewright.ir.domains import domain_of, map_over, step_of, target_of
 from tilewright.ir.effects import operands_of, own_effects, point, written_in
@@ -13,7 +13,7 @@ from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.interface import AxisKind, TileOp, Use
 from tilewright.ir.overlap import least
 from tilewright.ir.stmt import Assign, Block, Dump, For, Print, Stmt, loop_var
-from tilewright.ir.tile_ops import Copy, Map
+from tilewright.ir.tile_ops import Copy, Gather, Map
 from tilewright.ir.visit import (
     Node,
     map_bodies,
@@ -97,6 +97,8 @@ class _Rewriter:
         op = as_operation(stmt)
         if not isinstance(op, TileOp):
             raise CannotCoarsen(f"control flow or a scalar depends on {var.name}", stmt)
+        if isinstance(op, Gather):
+            return self._gather(op)
         new = self._map(op) if isinstance(op, Map) else self._operation(op)
         if self._varies(new):
             raise CannotCoarsen(f"this does not move along with {var.name}", stmt)
@@ -241,6 +243,21 @@ class _Rewriter:
         ):
             raise CannotCoarsen("an element-wise operation does not run along the axis that would grow", stmt)
         return dataclasses.replace(map_over(domain, target, value), span=stmt.span, core=stmt.core)
+
+    def _gather(self, stmt: Gather) -> Gather:
+        """Each iteration's part is gathered as before. The algebra joins the parts that are neighbours."""
+        group, at = self.group, self.axes.get(stmt.buffer, NEW_AXIS)
+        if at == NEW_AXIS or (stmt.indices, stmt.extents) != (stmt.vars, stmt.buffer.shape):
+            raise CannotCoarsen(f"the parts of {stmt.buffer.name} do not line up with the work on them", stmt)
+        old, size, tile = stmt.vars[at], stmt.buffer.dims[at], self.tiles[stmt.buffer]
+        new = loop_var(old.name, size * group.factor)
+        placed = substitute(stmt.parts, {group.var: group.first + new // size, old: new % size})
+        condition, element, pad = self._in_part_of(new // size, placed)
+        value = select(all_of(less(new, group.count * size), condition), element, pad)
+        variables = tuple(new if var is old else var for var in stmt.vars)
+        return dataclasses.replace(
+            stmt, vars=variables, extents=tile.shape, buffer=tile, indices=variables, value=value
+        )
 
     def _varying_elements(self, stmt: Map) -> list[Load]:
         """The target, and the sources that vary. Their places in their tiles must not."""

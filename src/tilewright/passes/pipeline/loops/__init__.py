@@ -17,9 +17,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tilewright.analysis.liveness import Liveness
+from tilewright.ir.algebra import ZERO
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Var
-from tilewright.ir.stmt import Block, For, Kernel, Stmt
+from tilewright.ir.stmt import Block, For, Kernel, Let, Stmt
 from tilewright.ir.visit import map_bodies, substitute, walk
 from tilewright.passes.context import Context
 from tilewright.passes.pipeline.loops.skew import skewed
@@ -34,7 +35,7 @@ def pipeline_loops(kernel: Kernel, context: Context) -> Kernel:
         if plan := planner.plan(loop):
             plans[loop.var] = plan
     builder = _Builder(plans, liveness, planner.versions)
-    kernel = dataclasses.replace(kernel, body=builder.build(kernel.body, None))
+    kernel = dataclasses.replace(kernel, body=builder.build(kernel.body))
     return substitute(
         kernel, {buffer: dataclasses.replace(buffer, versions=n) for buffer, n in planner.versions.items()}
     )
@@ -48,23 +49,27 @@ def _innermost_first(block: Block) -> list[For]:
 
 @dataclass
 class _Builder:
+    """`heads` has, for each loop that prefetches across another, the iteration at which its next entry starts."""
+
     plans: dict[Var, LoopSchedule]
     liveness: Liveness
     versions: dict[Buffer, int]
+    heads: dict[Var, Var] = dataclasses.field(default_factory=dict)
 
-    def build(self, block: Block, parent: For | None) -> Block:
-        return tuple(new for stmt in block for new in self._built(stmt, parent))
+    def build(self, block: Block) -> Block:
+        return tuple(new for stmt in block for new in self._built(stmt))
 
-    def _built(self, stmt: Stmt, parent: For | None) -> Block:
+    def _built(self, stmt: Stmt) -> Block:
         if not isinstance(stmt, For):
-            return (map_bodies(stmt, lambda body: self.build(body, None)),)
-        plan = self.plans.get(stmt.var)
+            return (map_bodies(stmt, self.build),)
         carries = [buffer for buffer in self.liveness.carried(stmt) if buffer.space.core or buffer.is_workspace]
-        inner_plans = (self.plans.get(inner.var) for inner in stmt.body if isinstance(inner, For))
-        carries += [tile for inner in inner_plans if inner and inner.prefetches_across for tile in inner.crossing]
+        before: list[Stmt] = []
+        for inner in (each.var for each in walk(stmt.body) if isinstance(each, For) and each.var in self.plans):
+            if (approach := self.plans[inner].prefetches_across) and approach.outer.var is stmt.var:
+                carries += self.plans[inner].crossing
+                self.heads[inner] = Var(f"{inner.name}_loaded", lo=0, hi=max(self.plans[inner].offsets), mutable=True)
+                before.append(Let(self.heads[inner], ZERO, span=stmt.span))
         loop = dataclasses.replace(stmt, carries=tuple(sorted(carries, key=lambda buffer: buffer.serial)))
-        if plan is None:
-            return (dataclasses.replace(loop, body=self.build(stmt.body, stmt)),)
-        return skewed(
-            loop, plan, self.versions, lambda unit: self._built(unit, stmt), parent if plan.prefetches_across else None
-        )
+        if (plan := self.plans.get(stmt.var)) is None:
+            return *before, dataclasses.replace(loop, body=self.build(stmt.body))
+        return *before, *skewed(loop, plan, self.versions, self._built, self.heads.get(stmt.var))

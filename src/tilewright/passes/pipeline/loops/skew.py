@@ -5,20 +5,21 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 
-from tilewright.ir.algebra import ZERO, all_of, at_most, equal, less, maximum, select
+from tilewright.ir.algebra import ZERO, all_of, at_most, const, less
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Block, For, If, Let, Stmt, WithVersions, loop_var
+from tilewright.ir.stmt import Assign, Block, For, If, Let, Stmt, WithVersions, loop_var
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import buffers_in, fresh_copy, substitute
+from tilewright.passes.pipeline.loops.lookahead import Approach
 from tilewright.passes.pipeline.loops.stages import Body
 from tilewright.passes.pipeline.loops.versions import LoopSchedule
 
 
 def skewed(
-    loop: For, plan: LoopSchedule, versions: Mapping[Buffer, int], build: Callable[[Stmt], Block], outer: For | None
+    loop: For, plan: LoopSchedule, versions: Mapping[Buffer, int], build: Callable[[Stmt], Block], loaded: Var | None
 ) -> Block:
-    """`build` pipelines what is inside a unit. With `outer`, the first stage prefetches across that loop."""
+    """`build` pipelines what is inside a unit. Prefetching across entries counts what it has `loaded`."""
 
     def stage(offset: int) -> Block:
         body = _only(loop.body, plan.body, (own == offset for own in plan.offsets), build)
@@ -34,14 +35,21 @@ def skewed(
     body: Block = ()
     for offset in sorted(set(plan.offsets)):
         iteration = step - offset
-        if outer and offset == 0:
-            body += _prefetched_across(loop, outer, step, stage(0))
-        else:
-            inside = all_of(at_most(offset, step), less(step, iterations + offset))
-            body += branch(inside, fresh_copy((Let(loop.var, loop.start + iteration), *stage(offset))), span=loop.span)
-    start = select(equal(outer.var, outer.start), 0, last) if outer else ZERO
+        work, otherwise = stage(offset), tuple[Stmt, ...]()
+        if loaded and plan.prefetches_across and offset == 0:
+            otherwise = _for_next_entry(loop, plan.prefetches_across, step - iterations, work, loaded)
+        inside = all_of(at_most(offset, step), less(step, iterations + offset))
+        body += branch(inside, fresh_copy((Let(loop.var, loop.start + iteration), *work)), otherwise, loop.span)
     carries = (*loop.carries, *plan.crossing)
-    return (dataclasses.replace(loop, var=step, start=start, stop=iterations + last, body=body, carries=carries),)
+    whole = dataclasses.replace(loop, var=step, start=ZERO, stop=iterations + last, body=body, carries=carries)
+    if loaded is None:
+        return (whole,)
+    start = Var.like(loaded, f"first_{step.name}")
+    return (
+        Let(start, loaded, span=loop.span),
+        Assign(loaded, ZERO, span=loop.span),
+        dataclasses.replace(whole, start=start),
+    )
 
 
 def _only(block: Block, body: Body, chosen: Iterator[bool], build: Callable[[Stmt], Block]) -> Block:
@@ -57,11 +65,11 @@ def _only(block: Block, body: Body, chosen: Iterator[bool], build: Callable[[Stm
     return tuple(result)
 
 
-def _prefetched_across(loop: For, outer: For, step: Expr, loads: Block) -> Block:
-    """The loads of iteration `step`, counted on through the outer loop's later iterations."""
-    iterations = maximum(loop.iterations, 1)
-    ahead, later = outer.var + step // iterations, Var.like(outer.var, f"next_{outer.var.name}")
-    scalars = tuple(stmt for stmt in outer.body if isinstance(stmt, Let))
-    body = substitute((*scalars, Let(loop.var, loop.start + step % iterations), *loads), {outer.var: later})
-    exists = all_of(less(0, loop.iterations), less(ahead, outer.stop))
-    return branch(exists, fresh_copy((Let(later, ahead), *body)), span=loop.span)
+def _for_next_entry(loop: For, approach: Approach, iteration: Expr, loads: Block, loaded: Var) -> Block:
+    """The loads of an early iteration of the next entry, if there is one and it is long enough to skip its prologue."""
+    outer, lead = approach.outer, const(loaded.hi)
+    ahead, later = Var("ahead", lo=0, hi=loaded.hi - 1), Var.like(outer.var, f"next_{outer.var.name}")
+    first = (Let(loop.var, loop.start + ahead), *loads, Assign(loaded, lead))
+    body = substitute(approach.leading_to(branch(at_most(lead, loop.iterations), first)), {outer.var: later})
+    named = (Let(later, outer.var + 1), Let(ahead, iteration), *fresh_copy(body))
+    return branch(less(outer.var + 1, outer.stop), named, span=loop.span)

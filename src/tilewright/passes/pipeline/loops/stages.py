@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from tilewright.analysis.cores import cores_in
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import effects_in
-from tilewright.ir.expr import Expr, Var
+from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.stmt import Assign, Block, Dump, For, If, Let, Print, Stmt, Stop
-from tilewright.ir.tile_ops import Copy
+from tilewright.ir.tile_ops import Copy, Map
 from tilewright.ir.visit import variables_in, walk
 
 Resource = Buffer | Var | type[Print]
@@ -78,10 +78,10 @@ class Body:
         found: dict[Unit, None] = {}
         for unit in self.units:
             leaves = [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
-            fetches = all(map(_fetches, leaves))
+            fetches = any(map(_fetches, leaves)) and all(_fetches(leaf) or _pads(leaf) for leaf in leaves)
             own = all(tile in private and (users[tile][0] is unit or users[tile][0] in found) for tile in unit.writes)
             waits = any(writers[resource] for resource in unit.reads)
-            if leaves and fetches and own and not waits:
+            if fetches and own and not waits:
                 found[unit] = None
                 writers.subtract(unit.writes)
         return list(found)
@@ -130,6 +130,10 @@ def users_of(units: list[Unit]) -> dict[Resource, list[Unit]]:
 def _fetches(stmt: Stmt) -> bool:
     """Whether a statement is a load from GM, or passes a tile on to the other core through workspace."""
     return isinstance(stmt, Copy) and (stmt.src.buffer.space is Space.GM or stmt.dst.buffer.is_workspace)
+
+
+def _pads(stmt: Stmt) -> bool:
+    return isinstance(stmt, Map) and isinstance(stmt.value, Const)
 
 
 def _raise_offsets(resource: Resource, users: list[Unit], rotates: bool) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ from tilewright.analysis.lifetimes import Occupancy, live_ranges
 from tilewright.analysis.liveness import Liveness
 from tilewright.analysis.manual_sync import has_manual_sync
 from tilewright.ir.algebra import FALSE
-from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import effects_in, written_in
 from tilewright.ir.expr import Var
-from tilewright.ir.stmt import For, Freedom, Kernel, Let
+from tilewright.ir.stmt import For, Freedom, Kernel
 from tilewright.ir.tile_ops import Copy
-from tilewright.ir.visit import buffers_in, walk
+from tilewright.ir.visit import buffers_in, head_of, variables_in, walk
 from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import Context
-from tilewright.passes.pipeline.loops.stages import Body, Unit, users_of
+from tilewright.passes.pipeline.loops.lookahead import Approach, approaches
+from tilewright.passes.pipeline.loops.stages import Body, Resource, Unit, users_of
 from tilewright.target.memories import capacity
 from tilewright.target.pipes import MAX_VERSIONS
 
@@ -39,7 +41,7 @@ class LoopSchedule:
     offsets: tuple[int, ...]
     rotating: list[Buffer]
     crossing: list[Buffer]
-    prefetches_across: bool
+    prefetches_across: Approach | None
 
 
 class Planner:
@@ -52,9 +54,6 @@ class Planner:
         self._manual = Freedom.FLAGS not in kernel.freedom
         self._pinned = any(buffer.root.address is not None for buffer in buffers_in(kernel.body))
         self._uses = Counter(effect.buffer for effect in effects_in(kernel.body))
-        loops = [stmt for stmt in walk(kernel.body) if isinstance(stmt, For)]
-        self._outer = {inner.var: loop for loop in loops for inner in loop.body if isinstance(inner, For)}
-        self._rematerialised: dict[Var, set[Var] | None] = {}
         self.versions: dict[Buffer, int] = {}
 
     @functools.cached_property
@@ -75,6 +74,8 @@ class Planner:
         has_fixed_length = loop.done is FALSE and loop.iterations.is_pure
         may_skew = has_fixed_length and not self._pinned and (not inside or (asked and body.is_mixed))
         needed = self._place_in_stages(body, private, loads, stages if asked else 0, may_skew)
+        if has_fixed_length and inside and not asked and not self._pinned:
+            needed = self._defer_epilogue(body, private)
         self._grant(needed)
         rotating = self._rotating[loop.var] = [*needed, *self._extra_versions(loop, list(private), needed, stages)]
         if asked:
@@ -82,7 +83,7 @@ class Planner:
         offsets = tuple(unit.offset for unit in body.units)
         if not rotating and not any(offsets):
             return None
-        return LoopSchedule(body, offsets, rotating, list(needed), self._can_prefetch_across(loop, body, loads))
+        return LoopSchedule(body, offsets, rotating, list(needed), self._prefetch_across(loop, body, loads))
 
     def _may_volunteer(self, loop: For) -> bool:
         """Whether to overlap the iterations of a loop that says nothing of stages."""
@@ -116,6 +117,22 @@ class Planner:
                 break
             # The estimate is cautious, so what the author asked for is tried even if it seems not to fit.
             if asked and not ahead and self._may_spend_on(needed, Allowance.SKEW):
+                break
+        return needed
+
+    def _defer_epilogue(self, body: Body, private: dict[Buffer, None]) -> dict[Buffer, int]:
+        """Vector cores that feed an inner loop's matmuls would hold up its next entry with the work on its results.
+
+        That work goes one iteration behind, if all that it takes over lies in workspace.
+        """
+        epilogue = list(itertools.takewhile(lambda unit: unit.cores == {Core.VECTOR}, reversed(body.units)))
+        feeds = any(len(unit.cores) == 2 for unit in body.units)
+        for late in (epilogue if feeds else (), ()):
+            body.assign_offsets(private, 0, [unit for unit in body.units if unit not in late], 1)
+            needed = self._crossing(body.units, private)
+            if all(tile.is_workspace for tile in needed) and all(
+                unit in late or not unit.offset for unit in body.units
+            ):
                 break
         return needed
 
@@ -161,7 +178,7 @@ class Planner:
         added = []
         for tile in sorted(private, key=lambda tile: (tile not in filled, tile.size_bytes)):
             if tile.is_workspace:
-                wanted = min(needed.get(tile, 1) + stages - 1, MAX_VERSIONS)
+                wanted = min(needed.get(tile, 1) + stages, MAX_VERSIONS)
             elif tile.space is Space.UB:
                 wanted = max(needed.get(tile, 1), 1 + (tile in filled)) + (tile in emptied)
             else:
@@ -188,36 +205,35 @@ class Planner:
                 return False
         return True
 
-    def _can_prefetch_across(self, loop: For, body: Body, loads: list[Unit]) -> bool:
-        """Whether the early loads can be made for the next iteration of the loop around this one."""
-        outer = self._outer.get(loop.var)
-        if outer is None or outer.stages > 1 or outer.done is not FALSE or not outer.iterations.is_pure:
-            return False
+    def _prefetch_across(self, loop: For, body: Body, loads: list[Unit]) -> Approach | None:
+        """The way to the loop's next entry, if the early loads can be made for that."""
         early = [unit for unit in body.units if unit.offset == 0]
         is_load_then_work = len({unit.offset for unit in body.units}) == 2 and set(loads).issuperset(early)
         if Freedom.PIPES not in self._kernel.freedom or not is_load_then_work:
-            return False
-        named = self._rematerialised_in(outer)
-        has_same_bounds = named is not None and named.isdisjoint(loop.start.variables | loop.stop.variables)
+            return None
+        approach = self._approaches.get(loop.var)
+        scalars = [head_of(stmt) for stmt in walk(loop.body) if body.is_transparent(stmt)]
+        named = variables_in([head_of(loop), *scalars, *(unit.stmt for unit in early)])
+        if approach is None or not approach.unknown.isdisjoint(named):
+            return None
         own = Counter(effect.buffer for effect in effects_in((loop,)))
-        return has_same_bounds and all(self._can_load_ahead(unit, own) for unit in early)
+        passed_on = {tile for unit in early for tile in unit.writes}
+        return approach if all(self._can_load_ahead(unit, own, passed_on) for unit in early) else None
 
-    def _can_load_ahead(self, unit: Unit, own: Counter[Buffer]) -> bool:
-        """Whether a unit reads only the kernel's inputs, into tiles whose only uses are the loop's `own`."""
+    @functools.cached_property
+    def _approaches(self) -> dict[Var, Approach]:
+        loops = (stmt for stmt in walk(self._kernel.body) if isinstance(stmt, For))
+        outers = (loop for loop in loops if loop.stages <= 1 and loop.done is FALSE and loop.iterations.is_pure)
+        return {inner.var: approach for outer in outers for inner, approach in approaches(outer, self._written)}
+
+    def _can_load_ahead(self, unit: Unit, own: Counter[Buffer], passed_on: set[Resource]) -> bool:
+        """Whether a unit reads only inputs and what is `passed_on`, into tiles whose only uses are the loop's `own`."""
         only_here = all(own[tile] == self._uses[tile] for tile in _tiles(unit))
-        inputs_only = all(isinstance(read, Buffer) and read not in self._written for read in unit.reads)
+        inputs_only = all(isinstance(read, Buffer) and read not in self._written for read in unit.reads - passed_on)
         return only_here and inputs_only and self._may_spend_on(_tiles(unit), Allowance.EXTRA_VERSIONS)
 
     def _may_spend_on(self, tiles: Iterable[Buffer], allowance: Allowance) -> bool:
         return all(self._context.may_spend(allowance, tile.space) for tile in tiles if tile.space.core)
-
-    def _rematerialised_in(self, loop: For) -> set[Var] | None:
-        """The variables that each iteration binds; None unless they can all be worked out for any iteration."""
-        if loop.var not in self._rematerialised:
-            fixed = any(isinstance(unit.stmt, Let) for unit in Body(loop, self._written).units)
-            named = {loop.var, *(stmt.var for stmt in loop.body if isinstance(stmt, Let))}
-            self._rematerialised[loop.var] = None if fixed else named
-        return self._rematerialised[loop.var]
 
 
 def _tiles(unit: Unit) -> list[Buffer]:

@@ -47,7 +47,9 @@ def drain(copy: Copy, unit: CubeUnit) -> list[Stmt]:
 def _fixpipe(copy: Fixpipe, move: MatrixCopy, unit: CubeUnit) -> Instr:
     result, mode = move.dst.buffer.dtype, fixpipe_mode(copy, unit)
     rows, space = move.rows * (1 + copy.split_rows), move.dst.buffer.space
-    src = Window(move.src.buffer, move.src.origin, rows, move.columns, (rows, move.columns) if copy.unit_flag else None)
+    src = Window(
+        move.src.buffer, move.src.origin, rows, move.columns, (rows, move.columns) if copy.unit_flag else copy.packed
+    )
     if space is not Space.L1:
         columns, form = move.columns, "ROW_MAJOR"
         dst = move.dst.dense_operand(Use.UPDATE if copy.combine else Use.WRITE, move.rows, columns)
@@ -86,5 +88,5 @@ def _fixpipe(copy: Fixpipe, move: MatrixCopy, unit: CubeUnit) -> Instr:
         isa.FIXPIPE_TO_UB if space is Space.UB else isa.FIXPIPE,
         (dst, src.operand(Use.READ), *scales, params),
         template,
-        chained="unit" if copy.unit_flag else "",
+        chained="unit" if copy.unit_flag or copy.packed else "",
     )

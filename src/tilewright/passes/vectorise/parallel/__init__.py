@@ -55,15 +55,18 @@ class _NotElementwise(Exception):
 def vectorise(kernel: Kernel, context: Context) -> Kernel:
     # Hand-placed flags count on scalar loops staying on the scalar unit.
     free = Freedom.PIPES in kernel.freedom
-
-    written = written_in(kernel.body)
+    gathers, written = Freedom.PIPES | Freedom.TILES in kernel.freedom, written_in(kernel.body)
 
     def visit(block: Block) -> list[Stmt]:
         result: list[Stmt] = []
         for stmt in block:
             if isinstance(stmt, Parallel):
-                result += _placed_like(stmt, _lowered(stmt, Stores(context, written)))
-            elif free and isinstance(stmt, For) and (whole := _all_iterations_at_once(stmt, Stores(context, written))):
+                result += _placed_like(stmt, _lowered(stmt, Stores(context, written, gathers)))
+            elif (
+                free
+                and isinstance(stmt, For)
+                and (whole := _all_iterations_at_once(stmt, Stores(context, written, gathers)))
+            ):
                 result += _placed_like(stmt, whole)
             else:
                 result.append(map_bodies(stmt, visit))

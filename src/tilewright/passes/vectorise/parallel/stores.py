@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from tilewright.analysis.dependence import conflict
 from tilewright.errors import Span
 from tilewright.ir.algebra import (
+    ONE,
+    TRUE,
     ZERO,
     all_of,
     at_most,
@@ -16,6 +18,7 @@ from tilewright.ir.algebra import (
     const,
     flatten,
     index,
+    is_zero,
     less,
     load,
     rebuild,
@@ -24,16 +27,25 @@ from tilewright.ir.algebra import (
 )
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.conditions import Conditions, conjuncts, guards_of, implies, in_range, joined
-from tilewright.ir.domains import Domain, fresh_map, new_domain, region_of, scratch_for, serial_loops, step_of
+from tilewright.ir.domains import (
+    Domain,
+    fresh_map,
+    is_aligned,
+    new_domain,
+    region_of,
+    scratch_for,
+    serial_loops,
+    step_of,
+)
 from tilewright.ir.dtypes import INDEX, INT32, INT64
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.floats import moved_value
-from tilewright.ir.stmt import Stmt, Store
-from tilewright.ir.tile_ops import Copy
+from tilewright.ir.stmt import Stmt, Store, loop_var
+from tilewright.ir.tile_ops import Copy, Gather
 from tilewright.ir.tiles import provided
 from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
 from tilewright.passes.context import Context
-from tilewright.passes.vectorise.parallel.tensor_copies import (
+from tilewright.transforms.tensor_copies import (
     GuardedElement,
     Limits,
     TensorCopy,
@@ -62,12 +74,13 @@ class Stores:
 
     context: Context
     written: set[Buffer]  # anywhere in the kernel
+    gathers: bool  # the compiler may choose which core fetches an operand
     _staged: _Staged = field(default_factory=dict)
     _defined: set[Load] = field(default_factory=set)  # those of them whose tiles hold no junk
 
     def on_trial(self) -> Stores:
         """A fresh start, whose warnings are kept apart until its result is accepted."""
-        return Stores(dataclasses.replace(self.context, warnings=[]), self.written)
+        return Stores(dataclasses.replace(self.context, warnings=[]), self.written, self.gathers)
 
     def forget(self) -> None:
         self._staged.clear()
@@ -88,12 +101,36 @@ class Stores:
             body, before = serial_loops(in_turn, self.lower(rest, guards, target, value, span, scratch)), {}
             self.forget()
         elif domain and not in_turn:
-            body = _as_copy(domain, guards, target, value) or self._computed(domain, guards, target, value, scratch)
+            body = _as_copy(domain, guards, target, value) or self._as_gather(domain, guards, target, value)
+            body = body or self._computed(domain, guards, target, value, scratch)
         else:
             body = serial_loops(domain, provided(guards, [Store(target.buffer, target.indices, value)]))
         self._warn_if_scalar(domain, body, span)
         self._staged = _without_readers_of(target.buffer.root, before if fixed else self._staged)
         return provided(fixed, body)
+
+    def _as_gather(self, domain: Domain, guards: Conditions, target: Load, value: Expr) -> list[Stmt]:
+        """A whole operand whose rows are plain pieces of a tensor's rows, wherever those lie."""
+        tile, is_masked = target.buffer, isinstance(value, Op) and value.name == "select"
+        condition, element, pad = value.operands if is_masked else (TRUE, value, const(0, value.dtype))
+        if not (self.gathers and isinstance(element, Load) and _is_tensor(element) and is_zero(pad)):
+            return []
+        if tile.space is not Space.L1 or tile.base or guards or len(domain) != 2 or element.buffer.root in self.written:
+            return []
+        if set(target.indices) != domain.keys() or tuple(map(domain.get, target.indices)) != tile.shape:
+            return []
+        row, column = (var for at in target.indices for var in domain if var is at)
+        *outer, last = element.indices
+        along = [each for each in conjuncts(condition) if column in each.variables]
+        limits = Limits.of({column: domain[column]}, tuple(along))
+        in_rows = step_of(last, column) == 1 and not any(column in at.variables for at in outer) and last.lo >= 0
+        ends_alike = not (limits.others or limits.shifts or any(row in each.variables for each in along))
+        is_plain = element.buffer.layout is None and element.buffer.steps[-1] is ONE and not element.buffer.windows
+        in_blocks = tile.dtype.bits >= 8 and is_aligned(tile.shape[1], tile.dtype)
+        if not (in_rows and ends_alike and is_plain and in_blocks and row in element.variables):
+            return []
+        fresh = {var: loop_var(var.name, domain[var]) for var in (row, column)}
+        return [Gather(tuple(fresh.values()), tile.shape, tile, tuple(fresh.values()), substitute(value, fresh))]
 
     def _warn_if_scalar(self, domain: Domain, body: list[Stmt], span: Span | None) -> None:
         if _points(domain) >= _COSTLY and any(isinstance(stmt, Store) for stmt in walk(body)):
@@ -240,8 +277,7 @@ def _as_load(domain: Domain, guards: Conditions, copy: TensorCopy, element: Guar
         return None
     if space is Space.L1:
         guarded = GuardedElement(domain, tensor, joined(guards, element.conditions))
-        starts_late = Limits.of(domain, joined(element.conditions, in_range(tensor))).shifts
-        if copy.is_one_copy(guarded) and not starts_late:
+        if copy.is_one_copy(guarded) and not guarded.starts_late:
             return list(rewrite(copy.statements(guarded), _to_end_of_tile))
     is_strided = any((step_of(tensor.indices[-1], var) or 0) > 1 for var in domain)
     shortened = GuardedElement(limits.counts, tensor, element.conditions)

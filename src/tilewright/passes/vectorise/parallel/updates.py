@@ -24,7 +24,7 @@ from tilewright.ir.tile_ops import Copy, Reduce, Scan
 from tilewright.ir.tiles import branch, elementwise, provided
 from tilewright.ir.visit import rewrite, substitute
 from tilewright.passes.vectorise.parallel.stores import Stores, as_store, stays_on_vector_unit
-from tilewright.passes.vectorise.parallel.tensor_copies import (
+from tilewright.transforms.tensor_copies import (
     GuardedElement,
     Limits,
     TensorCopy,

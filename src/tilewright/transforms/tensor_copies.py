@@ -98,6 +98,13 @@ class GuardedElement:
     tensor: Load
     conditions: Conditions
 
+    @property
+    def starts_late(self) -> bool:
+        """Whether a copy has to leave out some first points. It skips rows before the tensor's first by itself."""
+        edges = tuple(at_most(0, at) for at in self.tensor.indices[:-1])
+        conditions = joined(self.conditions, in_range(self.tensor))
+        return bool(Limits.of(self.domain, tuple(each for each in conditions if not implies(edges, (each,)))).shifts)
+
     def over_spans(self, every_point_once: bool, with_gaps: bool = False) -> tuple[GuardedElement, dict[Var, Expr]]:
         """The access with each tangled index, such as `i * 64 + j`, `n - i` or `i // 2`, as a variable of its own.
 
@@ -229,8 +236,9 @@ class TensorCopy:
             )
             return serial_loops({var: domain[var] for var in looped}, self.statements(inner))
         fill: list[Stmt] = [] if self.pad is None else [fresh_map(domain, self.tile, self.pad)]
-        if not limits.shifts:
-            return provided(limits.fixed, [self._copy(access, limits, self.pad)], fill)
+        if not access.starts_late:
+            unshifted = dataclasses.replace(limits, first=dict.fromkeys(domain, ZERO))
+            return provided(limits.fixed, [self._copy(access, unshifted, self.pad)], fill)
         unshifted = dataclasses.replace(limits, first=dict.fromkeys(domain, ZERO))
         from_start = tuple(at_most(first, 0) for first in limits.first.values())
         shifted = [
