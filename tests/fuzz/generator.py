@@ -8,6 +8,7 @@ from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
 from fuzz.mixtures import Mixture
 from fuzz.promotions import Promotion
+from fuzz.ragged import Ragged
 from fuzz.reals import RealMatmul, RealRows
 from fuzz.scripts import Script
 from fuzz.stacks import Stack
@@ -20,7 +21,7 @@ from fuzz.views import View
 FAMILIES = (
     *(Mixture, Matmul, Sweep, View) * 3,
     *(Script, Promotion, Edge, Threads, Combination) * 2,
-    *(Token,) * 3,
+    *(Token, Ragged) * 3,
     *(Expert, Stack, RealMatmul, RealRows, Strided, Convolution),
 )
 _REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth

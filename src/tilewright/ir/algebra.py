@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tilewright.ir.buffer import Buffer
 
 _HUGE = 2**64
+_MOST_BORROWED = 2**48  # a sum of such constants still fits in 64 bits
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _interning = lasting_lock()  # without it, two threads can each keep their own copy of one expression
@@ -320,7 +321,7 @@ def _split(value: Expr, size: int) -> tuple[Expr, Expr]:
     terms, constant = terms_of(value)
     whole = _linear([(term, scale // size) for term, scale in terms.items() if scale % size == 0], constant // size)
     rest = _linear([(term, scale) for term, scale in terms.items() if scale % size], constant % size)
-    borrowed = int(rest.lo // size) if -math.inf < rest.lo < 0 else 0  # so that C's division can do the rest
+    borrowed = int(rest.lo // size) if -_MOST_BORROWED < rest.lo < 0 else 0  # so that C's division can do the rest
     return (whole + borrowed, rest - borrowed * size) if borrowed else (whole, rest)
 
 

@@ -145,7 +145,7 @@ def _unpadded(block: Block, uses: Counter[Buffer], loop: For | None) -> Block:
     for at, gemm in enumerate(result):
         if isinstance(gemm, Copy):
             loads[gemm.dst.buffer] = at, gemm
-        if not isinstance(gemm, Gemm) or gemm.sparse_index is not None or gemm.scales:
+        if not isinstance(gemm, Gemm) or gemm.sparse_index is not None or gemm.scales or gemm.a.buffer is gemm.b.buffer:
             continue
         wanted = (gemm.unit_flag.rows, gemm.unit_flag.columns) if gemm.unit_flag else gemm.c.shape
         a = _operand_load(loads, gemm.a, int(gemm.transpose_a), wanted[0], uses)

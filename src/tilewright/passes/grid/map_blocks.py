@@ -81,7 +81,7 @@ def _uneven_dimension(kernel: Kernel) -> tuple[int, bool] | None:
 def _longest_first(kernel: Kernel, number: Expr, at: int, grows: bool) -> Block:
     """A few blocks of one length go together, and not so many that their operands would overflow L2."""
     order = [at, *(other for other in range(len(kernel.grid)) if other != at)]
-    grid, variables = (tuple(field[each] for each in order) for field in (kernel.grid, kernel.block_vars))
+    grid, variables = tuple(kernel.grid[each] for each in order), tuple(kernel.block_vars[each] for each in order)
     band = int(min(grid[1].hi, _BAND_OF_ONE_LENGTH)) if len(grid) > 1 else None
     first, *others = _block_ids(dataclasses.replace(kernel, grid=grid, block_vars=variables), number, band)
     return dataclasses.replace(first, value=grid[0] - 1 - first.value) if grows else first, *others

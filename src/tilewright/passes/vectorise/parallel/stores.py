@@ -117,7 +117,7 @@ class Stores:
             return []
         if tile.space is not Space.L1 or tile.base or guards or len(domain) != 2 or element.buffer.root in self.written:
             return []
-        if set(target.indices) != domain.keys() or tuple(map(domain.get, target.indices)) != tile.shape:
+        if dict(zip(target.indices, tile.shape, strict=True)) != domain or len(tile.shape) != 2:
             return []
         row, column = (var for at in target.indices for var in domain if var is at)
         *outer, last = element.indices
