@@ -7,6 +7,7 @@ from fuzz.edges import Edge
 from fuzz.experts import Expert
 from fuzz.matmuls import Matmul
 from fuzz.mixtures import Mixture
+from fuzz.packings import Packing
 from fuzz.promotions import Promotion
 from fuzz.ragged import Ragged
 from fuzz.reals import RealMatmul, RealRows
@@ -21,7 +22,7 @@ from fuzz.views import View
 FAMILIES = (
     *(Mixture, Matmul, Sweep, View) * 3,
     *(Script, Promotion, Edge, Threads, Combination) * 2,
-    *(Token, Ragged) * 3,
+    *(Token, Ragged, Packing) * 3,
     *(Expert, Stack, RealMatmul, RealRows, Strided, Convolution),
 )
 _REAL_THRESHOLDS_EVERY = 5  # it shares no factor with the length of FAMILIES, so every family gets its fifth

@@ -18,12 +18,12 @@ def _tight(ub, cube):
 PRESSURES = {
     "large": {"large_cycles": (0, 0), "realigned_rows": 2, "repacked_loads": 2},
     "long": {"remembered_accesses": 4, "event_ids": 4, "cross_core_ids": 7},
-    "tight 3": _tight(6, 3),
-    "tight 5": _tight(12, 5),
-    "tight 8": _tight(15, 6),
+    "tight 3": _tight(7, 3),
+    "tight 5": _tight(13, 5),
+    "tight 8": _tight(16, 6),
     "in bands": _tight(0, 9),
     "spilled": _tight(0, 13),
-    "arrays spilled": _tight(23, 0),
+    "arrays spilled": _tight(25, 0),
     "few cores": {},
 }
 

@@ -143,7 +143,7 @@ def test_what_has_no_form_on_tiles_is_still_right_and_warns():
     picks = np.arange(100) * 7 % 10
     waiting = ["v = T.alloc_var('float32', init=A[i])", "while v < 5:", "    v += 2", "C[i] = v"]
     snippets = [over("100", "C[P[i]] += 1", picks=picks, C=(10,)), over("10", *waiting, A=(10,), C=(10,))]
-    check([*snippets, over("100", "if A[i] > 0:", "    C[i] = A[i]", A=(100,), C=(100,))], slow=3)
+    check([*snippets, over("100", "if A[i] > 0:", "    C[i] = A[i]", A=(100,), C=(100,))], slow=2)
 
 
 def test_serial_loops_are_vectorised_only_if_their_iterations_are_independent():

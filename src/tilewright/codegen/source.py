@@ -10,8 +10,9 @@ from tilewright.chips import Chip
 from tilewright.chips.releases import FIRST_WITH_SCHEDULE_MODE, Release
 from tilewright.codegen.launcher import Launcher, argument_type, has_grid_barrier, travels_as_bits
 from tilewright.codegen.names import Names, comment, identifier
-from tilewright.codegen.scalars import HELPERS, c_type
+from tilewright.codegen.scalars import HELPERS, Scalars, c_type
 from tilewright.codegen.statements import Line, StatementWriter
+from tilewright.ir.algebra import TRUE
 from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Core, Space
 from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
@@ -234,5 +235,9 @@ class _File:
             lines.append(f"AscendC::GlobalTensor<{kind}> {name};")
             lines.append(f"{name}.SetGlobalBuffer(reinterpret_cast<__gm__ {kind}*>({address}));")
             if root.bypasses_l2:
-                lines.append(f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);  // it is read only once")
+                sizes = Scalars(lambda size: names.of(size, size.name), lambda tensor: tensor.name)
+                when = "" if root.bypasses_l2 is TRUE else f"if ({sizes.text(root.bypasses_l2)}) "
+                self._helpers |= sizes.helpers
+                hint = f"{name}.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);"
+                lines.append(f"{when}{hint}  // it is read only once")
         return lines

@@ -102,7 +102,7 @@ def cast(value: Expr, dtype: DType, name: str = "cast") -> Expr:
     if isinstance(value, Const) and _folds(value, dtype, name):
         return const(value.value, dtype)
     keeps_value = not dtype.is_float and not value.dtype.is_float and dtype.holds(value.lo, value.hi)
-    if name != "cast" or not keeps_value:
+    if name == "reinterpret" or not keeps_value:
         return _node(name, (value,), dtype)
     match value:
         case Op("cast", (source,)) if dtype is source.dtype is INDEX and (value.lo, value.hi) == (source.lo, source.hi):
@@ -139,7 +139,32 @@ def _simplified(name: str, *operands: Expr | float) -> Expr:
         return _INDEX_RULES[name](*args)
     if dtype is BOOL and name in _LOGIC_RULES:
         return _LOGIC_RULES[name](*args)
+    if (
+        dtype.is_integer
+        and dtype is not INDEX
+        and (bounds := _bounds(name, args[0], args[-1]))
+        and dtype.holds(*bounds)
+    ):
+        return _node(name, args, dtype, *bounds)
     return _node(name, args, BOOL if OPERATIONS[name].result == "bool" else dtype)
+
+
+def _bounds(name: str, a: Expr, b: Expr) -> tuple[float, float] | None:
+    """The range of an operation on integers, if it does not wrap."""
+    match name:
+        case "add":
+            return a.lo + b.lo, a.hi + b.hi
+        case "sub":
+            return a.lo - b.hi, a.hi - b.lo
+        case "bitand" if max(a.lo, b.lo) >= 0:
+            return 0, min(each.hi for each in (a, b) if each.lo >= 0)
+        case "bitor" | "bitxor" if min(a.lo, b.lo) >= 0:
+            return 0, 2 ** int(max(a.hi, b.hi)).bit_length() - 1
+        case "shr" if a.lo >= 0 and 0 <= b.lo < 64:
+            return 0, int(a.hi) >> int(b.lo)
+        case "shl" if min(a.lo, b.lo) >= 0 and b.hi < 32:
+            return 0, int(a.hi) << int(b.hi)
+    return None
 
 
 def select(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
@@ -433,6 +458,10 @@ def _mask(a: Expr, b: Expr) -> Expr:
 
 
 def _merged_bits(name: str, a: Expr, b: Expr) -> Expr:
+    if (bits := as_int(b) or 0) > 0:  # only the bits from the lowest to the highest of a constant can change
+        lowest, size = bits & -bits, 1 << bits.bit_length()
+        if (changing := as_int(a % size // lowest)) is not None:
+            return a + (_FOLD[name](changing * lowest, bits) - changing * lowest)
     is_bounded = a.lo >= 0 and b.lo >= 0 and max(a.hi, b.hi) < _HUGE
     return _node(name, (a, b), INDEX, *((0, 2 ** int(max(a.hi, b.hi)).bit_length() - 1) if is_bounded else ()))
 

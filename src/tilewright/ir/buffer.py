@@ -81,7 +81,7 @@ class Buffer:
     base: Buffer | None = None  # set on a view: the buffer whose bytes it shares, from the first on
     address: int | None = None  # a byte offset that the user pinned, or that the planner chose
     planned: bool = field(default=False, kw_only=True)  # the address is the planner's
-    bypasses_l2: bool = field(default=False, kw_only=True)
+    bypasses_l2: Expr | None = field(default=None, kw_only=True)  # when it does, in terms of the kernel's sizes
     layout: Literal["ND", "zN", "nZ"] | None = None  # asked for by the user; "zN" on GM is a tensor packed ahead
     declared: bool = False  # the user's, rather than made by the compiler
     transient: bool = False  # carries nothing between iterations of any loop that holds all its uses

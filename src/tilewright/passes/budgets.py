@@ -18,6 +18,7 @@ class Allowance(Enum):
     """Something that buys speed with memory. The value names it in `kernel.explain()`."""
 
     TEMPORARIES = "large temporaries"
+    TABLES = "tables of positions, which are now made where they are used"
     STAGING = "tiles that only make copies faster"
     UNCUT_TILES = "whole tiles of its own, which now go in strips"
     EXTRA_VERSIONS = "double buffering that the kernel does not ask for"
@@ -51,6 +52,7 @@ _UB_LADDER = (
     _Step(None, 32, 32),
     _Step(None, 16, 24),
     _Step(Allowance.UNCUT_TILES, 16, 24),
+    _Step(Allowance.TABLES, 16, 24),
     _Step(Allowance.EXTRA_VERSIONS, 32),
     _Step(Allowance.STAGING, 32),
     _Step(Allowance.FULL_COARSENING, 32),

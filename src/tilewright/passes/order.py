@@ -14,6 +14,7 @@ from tilewright.passes.cube.keep_resident import keep_resident
 from tilewright.passes.cube.unit_flag import use_unit_flag
 from tilewright.passes.grid.advise import advise
 from tilewright.passes.grid.cache_hints import hint_cache
+from tilewright.passes.grid.hoist import hoist_invariants
 from tilewright.passes.grid.map_blocks import map_blocks
 from tilewright.passes.layout.defer_transposes import defer_transposes
 from tilewright.passes.layout.fold_stores import fold_stores
@@ -55,6 +56,7 @@ from tilewright.passes.schedule.realign_loads import realign_loads
 from tilewright.passes.schedule.split_blocks import split_blocks
 from tilewright.passes.select import select_instructions
 from tilewright.passes.sync import insert_sync
+from tilewright.passes.vector.float_reductions import reduce_in_floats
 from tilewright.passes.vector.fuse_maps import fuse_maps
 from tilewright.passes.vector.land_in_ub import land_in_ub
 from tilewright.passes.vector.pad_rows import pad_rows
@@ -130,6 +132,7 @@ LOWERING = (
     # vector
     Pass(use_reciprocals),
     Pass(fuse_maps),
+    Pass(reduce_in_floats),
     Pass(legalise_scalars, Has.ON_OWN_CORE | Has.COUNTED_LOOPS, Has.PLAIN_SCALARS),
     Pass(keep_subnormals),
     Pass(pad_rows),
@@ -138,6 +141,7 @@ LOWERING = (
     Pass(advise),
     Pass(hint_cache),
     Pass(map_blocks, Has.ON_OWN_CORE, Has.FLAT_GRID),
+    Pass(hoist_invariants, Has.FLAT_GRID),
     # cube
     Pass(use_unit_flag, Has.ROUTED),  # before pipeline_loops, while it is plain which matmul comes last
     Pass(keep_resident, Has.FLAT_GRID),

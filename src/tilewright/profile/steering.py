@@ -32,7 +32,7 @@ class Steering:
     lines: tuple[int, ...]
 
 
-def steering_of(lines: Sequence[Line]) -> Steering:
+def steering_of(lines: Sequence[Line], params: Sequence[Buffer | Var]) -> Steering:
     statements = {number: line.statement for number, line in enumerate(lines, 1) if line.statement}
     makers: dict[Var | Buffer, list[Stmt]] = {}
     for stmt in statements.values():
@@ -52,7 +52,9 @@ def steering_of(lines: Sequence[Line]) -> Steering:
             pending += [other for other in pinned if isinstance(source, Buffer) and _share_bytes(source, other)]
     buffers = {source: span for source, span in needed.items() if isinstance(source, Buffer)}
     touched = {number: {effect.buffer for effect in own_effects(stmt)} for number, stmt in statements.items()}
-    return Steering(buffers, tuple(number for number, own in touched.items() if own and own <= buffers.keys()))
+    numbers = tuple(number for number, own in touched.items() if own and own <= buffers.keys())
+    given = {param.name: param for param in params if isinstance(param, Buffer)}  # a hint for L2 makes another buffer
+    return Steering({given.get(it.name, it) if it.bypasses_l2 else it: span for it, span in buffers.items()}, numbers)
 
 
 def _sources(value: Expr) -> list[Var | Buffer]:

@@ -114,7 +114,9 @@ class Kernel:
 
     @property
     def _steering(self) -> Steering:
-        self._known_steering = self._known_steering or steering_of(self.program.source.lines)
+        self._known_steering = self._known_steering or steering_of(
+            self.program.source.lines, self.program.kernel.params
+        )
         return self._known_steering
 
     def reference(self, *args: Any, **keywords: Any) -> Any:

@@ -34,6 +34,7 @@ SORTED_RUN = 32  # keys that one repeat of Sort32 takes
 MERGE_WAYS = 4
 LONGEST_SORT = 8192  # keys, whose last merge still has lists within the limit of MrgSort
 LARGE = 2048  # elements from which a pass over a tile takes longer than starting an instruction
+LEAST_SHUFFLED = 512  # elements below which a gather is over as soon as the transpositions that could do its work
 
 # A chip that has no instruction for these narrow floats keeps them as bytes, and converts them in software.
 STORED_EVERYWHERE = (FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT4)

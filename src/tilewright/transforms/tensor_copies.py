@@ -97,6 +97,7 @@ class GuardedElement:
     domain: Domain
     tensor: Load
     conditions: Conditions
+    joins_rows: bool = False  # rows shorter than a block are taken as one run, wherever it then lies in UB
 
     @property
     def starts_late(self) -> bool:
@@ -140,12 +141,27 @@ class GuardedElement:
         first, size = int(moving.lo), int(moving.hi - moving.lo + 1)
         span, indices = loop_var("span", size), list(self.tensor.indices)
         conditions = [_in_terms_of(condition, moving, span + first) for condition in self.conditions]
+        if len(named) > 1 and not first and _is_dense(moving, named, self.domain):  # the outermost is a quotient
+            step, outermost = max(((step_of(moving, var) or 0, var) for var in named), key=lambda pair: pair[0])
+            quotients = [substitute(condition, {outermost: span // step}) for condition in conditions]
+            conditions = [
+                new if not new.loads and limits_of(new, span) else old
+                for old, new in zip(conditions, quotients, strict=True)
+            ]
         kept = tuple(condition for condition in conditions if condition.variables.isdisjoint(named))
         if keeps_all and len(kept) < len(conditions):
             return None
         domain = {**{var: extent for var, extent in self.domain.items() if var not in named}, span: index(size)}
         indices[axis] += span + first - moving
         return GuardedElement(domain, load(self.tensor.buffer, indices), kept), span, moving - first
+
+    @property
+    def has_tiny_rows(self) -> bool:
+        """Whether it runs through whole rows that are no longer than a block, of which a copy should make one."""
+        *outer, last = self.tensor.indices
+        size, rows = self.tensor.buffer.shape[-1], [var for var in self.domain if outer and var in outer[-1].variables]
+        is_whole = isinstance(last, Var) and self.domain.get(last) is size and size.hi < self.tensor.dtype.per_block
+        return is_whole and len(rows) == 1 and step_of(outer[-1], rows[0]) == 1
 
     def _flat(self) -> GuardedElement:
         """`a[k // n, k % n]` as element `k` of a flat view."""
@@ -162,7 +178,9 @@ class GuardedElement:
             position = last.args[0]  # which the algebra cannot see when the sizes are symbolic
         elif len(tensor.shape) == 1 or not all(at.lo >= 0 and (size - at).lo > 0 for at, size in trailing):
             return self
-        if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.domain):
+        if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.domain) and not (
+            self.joins_rows and self.has_tiny_rows
+        ):
             return self
         if any(step_of(position, var) is None for var in self.domain):
             return self

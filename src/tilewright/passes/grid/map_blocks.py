@@ -17,7 +17,7 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Block, For, Freedom, Kernel, Let, SyncAll, loop_var
 from tilewright.ir.tile_ops import Copy
-from tilewright.ir.visit import substitute, walk
+from tilewright.ir.visit import own_loads, substitute, walk
 from tilewright.passes.context import Context
 
 # Rows of blocks in a band. A few are best while the columns' operand stays in L2 from band to band, since lines that
@@ -52,6 +52,8 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
     wave = loop_var("wave", waves)
     if uneven:
         ids = _longest_first(kernel, wave * cores + place(wave), *uneven)
+    elif _reads_lists(kernel):
+        ids = _block_ids(kernel, core * (blocks // cores) + minimum(core, blocks % cores) + wave, None)
     else:
         ids = _block_ids(
             kernel, wave * cores + core, _band_height(kernel, context) if context.config.reschedule else None
@@ -85,6 +87,20 @@ def _longest_first(kernel: Kernel, number: Expr, at: int, grows: bool) -> Block:
     band = int(min(grid[1].hi, _BAND_OF_ONE_LENGTH)) if len(grid) > 1 else None
     first, *others = _block_ids(dataclasses.replace(kernel, grid=grid, block_vars=variables), number, band)
     return dataclasses.replace(first, value=grid[0] - 1 - first.value) if grows else first, *others
+
+
+def _reads_lists(kernel: Kernel) -> bool:
+    """Whether Vector blocks of equal length each read their entry of a list, so that a run of them shares its lines."""
+    statements = list(walk(kernel.body))
+    if Freedom.SIZES not in kernel.freedom or Core.CUBE in cores_in(statements):
+        return False
+    entries = (element for stmt in statements for element in own_loads(stmt) if element.buffer.space is Space.GM)
+    is_even = all(
+        stmt.iterations.variables <= {*kernel.symbols} and not stmt.iterations.loads
+        for stmt in statements
+        if isinstance(stmt, For)
+    )
+    return is_even and any(not element.variables.isdisjoint(kernel.block_vars) for element in entries)
 
 
 def _band_height(kernel: Kernel, context: Context) -> int | None:

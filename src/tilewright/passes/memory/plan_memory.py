@@ -8,26 +8,23 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tilewright.analysis.intervals import Interval, IntervalSet
 from tilewright.analysis.lifetimes import LiveRange, busiest, live_ranges
 from tilewright.errors import CompileError
-from tilewright.ir.buffer import BLOCK_BYTES, Buffer, Space, round_up
+from tilewright.ir.buffer import Buffer, Space, round_up
 from tilewright.ir.instr import Instr
-from tilewright.ir.interface import Use
 from tilewright.ir.stmt import Kernel, Pipe
 from tilewright.ir.visit import substitute, walk
 from tilewright.passes.budgets import DoesNotFit
 from tilewright.passes.context import Context
+from tilewright.passes.memory.banks import Banks
 from tilewright.target.memories import capacity
 from tilewright.target.vector import vector_unit
 
 _ALWAYS = (0, 1 << 60)
-
-Phases = Mapping[Buffer, tuple[int, int]]
 
 
 def plan_memory(kernel: Kernel, context: Context) -> Kernel:
@@ -40,8 +37,8 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     for space in dict.fromkeys(tile.space for tile in ranges if tile.space.core):
         tiles = {tile: live for tile, live in ranges.items() if tile.space is space}
         limit = capacity(context.chip, space) - (reserve if space is Space.UB else 0)
-        phases = _bank_phases(instructions, context) if space is Space.UB else {}
-        addresses = next(filter(None, _attempts(tiles, moved, phases, limit, context)), None)
+        banks = Banks(kernel.body, context.chip) if space is Space.UB and context.config.reschedule else None
+        addresses = next(filter(None, _attempts(tiles, moved, banks, limit, context)), None)
         if addresses is None:
             raise _overflow(space, tiles, limit, context)
         for tile, address in addresses.items():
@@ -49,25 +46,8 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     return substitute(kernel, placed)
 
 
-def _bank_phases(instructions: list[Instr], context: Context) -> Phases:
-    """For tiles that are read together, a period in bytes and where in it each should start.
-
-    Two sources in the same group of banks halve an instruction's speed, so they go half a round of the groups apart.
-    """
-    period = context.chip.ub_bank_groups * BLOCK_BYTES
-    pairs = []
-    for call in (call for call in instructions if call.pipe is Pipe.V and context.config.reschedule):
-        sources = [operand for operand in call.operands if Use.READ in operand.use and operand.reach.hi >= period]
-        pairs += [(a.reach.hi, a.buffer.root, b.buffer.root) for a, b in itertools.combinations(sources, 2)]
-    halves: dict[Buffer, int] = {}
-    for _, a, b in sorted(pairs, key=lambda pair: -pair[0]):
-        if a is not b:
-            halves.setdefault(b, 1 - halves.setdefault(a, 1 - halves.get(b, 1)))
-    return {tile: (period, half * period // 2) for tile, half in halves.items()}
-
-
 def _attempts(
-    tiles: Mapping[Buffer, LiveRange], moved: set[Buffer], phases: Phases, limit: int, context: Context
+    tiles: Mapping[Buffer, LiveRange], moved: set[Buffer], banks: Banks | None, limit: int, context: Context
 ) -> Iterator[dict[Buffer, int] | None]:
     def exact(tile: Buffer) -> Interval:
         kept_apart = tile.declared and not context.config.memory_planning
@@ -90,28 +70,42 @@ def _attempts(
         (sorted(largest_first, key=lambda tile: exact(tile)[0]), exact),
     ]
     for order, interval in ways:
-        if phases:
-            yield _pack(order, interval, phases, limit)
-        yield _pack(order, interval, {}, limit)
+        if banks and banks.phases:
+            yield _pack(order, interval, limit, banks, range(0, limit, banks.layer_bytes))
+            yield _pack(order, interval, limit, banks)
+        yield _pack(order, interval, limit)
 
 
 def _pack(
-    order: list[Buffer], interval: Callable[[Buffer], Interval], phases: Phases, limit: int
+    order: list[Buffer],
+    interval: Callable[[Buffer], Interval],
+    limit: int,
+    banks: Banks | None = None,
+    floors: Sequence[int] = (0,),
 ) -> dict[Buffer, int] | None:
-    """Put each tile at the lowest address that is free for as long as it lives; pinned tiles stay where they are."""
+    """Put each tile at the lowest address that is free for as long as it lives; pinned tiles stay where they are.
+
+    With `banks`, that is the lowest from one of the `floors` up: the first at which the tile clashes least.
+    """
     addresses: dict[Buffer, int] = {}
     taken: dict[tuple[int, int], IntervalSet] = {}  # by first byte and end; a long kernel uses the same ones again
     places: list[tuple[int, int]] = []
+
+    def lowest_free(tile: Buffer, floor: int) -> int:
+        period, phase = (banks.period, banks.phases[tile]) if banks and tile in banks.phases else (tile.alignment, 0)
+        address, life = floor + phase, interval(tile)
+        for start, end in places:
+            if address + tile.size_bytes <= start:
+                break
+            if address < end and not taken[start, end].is_free(life):
+                address = round_up(end - phase, period) + phase
+        return address
+
     for tile in sorted(order, key=lambda tile: tile.address is None):
         life, size, address = interval(tile), tile.size_bytes, tile.address
         if address is None:
-            period, phase = phases.get(tile, (tile.alignment, 0))
-            address = phase
-            for start, end in places:
-                if address + size <= start:
-                    break
-                if address < end and not taken[start, end].is_free(life):
-                    address = round_up(end - phase, period) + phase
+            free = [at for floor in floors if (at := lowest_free(tile, floor)) + size <= limit]
+            address = min(free, key=lambda at: banks.clashes(tile, at, addresses) if banks else 0, default=limit)
         elif address < 0 or address % tile.alignment:
             message = f"`{tile.name}` is pinned at byte {address}, but tiles in {tile.space.value} start at multiples"
             raise CompileError(f"{message} of {tile.alignment}", tile.span, "Pin it to such an address.")

@@ -13,15 +13,17 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from tilewright.analysis.cores import cores_in
 from tilewright.analysis.dependence import conflict
 from tilewright.analysis.liveness import Liveness
 from tilewright.analysis.manual_sync import has_manual_sync
-from tilewright.ir.algebra import ZERO, const
+from tilewright.analysis.vector_cost import Room
+from tilewright.ir.algebra import ZERO, const, product
 from tilewright.ir.buffer import Buffer, Core, Space, divide_up, is_on_chip, round_up
 from tilewright.ir.effects import effects_in, written_in
 from tilewright.ir.expr import Expr
 from tilewright.ir.interface import TileOp
-from tilewright.ir.stmt import Block, For, Kernel, Stmt, loop_var
+from tilewright.ir.stmt import Block, For, Freedom, Kernel, Stmt, loop_var
 from tilewright.ir.tile_ops import Copy, TileCall
 from tilewright.ir.visit import map_bodies, own_buffers, walk, with_tiles
 from tilewright.passes.budgets import Allowance
@@ -33,6 +35,8 @@ _ROW_MULTIPLE = 16  # so that a strip of a one-value-a-row tile starts on a bloc
 
 def strip_mine(kernel: Kernel, context: Context) -> Kernel:
     if has_manual_sync(kernel.body) and context.may_spend(Allowance.UNCUT_TILES, Space.UB):
+        return kernel
+    if _fits_whole(kernel, context):
         return kernel
     uses = Counter(buffer for stmt in walk(kernel.body) for buffer in own_buffers(stmt))
     liveness = Liveness(kernel)
@@ -53,6 +57,18 @@ def strip_mine(kernel: Kernel, context: Context) -> Kernel:
         return tuple(result)
 
     return with_tiles(kernel, in_strips(kernel.body), shrunk)
+
+
+def _fits_whole(kernel: Kernel, context: Context) -> bool:
+    """Whether each Vector core has many blocks of its own, with room to load one while it works on another."""
+    is_own = Freedom.SIZES in kernel.freedom and kernel.vector_cores == 1 and Core.CUBE not in cores_in(kernel.body)
+    has_many = product(kernel.grid).hi > 2 * context.chip.vector_cores
+    fits = (
+        is_own
+        and has_many
+        and Room(kernel.body).size_bytes(2) <= context.room_to_grow(Space.UB, 1) + context.scratch_bytes // 4
+    )
+    return fits and context.may_spend(Allowance.UNCUT_TILES, Space.UB)
 
 
 def _runs(block: Block) -> Iterator[Block]:

@@ -4,7 +4,7 @@
         copy(x, X[t, :])          ->          copy(x[0:count, :], X[first : +count, :])
         ...                                   ...
 
-The blocks of each wave are dealt out evenly, so a small problem still uses every core.
+The blocks are dealt out evenly, so a small problem still uses every core.
 """
 
 from __future__ import annotations
@@ -136,20 +136,18 @@ def _best_along(kernel: Kernel, var: Var, context: Context) -> _Option | None:
 def _dealt_out(var: Var, total: Expr, size: int, lanes: int) -> tuple[Expr, Var, Block, Batch]:
     """The number of batches, the variable that counts them, and one batch with the bindings that it needs.
 
-    Each `lanes` batches in a row share up to `lanes * size` members evenly.
+    The members are cut into `lanes` even runs, and batches take turns among those.
     """
     wave_size = lanes * size
     batches = ceildiv(total, size) if lanes == 1 else total // wave_size * lanes + minimum(total % wave_size, lanes)
     number = loop_var(f"{var.name}_batch", batches)
     if total.divisor % wave_size == 0:
         return batches, number, (), Batch(var, number * size, index(size))
-    before, lane = number // lanes * wave_size, number % lanes
+    done, lane = number // lanes * size, number % lanes
     first, count = Var("first", lo=0, hi=max(var.hi, 0)), Var("members", lo=1, hi=size)
-    now = Var("in_wave", lo=1, hi=wave_size)
     values = {
-        now: minimum(total - before, wave_size),
-        first: before + lane * (now // lanes) + minimum(lane, now % lanes),
-        count: (now + (lanes - 1 - lane)) // lanes,
+        first: lane * (total // lanes) + minimum(lane, total % lanes) + done,
+        count: minimum((total + (lanes - 1 - lane)) // lanes - done, size),
     }
     return batches, number, tuple(Let(*pair) for pair in values.items()), Batch(var, first, count)
 

@@ -19,22 +19,35 @@ from tilewright.ir.edges import early_dimensions
 from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
 from tilewright.ir.interface import TileOp
-from tilewright.ir.stmt import Block, If, Kernel, Pipe, Stmt, Stop
+from tilewright.ir.stmt import Block, For, Freedom, If, Kernel, Pipe, Stmt, Stop
 from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map, OperandLoad, Reduce, Scan, Sort, TileCall
 from tilewright.ir.tiles import branch
-from tilewright.ir.visit import bodies, map_bodies, own_buffers, with_bodies
+from tilewright.ir.visit import bodies, map_bodies, own_buffers, substitute, walk, with_bodies
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
 from tilewright.passes.select.edges import from_the_edge, starts_early
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce, select_scan, select_sort
+from tilewright.passes.select.vector.tables import Table, Tables
 from tilewright.passes.select.vector_copy import select_vector_copy
 
+_Hoist = Callable[[Table, Stmt], bool]
 _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 
 
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
-    origins = itertools.count(1)
+    origins, tables, prologue = itertools.count(1), Tables(), list[Stmt]()
+    in_loops = {id(inner) for loop in walk(kernel.body) if isinstance(loop, For) for inner in walk(loop.body)}
+
+    def hoisted(table: Table, source: Stmt) -> bool:
+        """Whether a table is made at the start of the kernel."""
+        if Freedom.PIPES not in kernel.freedom or id(source) not in in_loops:
+            return False
+        if tables.has(table):
+            return True
+        if is_kept := tables.keeps(table):
+            prologue.extend(_finished([table], source, next(origins), context, lambda *_: False))
+        return is_kept
 
     def select(block: Block, known: Conditions) -> Iterator[Stmt]:
         """`known` holds all through the block."""
@@ -45,23 +58,26 @@ def select_instructions(kernel: Kernel, context: Context) -> Kernel:
             elif (chosen := _select(stmt, context)) is None:
                 yield map_bodies(stmt, lambda body: select(body, known))
             else:
-                yield from _clipped(chosen, stmt, known, next(origins), context)
+                yield from _clipped(chosen, stmt, known, next(origins), context, hoisted)
 
-    return dataclasses.replace(kernel, body=tuple(select(kernel.body, ())))
+    body = tuple(select(kernel.body, ()))
+    return dataclasses.replace(kernel, body=(*prologue, *substitute(body, tables.twins)))
 
 
 def _also(known: Conditions, condition: Expr) -> Conditions:
     return (*known, *(part for part in conjuncts(condition) if part.is_pure))
 
 
-def _clipped(chosen: list[Stmt], stmt: Stmt, known: Conditions, origin: int, context: Context) -> Block:
+def _clipped(
+    chosen: list[Stmt], stmt: Stmt, known: Conditions, origin: int, context: Context, hoisted: _Hoist
+) -> Block:
     """The instructions for a statement, with another way for a copy that starts before its tensor."""
-    usual = tuple(_finished(chosen, stmt, origin, context))
+    usual = tuple(_finished(chosen, stmt, origin, context, hoisted))
     if not (isinstance(stmt, Copy) and (dimensions := early_dimensions(stmt, known))):
         return usual
     quiet = dataclasses.replace(context, warnings=[])
     try:
-        early = tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet))
+        early = tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet, lambda *_: False))
     except CompileError:
         reason = "it starts at a negative index, at which the Cube cannot cut it; copy through a tile in UB instead"
         moves = all_of(*(less(0, extent) for extent in (*stmt.dst.shape, *stmt.src.shape)))
@@ -80,6 +96,7 @@ def _select_copy(stmt: Copy, context: Context) -> list[Stmt]:
 
 SELECTORS: dict[type, Callable[[Any, Context], list[Stmt]]] = {
     Map: _select_map,
+    Table: select_map,
     Copy: _select_copy,
     Fixpipe: _select_copy,
     OperandLoad: _select_copy,
@@ -95,17 +112,19 @@ def _select(stmt: Stmt, context: Context) -> list[Stmt] | None:
     return SELECTORS[type(stmt)](stmt, context) if isinstance(stmt, TileOp) else None
 
 
-def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context) -> Iterator[Stmt]:
+def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Context, hoisted: _Hoist) -> Iterator[Stmt]:
     """The statements selected all the way down, each marked with where it came from."""
     expected = _expected_pipe(source)
     for stmt in chosen:
         stmt = dataclasses.replace(stmt, span=stmt.span or source.span, core=None if bodies(stmt) else source.core)
         if isinstance(stmt, Instr):
             yield dataclasses.replace(stmt, origin=origin, hidden=stmt.pipe is not expected)
+        elif isinstance(stmt, Table) and hoisted(stmt, source):
+            continue
         elif (further := _select(stmt, context)) is not None:
-            yield from _finished(further, source, origin, context)
+            yield from _finished(further, source, origin, context, hoisted)
         else:
-            yield map_bodies(stmt, lambda body: _finished(body, source, origin, context))
+            yield map_bodies(stmt, lambda body: _finished(body, source, origin, context, hoisted))
 
 
 def _expected_pipe(stmt: Stmt) -> Pipe | None:

@@ -133,8 +133,21 @@ class Expander:
         if self.fast_math and value.name == "exp2" and value.dtype is FLOAT32:
             if exponent := folded_in(value.args[0], math.log(2), into_sums=True):
                 return op("exp", exponent)
+        if value.name == "bitand" and (field := self._field_by_product(value)):
+            return field
         call = self.unit.calls.get(value.name)
         return self._cheaper_binary(value) if len(value.args) == 2 and call and value.dtype in call.dtypes else None
+
+    def _field_by_product(self, value: Op) -> Expr | None:
+        """`(x >> count) & mask`, if the counts are a fixed pattern: a product moves each field to the top."""
+        match value.args:
+            case Op("shr", (x, count)), Const(mask) if mask > 0 and mask & (mask + 1) == 0 and x.dtype.bits in SIGNED:
+                spare, signed = x.dtype.bits - mask.bit_length(), SIGNED[x.dtype.bits]
+                if not (self.is_scalar(count) or count.loads):
+                    fits = count.lo >= 0 and count.hi <= spare
+                    raised = bits_as(x, signed) * op("shl", const(1, signed), spare - bits_as(count, signed))
+                    return bits_as(op("shr", bits_as(raised, UNSIGNED[x.dtype.bits]), spare), x.dtype) if fits else None
+        return None
 
     def _cheaper_binary(self, value: Op) -> Expr | None:
         a, b = value.args
@@ -212,6 +225,8 @@ def _integer(value: Op, scalar_last: bool) -> Expr | None:
     if name == "pow":
         return _integer_power(a, b)
     if dtype.bits > 32:
+        if name in COMPARISONS and dtype is INT64 and any(-(2**31) < arg.lo <= arg.hi < 2**31 - 1 for arg in args):
+            return op(name, *map(_saturated, args))  # which changes the other only where it is beyond that one
         fits = dtype is not INDEX and all(-(2**31) <= arg.lo <= arg.hi < 2**31 for arg in args)
         return _in_type(value, INT32) if fits and name in (*COMPARISONS, "min", "max") else None
     if name in COMPARISONS:
@@ -222,10 +237,16 @@ def _integer(value: Op, scalar_last: bool) -> Expr | None:
     if dtype.bits < 16:
         return _in_type(value, INT16)
     if name == "bitxor":
-        return op("bitand", op("bitor", a, b), op("bitnot", op("bitand", a, b)))
+        return op("bitor", a, b) - op("bitand", a, b)
     if name in ("shl", "shr") and not scalar_last:
         return _shifted_by_tile(name, a, b)
     return _with_other_sign(name, args)
+
+
+def _saturated(value: Expr) -> Expr:
+    if isinstance(value, Op) and value.name.startswith("cast") and value.args[0].dtype is INT32:
+        return value.args[0]
+    return cast(value, INT32) if INT32.holds(value.lo, value.hi) else nearest(value, INT32)
 
 
 def _shifted_by_tile(name: str, value: Expr, count: Expr) -> Expr:

@@ -80,7 +80,7 @@ class Members:
         self.tiles: dict[Buffer, Buffer] = {}
         for tile in sorted(buffers_in(block), key=lambda tile: tile.base is not None):
             if tile.root in self.varying:
-                self._stack(tile)
+                self.stack(tile)
         self.repeatable = Bindings()
         self.lets: dict[Var, Let] = {}  # the varying numbers that are bound so far, outside the members' own loops
         self.homes: dict[Var, Buffer] = {}
@@ -104,20 +104,21 @@ class Members:
         in_turn = ordered_range(block, self.batch.ordered)
         for at, stmt in enumerate(block):
             if self.varies(stmt) or at in in_turn:
-                self.varying.update(filter(self.is_private, written_in((stmt,))))
+                self.varying.update(tile for tile in written_in((stmt,)) if self.is_private(tile))
                 numbers = (inner.var for inner in walk((stmt,)) if isinstance(inner, (Let, Assign)))
                 self.varying.update(self._own.intersection(numbers))
             else:
                 for body in bodies(stmt):
                     self._spread(body)
 
-    def _stack(self, tile: Buffer) -> Buffer:
+    def stack(self, tile: Buffer) -> Buffer:
         if tile not in self.tiles:
             bits = [math.prod(each.dims) * each.dtype.bits for each in (tile, tile.root)]
             if bits[0] != bits[1] or bits[0] % 8 or tile.strides or tile.space is not Space.UB:
                 raise CannotBatch(f"`{tile.name}` cannot be given another axis")
-            base = tile.base and self._stack(tile.root)
+            base = tile.base and self.stack(tile.root)
             shape = (index(int(self.batch.count.hi)), *tile.shape)
+            self.varying.add(tile.root)
             self.tiles[tile] = dataclasses.replace(tile, shape=shape, base=base)
         return self.tiles[tile]
 

@@ -184,7 +184,7 @@ def _operation(op: TileOp, members: Members) -> list[Stmt] | None:
     if None in regions or any(members.moves(element) for element in own_loads(op)):
         return None
     new = op.with_regions(filter(None, regions)).with_new_axis(0) if op.with_new_axis(0) else None
-    return new and [new]
+    return [new] if new else None
 
 
 def _region(region: Region, members: Members) -> Region | None:

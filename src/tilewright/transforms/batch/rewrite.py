@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilewright.ir.algebra import TRUE, ZERO, const, select
+from tilewright.ir.algebra import TRUE, ZERO, as_int, const, op, select
+from tilewright.ir.atomics import COMBINERS
 from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.domains import domain_of, fresh_map, scratch_for, target_of
 from tilewright.ir.effects import effects_in, written_in
-from tilewright.ir.expr import Expr
+from tilewright.ir.expr import Expr, Load, Op
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Assign, Block, For, If, Let, Stmt, Store, loop_var
-from tilewright.ir.tile_ops import Copy
+from tilewright.ir.tile_ops import Copy, Map
 from tilewright.ir.visit import bodies, fresh_copy, map_bodies, own_loads, rewrite, walk
+from tilewright.target.vector import LARGE
 from tilewright.transforms.batch.members import Batch, Members, ordered_range
 from tilewright.transforms.batch.operations import computed, for_all
 
@@ -46,6 +50,9 @@ class _Rewriter:
         in_turn = ordered_range(block, self.members.batch.ordered)
         items: list[_Item] = []
         for at, stmt in enumerate(block):
+            if len(in_turn) == 1 and at in in_turn and (update := self._with_terms_apart(stmt)):
+                items += update
+                continue
             items += self._in_turn(stmt) if at in in_turn else self._items(stmt, TRUE)
         result: list[Stmt] = []
         for kind, run in itertools.groupby(items, lambda item: isinstance(item, _Single) and item.kind):
@@ -67,6 +74,26 @@ class _Rewriter:
             home = self.members.bind(stmt)
             return [_Single(Assign(stmt.var, stmt.value, span=stmt.span))] if home else []
         return [_Single(stmt)]
+
+    def _with_terms_apart(self, stmt: Stmt) -> list[_Item] | None:
+        """A small update such as `total[i] += x[i] * y[i]`, whose terms are made at once and then taken in turn."""
+        if not (isinstance(stmt, Map) and isinstance(stmt.value, Op) and stmt.value.name in COMBINERS):
+            return None
+        target, members = target_of(stmt), self.members
+        terms = [arg for arg in stmt.value.args if arg is not target]
+        if len(terms) != 1 or not terms[0].operands or isinstance(terms[0], Load) or not all(map(as_int, stmt.extents)):
+            return None
+        if any(element.buffer.root in members.batch.ordered for element in terms[0].loads) or not terms[
+            0
+        ].variables.isdisjoint(members.batch.ordered):
+            return None
+        held = scratch_for(domain_of(stmt), target.dtype, "terms")
+        members.stack(held.buffer)
+        whole = math.prod(held.buffer.dims) < LARGE and for_all(fresh_map(domain_of(stmt), held, terms[0]), members)
+        update = dataclasses.replace(
+            stmt, value=op(stmt.value.name, *(arg if arg is target else held for arg in stmt.value.args))
+        )
+        return [*_placed_like(stmt, whole), _Single(update)] if whole else None
 
     def _items(self, stmt: Stmt, guard: Expr) -> list[_Item]:
         """What does a statement for the members for which `guard` holds."""

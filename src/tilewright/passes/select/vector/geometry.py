@@ -38,6 +38,7 @@ from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Let, Stmt, loop_var
 from tilewright.ir.tile_ops import Map
 from tilewright.ir.visit import subexpressions, substitute
+from tilewright.target.vector import LEAST_SHUFFLED
 from tilewright.transforms.arithmetic.expand import gather_positions
 
 
@@ -115,11 +116,20 @@ def _divisions(stmt: Map, var: Var) -> list[Op]:
     ]
 
 
+def _has_short_period(stmt: Map, column: Var) -> bool:
+    """Whether the columns of a large Map repeat a short pattern, which is undone first, while the rows are long."""
+    short = {column // 2, column // 4, *(column % size for size in (2, 4, 8))} - {column}
+    is_large = math.prod(extent.hi for extent in stmt.extents) >= LEAST_SHUFFLED and as_int(domain_of(stmt)[column])
+    return bool(is_large) and not short.isdisjoint(_divisions(stmt, column))
+
+
 def _split(stmt: Map) -> Map | None:
     """Two dimensions for one that is divided by a constant, as in `scale[j // 32]`."""
     domain = domain_of(stmt)
     for var, extent in domain.items():
         step = step_of(stmt.indices[0], var)
+        if step == 1 and _has_short_period(stmt, var):
+            continue
         for division in _divisions(stmt, var):
             size = as_int(division.args[1]) or 0
             if division.args[0] is var and 1 < size < extent.hi and extent.divisor % size == 0:
@@ -213,6 +223,8 @@ def covered(stmt: Map) -> list[Stmt] | None:
         lets.append(Let(named := Var.like(shift, "shift"), shift))
         shift = named
     length = shift + reach(inner)
+    if outer and not inner:  # one element of each row, whose whole block is the least that an instruction takes
+        length = const(dtype.per_block)
     lane = loop_var("lane", length)
     rest = lane - shift
     mapping, inside = {}, [less(-1, rest)]

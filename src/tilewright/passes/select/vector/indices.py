@@ -99,7 +99,14 @@ class IndexLowering:
         (position,), target = value.args, value.dtype
         moving, fixed = split_index(position, self.moving)
         if value.name == "cast" and target.is_integer and target.bits <= 32:
-            return cast(self._number(position, INT32), target)
+            number = self._number(position, INT32)
+            is_small = (
+                position.lo >= 0 and position.hi < 32 and position.variables <= self.moving and not position.loads
+            )
+            return cast(
+                op("bitand", number, 2 ** int(position.hi).bit_length() - 1) if is_small and number.hi > 31 else number,
+                target,
+            )
         if target.is_float and value.name == "cast" and _within(moving, SMALL // 2):
             if _within(position, SMALL):
                 return cast(self._number(position, FLOAT32), target)
@@ -140,6 +147,8 @@ class IndexLowering:
     def _term(self, term: Expr, dtype: DType) -> Expr:
         if not isinstance(term, Op):
             return cast(term, dtype)
+        if term.name == "select":
+            return select(self.lower(term.args[0]), *(self._number(arm, dtype) for arm in term.args[1:]))
         if term.name in ("floordiv", "floormod") and all(_within(arg, SMALL) for arg in term.args):
             a, b = (self._number(arg, FLOAT32) for arg in term.args)
             quotient = small_quotient(a, b)
@@ -149,8 +158,6 @@ class IndexLowering:
 
     def _wrapping_term(self, term: Op) -> Expr:
         first, last = term.args[0], term.args[-1]
-        if term.name == "select":
-            return select(self.lower(first), *(self._number(arm, INT32) for arm in term.args[1:]))
         if first.dtype is not INDEX:
             return self.lower(cast(first, INT32, term.name))
         if term.name in ("mul", "bitand", "bitor", "bitxor", "bitnot"):

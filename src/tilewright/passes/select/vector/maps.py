@@ -22,10 +22,11 @@ from tilewright.ir.algebra import (
     load,
     maximum,
     minimum,
+    op,
     rebuild,
     select,
 )
-from tilewright.ir.buffer import BLOCK_BYTES, Space
+from tilewright.ir.buffer import BLOCK_BYTES, Space, round_up
 from tilewright.ir.conditions import guards_of, slack_of
 from tilewright.ir.domains import (
     domain_of,
@@ -42,7 +43,7 @@ from tilewright.ir.domains import (
     step_of,
     target_of,
 )
-from tilewright.ir.dtypes import BOOL, FLOAT16, INT16
+from tilewright.ir.dtypes import BOOL, FLOAT16, INDEX, INT16
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import If, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Map
@@ -53,11 +54,16 @@ from tilewright.passes.select.vector.emit import Emitter
 from tilewright.passes.select.vector.geometry import as_other_words, covered, flattened, normalised
 from tilewright.passes.select.vector.indices import IndexLowering
 from tilewright.passes.select.vector.overlap import may_clobber
+from tilewright.passes.select.vector.pieces import in_pieces
 from tilewright.passes.select.vector.rearrange import thinned, transposed
+from tilewright.passes.select.vector.shuffles import shuffled
+from tilewright.passes.select.vector.tables import with_tables
+from tilewright.passes.select.vector.unpacking import by_phases, widened_fields
 from tilewright.target.vector import LARGE, Unsupported, vector_unit
 from tilewright.transforms.arithmetic.casts import nearest
 from tilewright.transforms.arithmetic.expand import Expander, bare, gather, gather_positions, on_scalar_unit
 from tilewright.transforms.arithmetic.functions import folded
+from tilewright.transforms.arithmetic.narrow import widened_once
 from tilewright.transforms.arithmetic.scalar import scalar_form
 
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
@@ -72,6 +78,8 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
         return []
     if (guarded := _with_known_extents(stmt)) is not None:
         return guarded
+    if (pieces := in_pieces(stmt)) is not None:
+        return pieces
     flat = normalised(flattened(stmt))
     stmt = dataclasses.replace(flat, value=folded(flat.value), span=stmt.span)
     for rule in _RULES:
@@ -154,6 +162,25 @@ def _branch_on_edge(stmt: Map, context: Context) -> list[Stmt] | None:
     return list(branch(at_most(-int(moving.lo), fixed), [given(TRUE)], rest))
 
 
+def _branch_on_match(stmt: Map, context: Context) -> list[Stmt] | None:
+    """A test for one position, such as a label's, is made only in the tile that holds it."""
+    tests = (part for part in subexpressions(stmt.value) if isinstance(part, Op) and part.name in ("eq", "ne"))
+    matches = [test for test in tests if test.args[0].dtype is INDEX and not test.loads and _moves(test, stmt)]
+    if _count(stmt) < LARGE or len(matches) != 1:
+        return None
+    (test,) = matches
+    moving, fixed = split_index(test.args[0] - test.args[1], stmt.vars)
+    if math.isinf(moving.hi - moving.lo) or (-moving.hi <= fixed.lo and fixed.hi <= -moving.lo):
+        return None
+    place = Var("place", lo=-moving.hi, hi=-moving.lo)
+    present, absent = (
+        fresh_map(domain_of(stmt), target_of(stmt), substitute(stmt.value, {test: known}))
+        for known in (op(test.name, moving + place, 0), FALSE if test.name == "eq" else TRUE)
+    )
+    inside = all_of(at_most(-int(moving.hi), fixed), at_most(fixed, -int(moving.lo)))
+    return list(branch(inside, [Let(place, fixed), present], [absent]))
+
+
 def _name_scalars(stmt: Map, context: Context) -> list[Stmt] | None:
     """Scalars are read before anything is written, and computed once."""
     target, guards = target_of(stmt), guards_of(stmt.value)
@@ -231,12 +258,16 @@ _RULES: tuple[Callable[[Map, Context], list[Stmt] | None], ...] = (
     _branch,
     _name_scalars,
     _branch_on_edge,
+    _branch_on_match,
     lambda stmt, _: as_other_words(stmt),
     _keep_inputs,
+    widened_fields,
+    by_phases,
     _align,
     _peel,
     transposed,
     thinned,
+    shuffled,
 )
 
 
@@ -309,7 +340,7 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
     start, count = ZERO, index(size)
     if moving.hi - moving.lo < size and moving.lo >= 0:
         start = maximum(fixed + int(moving.lo), 0) // block * block
-        count = minimum(size - start, int(moving.hi - moving.lo) + block)
+        count = minimum(size - start, round_up(int(moving.hi - moving.lo), 2) + block)
     domain = domain_of(original)
     var = max(domain, key=lambda var: abs(step_of(position, var) or 0) * (domain[var].hi - 1), default=None)
     if var and count.hi * 4 > context.scratch_bytes and step_of(position, var):
@@ -319,8 +350,13 @@ def _widened(original: Map, element: Load, context: Context) -> list[Stmt]:
             return in_parts(original, var, most)
     (lane,) = stretch = new_domain(count)
     first, wide = materialised(stretch, cast(load(element.buffer, [start + lane]), FLOAT16))
-    narrowed = nearest(substitute(wide, {lane: position - start}), element.dtype)
-    return [first, map_over(domain, target_of(original), substitute(original.value, {element: narrowed}))]
+    held = substitute(wide, {lane: position - start})
+    given: dict[Expr, Expr] = {element: nearest(held, element.dtype)}
+    for user in (part for part in subexpressions(original.value) if isinstance(part, Op) and part.args == (element,)):
+        is_exact = element.dtype.is_integer and user.dtype.bits in (16, 32) and user.dtype.holds(element.lo, element.hi)
+        if user.name.startswith("cast") and is_exact:
+            given[user] = nearest(held, user.dtype)
+    return [first, map_over(domain, target_of(original), substitute(original.value, given))]
 
 
 def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
@@ -329,9 +365,10 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
         if element.dtype.bits < 16 and _moves(element, original) and not _is_addressable(element, stmt):
             return _widened(original, element, context)
     expander = Expander(vector_unit(context.chip), stmt.vars, context.config.fast_math)
-    value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(stmt.value)
+    value = IndexLowering(stmt, lambda element: _is_addressable(element, stmt)).lower(widened_once(stmt.value))
     value = expander.stored(value)
     domain, hoisted = domain_of(stmt), dict[Expr, tuple[Map, Expr]]()
+    tables, value = with_tables(value, domain, context)
     if len(domain) == 2:
         value = _hoist(value, stmt, expander, hoisted, {})
         row, column = stmt.vars
@@ -345,7 +382,7 @@ def _rows_and_columns(original: Map, context: Context) -> list[Stmt]:
                 return in_parts(original, var, most)
     spent = sum(first.buffer.size_bytes for first, _ in hoisted.values())
     emitter = Emitter(map_over(domain, target_of(stmt), value), expander)
-    return [*(first for first, _ in hoisted.values()), *emitter.emit(max(context.scratch_bytes - spent, 1024))]
+    return [*tables, *(first for first, _ in hoisted.values()), *emitter.emit(max(context.scratch_bytes - spent, 1024))]
 
 
 def _hoist(

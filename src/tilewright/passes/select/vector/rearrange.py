@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tilewright.ir.algebra import ONE, ZERO, as_int, const, index
+import dataclasses
+
+from tilewright.ir.algebra import ONE, ZERO, as_int, const, index, less, select
 from tilewright.ir.domains import (
     domain_of,
     in_chunks,
@@ -29,7 +31,7 @@ from tilewright.target import instructions as isa
 from tilewright.target.vector import vector_unit
 from tilewright.transforms.arithmetic.casts import UNSIGNED
 
-_LIST = 16  # blocks that one repeat reads, and writes
+LIST = 16  # blocks that one repeat reads, and writes
 _PATTERNS = {(2, 0): 1, (2, 1): 2, (4, 0): 3, (4, 1): 4, (4, 2): 5, (4, 3): 6}  # GatherMask's, by step and start
 _MOST_STRIDE = 2**16 - 1
 
@@ -42,9 +44,9 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
     row, domain = stmt.vars[0], domain_of(stmt)
     candidates = (element for element in stmt.value.loads if _runs_across(element, stmt))
     element = min(candidates, key=lambda element: element.order, default=None)
-    if element is None or sizes[0] < element.dtype.per_block or sizes[1] < _LIST:
+    if element is None or sizes[0] < element.dtype.per_block or sizes[1] < LIST:
         return None
-    for var, size, unit in zip(stmt.vars, sizes, (element.dtype.per_block, _LIST), strict=True):
+    for var, size, unit in zip(stmt.vars, sizes, (element.dtype.per_block, LIST), strict=True):
         whole = size // unit * unit
         if whole < size and (var is row or is_aligned(whole, stmt.buffer.dtype)):
             parts = ((0, loop_var(var.name, whole), whole), (whole, loop_var(var.name, size - whole), size - whole))
@@ -63,7 +65,7 @@ def transposed(stmt: Map, context: Context) -> list[Stmt] | None:
 
 def thinned(stmt: Map, context: Context) -> list[Stmt] | None:
     """Does a Map that reads every second or fourth element of a row."""
-    if not stmt.vars or step_of(stmt.indices[0], stmt.vars[-1]) != 1 or stmt.extents[-1].hi < _LIST:
+    if not stmt.vars or step_of(stmt.indices[0], stmt.vars[-1]) != 1 or stmt.extents[-1].hi < LIST:
         return None
     column, columns = stmt.vars[-1], stmt.extents[-1]
     for element in sorted(stmt.value.loads, key=lambda element: element.order):
@@ -87,7 +89,7 @@ def _through_scratch(stmt: Map, element: Load, context: Context) -> list[Stmt]:
     """Rearranges one operand first, in as many pieces as the scratch that it may take requires."""
     domain, outer = domain_of(stmt), stmt.vars[0]
     first, arranged = materialised(domain, element)
-    multiple = _LIST if len(domain) > 1 else 8 * _LIST
+    multiple = LIST if len(domain) > 1 else 8 * LIST
     most = max(int(domain[outer].hi) * context.scratch_bytes // 2 // first.buffer.size_bytes // multiple, 1) * multiple
     if outer in element.variables and most < domain[outer].hi:
         return in_parts(stmt, outer, most)
@@ -108,38 +110,37 @@ def _instructions(stmt: Map, element: Load, sizes: list[int], max_repeats: int) 
     source = TileRows(
         element.buffer, dtype, substitute(element.indices[0], origin), step_of(element.indices[0], column) or 0
     )
-    tall, wide = sizes[0] // block, sizes[1] // _LIST
-    down = tall >= wide or _LIST * source.pitch // block > _MOST_STRIDE
-    steps = (block * target.pitch, block) if down else (_LIST, _LIST * source.pitch)
+    tall, wide = sizes[0] // block, sizes[1] // LIST
+    down = tall >= wide or LIST * source.pitch // block > _MOST_STRIDE
+    steps = (block * target.pitch, block) if down else (LIST, LIST * source.pitch)
 
     def call(line: Expr, first: Expr, repeats: Expr) -> list[Stmt]:
-        i, j = (first * block, line * _LIST) if down else (line * block, first * _LIST)
-        across = _LIST // block
-        written = [target.at(i + at // across, j + at % across * block) for at in range(_LIST)]
-        read = [source.at(j + at, i) for at in range(_LIST)]
-        lists = [
-            Struct(
-                "",
-                tuple(
-                    (
-                        "",
-                        f"AscendC::LocalTensor<{dtype.c_name}>",
-                        TileRows(part.buffer, dtype, part.offset, step).operand(use, index(block), repeats),
-                    )
-                    for part in parts
-                ),
-            )
-            for parts, step, use in zip((written, read), steps, (Use.WRITE, Use.READ), strict=True)
-        ]
-        strides = [ZERO if repeats is ONE else index(step // block) for step in steps]  # one repeat would add them
-        fields = (
-            ("dstHighHalf", "bool", "false"),
-            ("srcHighHalf", "bool", "false"),
-            ("repeatTimes", "uint8_t", repeats),
-            ("dstRepStride", "uint16_t", strides[0]),
-            ("srcRepStride", "uint16_t", strides[1]),
-        )
-        return [Instr(isa.TRANSPOSE, (*lists, Struct("TransDataTo5HDParams", fields)), (dtype.c_name,))]
+        i, j = (first * block, line * LIST) if down else (line * block, first * LIST)
+        across = LIST // block
+        written = [target.at(i + at // across, j + at % across * block) for at in range(LIST)]
+        read = [source.at(j + at, i) for at in range(LIST)]
+        return [transposition(written, read, steps, repeats)]
 
     lines, repeats = (wide, tall) if down else (tall, wide)
     return repeat("row", index(lines), lambda line: in_chunks(repeats, max_repeats, lambda at, n: call(line, at, n)))
+
+
+def transposition(written: list[TileRows], read: list[TileRows], steps: tuple[int, int], repeats: Expr) -> Instr:
+    """One call on two lists of blocks, each of which moves on by its step, in elements, with every repeat."""
+    dtype = read[0].dtype
+    c_type, block = f"AscendC::LocalTensor<{dtype.c_name}>", dtype.per_block
+
+    def listed(parts: list[TileRows], step: int, use: Use) -> Struct:
+        rows = (dataclasses.replace(part, pitch=step) for part in parts)
+        return Struct("", tuple(("", c_type, each.operand(use, index(block), repeats)) for each in rows))
+
+    strides = [select(less(1, repeats), step // block, ZERO) for step in steps]  # one repeat would add them
+    fields = (
+        ("dstHighHalf", "bool", "false"),
+        ("srcHighHalf", "bool", "false"),
+        ("repeatTimes", "uint8_t", repeats),
+        ("dstRepStride", "uint16_t", strides[0]),
+        ("srcRepStride", "uint16_t", strides[1]),
+    )
+    lists = listed(written, steps[0], Use.WRITE), listed(read, steps[1], Use.READ)
+    return Instr(isa.TRANSPOSE, (*lists, Struct("TransDataTo5HDParams", fields)), (dtype.c_name,))

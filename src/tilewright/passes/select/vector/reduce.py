@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, const, flatten, index, less, load, op
 from tilewright.ir.atomics import combiner_of, identity
-from tilewright.ir.buffer import Buffer, Region, Space, round_up
-from tilewright.ir.domains import even_share, in_chunks, is_aligned, map_over, new_domain, scratch_for
+from tilewright.ir.buffer import Axis, Buffer, Region, Space, round_up
+from tilewright.ir.domains import even_share, flat_view, in_chunks, is_aligned, map_over, new_domain, scratch_for
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, UINT64, DType
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.instr import Argument, Instr, Opcode, Struct
@@ -54,6 +54,8 @@ def _along_rows(stmt: Reduce, context: Context) -> list[Stmt]:
     """A reduction of floats along the rows, whose result has the working type."""
     src, dst, dtype = stmt.src, stmt.dst, stmt.dst.buffer.dtype
     length, others = src.shape[stmt.axis], [at for at in range(len(src.shape)) if at != stmt.axis]
+    if len(others) > 1 and (joined := _with_rows_joined(stmt)):
+        return [joined]
     if len(others) > 1:
         looped = min(others, key=lambda at: src.shape[at].hi)
         var = loop_var("plane", src.shape[looped])
@@ -73,6 +75,23 @@ def _along_rows(stmt: Reduce, context: Context) -> list[Stmt]:
         return in_chunks(rows, height, lambda start, count: [_narrowed(stmt, others[0], start, count)])
     target = TileRows(dst.buffer, dtype, _start(dst), _strides(dst)[0] if others else 1)
     return _RowReduction(stmt.op, vector_unit(context.chip), rows).emit(target, source, length)
+
+
+def _with_rows_joined(stmt: Reduce) -> Reduce | None:
+    """A reduction of the last axis as one of a matrix, if the rows of all its planes follow each other."""
+    src, dst = stmt.src, stmt.dst
+    *outer, length = src.shape
+    inner = [as_int(extent) or 0 for extent in outer[1:]]
+    if stmt.axis != len(outer) or not all(inner) or _strides(src)[-1] != 1:
+        return None
+    spans, pitch = [math.prod(inner[at:]) for at in range(len(outer))], _strides(src)[-2]
+    in_order = _strides(dst) == spans and _strides(src)[:-1] == [span * pitch for span in spans]
+    if not in_order or _start(src).divisor % pitch or math.prod(src.buffer.dims) % pitch:
+        return None
+    rows, tile = outer[0] * spans[0], src.buffer
+    matrix = Buffer(tile.name, (tile.footprint // pitch, index(pitch)), tile.dtype, tile.space, tile.span, tile.root)
+    results = Region(flat_view(dst.buffer, dst.buffer.dtype), (Axis(_start(dst), rows),))
+    return Reduce(stmt.op, results, Region(matrix, (Axis(_start(src) // pitch, rows), Axis(ZERO, length))), 1)
 
 
 def _dims(region: Region) -> list[tuple[Expr, int]]:
@@ -209,11 +228,36 @@ def _by_halves(stmt: Reduce, context: Context, along_rows: bool) -> list[Stmt]:
         map_over(domain, partial(var), op(name, source(var), source(var + width)) if taken > width else source(var))
     ]
     body += if_positive(length - taken, in_chunks(length - taken, width, take_in))
+    by_pairs = along_rows and width >= dtype.per_block and dtype.bits in (16, 32) and math.prod(outer) * last >= 16
     for half in (1 << power for power in reversed(range(width.bit_length() - 1))):
+        if by_pairs and half == dtype.per_block:
+            var, domain = over(half)
+            blocks = scratch_for(domain, dtype, stmt.op)
+            folded = map_over(domain, blocks, op(name, partial(var), partial(var + half)))
+            return [*body, folded, *_by_pairs(name, blocks.buffer, _element(stmt.dst, kept), kept)]
+        if by_pairs and half < dtype.per_block:
+            return [*body, *_by_pairs(name, tile, _element(stmt.dst, kept), kept)]
         var, domain = over(half)
         target = partial(var) if half > 1 else _element(stmt.dst, kept)
         body.append(map_over(domain, target, op(name, partial(var), partial(var + half))))
     return body
+
+
+def _by_pairs(name: str, blocks: Buffer, target: Load, kept: dict[Var, Expr]) -> list[Stmt]:
+    """Reduces rows of one block each by combining neighbours, which `GatherMask` takes apart for all rows at once."""
+    dtype, source, rows = blocks.dtype, flat_view(blocks, blocks.dtype), math.prod(blocks.dims[:-1])
+    body: list[Stmt] = []
+    for length in (1 << power for power in reversed(range(dtype.per_block.bit_length() - 1))):
+        (at,) = domain = new_domain(rows * length)
+        result = scratch_for(domain, dtype, name)
+        body.append(map_over(domain, result, op(name, load(source, [2 * at]), load(source, [2 * at + 1]))))
+        source = result.buffer
+    return [*body, map_over(kept, target, load(source, [flatten(list(kept), blocks.dims[:-1])]))]
+
+
+def _ends_in_a_whole_block(length: Expr) -> bool:
+    """Whether BlockReduce leaves eight float32 of a row of that length, so that the last pass needs no mask of bits."""
+    return length.hi in (8, 16, 64, 128, 512, 1024, 4096, 8192)
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +273,7 @@ class _RowReduction:
         by_blocks = (
             dtype is FLOAT32 and self.rows.hi >= _MANY_ROWS and result.pitch == 1 and is_aligned(result.offset, dtype)
         )
-        by_blocks &= as_int(length) is not None and as_int(self.rows) is not None
+        by_blocks &= as_int(length) is not None and (as_int(self.rows) is not None or _ends_in_a_whole_block(length))
         while length.hi > (dtype.per_block if by_blocks else per_repeat(dtype)):
             blocks = ceildiv(length, dtype.per_block)
             pitch = round_up(int(blocks.hi), dtype.per_block)
@@ -292,7 +336,7 @@ class _RowReduction:
             bits = sum((2**length - 1) << (8 * row) for row in range(REPEAT_BLOCKS))
             rows = int(part.mask.hi)
             words = (("low", "uint64_t", f"{bits % 2 ** (8 * rows):#x}ULL"), ("high", "uint64_t", "0"))
-            mask = const(rows * length, INT32) if length == source.dtype.per_block else Struct("", words)
+            mask = cast(part.mask * length, INT32) if length == source.dtype.per_block else Struct("", words)
             count = part.mask * part.count
             written = result.at(part.column, ZERO).operand(Use.WRITE, count)
             read = source.at(part.column, ZERO).operand(Use.READ, index(length), count)

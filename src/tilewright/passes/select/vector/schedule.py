@@ -52,6 +52,7 @@ class Memory:
     is_flat: Callable[[Load, bool], bool]  # laid out as a register is; if asked, also up to whole repeats
     owns_gaps: bool  # the target is laid out as a register is, and what lies between its rows may be overwritten
     large: bool  # a pass over the tile takes longer than starting an instruction
+    mask_width: int  # elements in a repeat of Compare and Select, if those may take strides; else 0
 
 
 _MIRRORED = {"eq": "EQ", "ne": "NE", "lt": "GT", "le": "GE"}
@@ -64,6 +65,7 @@ class Schedule:
     memory: Memory
     steps: list[Step] = field(default_factory=list)
     registers: list[Register] = field(default_factory=list)
+    has_strided_masks: bool = False  # some Compare or Select needs its strides
     _free: list[Register] = field(default_factory=list)
     _borrowed: list[Register] = field(default_factory=list)
     _homes: dict[Expr, Register | Expr] = field(default_factory=dict)
@@ -209,6 +211,12 @@ class Schedule:
         self._move(tile := self._borrow(value.dtype), value)
         return tile
 
+    def _masked_operand(self, value: Expr, whole_repeats: bool = False) -> Tile:
+        if not self.memory.mask_width:
+            return self._flat(value, whole_repeats)
+        self.has_strided_masks |= not self._is_flat(tile := self._tile(value))
+        return tile
+
     # Instructions
 
     def _add(self, opcode: Opcode, *args: Tile | Expr | str, use: Use = Use.WRITE) -> None:
@@ -276,9 +284,9 @@ class Schedule:
         if self.expander.is_scalar(a):
             a, b, mode = b, a, _MIRRORED[name]
         inverted = a.dtype is INT32 and name == "ne"  # integers compare only for equality
-        last = b if self.expander.is_scalar(b) else self._flat(b, True)
+        last = b if self.expander.is_scalar(b) else self._masked_operand(b, True)
         call = isa.COMPARE if isinstance(last, Tile) else isa.COMPARE_SCALAR
-        self._add(call, to, self._flat(a, True), last, f"AscendC::CMPMODE::{'EQ' if inverted else mode}")
+        self._add(call, to, self._masked_operand(a, True), last, f"AscendC::CMPMODE::{'EQ' if inverted else mode}")
         if inverted:
             self._add(isa.NOT, to, to)
 
@@ -286,13 +294,21 @@ class Schedule:
         """`Select` knows only floats, but keeps the bits of whatever it is given."""
         mask, carrier = self._tile(condition), FLOAT16 if to.dtype.bits == 16 else FLOAT32
         is_scalar = self.expander.is_scalar
-        if to.dtype is carrier and is_scalar(then) and not is_scalar(otherwise):
+        if to.dtype is carrier and is_scalar(then) and not is_scalar(otherwise) and not self.memory.mask_width:
             self._add(isa.NOT, inverse := self._borrow(BOOL), mask)
             mask, then, otherwise = inverse, otherwise, then
-        result = to if isinstance(to.home, Register) or self.memory.owns_gaps else self._borrow(to.dtype)
-        last = otherwise if to.dtype is carrier and is_scalar(otherwise) else Tile(self._flat(otherwise).home, carrier)
+        is_flat = isinstance(to.home, Register) or self.memory.owns_gaps
+        self.has_strided_masks |= bool(self.memory.mask_width) and not is_flat
+        result = to if is_flat or self.memory.mask_width else self._borrow(to.dtype)
+        last = (
+            otherwise
+            if to.dtype is carrier and is_scalar(otherwise)
+            else Tile(self._masked_operand(otherwise).home, carrier)
+        )
         mode = f"AscendC::SELMODE::VSEL_TENSOR_{'TENSOR' if isinstance(last, Tile) else 'SCALAR'}_MODE"
-        self._add(isa.SELECT, Tile(result.home, carrier), mask, Tile(self._flat(then).home, carrier), last, mode)
+        self._add(
+            isa.SELECT, Tile(result.home, carrier), mask, Tile(self._masked_operand(then).home, carrier), last, mode
+        )
         if result is not to:
             self._add(isa.MOVE_REPEATS, to, result)
 

@@ -11,13 +11,15 @@ into Maps and copies.
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
 
 from tilewright.analysis.bindings import inline_lets
 from tilewright.analysis.dependence import conflict
 from tilewright.errors import Span
 from tilewright.ir.algebra import FALSE, ZERO, as_int, cast, ceildiv, index, less, load, negate, op, select
-from tilewright.ir.buffer import Core, Space
+from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.conditions import Conditions, conjuncts, in_range, joined
 from tilewright.ir.domains import Domain, even_share, scratch_for, serial_loops, step_of
 from tilewright.ir.dtypes import BOOL, INDEX, INT32, INT64
@@ -40,6 +42,7 @@ from tilewright.ir.visit import (
     walk,
 )
 from tilewright.passes.context import Context
+from tilewright.passes.vectorise.parallel.siblings import loaded_together, stored_together
 from tilewright.passes.vectorise.parallel.stores import Stores, stays_on_vector_unit
 from tilewright.passes.vectorise.parallel.updates import lower_store, singly
 
@@ -56,16 +59,24 @@ def vectorise(kernel: Kernel, context: Context) -> Kernel:
     # Hand-placed flags count on scalar loops staying on the scalar unit.
     free = Freedom.PIPES in kernel.freedom
     gathers, written = Freedom.PIPES | Freedom.TILES in kernel.freedom, written_in(kernel.body)
+    ids = (*kernel.block_vars, *filter(None, [kernel.vid]))
+
+    @functools.cache
+    def is_owned(tensor: Buffer) -> bool:
+        is_plain = free and not tensor.is_pointed_to and not tensor.strides
+        return is_plain and not any(
+            conflict(var, kernel.body, others=ids, is_private=lambda other: other is not tensor) for var in ids
+        )
 
     def visit(block: Block) -> list[Stmt]:
         result: list[Stmt] = []
         for stmt in block:
             if isinstance(stmt, Parallel):
-                result += _placed_like(stmt, _lowered(stmt, Stores(context, written, gathers)))
+                result += _placed_like(stmt, _lowered(stmt, Stores(context, written, gathers, is_owned)))
             elif (
                 free
                 and isinstance(stmt, For)
-                and (whole := _all_iterations_at_once(stmt, Stores(context, written, gathers)))
+                and (whole := _all_iterations_at_once(stmt, Stores(context, written, gathers, is_owned)))
             ):
                 result += _placed_like(stmt, whole)
             else:
@@ -209,7 +220,9 @@ class _Walker:
 
     def block(self, domain: Domain, guards: Conditions, body: Sequence[Stmt]) -> list[Stmt]:
         result: list[Stmt] = []
-        rest = list(body)
+        for siblings in loaded_together(body, domain, guards):
+            result += self.stores.stage_together(domain, guards, siblings)
+        rest = stored_together(body, domain, guards)
         places: dict[Var, list[int]] = {}
         for at, stmt in enumerate(rest):
             for var in variables_in((stmt,)):
@@ -290,6 +303,7 @@ class _Walker:
     def _branch(self, domain: Domain, guards: Conditions, stmt: If) -> list[Stmt]:
         if merged := _as_stores(stmt):
             return self.block(domain, guards, merged)
+        stmt = _with_spoiler_last(stmt)
         first, condition = self._kept(domain, guards, stmt.condition, [*stmt.then, *stmt.otherwise], stmt.span)
         for holds, body in ((condition, stmt.then), (negate(condition), stmt.otherwise)):
             first += self.block(domain, joined(guards, conjuncts(holds)), body) if holds is not FALSE else []
@@ -316,6 +330,20 @@ class _Walker:
         body = tuple(self.block(domain, guards, loop.body))
         self.stores.forget()
         return [*first, *more, dataclasses.replace(loop, start=start, stop=stop, body=body)]
+
+
+def _with_spoiler_last(stmt: If) -> If:
+    """A branch in which the one store that changes its condition comes last, if the others do not mind."""
+    if stmt.otherwise or not all(type(inner) is Store for inner in stmt.then):
+        return stmt
+    for at, inner in enumerate(stmt.then):
+        (reads, (target,)), (later_reads, later) = accesses([inner]), accesses(stmt.then[at + 1 :])
+        if any(share_memory(element.buffer, target.buffer) for element in stmt.condition.loads):
+            pairs = (*((target, each) for each in (*later_reads, *later)), *itertools.product(reads, later))
+            if any(share_memory(a.buffer, b.buffer) for a, b in pairs):
+                return stmt
+            return dataclasses.replace(stmt, then=(*stmt.then[:at], *stmt.then[at + 1 :], inner))
+    return stmt
 
 
 def _ends_in_store(stmt: Stmt) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tilewright.analysis.dependence import conflict
@@ -25,7 +26,7 @@ from tilewright.ir.algebra import (
     select,
     stride_of,
 )
-from tilewright.ir.buffer import Axis, Buffer, Region, Space
+from tilewright.ir.buffer import BLOCK_BYTES, Axis, Buffer, Region, Space
 from tilewright.ir.conditions import Conditions, conjuncts, guards_of, implies, in_range, joined
 from tilewright.ir.domains import (
     Domain,
@@ -45,6 +46,7 @@ from tilewright.ir.tile_ops import Copy, Gather
 from tilewright.ir.tiles import provided
 from tilewright.ir.visit import rewrite, subexpressions, substitute, walk
 from tilewright.passes.context import Context
+from tilewright.passes.vectorise.parallel.siblings import Siblings
 from tilewright.transforms.tensor_copies import (
     GuardedElement,
     Limits,
@@ -75,15 +77,27 @@ class Stores:
     context: Context
     written: set[Buffer]  # anywhere in the kernel
     gathers: bool  # the compiler may choose which core fetches an operand
+    is_owned: Callable[[Buffer], bool]  # whether no two cores could touch one element, whatever the conditions say
     _staged: _Staged = field(default_factory=dict)
     _defined: set[Load] = field(default_factory=set)  # those of them whose tiles hold no junk
 
     def on_trial(self) -> Stores:
         """A fresh start, whose warnings are kept apart until its result is accepted."""
-        return Stores(dataclasses.replace(self.context, warnings=[]), self.written, self.gathers)
+        return Stores(dataclasses.replace(self.context, warnings=[]), self.written, self.gathers, self.is_owned)
 
     def forget(self) -> None:
         self._staged.clear()
+
+    def stage_together(self, domain: Domain, guards: Conditions, siblings: Siblings) -> list[Stmt]:
+        """One copy that brings in all the siblings, from which later stores will take them."""
+        body: list[Stmt] = []
+        if not all(member in self._staged for member in siblings.members):
+            staged = self._stage(domain | siblings.domain, guards, siblings.element, True, body, joins_rows=True)
+            usable = self._staged.pop(siblings.element, (guards,))[0]
+            for at, member in enumerate(siblings.members):
+                self._staged[member] = usable, substitute(staged, {siblings.place: index(at)})
+                self._defined.add(member)
+        return body
 
     def lower(
         self, domain: Domain, guards: Conditions, target: Load, value: Expr, span: Span | None, scratch: bool = False
@@ -143,16 +157,22 @@ class Stores:
     def _computed(self, domain: Domain, guards: Conditions, target: Load, value: Expr, scratch: bool) -> list[Stmt]:
         body: list[Stmt] = []
         on_data = tuple(guard for guard in guards if guard.loads and not guard.variables.isdisjoint(domain))
-        if _is_tensor(target) and on_data and guards_of(on_data[0]).get(target) == ():
-            if guards[-len(on_data) :] == on_data:  # each point reads its element anyway, so may write it back
+        if _is_tensor(target) and on_data and self._may_write_back(domain, on_data, target):
+            if guards[-len(on_data) :] == on_data:
                 guards, value = guards[: -len(on_data)], select(all_of(*on_data), value, target)
         value = self.on_chip(domain, guards, value, body, scratch)
         if target.buffer.space is Space.GM:
-            access, meanings = GuardedElement(domain, target, guards).over_spans(every_point_once=True)
+            joins_rows = isinstance(value, Load) and memory_order(value, domain) != memory_order(target, domain)
+            access, meanings = GuardedElement(domain, target, guards, joins_rows).over_spans(every_point_once=True)
             own = {var: access.domain[var] for var in memory_order(access.tensor, access.domain)}
-            if not meanings and isinstance(value, Load) and value.buffer.space is Space.UB:
-                if not irregular(value, domain) and memory_order(value, domain) == list(own):
-                    return body + TensorCopy(value, False).statements(access)
+            source = substitute(value, {meaning: span for span, meaning in meanings.items()})
+            if (
+                isinstance(source, Load)
+                and source.buffer.space is Space.UB
+                and source.variables.isdisjoint(domain.keys() - own)
+            ):
+                if not irregular(source, own) and memory_order(source, own) == list(own):
+                    return body + TensorCopy(source, False).statements(access)
             tile = scratch_for(own, target.dtype, target.buffer.name + "_tile")
             body += self._mapped(domain, guards, substitute(tile, meanings), value, scratch=True)
             return body + TensorCopy(tile, False).statements(access)
@@ -162,6 +182,19 @@ class Stores:
             tile = scratch_for(own, target.dtype, target.buffer.name + "_tile")
             return [*body, fresh_map(domain, tile, value), Copy(region_of(target, domain), region_of(tile, domain))]
         return body + self._mapped(domain, guards, target, value, scratch)
+
+    def _may_write_back(self, domain: Domain, on_data: Conditions, target: Load) -> bool:
+        """Whether the points at which a store's conditions fail may store their element again as it is.
+
+        They may if they read it anyway. It also saves a scalar loop, harmlessly, if no other point or core has it.
+        """
+        if guards_of(on_data[0]).get(target) == ():
+            return True
+        access, _ = GuardedElement(domain, target, ()).over_spans(every_point_once=True)
+        if not target.variables.issuperset(domain) or irregular(access.tensor, access.domain):
+            return False
+        column = memory_order(target, domain)[-1]
+        return any(column in guard.variables for guard in on_data) and self.is_owned(target.buffer.root)
 
     def _mapped(self, domain: Domain, guards: Conditions, target: Load, value: Expr, scratch: bool) -> list[Stmt]:
         """A guard becomes the Map's extent where it can, and else a choice between the new value and the old."""
@@ -215,16 +248,41 @@ class Stores:
             position = index(cast(position.args[0], INT32, "cast_rint"))  # saturates, so what is outside stays so
         return select(all_of(at_most(0, position), less(position, int(size))), substitute(table, {entry: position}), 0)
 
-    def _stage(self, domain: Domain, guards: Conditions, element: Load, defined: bool, body: list[Stmt]) -> Expr:
+    def _from_rows(self, domain: Domain, guards: Conditions, element: Load, body: list[Stmt]) -> Expr | None:
+        """One column of an input with very short rows, taken from a copy of the whole rows, which is one run."""
+        *outer, last = element.indices
+        size = element.buffer.shape[-1].hi
+        is_column = last.variables.isdisjoint(domain) and not last.loads and 0 <= last.lo <= last.hi < size
+        if not is_column or element.buffer.root in self.written or not 8 < size * element.dtype.bits <= 8 * BLOCK_BYTES:
+            return None
+        (entry,) = row = new_domain(int(size))
+        rows = load(element.buffer, [*outer, entry])
+        own = {var: extent for var, extent in domain.items() if var in element.variables}
+        access, meanings = GuardedElement(own | row, rows, (), True).over_spans(every_point_once=True)
+        if size == 1 or entry in access.domain or irregular(access.tensor, access.domain) or not meanings:
+            return None
+        return substitute(self._stage(domain | row, guards, rows, True, body, joins_rows=True), {entry: last})
+
+    def _stage(
+        self,
+        domain: Domain,
+        guards: Conditions,
+        element: Load,
+        defined: bool,
+        body: list[Stmt],
+        joins_rows: bool = False,
+    ) -> Expr:
         """The element in a tile. Where it is not copied it is junk, or if it must be `defined`, zero."""
         if element in self._staged and implies(guards, self._staged[element][0]):
             if not defined or element in self._defined:
                 return self._staged[element][1]
-        if (looked_up := self._from_table(domain, guards, element, body)) is not None:
+        if looked_up := self._from_table(domain, guards, element, body) or self._from_rows(
+            domain, guards, element, body
+        ):
             return looked_up
         own = {var: extent for var, extent in domain.items() if var in element.variables}
         usable = tuple(guard for guard in guards if _limits_a_copy(guard, domain, own))
-        access, meanings = GuardedElement(own, element, usable).over_spans(
+        access, meanings = GuardedElement(own, element, usable, joins_rows).over_spans(
             False, with_gaps=element.buffer.root not in self.written
         )
         order = {var: access.domain[var] for var in memory_order(access.tensor, access.domain)}
@@ -267,7 +325,12 @@ def as_store(element: GuardedElement, value: Expr) -> list[Stmt] | None:
         return None
     is_plain = source.buffer.space is Space.L0C or (source.buffer.space is Space.UB and value is source)
     copy = TensorCopy(source, False, relu=relu)
-    return copy.statements(element) if is_plain and copy.is_one_copy(element) else None
+    is_interleaving = (
+        source.buffer.space is Space.UB
+        and element.has_tiny_rows
+        and memory_order(source, element.domain) != memory_order(element.tensor, element.domain)
+    )
+    return copy.statements(element) if is_plain and not is_interleaving and copy.is_one_copy(element) else None
 
 
 def _as_load(domain: Domain, guards: Conditions, copy: TensorCopy, element: GuardedElement) -> list[Stmt] | None:
