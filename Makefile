@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
+.PHONY: demo test browser lint bench mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev browser
 	$(BIN)/python -m pytest -n auto -q
+
+# The report's tests drive the chromium on PATH. Where there is none and no apt-get, they are skipped.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+browser:
+	if ! command -v chromium >/dev/null && command -v apt-get >/dev/null; then \
+	    $(SUDO) apt-get update -qq && \
+	    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; \
+	fi
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -44,6 +44,7 @@ class Program:
     address_map: Mapping[str, Placement]
     decisions: tuple[Remark, ...]
     lowered: Kernel = dataclasses.field(repr=False)
+    warnings: tuple[Remark, ...] = ()
 
     @property
     def kernel_source(self) -> str:
@@ -70,12 +71,13 @@ def lower_kernel(kernel: Kernel, chip: Chip, config: PassConfig) -> Program:
     dumps = os.environ.get("TILEWRIGHT_DUMP_DIR")
     folder = Path(dumps) / identifier(kernel.name).rstrip("_") if dumps else None
     done = lower_phases(kernel, chip, config, folder)
-    for remark in dict.fromkeys(remark for each in done for remark in each.warnings):
+    warnings = tuple(dict.fromkeys(remark for each in done for remark in each.warnings))
+    for remark in warnings:
         warn(remark.message, remark.span)
     steps = [[list(map(_per_core, step)) for step in (it.before, [it.main], it.after) if step] for it in done]
     lowered = join_phases(planned(kernel, steps), len(kernel.params))
     decisions = tuple(dict.fromkeys(remark for each in done for remark in each.decisions))
-    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered)
+    return Program(kernel, emit_source(lowered, chip), _address_map(lowered), decisions, lowered, warnings)
 
 
 def _per_core(kernel: Kernel) -> Kernel:

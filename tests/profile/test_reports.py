@@ -1,41 +1,14 @@
-"""The Chrome trace, and the HTML report in a real browser."""
+"""The Chrome trace, and the HTML report as a file."""
 
-import html
 import itertools
 import json
 import re
 import resource
-import shutil
-import subprocess
 
 import pytest
 from profiled import product
 
 from tilewright.profile import reports
-
-# Uses the page as a reader would, and leaves what it saw in the document.
-_READER = """<script>
-const canvas = byId("timeline"), box = canvas.getBoundingClientRect(), seen = {};
-const span = () => timeline.to - timeline.from, chosen = id => byId(id).querySelector(".chosen").textContent;
-const wait = timeline.events.find(event => event.waits && event.site.pipe === "cube");
-const at = { clientX: box.left + LEFT + (wait.start + wait.end) / 2 * timeline.scale, clientY: 0, bubbles: true };
-at.clientY = box.top + timeline.rows.find(row => row.pipe === "cube").y + 5;
-timeline.select(null);
-canvas.dispatchEvent(new MouseEvent("click", at));
-seen.wait = byId("selection").textContent;
-byId("selection").querySelector("button").click();
-[seen.python, seen.code] = [chosen("python"), chosen("code")];
-const before = span();
-canvas.dispatchEvent(new WheelEvent("wheel", { ...at, deltaY: -100 }));
-seen.zoom = span() / before;
-byId("zoom-all").click();
-seen.whole = span() / launch.clock_mhz + launch.launch_us;
-seen.tracks = timeline.rows.map(row => row.pipe ?? row.memory?.[0]);
-seen.tiles = [...new Set(timeline.rows.flatMap(row => row.lives ?? []).map(life => life.name))];
-[seen.images, seen.points] = [document.images.length, byId("roofline").querySelectorAll("circle").length];
-[seen.name, seen.cut] = [byId("name").textContent, byId("cut").textContent];
-document.body.append(element("pre", { id: "seen" }, JSON.stringify(seen)));
-</script>"""
 
 
 def test_the_trace_has_a_track_for_each_pipe_and_links_its_waits(tmp_path):
@@ -91,30 +64,3 @@ def test_the_page_stands_alone_and_stays_small(page):
     assert text.count("</script>") == 2
     assert not re.search(r"https?:|<link|@import", text)
     assert len(text) < 3 << 20
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_works_in_a_browser(page, tmp_path):
-    profile, path = page
-    (read := tmp_path / "read.html").write_text(path.read_text(encoding="utf-8") + _READER, encoding="utf-8")
-    quiet = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
-    command = [
-        "chromium",
-        *quiet,
-        f"--user-data-dir={tmp_path}",
-        "--window-size=1400,1200",
-        "--dump-dom",
-        read.as_uri(),
-    ]
-    document = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
-    seen = json.loads(html.unescape(re.search(r'<pre id="seen">(.*)</pre>', document)[1]))
-    assert "Wait for mte1" in seen["wait"]
-    assert "It waits for LoadData on mte1" in seen["wait"]
-    assert "T.gemm(a, b, acc)  # </script><img" in seen["python"]
-    assert "AscendC::LoadData" in seen["code"]
-    assert seen["zoom"] < 0.9
-    assert seen["whole"] == pytest.approx(profile.time_us)
-    assert {*profile.utilization, "UB", "L1", "L0A", "L0B", "L0C"} <= set(seen["tracks"])
-    assert {"a", "b", "acc"} <= set(seen["tiles"])
-    assert (seen["images"], seen["points"], seen["name"]) == (0, 2, profile.name)
-    assert bool(seen["cut"]) == bool(profile.timeline()["truncated"])

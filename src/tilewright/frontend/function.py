@@ -39,6 +39,7 @@ class PrimFunc:
 
     kernel: Kernel
     arch: int | None = None  # of the chips that its dialect is for
+    factory: str = ""  # the function that it was written in
 
     def script(self) -> str:
         """The tile IR as text."""
@@ -63,7 +64,8 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
         if isinstance(parse_body(parser), (Tile, Scalar)):
             hint = "To get a tensor back, name it in `out_idx`."
             raise CompileError("A T.prim_func cannot return a value.", builder.span, hint)
-    return finish(builder, source.tree.name, source.span(source.tree), params)
+    built = finish(builder, source.tree.name, source.span(source.tree), params)
+    return PrimFunc(built.kernel, built.arch, function.__qualname__.rpartition(".<locals>.")[0].rpartition(".")[2])
 
 
 @deep_recursion

@@ -1,18 +1,20 @@
-"""What limits a launch, in one sentence."""
+"""What limits a launch, in one sentence: the launch, a limit of the whole chip, idle cores, or else one pipe."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from tilewright.errors import Span
+from tilewright.profile.causes import Cause, busy, cause_in, handing_over, rereading, short_rows
 from tilewright.profile.figures import PIPES_OF, Site
 from tilewright.profile.timing import LaunchTiming
 
 _SATURATED = 0.8  # of a shared resource
 _BUSY = 0.7  # of a pipe, or of the chip's cores
-_LOSSY = 0.2  # of a pipe's busy time
-_CLOSE = 0.07  # a memory this much less busy than the pipe that waits for it is still the limit
-_SHORT_CYCLES = 48
+_CLOSE = 0.1  # a memory or a scalar unit this much less busy than the pipe that waits for it is still the limit
+_IDLE = 0.25  # of the slowest core's time
 
 _TITLES = {
     "scalar": "The scalar unit",
@@ -24,101 +26,139 @@ _TITLES = {
     "fixpipe": "Fixpipe, which drains the accumulator,",
 }
 _REMEDIES = {
-    "scalar": "try whole-tile operations in place of single elements, and larger tiles",
-    "vector": "try fewer passes over each tile, or a narrower type",
-    "cube": "try tiles that are whole multiples of 16 and divide the matrices, or a narrower type",
+    "scalar": "try whole-tile operations in place of single elements",
+    "vector": "try fewer operations on each element",
+    "cube": "try skipping tiles whose product is not needed, or a narrower type",
     "mte1": "try a larger output tile, so that each operand is loaded fewer times",
-    "mte2": "try larger tiles or more stages, so that less is read and more is in flight",
-    "mte3": "try a narrower output type, or fewer and larger stores",
+    "mte2": "try larger tiles or more stages, so that more is in flight",
+    "mte3": "try a narrower output type",
     "fixpipe": "try a narrower output type, or more steps along K for each result",
 }
 
 
+class Limit(NamedTuple):
+    sentence: str
+    line: Span | None = None
+
+
 def bottleneck(profile: LaunchTiming) -> str:
+    return limit_of(profile).sentence
+
+
+def limit_of(profile: LaunchTiming) -> Limit:
     if not profile.cores:
-        return "Nothing was launched."
-    sites, time = profile.sites.values(), profile.time_us
-    running = 1 - profile.launch_us / time
+        return Limit("Nothing was launched.")
+    sites, running = list(profile.sites.values()), 1 - profile.launch_us / profile.time_us
     if running < 0.5:
-        return (
-            f"Starting the cores takes {1 - running:.0%} of the time, for little work{_at(sites, _busy)}; "
-            "try more work in one launch, or fuse this kernel with its neighbours."
-        )
+        opening = f"Starting the cores takes {1 - running:.0%} of the time, for little work"
+        remedy = "try more work in one launch, or fuse this kernel with its neighbours"
+        return _limit(opening, _heaviest(sites, busy), remedy)
     if profile.cube_peak_share > _SATURATED * running:
-        return (
-            f"The Cube runs at {profile.cube_peak_share:.0%} of its peak{_at(_on(sites, 'Cube', 'cube'), _busy)}; "
-            "little is left to gain, short of a narrower input type."
-        )
-    pipes = [(kind, pipe) for kind, names in PIPES_OF.items() for pipe in names]
-    kind, pipe = max(pipes, key=lambda each: profile.shares(*each)[0])
-    for memory, share, remedy in (
-        ("HBM", profile.hbm_share, "try moving fewer bytes: fuse kernels, narrow the types, or reuse data while in L2"),
-        (
-            "L2",
-            profile.l2_share,
-            "try larger tiles, so that bytes are read less often, or narrower types between cores",
-        ),
-    ):
-        if share > max(_SATURATED * running, profile.shares(kind, pipe)[0] - _CLOSE):
-            return f"{memory} is busy {share:.0%} of the time{_at(sites, lambda site: site.global_bytes)}; {remedy}."
-    return _idle_cores(profile, kind, pipe) or _busiest_pipe(profile, kind, pipe, running)
-
-
-def _idle_cores(profile: LaunchTiming, kind: str, pipe: str) -> str | None:
-    used = sum(core.kind == kind for core in profile.cores)
-    available = profile.chip.cube_cores if kind == "Cube" else profile.chip.vector_cores
-    if used / available * profile.balance >= _BUSY:
-        return None
-    where = _at(_on(profile.sites.values(), kind, pipe), _busy)
-    if used / available < profile.balance:
-        return f"Only {used} of the {available} {kind} cores have work{where}; try smaller blocks, and so more of them."
+        opening = f"The Cube runs at {profile.cube_peak_share:.0%} of its peak"
+        remedy = "little is left to gain, short of fewer products or a narrower input type"
+        return _limit(opening, _heaviest(_on(sites, "Cube", "cube"), busy), remedy)
+    loads = _loads(profile)
+    kind, pipe = max(loads, key=lambda each: loads[each] + _CLOSE * (each[1] == "scalar" and loads[each] > _BUSY))
     return (
-        f"The mean core is done after {profile.balance:.0%} of the slowest's time{where}; "
-        f"try blocks of equal work, in a number that {available} divides."
+        _shared_memory(profile, running, loads[kind, pipe] * running)
+        or _idle_cores(profile, kind, pipe)
+        or _busiest_pipe(profile, kind, pipe, loads[kind, pipe], running)
     )
 
 
-def _busiest_pipe(profile: LaunchTiming, kind: str, pipe: str, running: float) -> str:
+def _loads(profile: LaunchTiming) -> dict[tuple[str, str], float]:
+    """For each pipe, the share of the run for which it is busy on the core where it is busiest."""
+    run = max(core.end_us for core in profile.cores)
+    return {
+        (kind, pipe): max((core.busy_us[pipe] for core in profile.cores if core.kind == kind), default=0) / run
+        for kind, pipes in PIPES_OF.items()
+        for pipe in pipes
+    }
+
+
+def _shared_memory(profile: LaunchTiming, running: float, busiest: float) -> Limit | None:
+    copies = [site for site in profile.sites.values() if site.global_bytes]
+    memory, share = max(("HBM", profile.hbm_share), ("L2", profile.l2_share), key=lambda each: each[1])
+    if share <= max(_SATURATED * running, busiest - _CLOSE):
+        return None
+    cause = short_rows(copies)
+    if memory == "L2":
+        cause = cause or handing_over(copies) or rereading(profile, copies)
+    fewer = "try moving fewer bytes: fuse kernels, narrow the types, or read each input only once"
+    cause = cause or Cause("", fewer, copies, lambda site: site.global_bytes)
+    return _explained(profile, f"{memory} is busy {share:.0%} of the time", cause)
+
+
+def _idle_cores(profile: LaunchTiming, kind: str, pipe: str) -> Limit | None:
+    """Blocks go to Cube cores if the kernel has any, and their Vector cores follow."""
+    given = "Cube" if profile.cube_peak_share else "Vector"
+    available = profile.chip.cube_cores if given == "Cube" else profile.chip.vector_cores
+    run = max(core.end_us for core in profile.cores)
+    ends = [core.end_us for core in profile.cores if core.kind == given]
+    if not ends or sum(ends) >= _BUSY * available * max(ends):
+        return None
+    line, working = _heaviest(_on(profile.sites.values(), kind, pipe), busy), sum(end > _IDLE * run for end in ends)
+    if working < _BUSY * available:
+        opening = f"Only {working} of the {available} {given} cores {'has' if working == 1 else 'have'} work"
+        remedy = "try more blocks: smaller tiles, or the longest loop shared out over the grid"
+        return _limit(opening, line, _warning_at(profile, line, "one core") or remedy)
+    opening = f"The mean core is done after {sum(ends) / len(ends) / max(ends):.0%} of the slowest's time"
+    return _limit(opening, line, f"try smaller blocks of equal work, in a number that {available} divides")
+
+
+def _busiest_pipe(profile: LaunchTiming, kind: str, pipe: str, load: float, running: float) -> Limit:
     sites = _on(profile.sites.values(), kind, pipe)
-    share = profile.shares(kind, pipe)[0]
-    busy, lost = sum(site.busy_us for site in sites), sum(site.lost_us for site in sites)
-    opening = f"{_TITLES[pipe]} is busy {share:.0%} of the time"
-    if share < _BUSY * running * profile.balance:
-        waits = [site for site in profile.sites.values() if site.kind == kind and site.waiting_us]
-        waits = _on(waits, kind, pipe) or waits
-        return (
-            f"The pipes take turns, the busiest ({pipe}) working {share:.0%} of the time and waiting for the others"
-            f"{_at(waits, lambda site: site.waiting_us)}; try more stages or larger tiles, so that they overlap."
-        )
-    if lost > _LOSSY * busy:
-        cause, remedy = (
-            ("bank conflicts", "try operands that start an odd multiple of 256 bytes apart")
-            if pipe == "vector"
-            else ("short or misaligned rows", "try rows that are multiples of 512 bytes, in length and in pitch")
-        )
-        where = _at(sites, lambda site: site.lost_us)
-        return f"{opening} and loses {lost / busy:.0%} of that to {cause}{where}; {remedy}."
-    count = sum(site.count for site in sites if site.busy_us)
-    short = pipe != "scalar" and busy * profile.chip.clock_mhz < _SHORT_CYCLES * count
-    remedy = "its instructions are short, so try larger tiles" if short else _REMEDIES[pipe]
-    if pipe == "scalar" and not busy:
-        return f"{opening} issuing instructions{_at(profile.sites.values(), lambda site: site.count)}; {remedy}."
-    return f"{opening}{_at(sites, _busy)}; {remedy}."
+    cause = cause_in(profile, kind, pipe)
+    if load >= _BUSY:
+        opening = f"{_TITLES[pipe]} is busy {load * running:.0%} of the time"
+        if kind == "Vector" and _one_of_each_pair_works(profile, pipe):
+            opening += " on only one Vector core of each two"
+        return _explained(profile, opening, cause or Cause("", _REMEDIES[pipe], sites, busy))
+    opening = f"The pipes take turns, the busiest ({pipe}) working {load * running:.0%} of the time"
+    if cause:
+        return _explained(profile, opening, cause)
+    waits = [site for site in profile.sites.values() if site.kind == kind and site.waiting_us]
+    line = _heaviest(_on(waits, kind, pipe) or waits or sites, lambda site: site.waiting_us)
+    remedy = "try larger tiles, or a T.Pipelined loop with more stages, so that they overlap"
+    return _limit(f"{opening} and waiting for the others", line, _warning_at(profile, line, "overlap") or remedy)
 
 
-def _busy(site: Site) -> float:
-    return site.busy_us
+def _one_of_each_pair_works(profile: LaunchTiming, pipe: str) -> bool:
+    cubes = sum(core.kind == "Cube" for core in profile.cores)
+    return 0 < sum(core.kind == "Vector" and core.busy_us[pipe] > 0 for core in profile.cores) <= cubes
+
+
+def _explained(profile: LaunchTiming, opening: str, cause: Cause) -> Limit:
+    line = _heaviest(cause.sites, cause.weight)
+    return _limit(opening + cause.words, line, _warning_at(profile, line) or cause.remedy)
+
+
+def _warning_at(profile: LaunchTiming, line: Span | None, about: str | None = None) -> str | None:
+    """The compiler knows best why a line is slow. A warning with the words `about` counts wherever it stands."""
+    for remark in profile.warnings:
+        if _place(remark.span) == _place(line) or (about and about in remark.message):
+            return f"the compiler warned: {remark.message.rstrip('.')}"
+    return None
 
 
 def _on(sites: Iterable[Site], kind: str, pipe: str) -> list[Site]:
     return [site for site in sites if (site.kind, site.pipe) == (kind, pipe)]
 
 
-def _at(sites: Iterable[Site], weight: Callable[[Site], float]) -> str:
-    """Names the user's line that weighs most."""
-    totals: dict[str, float] = {}
+def _place(span: Span | None) -> tuple[str, int] | None:
+    return (span.file, span.line) if span else None
+
+
+def _heaviest(sites: Iterable[Site], weight: Callable[[Site], float]) -> Span | None:
+    """The user's line that weighs most."""
+    totals: dict[Span, float] = {}
     for site in sites:
-        code = site.source.text.strip()
-        place = f"{os.path.basename(site.source.file)}:{site.source.line}" + f" (`{code}`)" * bool(code)
-        totals[place] = totals.get(place, 0) + weight(site)
-    return f", most at {max(totals, key=totals.__getitem__)}" if totals else ""
+        line = Span(site.source.file, site.source.line, site.source.text)
+        totals[line] = totals.get(line, 0) + weight(site)
+    return max(totals, key=totals.__getitem__, default=None)
+
+
+def _limit(opening: str, line: Span | None, remedy: str) -> Limit:
+    code = line.text.strip() if line else ""
+    where = f", most at {os.path.basename(line.file)}:{line.line}" + f" (`{code}`)" * bool(code) if line else ""
+    return Limit(f"{opening}{where}; {remedy}.", line)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import linecache
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.errors import Span
+from tilewright.ir.instr import Instr
+from tilewright.ir.stmt import Barrier, Pipe, Stmt, Store, WaitCrossFlag, WaitFlag
+from tilewright.ir.visit import own_loads
 
 if TYPE_CHECKING:
     from tilewright.codegen.statements import Line
@@ -21,13 +24,23 @@ PIPES_OF = {
 }
 
 
+class Tile(NamedTuple):
+    """Where a tile lies. `size` is in bytes, and covers all its `versions`."""
+
+    name: str
+    memory: str
+    offset: int
+    size: int
+    versions: int
+
+
 @dataclass(frozen=True, slots=True)
 class Site:
     """One call in the Ascend C, with its times summed over all cores of a `kind`, "Cube" or "Vector".
 
     `lost_us` is the part of `busy_us` due to bank conflicts or to short or misaligned rows. `issuing_us` is the scalar
     unit's time for the call and for the `operations` and `divisions` just before it. `python` is the user's line behind
-    compiled code, and `tiles` are the name, memory, offset and size of the tiles that it names.
+    compiled code; of a wait that the compiler added, it is the line that is held up. `tiles` are those that it names.
     """
 
     call: str
@@ -44,7 +57,8 @@ class Site:
     divisions: int
     ascend_c: Span
     python: Span | None
-    tiles: tuple[tuple[str, str, int, int], ...]
+    tiles: tuple[Tile, ...]
+    uses_workspace: bool
 
     @property
     def source(self) -> Span:
@@ -74,6 +88,7 @@ def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line])
         else:
             code = Span(site["file"], number, _line_of(site["file"], number))
         roots = dict.fromkeys(buffer.root for buffer in line.buffers) if line else {}
+        placed = [root for root in roots if root.address is not None]
         sites[site["id"]] = Site(
             site["name"],
             "Cube" if site["on_cube"] else "Vector",
@@ -88,10 +103,30 @@ def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line])
             int(site.get("operations", 0)),
             int(site.get("divisions", 0)),
             code,
-            line.span if line else None,
-            tuple((t.name, t.space.value, t.address, t.size_bytes) for t in roots if t.address is not None),
+            _users_line(lines, number - 1) if line else None,
+            tuple(Tile(t.name, t.space.value, t.address or 0, t.size_bytes, t.versions) for t in placed),
+            any(root.is_workspace for root in roots),
         )
     return sites
+
+
+def _users_line(lines: Sequence[Line], at: int) -> Span | None:
+    """A wait of the compiler's belongs to the next work on its pipe, or at the end to the last work that it awaits."""
+    wait = lines[at].statement
+    if not isinstance(wait, (WaitFlag, WaitCrossFlag, Barrier)) or not wait.note:
+        return lines[at].span
+    held, awaited = (wait.dst, wait.src) if isinstance(wait, WaitFlag) else (wait.pipe, wait.pipe)
+    for others, pipe in ((lines[at:], held), (lines[at::-1], awaited)):
+        for stmt in (line.statement for line in others):
+            if stmt and stmt.core in (wait.core, None) and _works_on(stmt, pipe):
+                return stmt.span
+    return lines[at].span
+
+
+def _works_on(stmt: Stmt, pipe: Pipe | None) -> bool:
+    if isinstance(stmt, Instr):
+        return pipe in (stmt.pipe, Pipe.ALL, None)
+    return pipe is Pipe.S and bool(isinstance(stmt, Store) or own_loads(stmt))
 
 
 def _line_of(file: str, number: int) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import Span
-from tilewright.profile.advice import bottleneck
-from tilewright.profile.figures import CORE_NAMES, PIPES, PIPES_OF
+from tilewright.profile.advice import limit_of
+from tilewright.profile.figures import CORE_NAMES, PIPES, PIPES_OF, Tile
 from tilewright.profile.summary import headlines, summary
 from tilewright.profile.timing import LaunchTiming
 
@@ -28,29 +28,30 @@ def html_page(profiles: Sequence[LaunchTiming]) -> str:
         alike.setdefault(summary(profile), []).append(profile)
     longest = sorted(alike, key=lambda text: -alike[text][0].time_us * len(alike[text]))[:_MOST_LAUNCHES]
     launches = [_launch(group[0]) | {"times": len(group)} for text, group in alike.items() if text in longest]
-    data = {"version": 1, "pipes": PIPES, "pipesOf": PIPES_OF, "coreNames": CORE_NAMES, "launches": launches}
+    data = {"version": 2, "pipes": PIPES, "pipesOf": PIPES_OF, "coreNames": CORE_NAMES, "launches": launches}
     data["leftOut"] = len(alike) - len(launches)
-    style, body, timeline, charts = (
-        (_PARTS / name).read_text(encoding="utf-8") for name in ("style.css", "body.html", "timeline.js", "report.js")
-    )
+    parts = "style.css", "body.html", "timeline.js", "memory.js", "report.js"
+    style, body, *scripts = ((_PARTS / name).read_text(encoding="utf-8") for name in parts)
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     title = html.escape(profiles[0].name).encode("ascii", "xmlcharrefreplace").decode()
     return (
         f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<title>{title}: modelled profile</title>\n'
         f'<meta name="viewport" content="width=device-width">\n<style>\n{style}</style>\n{body}'
-        f'<script type="application/json" id="data">{text}</script>\n<script>\n{timeline}{charts}</script>\n</html>\n'
+        f'<script type="application/json" id="data">{text}</script>\n<script>\n{"".join(scripts)}</script>\n</html>\n'
     )
 
 
 def _launch(profile: LaunchTiming) -> dict[str, Any]:
-    chip, report = profile.chip, profile.timeline()
+    chip, report, limit = profile.chip, profile.timeline(), limit_of(profile)
     # The whole of emitted source; of a hand-written program, the lines that issue instructions.
     emitted = [Span("Ascend C", number, line.text) for number, line in enumerate(profile.lines, 1)]
     code = _listing([*emitted, *(site.ascend_c for site in profile.sites.values())])
     python = _listing([site.python for site in profile.sites.values() if site.python])
+    tiles: dict[Tile, int] = {}
     sites = {
         number: {
-            **{field: getattr(site, field) for field in ("call", "kind", "pipe", "waits_for", "count", "tiles")},
+            **{field: getattr(site, field) for field in ("call", "kind", "pipe", "waits_for", "count")},
+            "tiles": [tiles.setdefault(tile, len(tiles)) for tile in site.tiles],
             **{field: getattr(site, field) for field in ("busy_us", "waiting_us", "lost_us", "global_bytes")},
             "code": code[site.ascend_c.file, site.ascend_c.line][0],
             "python": python[site.python.file, site.python.line][0] if site.python else None,
@@ -59,7 +60,9 @@ def _launch(profile: LaunchTiming) -> dict[str, Any]:
     }
     return {
         **{field: getattr(profile, field) for field in ("name", "l2", "time_us", "launch_us")},
-        "bottleneck": bottleneck(profile),
+        "bottleneck": limit.sentence,
+        "blamed": [number for number, site in profile.sites.items() if _is_at(site.source, limit.line)],
+        "tiles": list(tiles),
         **{field: getattr(profile, field) for field in ("blocks", "bytes", "operations")},
         **{part: report[part] for part in ("events", "footprints", "overview", "bin_cycles", "truncated")},
         "chip": chip.name,
@@ -82,3 +85,7 @@ def _listing(spans: Sequence[Span]) -> dict[tuple[str, int], tuple[int, tuple[st
     """For each file and line, in order: its place in the listing, and its row there."""
     texts = {(span.file, span.line): span.text for span in spans}
     return {key: (place, (*key, texts[key])) for place, key in enumerate(sorted(texts))}
+
+
+def _is_at(span: Span, line: Span | None) -> bool:
+    return line is not None and (span.file, span.line) == (line.file, line.line)

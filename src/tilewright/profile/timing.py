@@ -11,6 +11,7 @@ from tilewright.profile.figures import PIPES, PIPES_OF, read_cores, read_sites
 
 if TYPE_CHECKING:
     from tilewright.codegen.statements import Line
+    from tilewright.passes.context import Remark
     from tilewright.simulator import Timer
 
 _NO_LAUNCH: Mapping[str, Any] = {
@@ -33,11 +34,12 @@ class LaunchTiming:
         launch: int = 0,
         *,
         lines: Sequence[Line] = (),
+        warnings: Sequence[Remark] = (),
         traced: Callable[[], Timer] | None = None,
     ) -> None:
-        """`traced` repeats the launch with a timeline, if `timer` kept none."""
+        """`traced` repeats the launch with a timeline, if `timer` kept none. `warnings` are the compiler's."""
         self.name, self.chip, self.l2 = name, timer.chip, timer.l2
-        self.lines = lines
+        self.lines, self.warnings = lines, warnings
         self._constants, self._traced = timer.constants, traced
         self._report = report = timer.launches[launch] if timer.launches else _NO_LAUNCH
         self.blocks: int = report["blocks"]

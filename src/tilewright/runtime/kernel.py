@@ -105,7 +105,7 @@ class Kernel:
             self._simulated.estimate(call, timer, steering)
             return timer
 
-        return Profile(self._title, run(0), lines=self.program.source.lines, traced=run)
+        return Profile(self._title, run(0), lines=self.program.source.lines, warnings=self.program.warnings, traced=run)
 
     @property
     def steering_inputs(self) -> tuple[str, ...]:
@@ -171,11 +171,10 @@ class Kernel:
 
     @property
     def _title(self) -> str:
-        """Most kernels are called `main`, so reports add where each was written."""
+        """Most kernels are called `main`, so reports use their factory's name, and add where each was written."""
         kernel = self.prim_func.kernel
-        return (
-            f"{kernel.name} ({os.path.basename(kernel.span.file)}:{kernel.span.line})" if kernel.span else kernel.name
-        )
+        name = self.prim_func.factory if kernel.name == "main" and self.prim_func.factory else kernel.name
+        return f"{name} ({os.path.basename(kernel.span.file)}:{kernel.span.line})" if kernel.span else name
 
     def _on_host(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
         return _require_host(self.signature.bind(args, keywords))
@@ -200,7 +199,8 @@ class Kernel:
 
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
-        return Profile(self._title, timer, lines=self._built_for(call).program.source.lines)
+        program = self._built_for(call).program
+        return Profile(self._title, timer, lines=program.source.lines, warnings=program.warnings)
 
 
 def _require_host(call: Call) -> Call:

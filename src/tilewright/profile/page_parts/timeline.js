@@ -1,10 +1,10 @@
 "use strict";
-// The timeline and the memory map: one canvas, with one axis of cycles.
+// The timeline: a track for each pipe, on an axis of cycles that the memory map shares.
 
 const COLOURS = {
   scalar: "#8a93a6", mte2: "#2f7ed8", mte1: "#2bb3b1", cube: "#e8702a", vector: "#7a55d1", fixpipe: "#d9a400", mte3: "#3a9d5b",
 };
-const [LEFT, AXIS, HEADING, TRACK, MEMORY] = [74, 20, 19, 17, 26];
+const [LEFT, AXIS, HEADING, TRACK, DIMMED] = [230, 20, 19, 17, 0.15];
 
 // The index of the first item for which `holds` is true, given that it stays true from there on.
 function firstWhere(items, holds) {
@@ -16,47 +16,42 @@ function firstWhere(items, holds) {
   return low;
 }
 
-// What lies in each memory when: a stretch of bytes lives from the start of its write to the end of its last read.
-function lifetimes(launch, events) {
-  const spaces = new Map();
-  for (const event of [...events].sort((a, b) => a.start - b.start)) {
-    const ranges = launch.footprints[event.footprint] ?? [];
-    for (const writing of [0, 1]) {
-      for (let at = 0; at < ranges.length; at += 4) {
-        const [space, writes, begin, end] = ranges.slice(at, at + 4);
-        if (writes !== writing || !launch.memories[space]) continue;
-        if (!spaces.has(space)) spaces.set(space, { all: [], live: [] });
-        const memory = spaces.get(space), met = memory.live.filter(life => life.begin < end && begin < life.end);
-        if (!writes) {
-          for (const life of met) [life.to, life.reader] = [Math.max(life.to, event.end), event];
-          continue;
-        }
-        const same = met.find(life => life.begin === begin && life.end === end && (!life.reader || life.reader === event));
-        if (same) { [same.to, same.reader] = [event.end, null]; continue; }
-        const name = launch.memories[space][0];
-        const tile = event.site.tiles.find(([, where, offset, size]) => where === name && offset <= begin && begin < offset + size);
-        const life = { begin, end, from: event.start, to: event.end, event, name: tile?.[0] ?? "", reader: null };
-        memory.live = [...memory.live.filter(old => old.begin < begin || old.end > end).slice(-255), life];
-        memory.all.push(life);
-      }
-    }
-  }
-  return spaces;
+// Clears a canvas at its present width, and gives its pen.
+function blank(canvas, height) {
+  canvas.style.height = `${height}px`;
+  [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, height * devicePixelRatio];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+function drawLabel(pen, row, words) {
+  pen.font = `${row.heading ? "bold " : ""}11px system-ui, sans-serif`;
+  pen.fillStyle = row.heading ? "#1d2433" : "#667085";
+  if (row.heading) pen.fillText(row.heading, 0, row.y + row.height / 2 + 2);
+  else pen.fillText(words, 8, row.y + row.height / 2, LEFT - 14);
 }
 
 class Timeline {
-  constructor(canvas, onSelect) {
-    Object.assign(this, { canvas, onSelect, pen: canvas.getContext("2d") });
+  constructor(canvas, onSelect, onDraw) {
+    Object.assign(this, { canvas, onSelect, onDraw, pen: canvas.getContext("2d") });
     const stripes = Object.assign(document.createElement("canvas"), { width: 5, height: 5 }).getContext("2d");
     stripes.fillStyle = "#b9c0cf";
     for (let i = 0; i < 5; i++) stripes.fillRect(i, 4 - i, 1, 1);
     this.hatching = this.pen.createPattern(stripes.canvas, "repeat");
+    this.listen(canvas, (x, y) => this.hit(x, y));
+    addEventListener("resize", () => this.draw());
+  }
 
+  // Lets a canvas that shares the axis zoom, pan and select. The plain wheel is left to scroll the page.
+  listen(canvas, hit) {
     let drag = null;
     canvas.addEventListener("wheel", event => {
-      event.preventDefault();
-      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX);
-      else this.zoom(Math.exp(Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY), 120) / 300), this.timeAt(event.offsetX));
+      const zooms = event.ctrlKey || event.metaKey, sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+      if (zooms) this.zoom(Math.exp(Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY), 120) / 300), this.timeAt(event.offsetX));
+      else if (sideways) this.pan(event.deltaX);
+      if (zooms || sideways) event.preventDefault();
     }, { passive: false });
     canvas.addEventListener("pointerdown", event => { drag = { x: event.clientX, moved: 0 }; });
     addEventListener("pointerup", () => setTimeout(() => { drag = null; }));
@@ -66,17 +61,16 @@ class Timeline {
         this.pan(drag.x - event.clientX);
         drag.x = event.clientX;
       } else if (event.target === canvas) {
-        canvas.title = this.hit(event.offsetX, event.offsetY)?.title ?? "";
+        canvas.title = hit(event.offsetX, event.offsetY)?.title ?? "";
       }
     });
     canvas.addEventListener("click", event => {
-      if (!drag || drag.moved < 4) this.select(this.hit(event.offsetX, event.offsetY)?.event ?? null);
+      if (!drag || drag.moved < 4) this.select(hit(event.offsetX, event.offsetY)?.event ?? null);
     });
     canvas.addEventListener("keydown", event => {
       const keys = { ArrowLeft: () => this.pan(-80), ArrowRight: () => this.pan(80), "+": () => this.zoom(0.5), "-": () => this.zoom(2) };
       keys[event.key]?.();
     });
-    addEventListener("resize", () => this.draw());
   }
 
   show(launch, report) {
@@ -88,7 +82,6 @@ class Timeline {
     let y = AXIS;
     const add = (height, row) => { this.rows.push({ ...row, y, height }); y += height; };
     const ofCore = report.coreNames.map((_, core) => this.events.filter(event => event.core === core));
-    const maps = [];
     report.coreNames.forEach((name, core) => {
       if (!ofCore[core].length) return;
       add(HEADING, { heading: name });
@@ -96,16 +89,14 @@ class Timeline {
         const events = ofCore[core].filter(event => event.site.pipe === pipe), bins = launch.overview[core][report.pipes.indexOf(pipe)];
         if (events.length || bins.some(Boolean)) add(TRACK, { pipe, core, events, bins });
       }
-      if (core < 2) maps.push(...[...lifetimes(launch, ofCore[core])].sort((a, b) => a[0] - b[0]));
     });
-    if (maps.length) add(HEADING, { heading: "On-chip memory in use (addresses rise upwards; the colour is the pipe that wrote)" });
-    for (const [space, { all }] of maps) add(MEMORY * (["UB", "L1"].includes(launch.memories[space][0]) ? 2 : 1), { memory: launch.memories[space], lives: all });
     this.height = y + 2;
     // Where the instructions end on every track, the tracks go on as mean loads.
     const ends = ofCore.filter(events => events.length).map(events => events.reduce((most, event) => Math.max(most, event.end), 0));
     this.detailed = launch.truncated ? Math.min(this.total, ...ends) : this.total;
     const works = this.events.filter(event => !event.waits);
     this.selected = this.marked = null;
+    this.width = this.canvas.clientWidth;
     this.view(0, works.length > 900 ? works[700].end : this.total);
   }
 
@@ -116,7 +107,7 @@ class Timeline {
     this.draw();
   }
 
-  get scale() { return Math.max(this.canvas.clientWidth - LEFT, 1) / (this.to - this.from); }
+  get scale() { return Math.max(this.width - LEFT, 1) / (this.to - this.from); }
   timeAt(x) { return this.from + (x - LEFT) / this.scale; }
   pan(pixels) { this.view(this.from + pixels / this.scale, this.to + pixels / this.scale); }
   zoom(factor, about = (this.from + this.to) / 2) {
@@ -132,52 +123,47 @@ class Timeline {
     this.onSelect(event, event && this.events[event.cause]);
   }
 
-  // Dims all but the instructions of these sites.
+  // Dims all but the instructions of these sites, and selects one of the busiest. Only a line that does no work gives a wait.
   mark(sites) {
-    this.select(this.events.find(event => sites.includes(event.site) && event.end >= this.from)
-      ?? this.events.find(event => sites.includes(event.site)) ?? null);
+    const own = this.events.filter(event => sites.includes(event.site)), works = own.filter(event => !event.waits);
+    const weight = event => (event.waits ? event.site.waiting_us : event.site.busy_us);
+    const among = works.length ? works : own, most = among.reduce((most, event) => Math.max(most, weight(event)), 0);
+    const busiest = among.filter(event => weight(event) === most);
+    this.select(busiest.find(event => event.start >= this.from && event.end <= this.to) ?? busiest[0] ?? null);
     this.marked = new Set(sites);
     this.draw();
   }
 
   hit(x, y) {
     const row = this.rows.find(row => row.y <= y && y < row.y + row.height), time = this.timeAt(x), slack = 2 / this.scale;
-    if (row?.lives) {
-      const address = (row.y + row.height - 2 - y) / (row.height - 4) * row.memory[1], near = row.memory[1] / row.height;
-      const life = row.lives.findLast(l => l.from <= time && time <= l.to && l.begin - near <= address && address <= l.end);
-      return life && { event: life.event, title: `${life.name} ${row.memory[0]} bytes ${life.begin} to ${life.end}` };
-    }
     const after = at => row?.events?.[firstWhere(row.events, event => event.end >= at)];
-    const event = [after(time), after(time - slack)].find(event => event && event.start <= time + slack);
-    return event && { event, title: `${label(event)}: ${event.end - event.start} cycles` };
+    const event = x >= LEFT && [after(time), after(time - slack)].find(event => event && event.start <= time + slack);
+    return event ? { event, title: `${label(event)}: ${event.end - event.start} cycles` } : null;
   }
+
+  // Where a time lies on a canvas, or the edge that it is beyond.
+  x(time) { return Math.min(Math.max(LEFT + (time - this.from) * this.scale, LEFT), this.width); }
 
   draw() {
     if (!this.launch) return;
-    const { canvas, pen } = this, width = canvas.clientWidth, scale = this.scale;
-    canvas.style.height = `${this.height}px`;
-    [canvas.width, canvas.height] = [width * devicePixelRatio, this.height * devicePixelRatio];
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.textBaseline = "middle";
-    const x = time => Math.min(Math.max(LEFT + (time - this.from) * scale, LEFT), width);
-    this.drawAxis(x, width);
+    this.width = this.canvas.clientWidth;
+    const pen = blank(this.canvas, this.height), x = time => this.x(time);
+    this.drawAxis(pen, this.height);
     for (const row of this.rows) {
-      pen.font = `${row.heading ? "bold " : ""}11px system-ui, sans-serif`;
-      pen.fillStyle = row.heading ? "#1d2433" : "#667085";
-      pen.fillText(row.heading ?? row.pipe ?? row.memory[0], row.heading ? 0 : 8, row.y + row.height / 2 + (row.heading ? 2 : 0));
+      drawLabel(pen, row, row.pipe);
       if (row.events) this.drawTrack(row, x);
-      if (row.lives) this.drawMemory(row, x, width);
     }
     this.drawLinks(x);
+    this.onDraw();
   }
 
-  drawAxis(x, width) {
-    const { pen } = this, clock = this.launch.clock_mhz, rough = 110 / this.scale / clock, power = 10 ** Math.floor(Math.log10(rough));
+  drawAxis(pen, height) {
+    const { width } = this, x = time => this.x(time), clock = this.launch.clock_mhz, rough = 110 / this.scale / clock, power = 10 ** Math.floor(Math.log10(rough));
     const step = power * [1, 2, 5, 10].find(times => times * power >= rough);
-    pen.font = "11px system-ui, sans-serif";
+    drawLabel(pen, { y: 0, height: AXIS }, "Time since the cores started");
     for (let tick = Math.ceil(this.from / clock / step); x(tick * step * clock) < width - 1 && tick * step * clock <= this.to; tick++) {
       pen.fillStyle = "#eceff5";
-      pen.fillRect(x(tick * step * clock), 4, 1, this.height);
+      pen.fillRect(x(tick * step * clock), 4, 1, height);
       pen.fillStyle = "#667085";
       pen.fillText(`${+(tick * step).toPrecision(9)} µs`, x(tick * step * clock) + 4, 10);
     }
@@ -190,39 +176,23 @@ class Timeline {
     const crowded = size * this.scale < 12 && last - first > (x(this.detailed) - LEFT) / 2;
     const loadsFrom = crowded || row.pipe === "scalar" ? 0 : this.detailed;
     pen.fillStyle = colour;
+    pen.globalAlpha = this.marked ? DIMMED : 1;
     row.bins.forEach((busy, bin) => {
       const [left, right] = [x(Math.max(bin * size, loadsFrom)), x((bin + 1) * size)], filled = Math.min(busy / size, 1) * height;
       if (right > left) pen.fillRect(left, top + height - filled, right - left + 0.5, filled);
     });
-    const drawn = [0, 0];
-    for (let i = first; i < last && !crowded && row.events[i].start <= this.detailed; i++) {
+    const drawn = [0, 0, 0, 0];
+    for (let i = first; i < last && row.events[i].start <= this.detailed; i++) {
       const event = row.events[i], left = x(event.start), wide = x(event.end) - left;
-      if (left + wide < drawn[event.waits] + 0.4) continue;
-      drawn[event.waits] = left + wide;
-      pen.globalAlpha = this.marked && !this.marked.has(event.site) ? 0.2 : 1;
+      const lit = Boolean(this.marked?.has(event.site)), layer = event.waits + 2 * lit;
+      if ((crowded && !lit) || left + wide < drawn[layer] + 0.4) continue;
+      drawn[layer] = left + wide;
+      pen.globalAlpha = this.marked && !lit ? DIMMED : 1;
       pen.fillStyle = event.waits ? this.hatching : colour;
       pen.fillRect(left, top, wide > 3 ? wide - 0.8 : Math.max(wide, event.waits ? 0 : 0.5), height);
       if (!event.waits) this.caption(label(event), left, top + height / 2, wide, "#fff");
     }
     pen.globalAlpha = 1;
-  }
-
-  drawMemory(row, x, width) {
-    const { pen } = this, bottom = row.y + row.height - 2, perByte = (row.height - 4) / row.memory[1];
-    pen.fillStyle = "#667085";
-    pen.font = "9px system-ui, sans-serif";
-    pen.fillText(`${row.memory[1] / 1024}K`, 40, row.y + row.height / 2);
-    pen.fillStyle = "#f3f5f9";
-    pen.fillRect(LEFT, row.y + 2, Math.min(x(this.detailed), width) - LEFT, row.height - 4);
-    for (const life of row.lives) {
-      if (life.to < this.from || life.from > Math.min(this.to, this.detailed)) continue;
-      const left = x(life.from), wide = x(Math.min(life.to, this.detailed)) - left, tall = Math.max((life.end - life.begin) * perByte, 1);
-      pen.globalAlpha = life.event === this.selected ? 1 : 0.6;
-      pen.fillStyle = COLOURS[life.event.site.pipe];
-      pen.fillRect(left, bottom - life.end * perByte, Math.max(wide - 0.8, 0.4), tall > 3 ? tall - 0.7 : tall);
-      pen.globalAlpha = 1;
-      if (tall >= 7) this.caption(life.name, left, bottom - life.end * perByte + tall / 2, wide, "#1d2433");
-    }
   }
 
   caption(words, left, middle, room, colour) {
@@ -236,7 +206,9 @@ class Timeline {
     const { pen, selected } = this;
     if (!selected) return;
     const rowOf = event => this.rows.find(row => row.core === event.core && row.pipe === event.site.pipe);
-    const outline = event => pen.strokeRect(x(event.start), rowOf(event).y + 0.5, x(event.end) - x(event.start), TRACK - 2);
+    const inView = (start, end) => end >= this.from && start <= this.to;
+    const outline = event => inView(event.start, event.end)
+      && pen.strokeRect(x(event.start), rowOf(event).y + 0.5, x(event.end) - x(event.start), TRACK - 2);
     pen.strokeStyle = pen.fillStyle = "#1d2433";
     pen.lineWidth = 1.5;
     outline(selected);
@@ -245,6 +217,7 @@ class Timeline {
       if (!cause) continue;
       outline(cause);
       outline(wait);
+      if (!inView(wait.end, wait.end) || !inView(cause.end, cause.end)) continue;
       const [fromX, fromY] = [x(Math.min(cause.end, wait.end)), rowOf(cause).y + TRACK / 2], [toX, toY] = [x(wait.end), rowOf(wait).y + TRACK / 2];
       pen.stroke(new Path2D(`M${fromX} ${fromY} C${fromX + 24} ${fromY} ${toX + 24} ${toY} ${toX + 4} ${toY}`));
       pen.fill(new Path2D(`M${toX} ${toY} l8 -4 v8 z`));
