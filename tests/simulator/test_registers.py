@@ -90,6 +90,7 @@ RULES = {
     "same register": ("Move(c, a); StoreAlign(spare, c, all); LoadAlign(c, spare);", None, ""),
     "lanes under a copy": ("LoadAlign(b, in + 128); Abs(c, b, all);", "race", "MTE2_V"),
     "unused lanes under a copy": ("LoadAlign(b, in + 112); Abs(c, b, ten);", None, ""),
+    "unchosen lanes under a copy": ("LoadAlign(b, in + 112); Select(c, b, a, ten);", None, ""),
     "never written": ("LoadAlign(b, spare); Add(c, a, b, all);", "uninitialized", "never written"),
     "not chosen": ("LoadAlign(b, spare); Select(c, a, b, all);", None, ""),
     "unset register": ("", "uninitialized", "undefined"),

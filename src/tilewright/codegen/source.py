@@ -10,6 +10,7 @@ from tilewright.chips import Chip
 from tilewright.chips.releases import FIRST_WITH_SCHEDULE_MODE, Release
 from tilewright.codegen.launcher import Launcher, argument_type, has_grid_barrier, travels_as_bits
 from tilewright.codegen.names import Names, comment, identifier
+from tilewright.codegen.registers import vector_functions
 from tilewright.codegen.scalars import HELPERS, Scalars, c_type
 from tilewright.codegen.statements import Line, StatementWriter
 from tilewright.ir.algebra import TRUE
@@ -103,9 +104,10 @@ class _File:
 
     def source(self) -> Source:
         has_barrier = has_grid_barrier(self._kernel)
+        functions = vector_functions(list(_calls_in(self._kernel.body)), self._names, self._name)
         device = self._device_function(has_barrier)  # first, since it finds which helpers the preamble defines
         launcher = Launcher(self._kernel, self._chip, self._name, _names_beside(self._name), self._workspace_bytes)
-        lines = (*_plain(self._preamble(has_barrier)), *device, *_plain(["", *launcher.lines()]))
+        lines = (*_plain(self._preamble(has_barrier)), *functions, *device, *_plain(["", *launcher.lines()]))
         return Source(lines, self._workspace_bytes, self._name, launcher.sizes)
 
     def _preamble(self, has_barrier: bool) -> Iterator[str]:

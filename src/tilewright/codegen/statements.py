@@ -166,6 +166,14 @@ class StatementWriter:
         return f"AscendC::printf({', '.join([string_literal(stmt.format), *map(self.scalars.typed, shown)])});"
 
     def _call(self, call: Instr, setup: list[str]) -> str:
+        if call.function:
+            args = (
+                f"(__ubuf__ {arg.dtype.c_name}*){self._argument(arg, setup)}.GetPhyAddr()"
+                if isinstance(arg, Operand)
+                else self._argument(arg, setup)
+                for arg in call.args
+            )
+            return f"{call.opcode.name}<{self._names.of(call.function, '')}>({', '.join(args)});"
         template = f"<{', '.join(call.template)}>" if call.template else ""
         return f"AscendC::{call.opcode.name}{template}({', '.join(self._argument(arg, setup) for arg in call.args)});"
 

@@ -14,6 +14,7 @@ from tilewright.ir.buffer import Buffer, Region
 from tilewright.ir.dtypes import INT32, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.interface import Use
+from tilewright.ir.registers import VectorFunction
 from tilewright.ir.stmt import Pipe, Stmt
 
 
@@ -96,6 +97,7 @@ class Instr(Stmt):
     chained: str = ""
     origin: int = 0  # the same for all instructions of one tile operation
     hidden: bool = False  # on a pipe that the operation's author would not expect, and so cannot synchronise
+    function: VectorFunction | None = None  # what it runs, with a pointer for each operand among the arguments
 
     @property
     def pipe(self) -> Pipe:

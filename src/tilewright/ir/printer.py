@@ -13,6 +13,7 @@ from tilewright.ir.buffer import Axis, Buffer, Region
 from tilewright.ir.expr import Const, Expr, Load, Op, Sum, Var
 from tilewright.ir.instr import Instr, Operand, Struct
 from tilewright.ir.operations import OPERATIONS
+from tilewright.ir.registers import VectorFunction, steps_in
 from tilewright.ir.room import deep_recursion
 from tilewright.ir.stmt import (
     Assign,
@@ -173,6 +174,8 @@ class _Printer:
             case Map(variables, extents, buffer, indices, value):
                 target = f"{self.name(buffer)}[{self.listed(indices)}]"
                 return f"{target} = {self.expr(value)} for {self.listed(variables)} in ({self.listed(extents)})"
+            case Instr(opcode, args, function=VectorFunction(body=items)):
+                return f"V.{opcode.name}({self.listed(args)}): {' '.join(step.name for step in steps_in(items))}"
             case Instr(opcode, args):
                 return f"{opcode.pipe.name}.{opcode.name}({self.listed(args)})"
         shown = [

@@ -21,6 +21,7 @@ _SWITCHES = {
     "tilewright.reschedule": "reschedule",
     "tilewright.merge_tiles": "merge_tiles",
     "tilewright.half_handoffs": "half_handoffs",
+    "tilewright.registers": "registers",
     "tilewright.advise": "advise",
     "tilewright.fast_math": "fast_math",
     "tl.enable_fast_math": "fast_math",
@@ -50,6 +51,7 @@ class PassConfig:
     reschedule: bool = True
     merge_tiles: bool = True
     half_handoffs: bool = False
+    registers: bool = True
     advise: bool = True
     fast_math: bool = False
     split_k: int = 1

@@ -70,7 +70,9 @@ def _share_bytes(a: Buffer, b: Buffer) -> bool:
 
 def _steering(stmt: Stmt) -> Iterator[Expr]:
     """The addresses, extents, conditions and divisors of a statement."""
-    if isinstance(stmt, Instr):
+    if isinstance(stmt, Instr) and stmt.function:  # its counts are all in its operands
+        yield from (part for operand in stmt.operands for part in (operand.offset, operand.length, operand.rows))
+    elif isinstance(stmt, Instr):
         scalar = next((at for at, arg in enumerate(stmt.args) if isinstance(arg, Expr)), None)
         for at, arg in enumerate(stmt.args):
             yield from () if at == scalar and stmt.opcode.takes_scalar else _of_argument(arg)

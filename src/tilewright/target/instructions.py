@@ -46,6 +46,7 @@ GATHER = Opcode("Gather", Pipe.V, UINT32, slack="count")
 TRANSPOSE = Opcode("TransDataTo5HD", Pipe.V, slack="repeat")
 MOVE_REPEATS = Opcode("Copy", Pipe.V)
 MOVE_BLOCKS = Opcode("DataCopy", Pipe.V, UINT32)
+VECTOR_FUNCTION = Opcode("asc_vf_call", Pipe.V)  # `target.registers` has the calls inside one
 # By operation. The first takes its repeats before its mask, and the second after it.
 BLOCK_REDUCE = {name: Opcode(f"BlockReduce{name.title()}", Pipe.V) for name in ("sum", "max", "min")}
 WHOLE_REDUCE = {name: Opcode(f"WholeReduce{name.title()}", Pipe.V) for name in ("sum", "max", "min")}

@@ -62,6 +62,7 @@ class VectorUnit:
     max_copy_rows: int
     select_reserve_bytes: int  # the top of UB, which the vendor's Select uses as its own scratch
     narrow_floats: tuple[DType, ...] = ()
+    has_registers: bool = False
     flushes_subnormals: bool = False  # in Div, Exp, Ln and Sqrt
 
 
@@ -121,6 +122,7 @@ _UNITS = {
 _UNITS[3510] = dataclasses.replace(
     _UNITS[2201],
     select_reserve_bytes=0,
+    has_registers=True,
     flushes_subnormals=True,
     # In float16 that would be everything below 6e-5.
     calls={

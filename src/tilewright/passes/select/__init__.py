@@ -26,6 +26,7 @@ from tilewright.ir.visit import bodies, map_bodies, own_buffers, substitute, wal
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
 from tilewright.passes.select.edges import from_the_edge, starts_early
+from tilewright.passes.select.registers import use_registers
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce, select_scan, select_sort
 from tilewright.passes.select.vector.tables import Table, Tables
@@ -37,6 +38,7 @@ _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     origins, tables, prologue = itertools.count(1), Tables(), list[Stmt]()
+    kernel = use_registers(kernel, context, origins)
     in_loops = {id(inner) for loop in walk(kernel.body) if isinstance(loop, For) for inner in walk(loop.body)}
 
     def hoisted(table: Table, source: Stmt) -> bool:

@@ -229,7 +229,7 @@ void arithmetic(Call call, const Arithmetic& what) {
     const Mask* mask = what.mask ? &work.read(*what.mask) : nullptr;
     const bool accumulates = op == Op::MulAddDst || op == Op::MulDstAdd;
     const Source a = op == Op::Spread ? work.read_leading(what.a, step_in(what.a))
-                     : op == Op::Move ? work.pass_on(what.a)
+                     : op == Op::Move ? work.pass_on(what.a, mask)
                                       : work.read(what.a, mask);
     const Source b = work.read(what.b, mask);
     const Source old = what.merges ? work.pass_on(what.dst) : accumulates ? work.read(what.dst, mask) : Source{};
@@ -311,7 +311,7 @@ void compare(Call call, Mask& dst, AscendC::CMPMODE mode, Vector a, Vector b, ui
 
 void select(Call call, Vector dst, Vector a, Vector b, const Mask& choice) {
     Work work(call);
-    const Source chosen = work.pass_on(a), other = work.pass_on(b);
+    const Source chosen = work.pass_on(a, &choice), other = work.pass_on(b);
     Values result;
     if (work.computes()) std::memcpy(result.bytes, chosen.bytes, bytes_in(dst)), result.inherit(chosen, bytes_in(dst));
     work.write(dst, result, &work.read(choice), other);

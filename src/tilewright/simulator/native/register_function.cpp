@@ -38,8 +38,10 @@ Known& known_to(CoreState& core) {
 
 // Leaves out what loads have read beyond the lanes that were used.
 void trim_loads(Trace& trace) {
-    for (auto copy = trace.copies.rbegin(); copy != trace.copies.rend(); ++copy)
-        trace.used[copy->second - 1] = greater(trace.used[copy->second - 1], trace.used[copy->first - 1]);
+    for (auto each = trace.passages.rbegin(); each != trace.passages.rend(); ++each) {
+        uint16_t& used = trace.used[each->source - 1];
+        used = greater(used, lesser(trace.used[each->step - 1], each->bytes));
+    }
     for (Touch& touch : trace.touches) {
         if (touch.by_use) touch.bytes = ceil_div(touch.bytes * trace.used[touch.step - 1], kBytes);
     }
@@ -130,6 +132,10 @@ void finish(CoreState& core, Trace& trace) {
     issue_body(core, {});
 }
 
+uint32_t bytes_under(Vector vector, const Mask* mask) {
+    return mask ? round_up(mask->extent, step_in(vector)) : kBytes;
+}
+
 void summarise(Mask& mask) {
     uint64_t all = ~uint64_t(0);
     mask.extent = 0;
@@ -169,7 +175,7 @@ Function::Function(Site site) {
     }
     core.function_depth = 1;
     own.site = site, own.computes = core.options.compute && core.session().computes(site);
-    own.steps.clear(), own.used.clear(), own.copies.clear();
+    own.steps.clear(), own.used.clear(), own.passages.clear();
     own.touches.clear(), own.fences.clear(), own.open_streams.clear();
 }
 
@@ -235,9 +241,7 @@ void Work::depend_on(const Register& source) {
     if (sources_ < 4) step().sources[sources_++] = source.maker;
 }
 
-Source Work::read(Vector vector, const Mask* mask) {
-    return read_leading(vector, mask ? round_up(mask->extent, step_in(vector)) : kBytes);
-}
+Source Work::read(Vector vector, const Mask* mask) { return read_leading(vector, bytes_under(vector, mask)); }
 
 Source Work::read_leading(Vector vector, uint32_t bytes) {
     if (!vector.at) return {};
@@ -261,9 +265,9 @@ Source Work::read_leading(Vector vector, uint32_t bytes) {
     return {staged.bytes, worst(staged.taint, bytes_in(vector)) ? staged.taint : nullptr};
 }
 
-Source Work::pass_on(Vector vector) {
+Source Work::pass_on(Vector vector, const Mask* mask) {
     const Source source = read_leading(vector, 0);
-    if (vector.at->maker) trace.copies.push_back({number, vector.at->maker});
+    if (vector.at->maker) trace.passages.push_back({number, vector.at->maker, bytes_under(vector, mask)});
     return source;
 }
 

@@ -16,6 +16,10 @@ struct Touch {
     const Register* held_in;
     bool writes, by_use;
 };
+// A source whose leading `bytes` are used as far as the step's result is.
+struct Passage {
+    uint32_t step, source, bytes;
+};
 struct Fence {
     uint32_t step;
     bool orders[2][2];  // by whether the earlier and the later access write
@@ -27,7 +31,7 @@ struct Trace {
     std::string key;  // under which to remember a run without data
     std::vector<Step> steps;
     std::vector<uint16_t> used;  // for each step, the leading bytes of its register that later ones have used
-    std::vector<std::pair<uint32_t, uint32_t>> copies;  // a step, and a source that is used as far as its result is
+    std::vector<Passage> passages;
     std::vector<Touch> touches;
     std::vector<Fence> fences;
     std::vector<std::pair<const Stream*, Call>> open_streams;
@@ -89,7 +93,7 @@ public:
     Source read(Vector vector, const Mask* mask = nullptr);
     Source read_leading(Vector vector, uint32_t bytes);
     // For a source whose lanes only pass into the result.
-    Source pass_on(Vector vector);
+    Source pass_on(Vector vector, const Mask* mask = nullptr);
     const Mask& read(const Mask& mask);
     void write(Vector dst, const Values& values);
     // The lanes that the mask leaves out become 0, or keep the value `old`.
