@@ -17,6 +17,7 @@ from tilewright.ir.visit import substitute
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
 
+REGISTERED: set[str] = set()  # the names of the operators that only launch kernels
 _ON_SIZES: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
     "floordiv": operator.floordiv,
@@ -60,6 +61,7 @@ def register_torch_op(name: str, kernel: Kernel, backward: Any = None) -> Any:
     schema = f"({declared}) -> {'Tensor' if len(outputs) == 1 else '(' + ', '.join(['Tensor'] * len(outputs)) + ')'}"
     op = torch.library.custom_op(name, launch, mutates_args=[f"arg{at}" for at in mutated], schema=schema)
     op.register_fake(shapes_only)
+    REGISTERED.add(name)
     if backward is not None:
         is_kernel = hasattr(backward, "signature")
         _register_backward(op, inputs, register_torch_op(f"{name}_backward", backward) if is_kernel else backward)

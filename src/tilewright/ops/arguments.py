@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.array_ops import Operand, dense, is_empty
+from tilewright.runtime.array_ops import Operand, dense, is_empty, is_on_card
 from tilewright.runtime.operands import integer
 
 
@@ -40,3 +40,11 @@ def matrix(array: Operand, name: str = "x", axes: int = 1) -> Operand:
     if array.ndim < axes:
         raise ValueError(f"{name} must have at least {axes} dimensions, not shape {tuple(array.shape)}")
     return dense(array).reshape(math.prod(array.shape[:-axes]), math.prod(array.shape[-axes:]))
+
+
+def in_rows(array: Operand) -> Operand:
+    """The array as `rows_of` takes it: itself, unless its last axis has gaps, or its rows overlap or run backwards."""
+    strides = array.stride() if is_on_card(array) else [stride // array.itemsize for stride in array.strides]
+    steps = [stride for stride, size in zip(strides[:-1], array.shape, strict=False) if size > 1]
+    suits = (array.shape[-1] == 1 or strides[-1] == 1) and min(steps, default=math.inf) >= array.shape[-1]
+    return array if suits else dense(array)

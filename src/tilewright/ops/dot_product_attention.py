@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewright.ir.buffer import FRACTAL_ROWS, round_up
-from tilewright.ops.arguments import choice, flag
-from tilewright.ops.kernels.attention import attention as attention_kernel
-from tilewright.runtime.array_ops import Operand, dense, empty, full, type_name
+from tilewright.ops.arguments import choice, flag, in_rows
+from tilewright.ops.kernels import attention as kernels
+from tilewright.runtime.array_ops import Operand, empty, full, type_name
 from tilewright.runtime.operands import counts, like, number, require_shape, view
-
-_FEW_QUERIES = 16
 
 
 def attention(
@@ -43,12 +40,15 @@ def attention(
 
     group = heads // kv_heads
     if causal is None and q_lengths is None:  # a group's queries see the same keys, so they share the loads of those
-        queries, group = queries.reshape(batch, kv_heads, group * length, -1), 1
+        queries = queries.reshape(batch, kv_heads, group * length, -1)
     tables = _length_tables(queries, keys, query_counts, key_counts)
-    tile = _tile(queries.shape[2], max(depth, v_depth), queries.itemsize)
-    kernel = attention_kernel(type_name(queries), queries.shape[3], v_depth, tile, causal, bool(tables))
-    stacks = (dense(each).reshape(-1, *each.shape[2:]) for each in (queries, keys, values))
-    return like(q, kernel(*stacks, group, factor, *tables).reshape(shape))
+    tile = kernels.tile_for(queries.shape[2], max(depth, v_depth), queries.itemsize)
+    kernel = kernels.attention(
+        type_name(queries), queries.shape[3], v_depth, tile, kernels.Masking(causal, bool(tables)), False
+    )
+    result = empty((*queries.shape[:3], v_depth), queries)
+    kernel(result, *map(in_rows, (queries, keys, values)), factor, *tables)
+    return like(q, result.reshape(shape))
 
 
 def _checked(q: Any, k: Any, v: Any) -> tuple[Operand, Operand, Operand]:
@@ -73,14 +73,7 @@ def _length_tables(queries: Operand, keys: Operand, query_counts: Operand, key_c
     """The kernel's `Lengths` in a list, which is empty if no lengths were given."""
     if query_counts is None and key_counts is None:
         return []
-    table = empty((*keys.shape[:2], 2), keys, "int32")
-    table[..., 0] = queries.shape[2] if query_counts is None else query_counts[:, None]
-    table[..., 1] = keys.shape[2] if key_counts is None else key_counts[:, None]
-    return [table.reshape(-1, 2)]
-
-
-def _tile(queries: int, depth: int, itemsize: int) -> tuple[int, int, int]:
-    """Queries, keys and depth of a step. Decoding has only a few queries."""
-    k = min(round_up(depth, FRACTAL_ROWS), 512 // itemsize)
-    side = 128 if k * itemsize <= 256 else 64
-    return (_FEW_QUERIES if queries <= _FEW_QUERIES else side, 2 * side, k)
+    table = empty((len(keys), 2), keys, "int32")
+    table[:, 0] = queries.shape[2] if query_counts is None else query_counts
+    table[:, 1] = keys.shape[2] if key_counts is None else key_counts
+    return [table]

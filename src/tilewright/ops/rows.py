@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tilewright.ops.arguments import dim_last, dim_restored, flag, matrix
 from tilewright.ops.kernels import norms
 from tilewright.ops.kernels import rows as kernels
-from tilewright.ops.kernels.topk import topk as topk_kernel
+from tilewright.ops.kernels import topk as sorting
 from tilewright.runtime.array_ops import copied, empty, flat, is_empty, type_name
 from tilewright.runtime.operands import integer, like, number, require_shape, view
 
@@ -79,6 +79,5 @@ def topk(x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = Tru
     rows, k = matrix(swapped), integer(k, "k", 0, swapped.shape[-1])
     results = empty((len(rows), k), array), empty((len(rows), k), array, "int64")
     if len(rows) and k:
-        kept, width = 64 if k <= 64 else 1024, 256 if rows.shape[1] <= 256 else 2048
-        topk_kernel(type_name(array), largest, kept, width, k > kept)(*results, rows)
+        sorting.topk(*sorting.settings(type_name(array), largest, k, rows.shape[1]))(*results, rows)
     return TopK(*(like(x, dim_restored(each.reshape(*swapped.shape[:-1], k), dim, array)) for each in results))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.profile import reports
 from tilewright.profile.advice import bottleneck
@@ -14,6 +14,14 @@ from tilewright.profile.timing import LaunchTiming
 TRACE_EVENTS = 40_000
 
 
+class Work(NamedTuple):
+    """What a launch does for a model: the module's path, and the Cube operations and bytes that no kernel can avoid."""
+
+    module: str
+    operations: int
+    size_bytes: int
+
+
 class Profile(LaunchTiming):
     """One launch's modelled time. Print it for a summary, or `save` a report. Shares are of `time_us`.
 
@@ -21,6 +29,7 @@ class Profile(LaunchTiming):
     """
 
     result: Any = None
+    work: Work | None = None  # if it is a part of a compiled model
 
     def __repr__(self) -> str:
         return f"<Profile of {self.name} on {self.chip.name}: {self.time_us:.2f} us, modelled>"

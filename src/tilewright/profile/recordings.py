@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.errors import warn
-from tilewright.profile.launch import Profile
+from tilewright.profile.launch import Profile, Work
 
 _TIMELINES = 32
 
@@ -20,6 +20,7 @@ class Recording:
     l2: str
     timelines: bool
     profiles: list[Profile] = field(default_factory=list)
+    untimed: list[tuple[str, str]] = field(default_factory=list)  # each operator that PyTorch ran, and its module
 
     def wants_timeline(self, name: str) -> bool:
         """Timelines are large, so after the first launches only kernels of a new name get one."""
@@ -38,6 +39,21 @@ def recording(*, l2: str = "cold", timelines: bool = True) -> Iterator[list[Prof
         yield own.profiles
     finally:
         active.remove(own)
+
+
+@contextlib.contextmanager
+def doing(work: Work) -> Iterator[None]:
+    """Notes in the profile of a launch what it does for a model."""
+    counts = [(listener.profiles, len(listener.profiles)) for listener in active]
+    yield
+    for profiles, count in counts:
+        for profile in profiles[count:]:
+            profile.work = work
+
+
+def note_untimed(operator: str, module: str) -> None:
+    for listener in active:
+        listener.untimed.append((operator, module))
 
 
 def do_bench(fn: Callable[[], Any], *args: Any, **keywords: Any) -> float | list[float]:

@@ -119,6 +119,10 @@ class Kernel:
         )
         return self._known_steering
 
+    def build(self) -> None:
+        """Do the C++ build for the simulator now, which the first launch would do. Threads can build side by side."""
+        self._simulated.build()
+
     def reference(self, *args: Any, **keywords: Any) -> Any:
         """The same call on the NumPy interpreter of the unoptimised program. It needs no C++ compiler."""
         from tilewright.runtime.interpreted import run_interpreted

@@ -49,6 +49,9 @@ class SimulatedLauncher:
                 raise blamed(error, self._program.kernel, self._chip, text) from None
         return self._built
 
+    def build(self) -> Library:
+        return self._library
+
     def launch(self, call: Call, timer: Timer | None) -> None:
         from tilewright.simulator import Memory
 

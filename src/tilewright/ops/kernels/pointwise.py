@@ -85,3 +85,18 @@ def rotary_neighbours(dtype: str, table_type: str, sides: int) -> PrimFunc:
                     Y[head + i, bx * width + j] = T.float32(x[i, j]) * cos[j] + T.float32(other[i, j]) * sin[j]
 
     return rotary_neighbours
+
+
+@jit()
+def draws(distribution: str) -> PrimFunc:
+    """Random numbers: "normal" ones, or "uniform" ones above 0 and up to 1."""
+    n, width = T.symbolic("n"), BLOCK // 8
+
+    @T.prim_func
+    def draws(Y: T.Tensor((n,), "float32"), seed: T.int32) -> None:
+        with T.Kernel(T.ceildiv(n, width), threads=128) as block:
+            T.rng_init(seed, block, 0)
+            for i in T.Parallel(width):
+                Y[block * width + i] = T.rng_rand_float(dist=distribution)
+
+    return draws

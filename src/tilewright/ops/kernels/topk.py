@@ -50,6 +50,12 @@ def _order_tiny_values(value: Any, rank: Any, position: Any, largest: bool) -> N
             position[j] = position[source]
 
 
+def settings(dtype: str, largest: bool, k: int, length: int) -> tuple[Any, ...]:
+    """The arguments of `topk`, for the first k of rows of that length."""
+    kept = 64 if k <= 64 else 1024
+    return dtype, largest, kept, 256 if length <= 256 else 2048, k > kept
+
+
 @jit()
 def topk(dtype: str, largest: bool, kept: int, width: int, has_several_passes: bool) -> PrimFunc:
     """A pool holds the best `kept` so far and then the row's next `width`; sorting it is stable.
