@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tilewright.errors import Span
-from tilewright.profile.causes import Cause, busy, cause_in, handing_over, rereading, short_rows
+from tilewright.profile.causes import Cause, busy, cause_in, handing_over, moved, rereading, short_rows
 from tilewright.profile.figures import PIPES_OF, Site
 from tilewright.profile.timing import LaunchTiming
 
@@ -16,6 +16,7 @@ _BUSY = 0.7  # of a pipe, or of the chip's cores
 _CLOSE = 0.1  # a memory or a scalar unit this much less busy than the pipe that waits for it is still the limit
 _IDLE = 0.25  # of the slowest core's time
 
+_COPYING = ("mte2", "mte3", "fixpipe")  # these count as busy while they wait for memory
 _TITLES = {
     "scalar": "The scalar unit",
     "vector": "The Vector unit",
@@ -60,7 +61,7 @@ def limit_of(profile: LaunchTiming) -> Limit:
     loads = _loads(profile)
     kind, pipe = max(loads, key=lambda each: loads[each] + _CLOSE * (each[1] == "scalar" and loads[each] > _BUSY))
     return (
-        _shared_memory(profile, running, loads[kind, pipe] * running)
+        _shared_memory(profile, running, 0 if pipe in _COPYING else loads[kind, pipe] * running)
         or _idle_cores(profile, kind, pipe)
         or _busiest_pipe(profile, kind, pipe, loads[kind, pipe], running)
     )
@@ -76,16 +77,18 @@ def _loads(profile: LaunchTiming) -> dict[tuple[str, str], float]:
     }
 
 
-def _shared_memory(profile: LaunchTiming, running: float, busiest: float) -> Limit | None:
+def _shared_memory(profile: LaunchTiming, running: float, computing: float) -> Limit | None:
     copies = [site for site in profile.sites.values() if site.global_bytes]
     memory, share = max(("HBM", profile.hbm_share), ("L2", profile.l2_share), key=lambda each: each[1])
-    if share <= max(_SATURATED * running, busiest - _CLOSE):
+    if share <= max(_SATURATED * running, computing - _CLOSE):
         return None
-    cause = short_rows(copies)
     if memory == "L2":
-        cause = cause or handing_over(copies) or rereading(profile, copies)
-    fewer = "try moving fewer bytes: fuse kernels, narrow the types, or read each input only once"
-    cause = cause or Cause("", fewer, copies, lambda site: site.global_bytes)
+        cause = short_rows(copies) or handing_over(profile, copies) or rereading(profile, copies)
+    else:  # reading again costs HBM nothing if L2 holds the lines
+        is_fetched_again = 0 < sum(profile.tensor_bytes.values()) < profile.bytes["hbm_read"]
+        cause = (rereading(profile, copies) if is_fetched_again else None) or short_rows(copies)
+    fewer = "try moving fewer bytes: fuse kernels, or narrow the types"
+    cause = cause or Cause("", fewer, copies, moved)
     return _explained(profile, f"{memory} is busy {share:.0%} of the time", cause)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.errors import Span
+from tilewright.ir.buffer import Space
 from tilewright.ir.instr import Instr
 from tilewright.ir.stmt import Barrier, Pipe, Stmt, Store, WaitCrossFlag, WaitFlag
 from tilewright.ir.visit import own_loads
@@ -40,7 +41,7 @@ class Site:
 
     `lost_us` is the part of `busy_us` due to bank conflicts or to short or misaligned rows. `issuing_us` is the scalar
     unit's time for the call and for the `operations` and `divisions` just before it. `python` is the user's line behind
-    compiled code; of a wait that the compiler added, it is the line that is held up. `tiles` are those that it names.
+    compiled code; of a wait that the compiler added, it is the line that is held up. It names `tiles` and `tensor`.
     """
 
     call: str
@@ -58,7 +59,8 @@ class Site:
     ascend_c: Span
     python: Span | None
     tiles: tuple[Tile, ...]
-    uses_workspace: bool
+    tensor: str | None
+    workspace: str | None  # the type of the compiler's workspace, if that is the tensor
 
     @property
     def source(self) -> Span:
@@ -105,7 +107,8 @@ def read_sites(report: Mapping[str, Any], clock_mhz: int, lines: Sequence[Line])
             code,
             _users_line(lines, number - 1) if line else None,
             tuple(Tile(t.name, t.space.value, t.address or 0, t.size_bytes, t.versions) for t in placed),
-            any(root.is_workspace for root in roots),
+            next((root.name for root in roots if root.space is Space.GM), None),
+            next((root.dtype.name for root in roots if root.is_workspace), None),
         )
     return sites
 

@@ -35,11 +35,12 @@ class LaunchTiming:
         *,
         lines: Sequence[Line] = (),
         warnings: Sequence[Remark] = (),
+        tensor_bytes: Mapping[str, int] | None = None,
         traced: Callable[[], Timer] | None = None,
     ) -> None:
         """`traced` repeats the launch with a timeline, if `timer` kept none. `warnings` are the compiler's."""
         self.name, self.chip, self.l2 = name, timer.chip, timer.l2
-        self.lines, self.warnings = lines, warnings
+        self.lines, self.warnings, self.tensor_bytes = lines, warnings, tensor_bytes or {}
         self._constants, self._traced = timer.constants, traced
         self._report = report = timer.launches[launch] if timer.launches else _NO_LAUNCH
         self.blocks: int = report["blocks"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -105,7 +106,7 @@ class Kernel:
             self._simulated.estimate(call, timer, steering)
             return timer
 
-        return Profile(self._title, run(0), lines=self.program.source.lines, warnings=self.program.warnings, traced=run)
+        return self._profile_of(call, run(0), traced=run)
 
     @property
     def steering_inputs(self) -> tuple[str, ...]:
@@ -203,8 +204,13 @@ class Kernel:
 
         timer = Timer(self.chip, l2=l2, trace_events=TRACE_EVENTS * timeline)
         self._launch(call, timer)
+        return self._profile_of(call, timer)
+
+    def _profile_of(self, call: Call, timer: Timer, traced: Callable[[], Timer] | None = None) -> Profile:
         program = self._built_for(call).program
-        return Profile(self._title, timer, lines=program.source.lines, warnings=program.warnings)
+        sizes = {tensor.name: tensor.dtype.size_bytes(math.prod(shape)) for tensor, shape in call.shapes.items()}
+        lines, warnings = program.source.lines, program.warnings
+        return Profile(self._title, timer, lines=lines, warnings=warnings, tensor_bytes=sizes, traced=traced)
 
 
 def _require_host(call: Call) -> Call:
