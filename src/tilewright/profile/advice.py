@@ -17,6 +17,7 @@ _CLOSE = 0.1  # a memory or a scalar unit this much less busy than the pipe that
 _IDLE = 0.25  # of the slowest core's time
 
 _COPYING = ("mte2", "mte3", "fixpipe")  # these count as busy while they wait for memory
+_HIDE_HAND_OVERS = "each waits for the other, so try fewer hand-overs in each iteration"
 _TITLES = {
     "scalar": "The scalar unit",
     "vector": "The Vector unit",
@@ -78,7 +79,7 @@ def _loads(profile: LaunchTiming) -> dict[tuple[str, str], float]:
 
 
 def _shared_memory(profile: LaunchTiming, running: float, computing: float) -> Limit | None:
-    copies = [site for site in profile.sites.values() if site.global_bytes]
+    copies = _copies(profile)
     memory, share = max(("HBM", profile.hbm_share), ("L2", profile.l2_share), key=lambda each: each[1])
     if share <= max(_SATURATED * running, computing - _CLOSE):
         return None
@@ -112,18 +113,21 @@ def _idle_cores(profile: LaunchTiming, kind: str, pipe: str) -> Limit | None:
 def _busiest_pipe(profile: LaunchTiming, kind: str, pipe: str, load: float, running: float) -> Limit:
     sites = _on(profile.sites.values(), kind, pipe)
     cause = cause_in(profile, kind, pipe)
+    turns = f"The pipes take turns, the busiest ({pipe}) working {load * running:.0%} of the time"
+    if load < _SATURATED and (handed := handing_over(profile, _copies(profile))):
+        # Each kind of core waits for the other, so neither one pipe's cause nor narrower transfers matter much.
+        return _explained(profile, turns, handed._replace(remedy=_HIDE_HAND_OVERS))
     if load >= _BUSY:
         opening = f"{_TITLES[pipe]} is busy {load * running:.0%} of the time"
         if kind == "Vector" and _one_of_each_pair_works(profile, pipe):
             opening += " on only one Vector core of each two"
         return _explained(profile, opening, cause or Cause("", _REMEDIES[pipe], sites, busy))
-    opening = f"The pipes take turns, the busiest ({pipe}) working {load * running:.0%} of the time"
     if cause:
-        return _explained(profile, opening, cause)
+        return _explained(profile, turns, cause)
     waits = [site for site in profile.sites.values() if site.kind == kind and site.waiting_us]
     line = _heaviest(_on(waits, kind, pipe) or waits or sites, lambda site: site.waiting_us)
     remedy = "try larger tiles, or a T.Pipelined loop with more stages, so that they overlap"
-    return _limit(f"{opening} and waiting for the others", line, _warning_at(profile, line, "overlap") or remedy)
+    return _limit(f"{turns} and waiting for the others", line, _warning_at(profile, line, "overlap") or remedy)
 
 
 def _one_of_each_pair_works(profile: LaunchTiming, pipe: str) -> bool:
@@ -146,6 +150,10 @@ def _warning_at(profile: LaunchTiming, line: Span | None, about: str | None = No
 
 def _on(sites: Iterable[Site], kind: str, pipe: str) -> list[Site]:
     return [site for site in sites if (site.kind, site.pipe) == (kind, pipe)]
+
+
+def _copies(profile: LaunchTiming) -> list[Site]:
+    return [site for site in profile.sites.values() if site.global_bytes]
 
 
 def _place(span: Span | None) -> tuple[str, int] | None:

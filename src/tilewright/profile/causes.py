@@ -145,7 +145,7 @@ def handing_over(profile: LaunchTiming, sites: Sequence[Site]) -> Cause | None:
     handed = [site for site in sites if site.workspace]
     if not profile.cube_peak_share or (share := _bytes(handed) / (_bytes(sites) or 1)) < 0.5:
         return None
-    words = f", {share:.0%} of its bytes being tiles on their way between the Cube and the Vector cores"
+    words = f", {share:.0%} of the bytes being tiles on their way between the Cube and the Vector cores"
     wide = [site for site in handed if site.pipe == "fixpipe" and site.workspace == "float32"]
     if _bytes(wide) >= _MUCH * _bytes(handed):
         return Cause(words, 'try the pass config "tilewright.half_handoffs", which rounds them to float16', wide, moved)
