@@ -59,7 +59,7 @@ def busiest(ranges: Iterable[tuple[int, int, int]]) -> tuple[int, int]:
 
 
 class Occupancy:
-    """What one memory holds at each time, as tiles get versions. Such a tile is live all through its loop."""
+    """What one memory holds over time, as tiles get versions. Even one makes a tile live all through its loop."""
 
     def __init__(self, ranges: Mapping[Buffer, LiveRange], space: Space) -> None:
         self._ranges = {tile: live for tile, live in ranges.items() if tile.space is space}
@@ -79,9 +79,9 @@ class Occupancy:
 
     def _growth(self, versions: Mapping[Buffer, int]) -> Iterator[tuple[int, int, int]]:
         for tile, count in versions.items():
-            if (live := self._ranges.get(tile)) and count > (held := self._versions.get(tile, 1)):
+            if (live := self._ranges.get(tile)) and count > (held := self._versions.get(tile, 0)):
                 yield *live.loop, tile.version_bytes * count
-                yield *(live.loop if held > 1 else (live.first, live.last)), -tile.version_bytes * held
+                yield *(live.loop if held else (live.first, live.last)), -tile.version_bytes * max(held, 1)
 
     def _add(self, ranges: Iterable[tuple[int, int, int]]) -> None:
         for start, end, more in _stretches(ranges):

@@ -19,6 +19,7 @@ class Allowance(Enum):
 
     TEMPORARIES = "large temporaries"
     TABLES = "tables of positions, which are now made where they are used"
+    APART = "bytes of their own for the tiles that a loop copies"
     STAGING = "tiles that only make copies faster"
     UNCUT_TILES = "whole tiles of its own, which now go in strips"
     EXTRA_VERSIONS = "double buffering that the kernel does not ask for"
@@ -49,6 +50,7 @@ class _Step(NamedTuple):
 # What is given up leaves room, so the temporaries may grow again after it.
 _UB_LADDER = (
     _Step(None, 64, 8),
+    _Step(Allowance.APART, 64, 8),
     _Step(None, 32, 32),
     _Step(None, 16, 24),
     _Step(Allowance.UNCUT_TILES, 16, 24),

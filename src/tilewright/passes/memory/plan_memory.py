@@ -11,26 +11,31 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from tilewright.analysis.cores import active_cores
 from tilewright.analysis.intervals import Interval, IntervalSet
 from tilewright.analysis.lifetimes import LiveRange, busiest, live_ranges
 from tilewright.errors import CompileError
 from tilewright.ir.buffer import Buffer, Space, round_up
 from tilewright.ir.instr import Instr
-from tilewright.ir.stmt import Kernel, Pipe
+from tilewright.ir.interface import Use
+from tilewright.ir.stmt import Freedom, Kernel, Pipe
 from tilewright.ir.visit import substitute, walk
-from tilewright.passes.budgets import DoesNotFit
+from tilewright.passes.budgets import Allowance, DoesNotFit
 from tilewright.passes.context import Context
 from tilewright.passes.memory.banks import Banks
 from tilewright.target.memories import capacity
 from tilewright.target.vector import vector_unit
 
 _ALWAYS = (0, 1 << 60)
+_WAYS_WITHOUT_WAITS = 4
 
 
 def plan_memory(kernel: Kernel, context: Context) -> Kernel:
     ranges = live_ranges(kernel.body, lambda loop: loop.carries)
     instructions = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Instr)]
-    moved = {operand.buffer.root for call in instructions if call.pipe is not Pipe.V for operand in call.operands}
+    moved: dict[Buffer, bool] = {}  # by another pipe than the vector unit's, and whether such a one writes it
+    for operand in (each for call in instructions if call.pipe is not Pipe.V for each in call.operands):
+        moved[operand.buffer.root] = moved.get(operand.buffer.root, False) or Use.WRITE in operand.use
     selects = any(call.opcode.takes_top_of_ub for call in instructions)
     reserve = vector_unit(context.chip).select_reserve_bytes if selects else 0
     placed: dict[Buffer, Buffer] = {}
@@ -38,7 +43,8 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
         tiles = {tile: live for tile, live in ranges.items() if tile.space is space}
         limit = capacity(context.chip, space) - (reserve if space is Space.UB else 0)
         banks = Banks(kernel.body, context.chip) if space is Space.UB and context.config.reschedule else None
-        addresses = next(filter(None, _attempts(tiles, moved, banks, limit, context)), None)
+        overlaps = space is Space.UB and Freedom.SIZES in kernel.freedom and len(active_cores(kernel)) == 2
+        addresses = next(filter(None, _attempts(tiles, moved, banks, limit, overlaps, context)), None)
         if addresses is None:
             raise _overflow(space, tiles, limit, context)
         for tile, address in addresses.items():
@@ -47,8 +53,15 @@ def plan_memory(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _attempts(
-    tiles: Mapping[Buffer, LiveRange], moved: set[Buffer], banks: Banks | None, limit: int, context: Context
+    tiles: Mapping[Buffer, LiveRange],
+    moved: Mapping[Buffer, bool],
+    banks: Banks | None,
+    limit: int,
+    overlaps: bool,
+    context: Context,
 ) -> Iterator[dict[Buffer, int] | None]:
+    """Where Vector work `overlaps` the Cube's, fewer versions cost less than a load that waits for its bytes."""
+
     def exact(tile: Buffer) -> Interval:
         kept_apart = tile.declared and not context.config.memory_planning
         return _ALWAYS if kept_apart else (tiles[tile].first, tiles[tile].last)
@@ -64,12 +77,15 @@ def _attempts(
         (declared_first, lambda tile: _ALWAYS if tile.declared or tile in moved else exact(tile)),
         (largest_first, lambda tile: _ALWAYS if tile in moved else exact(tile)),
         (largest_first, lambda tile: whole_loop(tile) if tile in moved else exact(tile)),
+        (largest_first, lambda tile: whole_loop(tile) if moved.get(tile) or tile.versions > 1 else exact(tile)),
         (largest_first, lambda tile: whole_loop(tile) if tile.versions > 1 else exact(tile)),
         (largest_first, exact),
         (longest_first, exact),
         (sorted(largest_first, key=lambda tile: exact(tile)[0]), exact),
     ]
-    for order, interval in ways:
+    for number, (order, interval) in enumerate(ways):
+        if number == _WAYS_WITHOUT_WAITS and overlaps and context.may_spend(Allowance.APART, Space.UB):
+            return
         if banks and banks.phases:
             yield _pack(order, interval, limit, banks, range(0, limit, banks.layer_bytes))
             yield _pack(order, interval, limit, banks)

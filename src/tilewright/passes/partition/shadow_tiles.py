@@ -16,15 +16,17 @@ from tilewright.analysis.cores import needed_scalars
 from tilewright.analysis.liveness import Liveness
 from tilewright.analysis.tiles import needs_vector_core
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import TRUE, const, load
+from tilewright.ir.algebra import TRUE, const
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import own_effects, written_in
 from tilewright.ir.overlap import contains
-from tilewright.ir.stmt import Assign, Block, Dump, For, If, Kernel, Let, Stmt
+from tilewright.ir.stmt import Assign, Block, Dump, For, Freedom, If, Kernel, Let, Stmt
 from tilewright.ir.tile_ops import Copy, Gemm
-from tilewright.ir.tiles import branch, elementwise, scratch_like
-from tilewright.ir.visit import bodies, rewrite, substitute, walk
+from tilewright.ir.tiles import branch, scratch_like
+from tilewright.ir.visit import bodies, own_buffers, rewrite, substitute, viewed_in, walk
 from tilewright.passes.context import Context
+from tilewright.target.routes import l1_load_can
+from tilewright.transforms.accumulate import accumulated_in_ub
 from tilewright.transforms.shadows import Shadow, for_each_tile
 
 
@@ -55,7 +57,7 @@ def shadow_tiles(kernel: Kernel, context: Context) -> Kernel:
         return add_shadow(kernel, buffer, shadow, context)
 
     kernel = for_each_tile(kernel, shared, shadowed)
-    return dataclasses.replace(kernel, body=rewrite(kernel.body, _accumulate_in_ub))
+    return dataclasses.replace(kernel, body=accumulated_in_ub(kernel.body))
 
 
 def _is_written_by_halves(tile: Buffer, kernel: Kernel) -> bool:
@@ -89,6 +91,18 @@ def _shadow_operand(kernel: Kernel, buffer: Buffer, shadow: Buffer, context: Con
     def rename(stmt: Stmt) -> Block:
         return (stmt if reads_on_cube(stmt) else substitute(stmt, {buffer: shadow}),)
 
+    def in_both(stmt: Stmt) -> Block | None:
+        if not any(effect.buffer is buffer for effect in own_effects(stmt)):
+            return None
+        return (stmt, substitute(stmt, {buffer: shadow})) if stmt in writers else rename(stmt)
+
+    # Loading an input twice moves less than passing it on, and neither core waits for the other.
+    writers = [stmt for stmt in walk(kernel.body) if any(e.writes and e.buffer is buffer for e in own_effects(stmt))]
+    loads = [stmt for stmt in writers if isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM]
+    is_read_by_heads = any(bodies(stmt) and buffer in own_buffers(stmt) for stmt in walk(kernel.body))
+    if loads == writers and all(l1_load_can(load, context.chip) for load in loads) and not is_read_by_heads:
+        if Freedom.SIZES in kernel.freedom and buffer not in viewed_in(kernel.body):
+            return rewrite(kernel.body, in_both)
     transfer = Copy(buffer.whole(), shadow.whole(), span=buffer.span)
     return Shadow(buffer, Liveness(kernel), reads_on_cube, rename, transfer).apply(kernel.body)
 
@@ -142,17 +156,3 @@ def _after_changes(body: Block, buffer: Buffer, liveness: Liveness) -> set[int]:
 
     reaches_end(body, False)
     return reached
-
-
-def _accumulate_in_ub(gemm: Stmt) -> Block | None:
-    if not isinstance(gemm, Gemm) or gemm.c.buffer.space is not Space.UB:
-        return None
-    total, span = gemm.c, gemm.span
-    product, term = (scratch_like(total, space, span=span) for space in (Space.L0C, Space.UB))
-    first = (dataclasses.replace(gemm, c=product, init=TRUE), Copy(total, product, span=span))
-    later = (
-        dataclasses.replace(gemm, c=product, init=TRUE, bias=None),
-        Copy(term, product, span=span),
-        elementwise(total, lambda at: load(total.buffer, total.element(at)) + load(term.buffer, at), span),
-    )
-    return branch(gemm.init, first, later, span)

@@ -13,7 +13,9 @@ from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.stmt import Assign, Block, Dump, For, If, Let, Print, Stmt, Stop
 from tilewright.ir.tile_ops import Copy, Map
 from tilewright.ir.visit import variables_in, walk
+from tilewright.target.pipes import MAX_VERSIONS
 
+_MOST_TRANSFERS = 32  # each is tried on the whole body
 Resource = Buffer | Var | type[Print]
 
 
@@ -86,37 +88,59 @@ class Body:
                 writers.subtract(unit.writes)
         return list(found)
 
-    def assign_offsets(self, private: Collection[Buffer], cores_apart: int, early: Collection[Unit], lead: int) -> None:
-        """A core that gets work back from the other runs `cores_apart` behind; the `early` loads go `lead` ahead."""
-        self._measure_depths()
+    def assign_offsets(
+        self, private: Collection[Buffer], cores_apart: int, early: Collection[Unit], lead: int, decoupled: bool = False
+    ) -> None:
+        """A core that gets work back from the other runs `cores_apart` behind; the `early` loads go `lead` ahead.
+
+        Several chains of transfers would still make the cores take turns. If `decoupled`, each transfer ends a stage.
+        """
+        transfers = self._measure_depths()
         ahead = set(early)
         for unit in self.units:
             unit.offset = unit.depth // 2 * cores_apart + (0 if unit in ahead else lead)
         users = users_of(self.units)
         changing = {r: units for r, units in users.items() if any(r in unit.writes for unit in units)}
-        while sum(_raise_offsets(resource, units, resource in private) for resource, units in changing.items()):
-            pass
+
+        def settle() -> None:
+            while sum(_raise_offsets(resource, units, resource in private) for resource, units in changing.items()):
+                pass
+
+        settle()
+        directions = Counter(frozenset(sender.cores) for sender, _ in transfers if sender not in ahead)
+        is_tangled = decoupled and len(directions) == 2 and min(directions.values()) > 1
+        for sender, receiver in transfers[:_MOST_TRANSFERS] if is_tangled else ():
+            if receiver.offset <= (sent := sender.offset) and receiver not in ahead:
+                before, receiver.offset = [unit.offset for unit in self.units], sent + 1
+                settle()
+                if sender.offset > sent or max(unit.offset for unit in self.units) >= MAX_VERSIONS - 1:  # a recurrence
+                    for unit, offset in zip(self.units, before, strict=True):
+                        unit.offset = offset
         least = min((unit.offset for unit in self.units), default=0)
         for unit in self.units:
             unit.offset -= least
 
-    def _measure_depths(self) -> None:
+    def _measure_depths(self) -> list[tuple[Unit, Unit]]:
+        """Also gives the two ends of each transfer between the cores."""
         writer: dict[Resource, Unit] = {}
+        places = {unit: at for at, unit in enumerate(self.units)}
         consumers: dict[Unit, list[Unit]] = {unit: [] for unit in self.units}
-        handed: set[Unit] = set()
+        transfers: list[tuple[Unit, Unit]] = []
         for unit in self.units:
             earlier = (writer[resource] for resource in unit.writes if resource in writer)  # it may write only a part
             unit.depth = max((source.depth for source in earlier if source.cores == unit.cores), default=0)
-            for source in {writer[resource] for resource in unit.reads if resource in writer}:
+            for source in sorted({writer[each] for each in unit.reads if each in writer}, key=places.__getitem__):
                 crosses = bool(source.cores and unit.cores and source.cores != unit.cores)
                 unit.depth = max(unit.depth, source.depth + crosses)
                 consumers[source].append(unit)
                 if crosses:
-                    handed.add(source)
+                    transfers.append((source, unit))
             writer.update(dict.fromkeys(unit.writes, unit))
+        handed = {sender for sender, _ in transfers}
         for unit in reversed(self.units):  # what depends on no cross-core transfer is done just before it is needed
             if unit.depth == 0 and unit not in handed and consumers[unit]:
                 unit.depth = min(consumer.depth for consumer in consumers[unit])
+        return transfers
 
 
 def users_of(units: list[Unit]) -> dict[Resource, list[Unit]]:

@@ -14,9 +14,9 @@ from tilewright.analysis.manual_sync import has_manual_sync
 from tilewright.ir.algebra import FALSE
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.effects import effects_in, written_in
-from tilewright.ir.expr import Var
+from tilewright.ir.expr import Op, Var
 from tilewright.ir.stmt import For, Freedom, Kernel
-from tilewright.ir.tile_ops import Copy
+from tilewright.ir.tile_ops import Copy, Map
 from tilewright.ir.visit import buffers_in, head_of, variables_in, walk
 from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import Context
@@ -77,7 +77,10 @@ class Planner:
         if has_fixed_length and inside and not asked and not self._pinned:
             needed = self._defer_epilogue(body, private)
         self._grant(needed)
-        rotating = self._rotating[loop.var] = [*needed, *self._extra_versions(loop, list(private), needed, stages)]
+        rotating = self._rotating[loop.var] = [
+            *needed,
+            *self._extra_versions(loop, body, list(private), needed, stages),
+        ]
         if asked:
             self._review(loop, rotating, inside)
         offsets = tuple(unit.offset for unit in body.units)
@@ -109,6 +112,12 @@ class Planner:
         cores_apart = 0
         if may_skew and body.is_mixed and may_spend(Allowance.STAGES, Space.UB):
             cores_apart = min(max(asked - 1, 1), _MAX_CORES_APART)
+        if cores_apart and Freedom.SIZES in self._kernel.freedom:
+            body.assign_offsets(private, 1, early, 1, decoupled=True)
+            if max(unit.offset for unit in body.units) > 2 and self._fits(
+                needed := self._crossing(body.units, private)
+            ):
+                return needed
         leads = [2, 1] if _is_light(loads) and not body.is_mixed else [1]
         for apart, ahead, lead in [*((cores_apart, early, lead) for lead in leads), (cores_apart, [], 1), (0, [], 1)]:
             body.assign_offsets(private, apart, ahead, lead)
@@ -171,19 +180,28 @@ class Planner:
                     needed[tile] = max(offsets) - min(offsets) + 1
         return needed
 
-    def _extra_versions(self, loop: For, private: list[Buffer], needed: dict[Buffer, int], stages: int) -> list[Buffer]:
+    def _extra_versions(
+        self, loop: For, body: Body, private: list[Buffer], needed: dict[Buffer, int], stages: int
+    ) -> list[Buffer]:
         """Give further versions to the tiles that one pipe fills while another empties them: those loaded first."""
         copies = [stmt for stmt in walk(loop.body) if isinstance(stmt, Copy) and _moves_between_memories(stmt)]
         filled, emptied = ({getattr(copy, side).buffer.root for copy in copies} for side in ("dst", "src"))
+        reserve = 0
+        if body.is_mixed and Freedom.SIZES in self._kernel.freedom and Space.UB in self._memories:
+            if self._context.may_spend(Allowance.APART, Space.UB):
+                self._memories[Space.UB].grant({tile: 1 for tile in private if tile in filled})
+                reserve = _mask_bytes(loop)
         added = []
         for tile in sorted(private, key=lambda tile: (tile not in filled, tile.size_bytes)):
             if tile.is_workspace:
                 wanted = min(needed.get(tile, 1) + stages, MAX_VERSIONS)
             elif tile.space is Space.UB:
                 wanted = max(needed.get(tile, 1), 1 + (tile in filled)) + (tile in emptied)
+            elif tile.space is Space.L1 and tile in needed and body.is_mixed:
+                wanted = min(needed[tile] + 1, MAX_VERSIONS)  # so that its load need not wait for the last stage
             else:
                 wanted = 2 if tile in filled or tile in emptied else 1
-            if wanted > needed.get(tile, 1) and self._fits({tile: wanted}):
+            if wanted > needed.get(tile, 1) and self._fits({tile: wanted}, reserve):
                 self._grant({tile: wanted})
                 added += [] if tile in needed else [tile]
         return added
@@ -193,14 +211,14 @@ class Planner:
         for memory in self._memories.values() if versions else ():
             memory.grant(versions)
 
-    def _fits(self, versions: dict[Buffer, int]) -> bool:
+    def _fits(self, versions: dict[Buffer, int], temporaries: int = 0) -> bool:
         more = {
             tile: count for tile, count in versions.items() if count > self.versions.get(tile, 1) and tile.space.core
         }
         for space in {tile.space for tile in more}:
             if not self._context.may_spend(Allowance.EXTRA_VERSIONS, space):
                 return False
-            reserve = self._context.reserve_bytes if space is Space.UB else 0
+            reserve = self._context.reserve_bytes + temporaries if space is Space.UB else 0
             if self._memories[space].peak(more) + reserve > capacity(self._context.chip, space):
                 return False
         return True
@@ -238,6 +256,13 @@ class Planner:
 
 def _tiles(unit: Unit) -> list[Buffer]:
     return sorted((tile for tile in unit.writes if isinstance(tile, Buffer)), key=lambda tile: tile.serial)
+
+
+def _mask_bytes(loop: For) -> int:
+    """What the loop's largest choice between values takes for the numbers that it compares."""
+    maps = (stmt for stmt in walk(loop.body) if isinstance(stmt, Map) and stmt.buffer.space is Space.UB)
+    choices = (stmt for stmt in maps if isinstance(stmt.value, Op) and stmt.value.name == "select")
+    return max((stmt.buffer.size_bytes for stmt in choices), default=0)
 
 
 def _is_light(loads: list[Unit]) -> bool:
