@@ -3,6 +3,8 @@
 Starts may be negative, lengths zero, and pages outside their cache. A block writes only its own rows of the result.
 """
 
+import contextlib
+
 from fuzz.program import Tensor, Writer
 
 
@@ -28,6 +30,10 @@ class Ragged(Writer):
             "Scales": Tensor((self.blocks * m, self.steps), self.total, -2, 2),
             "C": Tensor((self.blocks, m + 8, 2 * n), self.total),
         }
+        self.table = self.pick("Ids", "Ids", "ids")
+        if self.table == "ids":
+            self.declare("ids", "shared", (64,), self.tensors["Ids"].dtype)
+            self.emit("T.copy(Ids[by : by + 64], ids)")
         self.declare("acc", "fragment", (m, n), self.total)
         self.emit(f"first, length = Starts[by], {self.pick('Starts[by + 1]', 'Starts[by + 1] - Starts[by]')}")
         if self.chance(0.5):
@@ -35,13 +41,20 @@ class Ragged(Writer):
             with self.under("for e in T.serial(by + 1):"):
                 self.emit("first = (first + Starts[e]) % 100 - 5")
         with self.under(self.pick(None, "if length > 20:", "if Ids[by] > 0:")):
-            self.emit("T.clear(acc)")
+            if self.chance(0.85):
+                self.emit("T.clear(acc)")
+            else:
+                with self.under(f"for i, j in T.Parallel({m}, {n}):"):
+                    self.emit(f"acc[i, j] = T.if_then_else(i + by >= j, 0, {self.pick(-5, 'i')})")
             self.pick(self.along_columns, self.along_columns, self.along_rows)()
             self.store()
         return self.finish(f"with T.Kernel(2, {self.blocks}) as (bx, by):", "large", "few cores")
 
+    @contextlib.contextmanager
     def loop(self, count):
-        return self.under(f"for k in T.Pipelined({count}, num_stages={self.pick(0, 1, 2, 2, 3)}):")
+        with self.under(f"for k in T.Pipelined({count}, num_stages={self.pick(0, 1, 2, 2, 3)}):"):
+            with self.under(self.pick(None, None, None, f"if {self.table}[k + bx] > 2:")):
+                yield
 
     def along_columns(self):
         """Each row is a token, and the sum runs along it."""
@@ -53,13 +66,16 @@ class Ragged(Writer):
         column = "column" if is_stepped else f"k * {k}"
         with self.loop(self.pick(self.steps, self.steps, f"T.min(by + 1, {self.steps})", self.control())):
             self.load("a", m, k, "first", column)
-            self.emit(f"T.copy(W[{self.pick('Ids[by]', 'by % 3')}, bx * {n}, {column}], w)")
+            self.emit(f"T.copy(W[{self.pick('Ids[by]', 'by % 3', self.table + '[k]')}, bx * {n}, {column}], w)")
             if is_stepped:
                 self.emit(f"column += {k}")
-            if self.chance(0.75):
+            if self.chance(0.65):
                 return self.emit("T.gemm(a, w, acc, transpose_B=True)")
             self.declare("part", "fragment", (m, n), self.total)
-            self.emit("T.gemm(a, w, part, transpose_B=True, clear_accum=True)")
+            with self.under(f"for i, j in T.Parallel({m}, {n}):"):
+                self.emit(f"part[i, j] = {self.pick(0, f'T.if_then_else(k * {n} + j <= by * {m} + i, 0, -3)')}")
+            for _ in range(self.pick(1, 2)):
+                self.emit("T.gemm(a, w, part, transpose_B=True)")
             with self.under(f"for i, j in T.Parallel({m}, {n}):"):
                 self.emit(f"acc[i, j] += part[i, j] * Scales[by * {m} + i, k{self.pick('', '', ' // 2')}]")
 
@@ -77,6 +93,7 @@ class Ragged(Writer):
         element = self.pick(
             f"A[{row}, {at}]",
             f"A[{row}, {at}]",
+            f"Cache[{self.table}[i // {page}], i % {page}, 1, {at}]",
             f"A[Ids[{row}] * 30 + i % 2, {at}]",
             f"Cache[Ids[{row} // {page}], {row} % {page}, by % 2, {at}]",
             f"Cache[{row} // {3 * page}, {row} % {page} + Ids[by] % 3 - 1, {row} // {page} % 3 - 1 + bx, {at}]",
@@ -89,5 +106,10 @@ class Ragged(Writer):
         top = self.pick("0", "Ids[by] * 4 - 8", "first % 16")
         if self.chance(0.3):
             return self.emit(f"T.copy(acc, C[by, {top}, bx * {self.n}])")
+        if self.chance(0.3):  # rows repeat, and the last store to each counts
+            self.declare("rows", "shared", (self.m, self.n), self.total)
+            self.emit("T.copy(acc, rows)")
+            with self.under(self.pick(None, "for again in T.serial(2):")), self.under(f"for r in T.serial({self.m}):"):
+                return self.emit(f"T.copy(rows[r, :], C[by, Ids[r] * 4 + r % 4, bx * {self.n} : (bx + 1) * {self.n}])")
         with self.under(f"for i, j in T.Parallel({self.m}, {self.n}):"), self.under(self.pick(None, "if i < length:")):
             self.emit(f"C[by, {top} + i, bx * {self.n} + j] = acc[i, j]{self.pick('', '', ' * 2 + 1')}")

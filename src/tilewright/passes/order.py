@@ -14,7 +14,7 @@ from tilewright.passes.cube.keep_resident import keep_resident
 from tilewright.passes.cube.unit_flag import use_unit_flag
 from tilewright.passes.grid.advise import advise
 from tilewright.passes.grid.cache_hints import hint_cache
-from tilewright.passes.grid.hoist import hoist_invariants
+from tilewright.passes.grid.hoist import hoist_beside_matmuls, hoist_invariants
 from tilewright.passes.grid.map_blocks import map_blocks
 from tilewright.passes.layout.defer_transposes import defer_transposes
 from tilewright.passes.layout.fold_stores import fold_stores
@@ -30,6 +30,7 @@ from tilewright.passes.normalise.exits import structure_exits
 from tilewright.passes.normalise.flag_ids import renumber_flags
 from tilewright.passes.normalise.freedom import note_freedom
 from tilewright.passes.normalise.freeze_variables import freeze_variables
+from tilewright.passes.normalise.nest_loops import nest_loops
 from tilewright.passes.normalise.placement import assign_cores, infer_spaces
 from tilewright.passes.normalise.single_iterations import unroll_single_iterations
 from tilewright.passes.normalise.widen_operands import widen_operands
@@ -41,6 +42,7 @@ from tilewright.passes.partition.share_rows import share_rows
 from tilewright.passes.partition.share_scalars import share_scalars
 from tilewright.passes.partition.strip_mine import strip_mine
 from tilewright.passes.pipeline.loops import pipeline_loops
+from tilewright.passes.pipeline.order_scatters import order_scatters
 from tilewright.passes.pipeline.prepare_matmuls import prepare_matmuls
 from tilewright.passes.pipeline.stage_operands import stage_operands
 from tilewright.passes.schedule.assess_size import assess_size
@@ -48,6 +50,7 @@ from tilewright.passes.schedule.batch import batch_blocks, batch_loops
 from tilewright.passes.schedule.coarsen_grid import coarsen_grid
 from tilewright.passes.schedule.coarsen_loops import coarsen_loops
 from tilewright.passes.schedule.fit_tiles import fit_tiles
+from tilewright.passes.schedule.load_columns import load_columns
 from tilewright.passes.schedule.lower_gathers import lower_gathers
 from tilewright.passes.schedule.lower_windows import lower_windows
 from tilewright.passes.schedule.name_reads import name_reads
@@ -63,6 +66,7 @@ from tilewright.passes.vector.pad_rows import pad_rows
 from tilewright.passes.vector.reciprocals import use_reciprocals
 from tilewright.passes.vector.scalars import legalise_scalars
 from tilewright.passes.vector.subnormals import keep_subnormals
+from tilewright.passes.vectorise.forward_tables import forward_tables
 from tilewright.passes.vectorise.fuse_rows import fuse_rows
 from tilewright.passes.vectorise.guards import simplify_guards
 from tilewright.passes.vectorise.parallel import vectorise
@@ -92,6 +96,7 @@ NORMALISING = (
     Pass(plan_atomics, Has.UNSCOPED),  # while a wait is still a `while` loop
     Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
     Pass(unroll_single_iterations, Has.COUNTED_LOOPS),
+    Pass(nest_loops, Has.COUNTED_LOOPS),
     Pass(freeze_variables, Has.COUNTED_LOOPS),
     Pass(adopt_workspaces),
 )
@@ -102,6 +107,7 @@ LOWERING = (
     Pass(spill_arrays),
     Pass(vectorise, Has.COUNTED_LOOPS, Has.VECTORISED),
     Pass(fuse_rows, Has.VECTORISED),
+    Pass(forward_tables, Has.VECTORISED),
     Pass(simplify_guards, Has.VECTORISED),
     # layout
     Pass(unify_cube_views, Has.VECTORISED),
@@ -115,11 +121,13 @@ LOWERING = (
     Pass(batch_blocks),
     Pass(split_blocks),
     Pass(realign_loads),  # before coarsen_loops, which must leave room in UB for what passes through it
+    Pass(hoist_beside_matmuls),
     Pass(coarsen_loops),  # after coarsen_grid, which has the first claim on memory
     Pass(batch_loops),
     Pass(own_blocks),
     Pass(lower_windows, Has.ONE_SHAPE),  # once the tiles have their final sizes
     Pass(lower_gathers),
+    Pass(load_columns),
     Pass(name_reads),  # coarsening has written them out
     # partition
     Pass(shadow_tiles, Has.ONE_SHAPE, Has.UNSHARED),
@@ -147,6 +155,7 @@ LOWERING = (
     Pass(keep_resident, Has.FLAT_GRID),
     # pipeline
     Pass(pipeline_loops, Has.FLAT_GRID | Has.COUNTED_LOOPS),  # the loop over blocks is pipelined too
+    Pass(order_scatters),
     Pass(prepare_matmuls, Has.UNSHARED),
     Pass(stage_operands, Has.ROUTED, Has.STAGED),  # last, since L0 rotates with the loops as they finally are
     # select

@@ -25,7 +25,16 @@ from tilewright.transforms.arithmetic.scalar import scalar_form
 
 
 def hoist_invariants(kernel: Kernel, context: Context) -> Kernel:
-    if Freedom.PIPES | Freedom.TILES | Freedom.SIZES not in kernel.freedom or Core.CUBE in cores_in(kernel.body):
+    return kernel if Core.CUBE in cores_in(kernel.body) else _hoisted(kernel, context)
+
+
+def hoist_beside_matmuls(kernel: Kernel, context: Context) -> Kernel:
+    """Beside matmuls it is done early, since a tile that is loaded anew keeps its loop from being coarsened."""
+    return _hoisted(kernel, context) if Core.CUBE in cores_in(kernel.body) else kernel
+
+
+def _hoisted(kernel: Kernel, context: Context) -> Kernel:
+    if Freedom.PIPES | Freedom.TILES | Freedom.SIZES not in kernel.freedom:
         return kernel
     writers = Counter(effect.buffer for effect in effects_in(kernel.body) if effect.writes)
 

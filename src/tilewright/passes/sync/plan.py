@@ -12,7 +12,7 @@ from tilewright.analysis.cores import active_cores
 from tilewright.analysis.manual_sync import orders_cores_by_hand
 from tilewright.errors import CompileError
 from tilewright.ir.algebra import FALSE
-from tilewright.ir.buffer import Core
+from tilewright.ir.buffer import Core, Space
 from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Block, For, If, Kernel, Let, Pipe, Stmt
 from tilewright.ir.visit import bodies, own_variables
@@ -149,7 +149,8 @@ class _Planner:
             access = access.substituted(spelt_out).widened(bound)
             if loop is None:
                 return access
-            access = access.in_turn(loop)
+            access, is_tensor = access.in_turn(loop), access.buffer.space is Space.GM and not access.buffer.is_workspace
+            restarts = restarts or (loop.kind == "members" and is_tensor) or (self.policy.in_pieces and access.writes)
             streams = {loop.counter} if access.variables - self.constant <= {loop.counter} and not restarts else set()
             return dataclasses.replace(access.widened((loop.var, loop.counter)), streams=access.streams | streams)
 

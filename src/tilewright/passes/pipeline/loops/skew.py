@@ -12,6 +12,7 @@ from tilewright.ir.stmt import Assign, Block, For, If, Let, Stmt, WithVersions, 
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import buffers_in, fresh_copy, substitute
 from tilewright.passes.pipeline.loops.lookahead import Approach
+from tilewright.passes.pipeline.loops.sparse import Selection
 from tilewright.passes.pipeline.loops.stages import Body
 from tilewright.passes.pipeline.loops.versions import LoopSchedule
 
@@ -30,7 +31,8 @@ def skewed(
     last = max(plan.offsets, default=0)
     if last == 0:
         return (dataclasses.replace(loop, body=stage(0)),)
-    iterations = loop.iterations
+    selection = Selection.of(loop, plan.body)
+    before, iterations = selection.counted() if selection else ((), loop.iterations)
     step = loop_var(f"{loop.var.name}_iteration", iterations + last)
     body: Block = ()
     for offset in sorted(set(plan.offsets)):
@@ -39,11 +41,15 @@ def skewed(
         if loaded and plan.prefetches_across and offset == 0:
             otherwise = _for_next_entry(loop, plan.prefetches_across, step - iterations, work, loaded)
         inside = all_of(at_most(offset, step), less(step, iterations + offset))
-        body += branch(inside, fresh_copy((Let(loop.var, loop.start + iteration), *work)), otherwise, loop.span)
+        binding: Block = (Let(loop.var, loop.start + iteration),)
+        if selection:
+            cursor, binding = selection.cursor()
+            before += (cursor,)
+        body += branch(inside, fresh_copy((*binding, *work)), otherwise, loop.span)
     carries = (*loop.carries, *plan.crossing)
     whole = dataclasses.replace(loop, var=step, start=ZERO, stop=iterations + last, body=body, carries=carries)
     if loaded is None:
-        return (whole,)
+        return *before, whole
     start = Var.like(loaded, f"first_{step.name}")
     return (
         Let(start, loaded, span=loop.span),

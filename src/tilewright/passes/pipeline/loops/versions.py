@@ -21,6 +21,7 @@ from tilewright.ir.visit import buffers_in, head_of, variables_in, walk
 from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import Context
 from tilewright.passes.pipeline.loops.lookahead import Approach, approaches
+from tilewright.passes.pipeline.loops.sparse import Selection
 from tilewright.passes.pipeline.loops.stages import Body, Resource, Unit, users_of
 from tilewright.target.memories import capacity
 from tilewright.target.pipes import MAX_VERSIONS
@@ -227,7 +228,7 @@ class Planner:
         """The way to the loop's next entry, if the early loads can be made for that."""
         early = [unit for unit in body.units if unit.offset == 0]
         is_load_then_work = len({unit.offset for unit in body.units}) == 2 and set(loads).issuperset(early)
-        if Freedom.PIPES not in self._kernel.freedom or not is_load_then_work:
+        if Freedom.PIPES not in self._kernel.freedom or not is_load_then_work or Selection.of(loop, body):
             return None
         approach = self._approaches.get(loop.var)
         scalars = [head_of(stmt) for stmt in walk(loop.body) if body.is_transparent(stmt)]
