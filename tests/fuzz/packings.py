@@ -27,7 +27,7 @@ class Packing(Writer):
             self.emit(f"T.copy(X[b, :, 0:{width}], {tile})")
         weights = {self.unpack: 4, self.rearrange: 4, self.siblings: 4, self.masked: 1.5, self.position: 2}
         with self.under(self.pick(None, None, "for again in T.serial(2):")):
-            self.some(weights | {self.taps: 1, self.one_hot: 1.5}, self.pick(1, 2, 3))
+            self.some(weights | {self.taps: 1, self.one_hot: 1.5, self.count: 2}, self.pick(1, 2, 3))
         self.emit("T.copy(y, Y[b, 0, :, :])")
         return self.finish(f"with T.Kernel({n}) as b:", *self.pick((), ("large", "few cores")))
 
@@ -111,3 +111,16 @@ class Packing(Writer):
         label = self.pick("Labels[b, i]", "Labels[b, 0]")
         test = f"j + {self.pick(0, 40)} {self.pick('==', '!=', '<')} {label}"
         self.everywhere(f"y[i, j] = T.if_then_else({test}, 1, y[i, j])")
+
+    def count(self):
+        """The order of the points is open, so their previous values are only summed."""
+        table, total = self.fresh("table"), self.fresh("total")
+        self.declare(table, "shared", (entries := self.pick(5, 8, 60),), "int32")
+        self.declare(total, "shared", (1,), "int32")
+        self.emit(f"T.fill({table}, 2)")
+        self.emit(f"T.clear({total})")
+        update = f"T.atomic_add({table}[T.cast(T.abs(x[i, j]), 'int32') % 5], {self.pick(1, 1, 3)}, return_prev=True)"
+        with self.under(f"for i, j in T.Parallel({self.rows}, {self.width}):"):
+            with self.under(self.pick(None, "if j < limit:", "if y[i, j] > 0:")):
+                self.emit(self.pick(f"T.atomic_add({total}[0], {update})", update.replace(", return_prev=True", "")))
+        self.everywhere(f"y[i, j] = ({table}[j % {entries}] + {total}[0]) % 9")

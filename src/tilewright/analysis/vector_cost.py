@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tilewright.analysis.cost import likely
 from tilewright.analysis.lifetimes import busiest, live_ranges
+from tilewright.ir.algebra import product
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.effects import operands_of
 from tilewright.ir.expr import Expr, Op
@@ -25,6 +26,8 @@ _COPY, _ROW = 100, 6  # for a copy to or from GM, and for each of its rows
 _ELEMENT = {Space.UB: 40, Space.GM: 60}  # for the scalar unit to read or write one
 _LANES, _SORTED = 48, 0.5  # elements a cycle, with the usual bank conflicts
 _BYTES = 16  # a cycle that HBM has for each core
+_LONE_SPEEDUP = 5  # of a core's loads and stores together, when HBM is not the limit
+_MARGIN = 2  # by which arithmetic may take longer than is reckoned here
 _FUNCTION = 4  # instructions in an operation such as `sigmoid`
 _PLAIN = {"add", "sub", "mul", "min", "max", "abs", "neg", "cast", "cast_rint", "lt", "le", "eq", "ne", "select"}
 
@@ -41,6 +44,19 @@ def steady_cycles(block: Block) -> float:
     """The time of one among many such blocks, whose copies mostly overlap the work of the others."""
     most, least = busy_cycles(block)
     return most + least / 3
+
+
+def lone_cycles(block: Block) -> float:
+    """A generous time for a block that does not have to share HBM."""
+    prices = list(_prices(block, 1))
+    copying, computing = (sum(cycles for copies, cycles in prices if copies is kind) for kind in (True, False))
+    return max(copying / _LONE_SPEEDUP, computing * _MARGIN, 1)
+
+
+def streamed_bytes(block: Block) -> float:
+    """At least this much of what a block's own loads bring in bypasses L2."""
+    loads = [stmt for stmt in block if isinstance(stmt, Copy) and stmt.src.buffer.bypasses_l2]
+    return sum(max(product(copy.src.shape).lo, 0) * copy.src.buffer.dtype.bits / 8 for copy in loads)
 
 
 def _count(extents: Iterable[Expr]) -> int:
@@ -85,23 +101,22 @@ class Room:
     def __init__(self, block: Block) -> None:
         ranges = live_ranges(block, lambda loop: ())
         self._ranges = {tile: live for tile, live in ranges.items() if tile.space is Space.UB}
-        self._moved: dict[tuple[Buffer, bool, bool], float] = {}  # bytes that copies fill or empty
+        self._moved: set[Buffer] = set()  # filled from GM, or emptied to it
+        self._converted: list[tuple[Buffer, float]] = []  # through a tile of so many bytes, which is moved instead
         for copy in (stmt for stmt in walk(block) if isinstance(stmt, Copy)):
             for tile, other in ((copy.dst.buffer, copy.src.buffer), (copy.src.buffer, copy.dst.buffer)):
-                if other.space is Space.GM and tile.space is Space.UB:  # a conversion goes through a tile of its own
-                    size = tile.root.size_bytes * other.dtype.bits / tile.dtype.bits
-                    self._moved[tile.root, other.dtype is tile.dtype, tile is copy.dst.buffer] = size
+                if other.space is Space.GM and tile.space is Space.UB and other.dtype is tile.dtype:
+                    self._moved.add(tile.root)
+                elif other.space is Space.GM and tile.space is Space.UB:
+                    self._converted.append((tile.root, tile.root.size_bytes * other.dtype.bits / tile.dtype.bits))
 
     def size_bytes(self, versions: int, scales: Mapping[Buffer, float] | None = None) -> float:
         """With so many versions of what comes from or goes to GM."""
-        scale = (scales or {}).get
-        direct = {tile for tile, is_direct, _ in self._moved if is_direct}
+        scale, rotating = (scales or {}).get, self._moved if versions > 1 else set()
         others = (
             (live.first, live.last, int(tile.size_bytes * scale(tile, 1)))
             for tile, live in self._ranges.items()
-            if versions == 1 or tile not in direct
+            if tile not in rotating
         )
-        moved = (
-            size * scale(tile, 1) for (tile, is_direct, _), size in self._moved.items() if versions > 1 or not is_direct
-        )
-        return busiest(others)[0] + versions * sum(moved)
+        moved = (*self._converted, *((tile, tile.size_bytes) for tile in rotating))
+        return busiest(others)[0] + versions * sum(size * scale(tile, 1) for tile, size in moved)

@@ -87,7 +87,7 @@ class Instr(Stmt):
 
     `implied` is memory that the call touches without naming it. `chained` marks an instruction that the hardware
     itself orders against other chained ones on L0C: a large enough Mmad after an Mmad, and with "unit" also Mmad
-    against Fixpipe under the unit flag.
+    against Fixpipe under the unit flag. On an atomic store it is the combiner, since like updates need no order.
     """
 
     opcode: Opcode

@@ -16,6 +16,7 @@ from tilewright.passes.grid.advise import advise
 from tilewright.passes.grid.cache_hints import hint_cache
 from tilewright.passes.grid.hoist import hoist_beside_matmuls, hoist_invariants
 from tilewright.passes.grid.map_blocks import map_blocks
+from tilewright.passes.grid.separate_tiles import separate_tiles
 from tilewright.passes.layout.defer_transposes import defer_transposes
 from tilewright.passes.layout.fold_stores import fold_stores
 from tilewright.passes.layout.misaligned import move_misaligned_tiles
@@ -150,6 +151,7 @@ LOWERING = (
     Pass(hint_cache),
     Pass(map_blocks, Has.ON_OWN_CORE, Has.FLAT_GRID),
     Pass(hoist_invariants, Has.FLAT_GRID),
+    Pass(separate_tiles),
     # cube
     Pass(use_unit_flag, Has.ROUTED),  # before pipeline_loops, while it is plain which matmul comes last
     Pass(keep_resident, Has.FLAT_GRID),

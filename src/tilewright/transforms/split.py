@@ -179,7 +179,9 @@ class RowSplit:
         local = set(bound_in(loop.body))
         for stmt in walk(loop.body):
             known = isinstance(stmt, (For, If, Let, Store, TileOp))
-            if stmt.core is Core.CUBE or not (known or (isinstance(stmt, Assign) and stmt.var in local)):
+            if (stmt.core is Core.CUBE and not bodies(stmt)) or not (
+                known or (isinstance(stmt, Assign) and stmt.var in local)
+            ):
                 return False
         effects = [effect for effect in effects_in(loop.body) if effect.buffer.space is Space.UB]
         shared = {e.buffer for e in effects if e.writes and not liveness.is_private(e.buffer, loop)}

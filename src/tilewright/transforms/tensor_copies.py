@@ -161,13 +161,18 @@ class GuardedElement:
         *outer, last = self.tensor.indices
         size, rows = self.tensor.buffer.shape[-1], [var for var in self.domain if outer and var in outer[-1].variables]
         is_whole = isinstance(last, Var) and self.domain.get(last) is size and size.hi < self.tensor.dtype.per_block
-        return is_whole and len(rows) == 1 and step_of(outer[-1], rows[0]) == 1
+        is_plain = not self.tensor.buffer.is_pointed_to and self.tensor.dtype.bits >= 8
+        return is_plain and is_whole and len(rows) == 1 and step_of(outer[-1], rows[0]) == 1
 
     def _flat(self) -> GuardedElement:
         """`a[k // n, k % n]` as element `k` of a flat view."""
         tensor = self.tensor.buffer
         if tensor.strides:
             return self
+        if self.joins_rows and self.has_tiny_rows:
+            shape, (*outer, row, column) = (*tensor.shape[:-2], product(tensor.shape[-2:])), self.tensor.indices
+            joined_rows = Buffer(tensor.name, shape, tensor.dtype, Space.GM, tensor.span, base=tensor.root)
+            return dataclasses.replace(self, tensor=load(joined_rows, [*outer, row * tensor.shape[-1] + column]))
         position, last = flatten(self.tensor.indices, tensor.shape), self.tensor.indices[-1]
         trailing = zip(self.tensor.indices[1:], tensor.shape[1:], strict=True)
         if (
@@ -178,9 +183,7 @@ class GuardedElement:
             position = last.args[0]  # which the algebra cannot see when the sizes are symbolic
         elif len(tensor.shape) == 1 or not all(at.lo >= 0 and (size - at).lo > 0 for at, size in trailing):
             return self
-        if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.domain) and not (
-            self.joins_rows and self.has_tiny_rows
-        ):
+        if all(step_of(at, var) is not None for at in self.tensor.indices for var in self.domain):
             return self
         if any(step_of(position, var) is None for var in self.domain):
             return self

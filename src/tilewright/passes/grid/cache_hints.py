@@ -10,6 +10,7 @@ import dataclasses
 
 from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, less, product
 from tilewright.ir.buffer import Buffer, Core, Region, Space
+from tilewright.ir.domains import step_of
 from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, For, Freedom, Kernel, Let
@@ -55,7 +56,9 @@ def _read_once(kernel: Kernel) -> dict[Buffer, bool]:
                     readers = moving | {kernel.vid} if kernel.vid and stmt.core is Core.VECTOR else moving
                     streams = isinstance(stmt, Copy) and not effect.writes and readers <= behind(*effect.region.starts)
                     is_long = _run_bytes(effect.region) >= _LEAST_RUN_BYTES
-                    once[effect.buffer] = streams and is_long and effect.buffer not in once
+                    once[effect.buffer] = (
+                        streams and is_long and not _slides(effect.region, moving) and effect.buffer not in once
+                    )
             if isinstance(stmt, (Let, For)):
                 origins[stmt.var] = behind(stmt.value if isinstance(stmt, Let) else stmt.start)
             for body in bodies(stmt):
@@ -63,6 +66,12 @@ def _read_once(kernel: Kernel) -> dict[Buffer, bool]:
 
     visit(kernel.body, {var for var, size in zip(kernel.block_vars, kernel.grid, strict=True) if size.hi > 1})
     return once
+
+
+def _slides(region: Region, moving: set[Var]) -> bool:
+    """Whether one of the variables moves a region by less than its size, as the taps of a filter do."""
+    steps = ((step_of(axis.start, var), axis.extent) for axis in region.axes for var in moving)
+    return any(step and extent and abs(step) < extent.hi for step, extent in steps)
 
 
 def _run_bytes(region: Region) -> float:

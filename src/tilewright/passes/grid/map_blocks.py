@@ -7,11 +7,25 @@ them in reverse order. A kernel that its author synchronises keeps one hardware 
 from __future__ import annotations
 
 import dataclasses
+import math
 
 from tilewright.analysis.bindings import Bindings
 from tilewright.analysis.cores import cores_in, resident_blocks
+from tilewright.analysis.vector_cost import lone_cycles, streamed_bytes
 from tilewright.errors import CompileError
-from tilewright.ir.algebra import ZERO, as_int, ceildiv, const, equal, maximum, minimum, product, select, unflatten
+from tilewright.ir.algebra import (
+    TRUE,
+    ZERO,
+    as_int,
+    ceildiv,
+    const,
+    equal,
+    maximum,
+    minimum,
+    product,
+    select,
+    unflatten,
+)
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.expr import Expr
 from tilewright.ir.interface import TileOp
@@ -42,6 +56,7 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
         block = loop_var("block", blocks)
         body = _block_ids(kernel, block, None) + kernel.body
         return dataclasses.replace(kernel, grid=(blocks,), block_vars=(block,), body=body)
+    cores = _enough_for_hbm(kernel, cores, context)
     core = loop_var("core", cores)
     uneven = _uneven_dimension(kernel) if context.config.reschedule else None
 
@@ -62,13 +77,33 @@ def map_blocks(kernel: Kernel, context: Context) -> Kernel:
     return dataclasses.replace(kernel, grid=(minimum(blocks, cores),), block_vars=(core,), body=(loop,))
 
 
+def _enough_for_hbm(kernel: Kernel, most: int, context: Context) -> int:
+    """Each core adds to the time of a launch, so Vector work that waits for HBM gets only as many as keep that busy."""
+    blocks, chip = as_int(product(kernel.grid)), context.chip
+    if not blocks or Freedom.SIZES not in kernel.freedom or Core.CUBE in cores_in(kernel.body) or kernel.holds_cube:
+        return most
+    streamed = (param for param in kernel.params if isinstance(param, Buffer) and param.bypasses_l2 is TRUE)
+    read = sum(product(tensor.shape).lo * tensor.dtype.bits / 8 for tensor in streamed)
+    waiting = min(read, blocks * kernel.vector_cores * streamed_bytes(kernel.body)) / chip.hbm_rate / chip.cube_cores
+    cores = math.ceil(blocks / max(waiting // lone_cycles(kernel.body), 1))
+    if cores < most:
+        context.explain(
+            f"{cores * kernel.vector_cores} Vector cores keep HBM busy, so no more are started.", kernel.span
+        )
+    return min(cores, most)
+
+
 def _uneven_dimension(kernel: Kernel) -> tuple[int, bool] | None:
     """A dimension of the grid that moves one end of a loop, and whether the loop grows along it."""
     bindings = Bindings()
     for stmt in walk(kernel.body):
         if isinstance(stmt, Let):
             bindings.take(stmt, lambda value: True)
-        elif isinstance(stmt, For) and any(isinstance(inner, TileOp) for inner in walk(stmt.body)):
+        elif (
+            isinstance(stmt, For)
+            and stmt.kind != "members"
+            and any(isinstance(inner, TileOp) for inner in walk(stmt.body))
+        ):
             length = bindings.expanded(stmt.stop - stmt.start, stmt.start.variables | stmt.stop.variables)
             unknown = sorted(length.loads | (length.variables - set(kernel.block_vars)), key=lambda part: part.order)
             length = substitute(length, {part: const(_LONG * n, part.dtype) for n, part in enumerate(unknown, 1)})
@@ -98,7 +133,7 @@ def _reads_lists(kernel: Kernel) -> bool:
     is_even = all(
         stmt.iterations.variables <= {*kernel.symbols} and not stmt.iterations.loads
         for stmt in statements
-        if isinstance(stmt, For)
+        if isinstance(stmt, For) and stmt.kind != "members"
     )
     return is_even and any(not element.variables.isdisjoint(kernel.block_vars) for element in entries)
 

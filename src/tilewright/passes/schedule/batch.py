@@ -30,6 +30,7 @@ from tilewright.transforms.batch import Batch, CannotBatch, batched
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _LEAST_GAIN = 0.96
 _LIKELY_BLOCKS = 8192  # in a grid whose size only the call will tell
+_LONG_ITERATION_CYCLES = 600  # of both copying and computing, beside which fixed prices are small
 _SHORT_CYCLES = 20_000  # work that one core may be given even if the others then have none
 
 
@@ -153,6 +154,8 @@ def _dealt_out(var: Var, total: Expr, size: int, lanes: int) -> tuple[Expr, Var,
 
 
 def _best_for(kernel: Kernel, loop: For, context: Context) -> _Option | None:
+    if busy_cycles(loop.body)[1] > _LONG_ITERATION_CYCLES:
+        return None
     liveness, written = Liveness(kernel), written_in(loop.body)
     shared = {tile for tile in written if tile.space is not Space.GM and not liveness.is_private(tile, loop)}
     ordered: set[Buffer | Var] = {

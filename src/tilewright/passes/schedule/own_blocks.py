@@ -8,13 +8,15 @@ from tilewright.analysis.cores import cores_in
 from tilewright.analysis.vector_cost import Room, steady_cycles
 from tilewright.ir.algebra import as_int, product
 from tilewright.ir.buffer import Core, Space, divide_up
-from tilewright.ir.stmt import Freedom, Kernel
+from tilewright.ir.stmt import For, Freedom, Kernel, Stmt
+from tilewright.ir.visit import rewrite
 from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import Context
 from tilewright.target.memories import capacity
 from tilewright.transforms.halve import halved
 
-_TEMPORARIES_BYTES = 24 * 1024
+_TEMPORARIES_BYTES = 8 * 1024
+_EVEN_SHARE = 0.65  # of a block's time, that half of it may take
 _LONG_CYCLES = 20_000  # of a block that is worth sharing in case the grid turns out small
 
 
@@ -25,7 +27,14 @@ def own_blocks(kernel: Kernel, context: Context) -> Kernel:
     if _is_better_shared(kernel, context) or not context.may_spend(Allowance.OWN_BLOCKS, Space.UB):
         return kernel
     context.explain("Each Vector core has blocks of its own.", kernel.span)
-    return dataclasses.replace(kernel, vector_cores=1)
+    is_tight = Room(kernel.body).size_bytes(2) > capacity(context.chip, Space.UB) - _TEMPORARIES_BYTES
+    body = rewrite(kernel.body, _as_room_allows) if is_tight else kernel.body
+    return dataclasses.replace(kernel, body=body, vector_cores=1)
+
+
+def _as_room_allows(loop: Stmt) -> Stmt | None:
+    """Twice as many cores gain more than the stages that the author asked for."""
+    return dataclasses.replace(loop, stages=0) if isinstance(loop, For) and loop.stages > 1 else None
 
 
 def _is_better_shared(kernel: Kernel, context: Context) -> bool:
@@ -34,11 +43,11 @@ def _is_better_shared(kernel: Kernel, context: Context) -> bool:
     if room.size_bytes(1) > limit or (blocks is not None and 2 * blocks <= cores):
         return True
     halves = halved(kernel)
-    if halves is None:
+    whole, half = steady_cycles(kernel.body), steady_cycles((halves or kernel).body)
+    if half > _EVEN_SHARE * whole:
         return False
-    if room.size_bytes(2) > limit:
+    if room.size_bytes(2) > limit - 2 * _TEMPORARIES_BYTES:
         return True
-    whole, half = steady_cycles(kernel.body), steady_cycles(halves.body)
     if blocks is None:
-        return whole > _LONG_CYCLES and half < 0.55 * whole
+        return whole > _LONG_CYCLES
     return half * divide_up(2 * blocks, cores) < whole * divide_up(blocks, cores)

@@ -277,7 +277,7 @@ class _ElementCopy:
         tensor = Operand(self.tensor.buffer, dtype, use, tensor_start, length, rows, tensor_pitch, region)
         if not self.inward:
             tile = Operand(self.tile.buffer.root, dtype, Use.READ, tile_start, length, rows, tile_pitch)
-            return Instr(isa.STORE_UB, (tensor, tile, shape))
+            return Instr(isa.STORE_UB, (tensor, tile, shape), chained=self.stmt.combine or "")
         rounded = blocks * dtype.per_block
         tile = Operand(self.tile.buffer.root, dtype, Use.WRITE, tile_start, rounded, rows, tile_pitch)
         return Instr(isa.LOAD_UB, (tile, tensor, shape, self._padding(dtype, length, rounded)))

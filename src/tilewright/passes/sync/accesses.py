@@ -161,7 +161,7 @@ def _access(queue: Queue, operand: Operand, stmt: Stmt) -> Access:
     if strided:
         access = dataclasses.replace(access, pitch=pitch * bits // 8, run=int(operand.length.hi) * bits // 8)
     if isinstance(stmt, Instr):
-        chained = stmt.chained if root.space is Space.L0C else ""
+        chained = stmt.chained if root.space is (Space.GM if stmt.pipe is Pipe.MTE3 else Space.L0C) else ""
         access = dataclasses.replace(access, chained=chained, origin=stmt.origin, hidden=stmt.hidden)
     return access
 

@@ -48,6 +48,8 @@ class Policy:
         pipes = (a.queue.pipe, b.queue.pipe)
         if pipes == (Pipe.S, Pipe.S):
             return False
+        if a.chained == b.chained != "" and pipes == (Pipe.MTE3, Pipe.MTE3):  # atomic updates of one kind commute
+            return False
         if (
             a.chained
             and b.chained

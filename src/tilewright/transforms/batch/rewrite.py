@@ -9,16 +9,18 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilewright.ir.algebra import TRUE, ZERO, as_int, const, op, select
+from tilewright.ir.algebra import ZERO, const, is_zero, op, select
 from tilewright.ir.atomics import COMBINERS
 from tilewright.ir.buffer import Buffer, Core, Space
+from tilewright.ir.conditions import conjuncts
 from tilewright.ir.domains import domain_of, fresh_map, scratch_for, target_of
 from tilewright.ir.effects import effects_in, written_in
-from tilewright.ir.expr import Expr, Load, Op
+from tilewright.ir.expr import Load, Op
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Assign, Block, For, If, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Copy, Map
-from tilewright.ir.visit import bodies, fresh_copy, map_bodies, own_loads, rewrite, walk
+from tilewright.ir.tiles import scratch_like
+from tilewright.ir.visit import bodies, fresh_copy, map_bodies, own_loads, own_variables, rewrite, walk
 from tilewright.target.vector import LARGE
 from tilewright.transforms.batch.members import Batch, Members, ordered_range
 from tilewright.transforms.batch.operations import computed, for_all
@@ -53,7 +55,7 @@ class _Rewriter:
             if len(in_turn) == 1 and at in in_turn and (update := self._with_terms_apart(stmt)):
                 items += update
                 continue
-            items += self._in_turn(stmt) if at in in_turn else self._items(stmt, TRUE)
+            items += self._in_turn(stmt) if at in in_turn else self._items(stmt)
         result: list[Stmt] = []
         for kind, run in itertools.groupby(items, lambda item: isinstance(item, _Single) and item.kind):
             stmts = tuple(item.stmt if isinstance(item, _Single) else item for item in run)
@@ -81,7 +83,7 @@ class _Rewriter:
             return None
         target, members = target_of(stmt), self.members
         terms = [arg for arg in stmt.value.args if arg is not target]
-        if len(terms) != 1 or not terms[0].operands or isinstance(terms[0], Load) or not all(map(as_int, stmt.extents)):
+        if len(terms) != 1 or not terms[0].operands or isinstance(terms[0], Load):
             return None
         if any(element.buffer.root in members.batch.ordered for element in terms[0].loads) or not terms[
             0
@@ -95,25 +97,38 @@ class _Rewriter:
         )
         return [*_placed_like(stmt, whole), _Single(update)] if whole else None
 
-    def _items(self, stmt: Stmt, guard: Expr) -> list[_Item]:
-        """What does a statement for the members for which `guard` holds."""
+    def _items(self, stmt: Stmt) -> list[_Item]:
         members = self.members
         if not members.varies(stmt):
             return [map_bodies(stmt, self.block)]
         if isinstance(stmt, Let) and not members.bind(stmt):
             return []
         if isinstance(stmt, (Let, Assign)) and stmt.var in members.homes:
-            whole = (
-                computed(members.homes[stmt.var], stmt.value, members)
-                if guard is TRUE or isinstance(stmt, Let)
-                else None
-            )
+            whole = computed(members.homes[stmt.var], stmt.value, members)
             stmt = Assign(stmt.var, stmt.value, span=stmt.span, core=Core.VECTOR)
-        elif isinstance(stmt, If) and guard is TRUE and (items := self._speculated(stmt)) is not None:
+        elif isinstance(stmt, If) and (items := self._speculated(stmt)) is not None:
             return items
         else:
             whole = for_all(stmt, members)
+        if not whole and isinstance(stmt, Copy) and (steps := self._converted_apart(stmt)):
+            return [item for step in steps for item in self._items(step)]
         return list(_placed_like(stmt, whole)) if whole else [_Single(stmt, _kind(stmt))]
+
+    def _converted_apart(self, copy: Copy) -> list[Stmt] | None:
+        """A copy that converts on its way to or from GM, as two, so that the conversion can be done at once."""
+        loads = copy.src.buffer.space is Space.GM
+        tensor, tile = (copy.src.buffer, copy.dst) if loads else (copy.dst.buffer, copy.src)
+        is_plain = copy.scale is None and not copy.relu and (copy.pad is None or is_zero(copy.pad))
+        if tensor.space is not Space.GM or tensor.dtype is tile.buffer.dtype or tensor.dtype.bits != 16 or not is_plain:
+            return None
+        if tile != tile.buffer.whole() or tile.buffer not in self.members.tiles:
+            return None
+        between = scratch_like(tile, Space.UB, tensor.dtype, copy.span)
+        self.members.stack(between.buffer)
+        if loads:
+            moved = dataclasses.replace(copy, dst=between, pad=copy.pad and const(0, tensor.dtype))
+            return [moved, Copy(tile, between, span=copy.span, core=copy.core)]
+        return [Copy(between, tile, span=copy.span, core=copy.core), dataclasses.replace(copy, src=between)]
 
     def _speculated(self, choice: If) -> list[_Item] | None:
         """A branch whose arithmetic, on tiles of its own, is done for all members. Only its effects stay under it."""
@@ -129,14 +144,21 @@ class _Rewriter:
             if isinstance(stmt, Let):
                 if not members.is_repeatable(members.written_out(stmt.value, stmt.value.variables)):
                     return None
-                items += self._items(stmt, TRUE)
+                items += self._items(stmt)
             elif written.isdisjoint(own):
                 guarded = If(choice.condition, (stmt,), span=choice.span)
                 items.append(_Single(guarded, _kind(stmt)))
             elif isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM and stmt.src.kept:
-                source = stmt.src.part(0, 0, select(choice.condition, stmt.src.shape[0], 0))
-                pad = const(0, stmt.dst.buffer.dtype) if stmt.pad is None else stmt.pad
-                items.append(_Single(dataclasses.replace(stmt, src=source, pad=pad), "load"))
+                # A condition on data cannot be what keeps an index without data inside its tensor.
+                is_safe = (
+                    all(part.loads for part in conjuncts(condition)) and stmt.src.buffer.root not in members.written
+                )
+                if not (
+                    is_safe and for_all(stmt, members) and not own_loads(members.written_out(stmt, own_variables(stmt)))
+                ):
+                    source = stmt.src.part(0, 0, select(choice.condition, stmt.src.shape[0], 0))
+                    stmt = dataclasses.replace(stmt, src=source, pad=stmt.pad or const(0, stmt.dst.buffer.dtype))
+                items += self._items(stmt)
             elif _is_harmless(stmt) and (whole := for_all(stmt, members)):
                 items += _placed_like(stmt, whole)
             else:

@@ -38,6 +38,7 @@ class Body:
         self._written = written
         self._fixed: set[Var] = set()  # bound in the body to something that cannot be worked out again
         self.units = list(self._units(loop.body))
+        self._are_blocks = loop.kind == "blocks"
 
     def _is_rematerialisable(self, value: Expr) -> bool:
         invariant = all(e.buffer.space is Space.GM and e.buffer.root not in self._written for e in value.loads)
@@ -79,14 +80,25 @@ class Body:
         writers = Counter(resource for unit in self.units for resource in unit.writes)  # other than those found
         found: dict[Unit, None] = {}
         for unit in self.units:
-            leaves = [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
+            leaves = _leaves(unit)
             fetches = any(map(_fetches, leaves)) and all(_fetches(leaf) or _pads(leaf) for leaf in leaves)
             own = all(tile in private and (users[tile][0] is unit or users[tile][0] in found) for tile in unit.writes)
-            waits = any(writers[resource] for resource in unit.reads)
+            waits = any(writers[each] and not self._comes_first(unit, each, users[each]) for each in unit.reads)
             if fetches and own and not waits:
                 found[unit] = None
                 writers.subtract(unit.writes)
         return list(found)
+
+    def _is_each_blocks_own(self, resource: Resource) -> bool:
+        """Whether it is a tensor in a loop over Vector blocks, which never meet there."""
+        is_tensor = isinstance(resource, Buffer) and resource.space is Space.GM and not resource.is_workspace
+        return self._are_blocks and is_tensor and not self.is_mixed
+
+    def _comes_first(self, unit: Unit, resource: Resource, users: list[Unit]) -> bool:
+        """Whether a unit reads its block's part of a tensor before that block changes it."""
+        return self._is_each_blocks_own(resource) and all(
+            resource not in user.writes for user in users[: users.index(unit) + 1]
+        )
 
     def assign_offsets(
         self, private: Collection[Buffer], cores_apart: int, early: Collection[Unit], lead: int, decoupled: bool = False
@@ -101,9 +113,10 @@ class Body:
             unit.offset = unit.depth // 2 * cores_apart + (0 if unit in ahead else lead)
         users = users_of(self.units)
         changing = {r: units for r, units in users.items() if any(r in unit.writes for unit in units)}
+        apart = {resource for resource in changing if resource in private or self._is_each_blocks_own(resource)}
 
         def settle() -> None:
-            while sum(_raise_offsets(resource, units, resource in private) for resource, units in changing.items()):
+            while sum(_raise_offsets(resource, units, resource in apart) for resource, units in changing.items()):
                 pass
 
         settle()
@@ -149,6 +162,10 @@ def users_of(units: list[Unit]) -> dict[Resource, list[Unit]]:
         for resource in unit.reads | unit.writes:
             users.setdefault(resource, []).append(unit)
     return users
+
+
+def _leaves(unit: Unit) -> list[Stmt]:
+    return [stmt for stmt in walk((unit.stmt,)) if not isinstance(stmt, (If, For, Let))]
 
 
 def _fetches(stmt: Stmt) -> bool:

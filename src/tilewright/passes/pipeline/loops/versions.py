@@ -96,8 +96,9 @@ class Planner:
 
     def _private_tiles(self, loop: For) -> Iterator[Buffer]:
         """The tiles and workspaces of which each iteration could have its own version."""
+        written = written_in(loop.body)
         for tile in dict.fromkeys(effect.buffer for effect in effects_in(loop.body)):
-            is_ours = tile.space is not Space.GM or tile.is_workspace
+            is_ours = tile in written and (tile.space is not Space.GM or tile.is_workspace)
             if is_ours and tile.address is None and self._liveness.is_private(tile, loop):
                 yield tile
 
@@ -107,6 +108,9 @@ class Planner:
         """Give the units the widest offsets whose tiles fit. The result is the versions that those tiles need."""
         may_spend, early = self._context.may_spend, loads if may_skew else []
         if asked and not body.is_mixed and (_fills(loads, Space.L1) or may_spend(Allowance.STAGES, Space.UB)):
+            deeper = {tile: asked + 1 for unit in early for tile in _tiles(unit)}
+            is_free = Freedom.SIZES in self._kernel.freedom and asked == 2 and not _fills(loads, Space.L1)
+            asked += bool(is_free and early and _is_light(loads) and self._fits(deeper))
             body.assign_offsets(private, 0, early, asked - 1)
             needed = self._crossing(body.units, private)
             return needed | {tile: max(needed.get(tile, 1), asked) for unit in loads for tile in _tiles(unit)}
@@ -120,7 +124,13 @@ class Planner:
             ):
                 return needed
         leads = [2, 1] if _is_light(loads) and not body.is_mixed else [1]
-        for apart, ahead, lead in [*((cores_apart, early, lead) for lead in leads), (cores_apart, [], 1), (0, [], 1)]:
+        inputs = [unit for unit in early if self._written.isdisjoint(unit.reads)]
+        choices = [
+            (cores_apart, ahead, lead)
+            for ahead in (early, inputs)[: 1 + (0 < len(inputs) < len(early))]
+            for lead in leads
+        ]
+        for apart, ahead, lead in [*choices, (cores_apart, [], 1), (0, [], 1)]:
             body.assign_offsets(private, apart, ahead, lead)
             needed = self._crossing(body.units, private)
             if self._fits(needed):

@@ -7,7 +7,7 @@ import dataclasses
 from tilewright.ir.algebra import ONE, ZERO, as_int, cast, ceildiv, const, index
 from tilewright.ir.buffer import Buffer, Space, divide_up, round_up
 from tilewright.ir.domains import even_share, in_chunks, step_of, target_of
-from tilewright.ir.dtypes import BOOL, FLOAT16, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
+from tilewright.ir.dtypes import BOOL, FLOAT16, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, DType
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.instr import Argument, Instr, Operand, Struct
 from tilewright.ir.interface import Use
@@ -80,7 +80,13 @@ class Emitter:
     def _shares_bytes(self, element: Load) -> bool:
         return share_memory(element.buffer, self.target.buffer)
 
+    def _fills_rows(self, dtype: DType) -> bool:
+        """Whether a number for each row is spread over the whole of it."""
+        return self.pitch <= _SHORT_BLOCKS * dtype.per_block and self.rows.hi >= _MANY_ROWS
+
     def _is_flat(self, element: Load, whole_repeats: bool) -> bool:
+        if self.column not in element.variables and element is not self.target and self._fills_rows(element.dtype):
+            return True
         if self.column not in element.variables or (self.row and self._row_pitch(element) != self.pitch):
             return False
         return not whole_repeats or self.columns.divisor % per_repeat(element.dtype) == 0
@@ -153,7 +159,7 @@ class Emitter:
         copies, rest = divmod(as_int(self.columns) or 0, per_repeat(dtype))
         if rest or copies not in (2, 4) or self.rows.hi < 4 * copies or not self.schedule.memory.owns_gaps:
             copies = 1
-        fills_rows = self.pitch <= _SHORT_BLOCKS * dtype.per_block and self.rows.hi >= _MANY_ROWS
+        fills_rows = self._fills_rows(dtype)
         copies = self.pitch // dtype.per_block if fills_rows else copies
         pitch = copies * dtype.per_block
         tile = Buffer.scratch("spread", (int(repeats.hi) * 8, pitch), dtype, Space.UB)

@@ -13,6 +13,7 @@ from tilewright.ir.algebra import (
     as_int,
     cast,
     const,
+    equal,
     less,
     load,
     maximum,
@@ -231,7 +232,7 @@ def covered(stmt: Map) -> list[Stmt] | None:
     for var in inner:
         mapping[var], rest = rest // steps[var], rest % steps[var]
         inside += [less(mapping[var], domain[var])] if var is not inner[0] else []
-    inside.append(less(rest, 1))
+    inside = [*inside, less(rest, 1)] if inner else [equal(rest, 0)]
     first = start // dtype.per_block * dtype.per_block + sum((var * steps[var] for var in outer), ZERO)
     target = load(stmt.buffer, [first + lane])
     value = select(all_of(*inside), substitute(stmt.value, mapping), target)

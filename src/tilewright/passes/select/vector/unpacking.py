@@ -27,7 +27,7 @@ from tilewright.ir.domains import (
     step_of,
     target_of,
 )
-from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDEX, INT4, INT16, UINT8
+from tilewright.ir.dtypes import BOOL, FLOAT16, INDEX, INT4, INT16, UINT8
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.stmt import Stmt, loop_var
 from tilewright.ir.tile_ops import Map
@@ -35,9 +35,8 @@ from tilewright.ir.visit import subexpressions, substitute
 from tilewright.passes.context import Context
 from tilewright.passes.select.vector.shuffles import phases_of
 from tilewright.target.vector import LEAST_SHUFFLED
-from tilewright.transforms.arithmetic.casts import nearest
+from tilewright.transforms.arithmetic.casts import SIGNED, UNSIGNED, bits_as, nearest
 
-_WHOLE = {FLOAT16: 2048, BFLOAT16: 256, FLOAT32: 2**24}  # up to which a type holds every integer
 _SLACK = 256  # elements that a shuffle may read past the last plane
 _TOP_BITS = 0x8888  # of four nibbles. With them flipped, an unsigned nibble reads as a signed one that is 8 less.
 
@@ -152,7 +151,10 @@ class _Whole(NamedTuple):
     hi: float
 
     def as_type(self, like: Expr) -> Expr:
-        return nearest(self.value + self.constant if self.constant else self.value, like.dtype)
+        value = self.value + self.constant if self.constant else self.value
+        if like.dtype in UNSIGNED.values():
+            return bits_as(nearest(value, SIGNED[like.dtype.bits]), like.dtype)
+        return nearest(value, like.dtype)
 
 
 def _in_floats(value: Expr, field: Expr, known: _Whole) -> Expr:
@@ -160,12 +162,7 @@ def _in_floats(value: Expr, field: Expr, known: _Whole) -> Expr:
     wholes = {field: known}
     for part in subexpressions(value):
         if isinstance(part, Op) and part.args[0] in wholes and (whole := _passed_on(part, wholes[part.args[0]])):
-            limit = _WHOLE.get(part.dtype, 0)
-            holds = (
-                -limit <= whole.lo and whole.hi <= limit
-                if part.dtype.is_float
-                else part.dtype.holds(whole.lo, whole.hi)
-            )
+            holds = part.dtype.holds(whole.lo, whole.hi)
             if holds and part.dtype.bits in (8, 16, 32) and part.dtype is not BOOL and max(-whole.lo, whole.hi) < 1024:
                 wholes[part] = whole
     return substitute(value, {part: whole.as_type(part) for part, whole in wholes.items()})
@@ -208,14 +205,9 @@ def _divides_by(value: Expr, column: Var, period: int) -> bool:
 
 
 def _is_dense(phase: Expr, quotient: Var) -> bool:
-    """Whether one phase reads no source at a stride, which would only move the rearranging elsewhere."""
+    """Whether one phase reads its sources along their rows, so that the rearranging has not just moved elsewhere."""
     places = (element.indices[0] for element in phase.loads if not element.indices[0].loads)
-    return all(
-        substitute(place, {quotient: ZERO + 16}) - substitute(place, {quotient: ZERO}) in _STEPS for place in places
-    )
-
-
-_STEPS = (index(0), index(1), index(16))  # over 16 periods: none, one for each block of a row, or one for each period
+    return all(step_of(place, quotient) in (0, 1) for place in places)
 
 
 def _interleaved(stmt: Map, part: Expr, phases: list[Expr], quotient: Var, context: Context) -> list[Stmt] | None:

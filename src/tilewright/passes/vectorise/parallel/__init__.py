@@ -42,9 +42,9 @@ from tilewright.ir.visit import (
     walk,
 )
 from tilewright.passes.context import Context
-from tilewright.passes.vectorise.parallel.siblings import loaded_together, stored_together
+from tilewright.passes.vectorise.parallel.siblings import loaded_together, parted_once, stored_together
 from tilewright.passes.vectorise.parallel.stores import Stores, stays_on_vector_unit
-from tilewright.passes.vectorise.parallel.updates import lower_store, singly
+from tilewright.passes.vectorise.parallel.updates import is_reduction, lower_store, singly
 
 _FEW_ITERATIONS = 16  # below which a loop is left to the scalar unit
 _LONGEST_STEP = 2**20  # a larger factor may be meant to wrap, as in a hash
@@ -182,7 +182,9 @@ def _in_strips(domain: Domain, body: Block, stores: Stores, span: Span | None) -
     known = set(buffers_in(body))
     needed = sum(tile.size_bytes for tile in buffers_in(whole) if tile not in known and tile.space is Space.UB)
     var = next((var for var, extent in domain.items() if extent.hi > 1), None)
-    if needed <= context.scratch_bytes or var is None or conflict(var, body, others=domain):
+    # Two Vector cores share the rows of an accumulator, unless those are in strips already.
+    sharers = 1 + (stores.gathers and any(tile.space is Space.L0C for tile in known))
+    if needed <= context.scratch_bytes * sharers or var is None or conflict(var, body, others=domain):
         if needed > _LONGEST:
             raise _NotElementwise("its points depend on each other and are too many for UB")
         context.warnings += trial.context.warnings
@@ -222,7 +224,7 @@ class _Walker:
         result: list[Stmt] = []
         for siblings in loaded_together(body, domain, guards):
             result += self.stores.stage_together(domain, guards, siblings)
-        rest = stored_together(body, domain, guards)
+        rest = stored_together(body if guards else parted_once(body, domain), domain, guards)
         places: dict[Var, list[int]] = {}
         for at, stmt in enumerate(rest):
             for var in variables_in((stmt,)):
@@ -314,7 +316,12 @@ class _Walker:
         first, start = self._kept(domain, guards, loop.start, [loop], loop.span)
         more, stop = self._kept(domain, guards, loop.stop, [loop], loop.span)
         assigns = any(isinstance(stmt, Assign) and stmt.var not in bound_in(loop.body) for stmt in walk(loop.body))
-        if not assigns and as_int(stop - start) is not None and not conflict(loop.var, loop.body, others=domain):
+        is_free = is_reduction(inline_lets(loop.body), loop.var, self.stores.context.config.fast_math)
+        if (
+            not assigns
+            and as_int(stop - start) is not None
+            and (is_free or not conflict(loop.var, loop.body, others=domain))
+        ):
             var = loop_var(loop.var.name, stop - start)
             return (
                 first

@@ -79,6 +79,7 @@ class Stores:
     gathers: bool  # the compiler may choose which core fetches an operand
     is_owned: Callable[[Buffer], bool]  # whether no two cores could touch one element, whatever the conditions say
     _staged: _Staged = field(default_factory=dict)
+    _stored: dict[Load, Expr] = field(default_factory=dict)  # where the element of the store in hand lies in UB
     _defined: set[Load] = field(default_factory=set)  # those of them whose tiles hold no junk
 
     def on_trial(self) -> Stores:
@@ -115,12 +116,20 @@ class Stores:
             body, before = serial_loops(in_turn, self.lower(rest, guards, target, value, span, scratch)), {}
             self.forget()
         elif domain and not in_turn:
-            body = _as_copy(domain, guards, target, value) or self._as_gather(domain, guards, target, value)
+            is_at_hand = value in self._staged and target.buffer.space is Space.UB
+            body = (
+                []
+                if is_at_hand
+                else _as_copy(domain, guards, target, value) or self._as_gather(domain, guards, target, value)
+            )
             body = body or self._computed(domain, guards, target, value, scratch)
         else:
             body = serial_loops(domain, provided(guards, [Store(target.buffer, target.indices, value)]))
         self._warn_if_scalar(domain, body, span)
         self._staged = _without_readers_of(target.buffer.root, before if fixed else self._staged)
+        if held := self._stored.pop(target, None):  # later statements need not fetch what they have just stored
+            self._staged[target] = joined(fixed, guards), held
+            self._defined.discard(target)
         return provided(fixed, body)
 
     def _as_gather(self, domain: Domain, guards: Conditions, target: Load, value: Expr) -> list[Stmt]:
@@ -175,6 +184,9 @@ class Stores:
                     return body + TensorCopy(source, False).statements(access)
             tile = scratch_for(own, target.dtype, target.buffer.name + "_tile")
             body += self._mapped(domain, guards, substitute(tile, meanings), value, scratch=True)
+            if target.loads == {target} and target.variables >= domain.keys() and not irregular(access.tensor, own):
+                outside = (each for each in in_range(target) if not implies(guards, (each,)))
+                self._stored[target] = select(all_of(*outside), substitute(tile, meanings), 0)
             return body + TensorCopy(tile, False).statements(access)
         target = load(target.buffer, [self.on_chip(domain, guards, at, body) for at in target.indices])
         if target.buffer.space is Space.L1 and not guards and not irregular(target, domain):

@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
 from tilewright.analysis.dependence import conflict
-from tilewright.ir.algebra import ONE, ZERO, all_of, at_most, ceildiv, const, index, less, load, select
+from tilewright.ir.algebra import ONE, ZERO, all_of, at_most, cast, ceildiv, const, flatten, index, less, load, select
 from tilewright.ir.atomics import COMBINERS, Atomic, combined, identity, reduction_of
 from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.conditions import Conditions, conjuncts, guards_of, in_range, joined, limits_of
 from tilewright.ir.domains import Domain, even_share, region_of, scratch_for, serial_loops
-from tilewright.ir.dtypes import BOOL, INT32
+from tilewright.ir.dtypes import BOOL, FLOAT32, INDEX, INT32
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, For, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Copy, Reduce, Scan
 from tilewright.ir.tiles import branch, elementwise, provided
 from tilewright.ir.visit import rewrite, substitute
+from tilewright.passes.vectorise.parallel.counting import LEAST_POINTS, MOST_ENTRIES_PER_POINT, MOST_POINTS, counted
 from tilewright.passes.vectorise.parallel.stores import Stores, as_store, stays_on_vector_unit
 from tilewright.transforms.tensor_copies import (
     GuardedElement,
@@ -34,6 +36,7 @@ from tilewright.transforms.tensor_copies import (
 
 _FEW = 4  # points that take turns sooner than they are reduced
 _COSTLY = 64  # points from which one copy for each earns a warning
+_BYTES_PER_POINT = 32  # of scratch, when points are counted by sorting
 _ENTRIES_PER_POINT = 256  # of a table, above which it is quicker to update the elements where they lie
 
 
@@ -67,6 +70,14 @@ def _as_update(stmt: Store, guards: Conditions) -> Atomic | None:
     if stmt.buffer.root in read:
         return None
     return Atomic(stmt.buffer, stmt.indices, operand, combiner, shared_with="nobody", span=stmt.span)
+
+
+def is_reduction(body: Sequence[Stmt], var: Var, fast_math: bool) -> bool:
+    """Whether a serial loop only combines terms into one element, with a result that does not depend on their order."""
+    update = _as_update(body[0], ()) if len(body) == 1 and type(body[0]) is Store else None
+    if update is None or var in update.target.variables:
+        return False
+    return fast_math or update.combine != "add" or not update.buffer.dtype.is_float
 
 
 def singly(stmt: Stmt) -> list[Stmt] | None:
@@ -263,12 +274,39 @@ class _Updates:
             if 0 < len(looped) < len(domain):
                 return self._in_turn(domain, guards, stmt, looped)
             is_own = stmt.buffer.space is Space.GM and stmt.shared_with == "nobody"
-            return (is_own and self._through_table(domain, guards, stmt)) or self._one_by_one(domain, guards, stmt)
+            whole = self._through_table(domain, guards, stmt) if is_own else self._by_sorting(domain, guards, stmt)
+            return whole or self._one_by_one(domain, guards, stmt)
         body: list[Stmt] = []
         if stmt.previous is not None:
             assert isinstance(stmt.previous, Load)
             body = self.stores.lower(domain, guards, stmt.previous, target, stmt.span)
         return body + self.stores.lower(domain, guards, target, combined(stmt.combine, target, stmt.value), stmt.span)
+
+    def _by_sorting(self, domain: Domain, guards: Conditions, stmt: Atomic) -> list[Stmt] | None:
+        """Many points that each add the same to some entry of a short table of int32."""
+        table, step, points, entry = stmt.buffer, stmt.value, int(_points(domain)), _narrowed(stmt.indices[0])
+        is_count = (stmt.combine, table.dtype, table.space, len(table.shape)) == ("add", INT32, Space.UB, 1)
+        if entry is None or not (is_count and step.is_pure and step.variables.isdisjoint(domain)):
+            return None
+        entries, read = table.dims[0], {element.buffer.root for each in (*guards, entry) for element in each.loads}
+        if points < LEAST_POINTS or entries > MOST_ENTRIES_PER_POINT * points or table.root in read:
+            return None
+        outer, most = next(iter(domain)), min(MOST_POINTS, self.stores.context.scratch_bytes // _BYTES_PER_POINT)
+        if points > most:
+            rows = int(domain[outer].hi) * most // points
+            return self._in_pieces(domain, guards, stmt, outer, rows) if rows > _FEW and most >= LEAST_POINTS else None
+        position = flatten(list(domain), list(domain.values()))
+        keys = Buffer.scratch("keys", (points,), FLOAT32, Space.UB)
+        found = Buffer.scratch("found", (points,), INT32, Space.UB)
+        number, others = cast(entry, FLOAT32), (guard for guard in guards if guard not in in_range(stmt.target))
+        key = select(all_of(*others, at_most(0, number), less(number, entries)), number, entries)
+        body = self.stores.lower(domain, (), load(keys, [position]), key, stmt.span)
+        body += counted(table, keys, points, step, found if stmt.previous else None)
+        if isinstance(stmt.previous, Load):  # a point with no entry finds 0
+            value = select(less(load(keys, [position]), entries), load(found, [position]), 0)
+            others = (guard for guard in guards if guard not in in_range(stmt.target))
+            body += self.stores.lower(domain, tuple(others), stmt.previous, value, stmt.span)
+        return body
 
     def _one_by_one(self, domain: Domain, guards: Conditions, stmt: Atomic) -> list[Stmt]:
         """A scalar loop, for which the vector unit has brought in the tensors and worked out the values."""
@@ -307,6 +345,14 @@ class _Updates:
             start = elementwise(table.whole(), lambda _: identity(stmt.combine, dtype), span)
             return provided(fixed, [start, *updates, Copy(part, table.whole(), combine=stmt.combine)])
         return provided(fixed, [Copy(table.whole(), part), *updates, Copy(part, table.whole())])
+
+
+def _narrowed(position: Expr) -> Expr | None:
+    """A position that is just a number from memory, as an int32 that is out of range wherever the position is."""
+    match position:
+        case Op("cast", (number,)) if number.dtype is not INDEX and number.dtype.is_integer:
+            return cast(number, INT32, "cast" if INT32.holds(number.lo, number.hi) else "cast_rint")
+    return cast(position, INT32) if INT32.holds(position.lo, position.hi) else None
 
 
 def _lies_in_a_tile(value: Expr, domain: Domain) -> TypeGuard[Load]:

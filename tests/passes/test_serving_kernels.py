@@ -1,0 +1,185 @@
+"""Vector kernels as serving code spells them: the right values, by way of the instructions that make them fast."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from fuzz.building import unoptimised
+from kernels import calls, integers
+from snippets import Snippet, check
+
+import tilewright
+import tilewright.language as T
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_builds():
+    with unoptimised():
+        yield
+
+
+def test_one_row_blocks_are_batched_for_any_number_of_tokens():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((n, 64), "float32"),
+        Slot: T.Tensor((n,), "int64"),
+        Y: T.Tensor((n, 64), "float32"),
+        Peak: T.Tensor((n,), "float32"),
+    ):
+        with T.Kernel(n) as t:
+            x, peak = T.alloc_fragment((64,), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(X[t, :], x)
+            T.reduce_max(x, peak, dim=0)
+            shift = peak[0] * 2
+            Peak[t] = shift
+            if Slot[t] >= 0:
+                for j in T.Parallel(64):
+                    Y[Slot[t], j] = x[j] - shift
+
+    kernel = tilewright.compile(main)
+    assert "blocks along t are done at once" in kernel.explain() and "blocks of its own" in kernel.explain()
+    assert len(kernel.estimate(n=40, Slot=np.arange(40)).cores) == 40
+    for count in (1, 39, 41, 6007):
+        x, slot, y, peak = integers(count, 64), RNG.permutation(count), integers(count, 64, seed=1), integers(count)
+        slot[::7], wanted = -1, y.copy()
+        wanted[slot[slot >= 0]] = (x - 2 * x.max(1, keepdims=True))[slot >= 0]
+        kernel(x, slot, y, peak)
+        np.testing.assert_array_equal(y, wanted)
+        np.testing.assert_array_equal(peak, 2 * x.max(1))
+
+
+def test_a_batched_loop_keeps_the_order_of_its_sum():
+    @T.prim_func
+    def main(X: T.Tensor((1000, 32), "float32"), Y: T.Tensor((32,), "float32")):
+        with T.Kernel(1):
+            total = T.alloc_fragment((32,), "float32")
+            T.clear(total)
+            for r in T.serial(1000):
+                for j in T.Parallel(32):
+                    total[j] += X[r, j] * 3
+            T.copy(total, Y)
+
+    kernel, x = tilewright.compile(main, out_idx=-1), RNG.standard_normal((1000, 32), "float32")
+    assert "iterations of the loop over r are done at once" in kernel.explain()
+    np.testing.assert_array_equal(kernel(x), np.cumsum(x * 3, 0)[-1])
+
+
+def test_a_batch_sorts_all_its_rows_at_once():
+    @T.prim_func
+    def main(X: T.Tensor((1500, 64), "float32"), Y: T.Tensor((1500, 8), "float32")):
+        with T.Kernel(1500) as t:
+            x, best = T.alloc_fragment((64,), "float32"), T.alloc_fragment((8,), "float32")
+            T.copy(X[t, :], x)
+            T.tile.topk(best, x, 4, 64)
+            T.copy(best, Y[t, :])
+
+    kernel, x = tilewright.compile(main, out_idx=-1), RNG.standard_normal((1500, 64), "float32")
+    assert "done at once" in kernel.explain()
+    np.testing.assert_array_equal(kernel(x), np.stack([-np.sort(-x)[:, :4], np.argsort(-x)[:, :4]], 2).reshape(-1, 8))
+
+
+def unpacking(words, bits, place):
+    count = 8 * np.dtype(words).itemsize // bits
+    packed = RNG.integers(np.iinfo(words).min, np.iinfo(words).max, (4, 512 // count), words)
+    j = np.arange(512)
+    wanted = (packed[:, j // count] >> (eval(place) * bits) & 2**bits - 1).astype("float16") - 8
+    field = f"(P[i, j // {count}] >> (({place}) * {bits})) & {2**bits - 1}"
+    text = f"for i, j in T.Parallel(4, 512):\n    Y[i, j] = T.cast({field}, 'float16') - 8"
+    return Snippet(text, {"P": packed, "Y": np.zeros_like(wanted)}, {"Y": wanted})
+
+
+def test_packed_fields_need_no_gather():
+    layouts = [("uint8", 4, "j % 2"), ("int8", 4, "1 - j % 2"), ("int32", 4, "j % 8"), ("int32", 8, "j % 4")]
+    layouts += [("int32", 4, "j % 2 * 4 + j % 8 // 2"), ("uint8", 2, "j % 4"), ("int32", 1, "j % 32")]
+    assert not calls(check([unpacking(*layout) for layout in layouts]).kernel_source, "Gather(")
+
+
+@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16])
+def test_repeating_rearrangements_need_no_gather(dtype):
+    x = integers(4, 1536, dtype=dtype)
+    snippets = [
+        Snippet(
+            f"for i, j in T.Parallel(4, 1536):\n    y[i, j] = x[i, {place}]",
+            {"X": x, "Y": x * 0},
+            {"Y": x[:, eval(place, {"j": np.arange(1536)})]},
+        )
+        for place in ("j ^ 1", "j // 2", "(j + 768) % 1536", "j // 4 * 4 + 3 - j % 4")
+    ]
+    for ways in (2, 3):
+        reads = [f"    v{at} = X[i, {ways} * j + {at}]" for at in range(ways)]
+        writes = [f"    X[i, {ways} * j + {at}] = v{(at + 1) % ways}" for at in range(ways)]
+        text = "\n".join([f"for i, j in T.Parallel(4, {1536 // ways}):", *reads, *writes])
+        snippets.append(Snippet(text, {"X": x}, {"X": np.roll(x.reshape(4, -1, ways), -1, 2).reshape(x.shape)}))
+    assert not calls(check(snippets).kernel_source, "Gather(")
+
+
+def test_conditions_on_data_stay_on_the_vector_unit():
+    x, y, labels = integers(16, 128), integers(16, 128, seed=1), np.array([3, -1, 2**32 + 3, 127] * 4)
+    loop = "for i, j in T.Parallel(16, 128):\n"
+    masked = Snippet(loop + "    if X[i, j] > 0:\n        Y[i, j] = 7", {"X": x, "Y": y}, {"Y": np.where(x > 0, 7, y)})
+    wanted = np.where(labels[:, None] == np.arange(128), 1, x)
+    one_hot = Snippet(loop + "    x[i, j] = 1 if L[i] == j else x[i, j]", {"X": x, "L": labels}, {"X": wanted})
+    again = Snippet(
+        loop + "    X[i + 1, j] = 5\n    Y[i, j] = X[i + 1, j]",
+        {"X": x, "Y": y},
+        {"Y": (np.arange(16) < 15)[:, None] * 5 + y * 0},
+    )
+    assert "SetValue" not in check([masked, one_hot, again]).kernel_source
+
+
+def test_a_conditional_store_leaves_other_blocks_elements_alone():
+    @T.prim_func
+    def main(Owner: T.Tensor((256,), "int32"), Y: T.Tensor((256,), "float32")):
+        with T.Kernel(4) as block:
+            for j in T.Parallel(256):
+                if Owner[j] == block:
+                    Y[j] = block
+
+    with pytest.warns(tilewright.KernelWarning, match="one element at a time"):
+        kernel = tilewright.compile(main, out_idx=-1)
+    owner = RNG.integers(0, 4, 256, "int32")
+    np.testing.assert_array_equal(kernel(owner), owner)
+
+
+def test_points_that_count_into_a_table_are_sorted():
+    ids = RNG.integers(-2, 40, 3000, "int64")
+    text = "for i in T.Parallel(3000):\n    P[i] = T.atomic_add(C[E[i]], 1, return_prev=True)"
+    counts, inside = integers(37, dtype="int32"), (ids >= 0) & (ids < 37)
+    earlier = np.array([np.count_nonzero(ids[:at] == entry) for at, entry in enumerate(ids)])
+    wanted = {"C": counts + np.bincount(ids[inside]), "P": np.where(inside, counts[ids % 37] + earlier, 0)}
+    source = check([Snippet(text, {"E": ids, "C": counts, "P": np.zeros(3000, "int32")}, wanted)]).kernel_source
+    assert calls(source, "Sort32") and "SetValue" not in source
+
+
+def test_only_long_rows_bypass_l2_and_only_when_the_tensors_overflow_it():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((n, 4096), "float32"), Wide: T.Tensor((n, 2048), "float32"), Y: T.Tensor((n, 4096), "float32")
+    ):
+        with T.Kernel(n) as t:
+            for j in T.Parallel(4096):
+                Y[t, j] = X[t, j] * Wide[t, j % 8]
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    (hint,) = (line for line in kernel.kernel_source.splitlines() if "SetL2CacheHint" in line)
+    assert hint.strip().startswith("if (") and " X.SetL2CacheHint" in hint
+    x, wide = integers(3, 4096), integers(3, 2048)
+    np.testing.assert_array_equal(kernel(x, wide), x * np.tile(wide[:, :8], 512))
+
+
+def test_a_tile_that_is_filled_once_for_all_blocks_has_one_version():
+    @T.prim_func
+    def main(X: T.Tensor((4096,), "float32"), Y: T.Tensor((T.symbolic("n"), 4096), "float32")):
+        with T.Kernel(Y.shape[0]) as t:
+            x = T.alloc_fragment((4096,), "float32")
+            T.copy(X, x)
+            T.copy(x, Y[t, :])
+
+    x, y = integers(4096), np.zeros((1000, 4096), "float32")
+    tilewright.compile(main, pass_configs={"tilewright.merge_tiles": False})(x, y)
+    assert (y == x).all()
