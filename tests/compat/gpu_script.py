@@ -143,3 +143,17 @@ def test_what_needs_a_gpu_or_tvm_is_refused():
         register_cuda_postproc_callback(print)
     with pytest.raises(AttributeError, match="not built on TVM"):
         tirx.decl_buffer((1,))
+    from torch_npu import npu_fusion_attention
+    from tvm.tirx.stmt_functor import post_order_visit
+
+    with pytest.raises(tilelang.tvm.TVMError, match="post_order_visit is not available"):
+        post_order_visit(None, print)
+    with pytest.raises(NotImplementedError, match="needs a card"):
+        npu_fusion_attention()
+
+
+def test_a_tensor_says_that_it_is_on_the_gpu():
+    x = torch.ones(3, device="cuda") + 1
+    assert x.device == torch.device("cuda", 0) and torch.zeros(3, device=x.device).device.type == "cuda"
+    assert {each.device.type for each in (x.cpu(), x.to("cpu"), torch.ones(1, device="cpu"))} == {"cpu"}
+    assert torch.nn.Linear(3, 1).to(x.device)(x).shape == (1,) and tilelang.cdiv(x.int(), 2).tolist() == [1] * 3

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from kernels import assert_gives, integers, kernel_with, refused
 
+import tilewright
 import tilewright.language as T
-from tilewright.frontend.dialect import Dialect
+from tilewright.frontend.dialect import TILELANG
 from tilewright.language.structure import launch
 
 
@@ -69,7 +70,7 @@ def test_single_fp8_values_are_converted_and_computed_with(chip):
 def test_conversions_to_fp8_can_saturate_as_on_a_gpu():
     @T.prim_func
     def main(X: T.Tensor((32,), "float32"), Y: T.Tensor((3, 32), "float8_e4m3fn")):
-        with launch([1], None, False, Dialect(saturates_fp8=True)):
+        with launch([1], None, False, TILELANG):
             x, y = T.alloc_fragment(32, "float32"), T.alloc_shared(32, "float8_e4m3fn")
             T.copy(X, x)
             T.copy(x, Y[0, :])
@@ -80,3 +81,31 @@ def test_conversions_to_fp8_can_saturate_as_on_a_gpu():
 
     x = np.array([1e9, -500, np.inf, np.nan, *range(-14, 14)], np.float32)
     assert_gives(main, [x], [x.clip(-448, 448)] * 3)
+
+
+def test_tilelangs_scripts_shift_in_32_bits_and_may_hide_a_tensor():
+    @T.prim_func
+    def main(X: T.Tensor((2, 32), "uint16"), Y: T.Tensor((2, 32), "uint32")):
+        with launch([1], None, False, TILELANG):
+            x = T.alloc_shared(32, "uint16")
+            for k in T.serial(2):
+                T.copy(X[k, :], x)
+                for i in T.Parallel(32):
+                    X = x[i] << 12
+                    Y[k, i] = X
+
+    x = np.arange(64, dtype=np.uint16).reshape(2, 32) * 1000
+    assert_gives(main, [x], x.astype(np.uint32) << 12)
+
+
+def test_fp4_is_scaled_in_groups_shorter_than_a_block():
+    @T.prim_func
+    def main(X: T.Tensor((4, 256), "float4_e2m1fn"), Scale: T.Tensor((4, 8)), Y: T.Tensor((4, 256), "float8_e4m3fn")):
+        with T.Kernel(1):
+            x = T.alloc_shared((4, 256), "float4_e2m1fn")
+            T.copy(X, x)
+            for i, j in T.Parallel(4, 256):
+                Y[i, j] = x[i, j] * Scale[i, j // 32]
+
+    x, scale = integers(4, 256), 2 ** integers(4, 8)
+    assert_gives(main, [tilewright.pack_float4(x), scale], x * scale.repeat(32, 1))

@@ -22,7 +22,9 @@ from tilewright.chips import get_chip
 from tilewright.compat.gpu import COMPUTE_CAPABILITY
 
 _NPU = re.compile(r"(npu|cuda)(:\d+)?")
-_NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` and `torch.device("cuda")` give
+_NPU_DEVICE = torch.device("cpu")  # this very object is what `torch.device("npu")` gives
+_CUDA_DEVICE = torch.device("cuda", 0)
+_DEVICE_OF = torch.Tensor.device  # the property itself
 _HALVES = (torch.float16, torch.bfloat16)
 # The card accumulates these in float32, and torch's CPU kernels for 16-bit floats can be hundreds of times slower.
 _MATMULS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear"}
@@ -41,9 +43,9 @@ def _is_npu(device: Any) -> bool:
     return is_named or device is _NPU_DEVICE or type(device) is int
 
 
-def _called_by_torch() -> bool:
-    """Whether the function that asks was called from torch's own Python code."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] == "torch"
+def _called_by(*packages: str) -> bool:
+    """Whether the function that asks was called from the Python code of one of these."""
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in packages
 
 
 class _Device(TorchFunctionMode):
@@ -62,19 +64,27 @@ class _Device(TorchFunctionMode):
         if name == "exp" and not kwargs and args[0].dtype is torch.float32:
             return func(args[0].double()).float()  # correctly rounded, to agree with a kernel's as on a card
         if name in ("cpu", "pin_memory"):
-            return args[0].clone()
+            return _on_host(args[0].clone())
+        if self.plays_cuda and name == "__get__" and func.__self__ is _DEVICE_OF:
+            is_cuda = not _called_by("torch", "tilewright") and args[0].is_cpu and not _is_on_host(args[0])
+            return _CUDA_DEVICE if is_cuda else func(*args)
         if name in _TAKE_CLASSES and len(args) > 1 and args[1].dtype is torch.int32:
             args = (args[0], args[1].long(), *args[2:])
         if name == "device" and _is_npu(args[0] if args else kwargs.get("type", kwargs.get("device"))):
-            return func(*args) if args == ("cuda",) and _called_by_torch() else _NPU_DEVICE
+            return func(*args, **kwargs) if "cuda" in str((args, kwargs)) else _NPU_DEVICE
         return self._run_on_cpu(func, name, args, kwargs)
 
     def _note_cuda(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
         if name in _TAKE_A_DEVICE or name == "device" or "device" in kwargs:
-            self.plays_cuda |= any(isinstance(it, str) and it.startswith("cuda") for it in (*args, *kwargs.values()))
+            self.plays_cuda |= any(
+                isinstance(it, (str, torch.device)) and str(it).startswith("cuda") for it in (*args, *kwargs.values())
+            )
 
     def _run_on_cpu(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs a call with "cpu" in place of "npu", and marks its result if that would be on the card."""
+        to_host = str(kwargs.get("device")) == "cpu" or (
+            name == "to" and any(isinstance(it, str) and it == "cpu" for it in args)
+        )
         if to_npu := _is_npu(kwargs.get("device")):
             kwargs = {**kwargs, "device": "cpu"}
         if kwargs.get("pin_memory"):
@@ -84,6 +94,8 @@ class _Device(TorchFunctionMode):
         result = _assign(func, args, kwargs) if name in ("__setitem__", "copy_") else func(*args, **kwargs)
         if not isinstance(result, torch.Tensor):
             return result
+        if to_host and not to_npu and self.plays_cuda:
+            return _on_host(result.clone() if args and result is args[0] else result)
         if to_npu and name == "to" and result is args[0] and not self._is_there(result):
             result = result.clone()
         if to_npu or (name in _KEEP_THE_DEVICE and args and self._is_there(args[0])):
@@ -92,6 +104,16 @@ class _Device(TorchFunctionMode):
 
     def _is_there(self, tensor: Any) -> bool:
         return tensor.is_contiguous() and (self.default_is_npu or hasattr(tensor.untyped_storage(), "is_on_npu"))
+
+
+def _on_host(tensor: Any) -> Any:
+    """Marks a tensor that a script has put on the CPU itself, so that its `.device` never says "cuda"."""
+    tensor.is_on_host = True
+    return tensor
+
+
+def _is_on_host(tensor: Any) -> bool:
+    return hasattr(tensor, "is_on_host")
 
 
 def _divides_by_number(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -189,7 +211,7 @@ def _for_scripts(answer: Any, truth: Any) -> Callable[..., Any]:
     """Gives scripts `answer`. Torch's own code is told the truth, so that it never goes looking for a driver."""
 
     def asked(*args: Any, **keywords: Any) -> Any:
-        return truth if _called_by_torch() else answer
+        return truth if _called_by("torch") else answer
 
     return asked
 
@@ -277,6 +299,7 @@ def _replace_cuda() -> None:
     _put(cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
     _put(cuda.profiler, start=_nothing, stop=_nothing)
     torch.Tensor.cuda = lambda self, *args, **keywords: self.to("cuda")
+    torch.Tensor.record_stream = _nothing
     torch.Tensor.is_cuda = property(_for_scripts(True, False))
     torch.Generator, torch.profiler.profile = Generator, HostProfile
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any, NoReturn
 
@@ -11,7 +12,16 @@ from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import ScalarType
 from tilewright.language.refusals import missing_names
 
-COMPUTE_CAPABILITY = (9, 0)  # scripts that use FP8 or large tiles refuse to start on less
+
+def _capability() -> tuple[int, ...]:
+    """Some scripts refuse to start on less than 9.0, and others choose specialised warps from there on."""
+    named = os.environ.get("TILEWRIGHT_CUDA_CAPABILITY") or "9.0"
+    if not re.fullmatch(r"\d+\.\d+", named):
+        raise ValueError(f"TILEWRIGHT_CUDA_CAPABILITY is a version such as 8.9, not {named!r}")
+    return tuple(map(int, named.split(".")))
+
+
+COMPUTE_CAPABILITY = _capability()
 NVCC: dict[str, Any] = {
     "get_target_compute_version": lambda target=None: "{}.{}".format(*COMPUTE_CAPABILITY),
     "parse_compute_version": lambda version: tuple(map(int, version.split("."))),

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
+
+from tilewright.errors import CompileError
 
 _HOMES = {"tilelang": "tilelang_api", "tvm": "tvm_api", "torch_npu": "devices"}
+# A library imports these at its top for a few of its kernels, and the others can run without them.
+_IMPORTED_ONLY = ("tvm.", "tilelang.cuda.intrinsics.", "tilelang.intrinsics.")
 
 
 class StandInFinder:
@@ -30,7 +35,8 @@ class StandInFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
         if package in self._served:
-            return ModuleSpec(name, self, is_package=True) if name in _contents(package) else None  # type: ignore[arg-type]
+            is_served = name in _contents(package) or name.startswith(_IMPORTED_ONLY)
+            return ModuleSpec(name, self, is_package=True) if is_served else None  # type: ignore[arg-type]
         if name != "torch" or self._has_real_plugin:
             return None
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
@@ -50,11 +56,26 @@ class StandInFinder:
 
     def exec_module(self, module: ModuleType) -> None:
         contents = _contents(module.__name__.partition(".")[0])
+        if module.__name__ not in contents:
+            vars(module)["__getattr__"] = functools.cache(functools.partial(_absent, module.__name__))
+            return
         vars(module).update(contents[module.__name__])
         for name in contents:
             if name.rpartition(".")[0] == module.__name__:
                 importlib.import_module(name)
         vars(module).update(contents[module.__name__])  # `tilelang.jit` is the decorator, not the module
+
+
+def _absent(module: str, name: str) -> type:
+    """A class in place of something that Tilewright lacks. It can be imported and named, but not called."""
+    if name.startswith("__"):
+        raise AttributeError(f"{module} has no {name}", name=name)
+
+    def refuse(*args: Any, **keywords: Any) -> NoReturn:
+        hint = "Write the kernel with T.copy, T.gemm and T.Parallel on tiles."
+        raise CompileError(f"{module}.{name} is not available: it works on TVM's IR or a GPU's registers.", hint=hint)
+
+    return type(name, (), {"__new__": refuse})
 
 
 def _is_installed(package: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Iterable
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -48,7 +49,9 @@ def jit(func: Any = None, *, target: str = "auto", **keywords: Any) -> Any:
     def decorate(function: Any) -> Any:
         if isinstance(function, FunctionType):  # scripts read their target back, through any further decorator
             vars(function)["__jit_impl__"] = SimpleNamespace(target=target, **vars(options))
-        return options.decorate(function)
+        jitted = options.decorate(function)
+        vars(jitted).setdefault("signature", inspect.signature(function))
+        return jitted
 
     return decorate if func is None else decorate(func)
 

@@ -37,6 +37,7 @@ def _supplied(kind: TensorSupplyType, param: Any) -> Any:
     import torch
 
     shape, dtype = tuple(param.shape), param.dtype
+    dtype = map_torch_type(dtype) if isinstance(dtype, str) else dtype
     if not all(isinstance(size, int) for size in shape):
         raise ValueError(f"{param.name} has the symbolic shape {shape}, so no tensor can be made up for it")
     if kind in (TensorSupplyType.Zero, TensorSupplyType.One):

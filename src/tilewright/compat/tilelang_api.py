@@ -21,20 +21,19 @@ from tilewright.compat.profiler import Profiler
 from tilewright.frontend.calls import published
 from tilewright.frontend.constants import to_flag
 from tilewright.frontend.control import Construct
-from tilewright.frontend.dialect import GPU, NPU
-from tilewright.frontend.scalars import ScalarType
+from tilewright.frontend.dialect import NPU, TILELANG
+from tilewright.frontend.scalars import ScalarType, is_number
 from tilewright.language import ascend950, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 
-_TILELANG = dataclasses.replace(GPU, saturates_fp8=True)
 _TILELANG_ASCEND = dataclasses.replace(NPU, unchecked_extents=True, shadows_names=True)
 
 
 def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct:
     """`T.Kernel`, with all of tilelang-ascend's conventions if `is_npu`."""
     is_npu = to_flag(is_npu, "`is_npu`")
-    return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else _TILELANG)
+    return structure.launch(blocks, threads, is_npu, _TILELANG_ASCEND if is_npu else TILELANG)
 
 
 def lower(func: Any, target: Any = None, **options: Any) -> Any:
@@ -54,6 +53,11 @@ def determine_platform(platform: str = "auto") -> str:
 
 def _leave_cache_alone(*args: Any) -> None:
     """Scripts clear TileLang's cache because it can go stale. Ours is keyed on all that affects a binary."""
+
+
+def _cdiv(a: Any, b: Any) -> Any:
+    """Host code also gives it tensors."""
+    return T.ceildiv(a, b) if is_number(a) and is_number(b) else (a + b - 1) // b
 
 
 def _set_log_level(level: int | str) -> None:
@@ -84,7 +88,7 @@ _CACHE: dict[str, Any] = {
     "set_cache_dir": cache.set_cache_dir,
     "get_cache_dir": cache.cache_dir,
 }
-_MATH = {"cdiv": T.ceildiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
+_MATH = {"cdiv": _cdiv, "next_power_of_2": lambda x: 1 << (int(x) - 1).bit_length()}
 _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: "nZ"}
 _TYPES = {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
 _INTRINSICS = {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic}

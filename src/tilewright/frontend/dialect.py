@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """What a `T.Kernel` block's conventions are. The defaults are those of TileLang on a GPU."""
+    """What a `T.Kernel` block's conventions are. The defaults are those of a GPU-style kernel."""
 
     arch: int | None = None  # of the chips that it is written for, if not for all
     loose_shapes: bool = False  # the operands of a copy, a matmul or a reduction may be larger than it needs
@@ -15,8 +15,11 @@ class Dialect:
     pads_l1_loads: bool = False  # a load at the origin of an L1 tile pads the rest of the tile
     unchecked_extents: bool = False  # a tile operand is an address, and a copy, count or subscript may pass its slice
     saturates_fp8: bool = False  # a conversion to FP8 gives the largest finite value for all that lie beyond it
+    widens_shifts: bool = False  # a narrow integer that is shifted left by a Python number or an index is an int32
+    hides_tensors: bool = False  # a number that is used only in its block may take a tensor's name in a loop
     shadows_names: bool = False  # a loop's variable, and a rebinding that is used only in its block, end with the block
 
 
 GPU = Dialect()
+TILELANG = Dialect(saturates_fp8=True, widens_shifts=True, hides_tensors=True)  # for its scripts alone
 NPU = Dialect(loose_shapes=True, reduces_matrices=True, pads_l1_loads=True)

@@ -34,6 +34,8 @@ def common_type(name: str, operands: Sequence[Operand], *, on_tiles: bool = Fals
     dtype = functools.reduce(wider, (each.dtype for each in typed), BOOL)
     if dtype is UINT64 and name not in MODULAR and any(each.lo < 0 for each in typed):
         raise _no_common_type("a signed integer", UINT64)
+    if name == "shl" and len(typed) == 1 and dtype.bits < 32 and is_building() and current().dialect.widens_shifts:
+        dtype = dtype if on_tiles else INT32
     is_vector = on_tiles or (is_building() and any(map(current().varies, typed)))
     for each in sorted(operands, key=lambda each: not isinstance(each, float)):
         dtype = _beside(dtype, each, name, is_vector)

@@ -111,7 +111,11 @@ class Scopes:
             if before and binding.is_target and self._builder.dialect.shadows_names:
                 continue
             is_private = binding.is_used_in_block and not binding.is_used_after_block
-            if name in body.read_from_outside and not (is_private and self._builder.dialect.shadows_names):
+            dialect, was_tensor = self._builder.dialect, before and getattr(before.value, "noun", None) == "tensor"
+            may_hide = dialect.shadows_names or (
+                dialect.hides_tensors and was_tensor and _lost(binding.value).was_number
+            )
+            if name in body.read_from_outside and not (is_private and may_hide):
                 message = f"`{name}` would carry a value from one iteration of a run-time loop to the next."
                 raise CompileError(message, binding.span, _way_out(name, binding.value, "loop"))
             self._export(name, binding, _lost(binding.value))

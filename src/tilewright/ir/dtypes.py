@@ -45,7 +45,7 @@ class DType:
 
     @property
     def largest(self) -> float:
-        """The greatest finite value, of any type but a narrow float."""
+        """The greatest finite value."""
         if self.is_narrow_float:
             return _LARGEST_NARROW[self.name]
         if not self.is_float:
