@@ -26,6 +26,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from attention import attention as plain_attention
 
 CHIP = "Ascend950DT_9582"
+ATTENTION_SIZES = {"B": 1, "H": 1, "G": 1, "L": 32 * 8192, "S": 8192, "scale": 1.0}
+ATTENTION_SIZES |= {f"{name}_stride{axis}": 128 for name in ("out", "q", "k", "v") for axis in range(3)}
 
 
 def rms_norm():
@@ -45,9 +47,9 @@ def linear(M, N, K):
 
 
 def library_attention():
-    tile = ops.dot_product_attention._tile(8192, 128, 2)
-    kernel = attention.attention("bfloat16", 128, 128, tile, None, False)
-    return kernel.estimate(H=32, G=1, L=8192, S=8192, group=32, scale=1.0)
+    """Heads that share their keys go as one long head."""
+    tile, masking = attention.tile_for(32 * 8192, 128, 2), attention.Masking(None, False)
+    return attention.attention("bfloat16", 128, 128, tile, masking, False).estimate(**ATTENTION_SIZES)
 
 
 # name: (the published microseconds, our profile)
@@ -56,6 +58,7 @@ CASES = {
     "gelu 2048x14336": (101.743, activation("gelu")),
     "silu 2048x14336": (25.455, activation("silu")),
     "plain attention, 32 heads of 8192": (2864, lambda: plain_attention(32, 8192).estimate()),
+    "plain attention with block_N=256": (2864, lambda: plain_attention(32, 8192, block_N=256).estimate()),
     "ops.attention, 32 heads of 8192": (2864, library_attention),
     "linear 4096x4096x7168": (560.871, linear(4096, 4096, 7168)),
     "linear 128x4096x12288": (49.298, linear(128, 4096, 12288)),

@@ -1,4 +1,4 @@
-"""What only the Ascend 950 has: narrow floats, block scales, and the way from L0C straight to UB."""
+"""What only the Ascend 950 has: narrow floats, block scales, and the direct ways between Cube and Vector cores."""
 
 import en_dtypes
 import ml_dtypes
@@ -143,6 +143,49 @@ def test_an_accumulator_goes_straight_to_ub(tile):
     np.testing.assert_array_equal(both_ways(func, a, b, *scales), np.maximum(expected, 1) * 3)
     source = tilewright.lower(func, chip="950").kernel_source
     assert "dualDstCtl" in source and "workspace" not in device_code(source)
+
+
+def squares_times_b(dtype, block_K, stages, keeps):
+    """Sums of squares come out too with `keeps`, so that the operand has another reader."""
+
+    @T.prim_func
+    def main(A: T.Tensor((150, 600), "float32"), B: T.Tensor((600, 48), dtype), C: T.Tensor((150, 48), "float32")):
+        with T.Kernel(3) as bx:
+            x, a = T.alloc_fragment((64, block_K), "float32"), T.alloc_fragment((64, block_K), dtype)
+            b, acc = T.alloc_shared((block_K, 48), dtype), T.alloc_fragment((64, 48), "float32")
+            sums = T.alloc_fragment(64, "float32")
+            T.clear(acc)
+            T.clear(sums)
+            for k in T.Pipelined(T.ceildiv(600, block_K), num_stages=stages):
+                T.copy(A[bx * 64, k * block_K], x)
+                T.copy(B[k * block_K, 0], b)
+                for i, j in T.Parallel(64, block_K):
+                    a[i, j] = x[i, j] * x[i, j]
+                if keeps:
+                    T.reduce_sum(a, sums, dim=1, clear=False)
+                T.gemm(a, b, acc)
+            for i, j in T.Parallel(64, 48):
+                acc[i, j] += sums[i]
+            T.copy(acc, C[bx * 64, 0])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("dtype", "block_K", "stages", "keeps", "registers"),
+    [
+        ("float16", 128, 3, False, True),
+        ("float16", 48, 2, True, True),
+        ("float32", 64, 0, False, True),
+        ("float16", 64, 2, False, False),
+    ],
+)
+def test_an_operand_goes_straight_to_l1(dtype, block_K, stages, keeps, registers):
+    a, b = RNG.integers(-3, 4, (150, 600)).astype("f4"), RNG.integers(-3, 4, (600, 48)).astype(dtype)
+    func = squares_times_b(dtype, block_K, stages, keeps)
+    kernel = tilewright.compile(func, out_idx=-1, chip="950", pass_configs={"tilewright.registers": registers})
+    np.testing.assert_array_equal(kernel(a, b), a**2 @ b + keeps * (a**2).sum(1, keepdims=True))
+    assert "straight to L1" in kernel.explain()
 
 
 def test_a_910_names_the_chips_that_have_a_type():

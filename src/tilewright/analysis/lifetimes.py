@@ -22,10 +22,13 @@ class LiveRange:
 
 
 def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> dict[Buffer, LiveRange]:
-    """A tile is live all through a loop that uses it, unless all its uses are there and no iteration hands it on."""
+    """A tile is live all through a loop that uses it, unless all its uses are there and no iteration hands it on.
+
+    One that the other kind of core writes is live all through its own loop too, since the two cores do not keep step.
+    """
     uses: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int, set[Buffer], Collection[Buffer]]] = []
-    clock = itertools.count()
+    clock, handed = itertools.count(), set[Buffer]()
 
     def visit(statements: Block) -> set[Buffer]:
         used: set[Buffer] = set()
@@ -35,6 +38,8 @@ def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> d
             for buffer in named:
                 uses[buffer.root] = (uses.get(buffer.root, (now,))[0], now)
                 used.add(buffer.root)
+                if stmt.core and buffer.space.core not in (None, stmt.core):
+                    handed.add(buffer.root)
             inner = set().union(*map(visit, bodies(stmt)))
             if isinstance(stmt, For):
                 loops.append((now, next(clock), inner, carried(stmt)))
@@ -50,7 +55,12 @@ def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> d
                 uses[buffer] = (min(first, start), max(last, end))
             else:
                 around.setdefault(buffer, (start, end))
+    uses |= {tile: around[tile] for tile in handed & around.keys() if _is_within(uses[tile], around[tile])}
     return {buffer: LiveRange(*used, around.get(buffer, used)) for buffer, used in uses.items()}
+
+
+def _is_within(inner: tuple[int, int], outer: tuple[int, int]) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
 def busiest(ranges: Iterable[tuple[int, int, int]]) -> tuple[int, int]:

@@ -112,6 +112,11 @@ class Copy(TileOp):
     scale: Expr | Region | None = None
 
     @property
+    def only_converts(self) -> bool:
+        """Whether each element goes to its own place, with at most a change of type."""
+        return self.dst.shape == self.src.shape and not (self.transpose or self.relu or self.combine or self.scale)
+
+    @property
     def source_axes(self) -> tuple[int, ...]:
         """For each dimension of either end, the dimension of the other end that goes with it."""
         axes = tuple(range(len(self.dst.kept)))
@@ -150,6 +155,11 @@ class Fixpipe(Copy):
     @classmethod
     def of(cls, copy: Copy, **changes: Any) -> Fixpipe:
         return cls(**{field.name: getattr(copy, field.name) for field in dataclasses.fields(copy)} | changes)
+
+
+@dataclass(frozen=True, slots=True)
+class Handover(Copy):
+    """A Vector core's copy to L1 of a whole tile, which one Map or Copy fills and nothing else reads."""
 
 
 @dataclass(frozen=True, slots=True)

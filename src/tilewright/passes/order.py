@@ -62,6 +62,7 @@ from tilewright.passes.select import select_instructions
 from tilewright.passes.sync import insert_sync
 from tilewright.passes.vector.float_reductions import reduce_in_floats
 from tilewright.passes.vector.fuse_maps import fuse_maps
+from tilewright.passes.vector.hand_to_l1 import hand_to_l1
 from tilewright.passes.vector.land_in_ub import land_in_ub
 from tilewright.passes.vector.pad_rows import pad_rows
 from tilewright.passes.vector.reciprocals import use_reciprocals
@@ -146,6 +147,7 @@ LOWERING = (
     Pass(keep_subnormals),
     Pass(pad_rows),
     Pass(land_in_ub, Has.ROUTED),  # once it is known which rows each Vector core takes, and when
+    Pass(hand_to_l1, Has.ROUTED),
     # grid
     Pass(advise),
     Pass(hint_cache),

@@ -37,7 +37,7 @@ from tilewright.ir.stmt import (
     While,
     WithVersions,
 )
-from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map
+from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Handover, Map
 from tilewright.ir.visit import (
     bodies,
     bound_in,
@@ -76,7 +76,7 @@ class Invariant(Flag):
 
 def _has_a_route(stmt: Stmt) -> bool:
     """Selection refuses a copy out of L1 that has no path, with its reason."""
-    if not isinstance(stmt, Copy) or isinstance(stmt, Fixpipe):
+    if not isinstance(stmt, Copy) or isinstance(stmt, (Fixpipe, Handover)):
         return True
     src, dst = stmt.src.buffer.space, stmt.dst.buffer.space
     return src is Space.L1 or dst in COPY_PATHS.get(src, ())

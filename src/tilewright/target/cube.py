@@ -44,6 +44,7 @@ class CubeUnit:
     fixpipe_params: str  # the record's name, with a place for the layout
     fixpipe_counts_elements: bool  # in the stride of a destination in fractals, rather than blocks
     fixpipe_reaches_ub: bool
+    ub_reaches_l1: bool  # in a block with two Vector cores; with one, the vendor's call goes through GM
     waits_by_pipe: bool  # a wait for the other kind of core can hold one pipe alone
     scalings: Mapping[Pair, str]  # Fixpipe's modes that multiply by a scale as they convert
 
@@ -74,6 +75,7 @@ _UNITS = {
         fixpipe_params="FixpipeParamsV220",
         fixpipe_counts_elements=False,
         fixpipe_reaches_ub=False,
+        ub_reaches_l1=False,
         waits_by_pipe=False,
         scalings=_SCALINGS,
     ),
@@ -91,6 +93,7 @@ _UNITS = {
         fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::{}>",
         fixpipe_counts_elements=True,
         fixpipe_reaches_ub=True,
+        ub_reaches_l1=True,
         waits_by_pipe=True,
         scalings={
             **_SCALINGS,

@@ -54,6 +54,7 @@ WHOLE_REDUCE = {name: Opcode(f"WholeReduce{name.title()}", Pipe.V) for name in (
 # Between GM and UB
 LOAD_UB = Opcode("DataCopyPad", Pipe.MTE2, row_field="gap bytes")
 STORE_UB = Opcode("DataCopyPad", Pipe.MTE3, row_field="gap bytes")
+HAND_TO_L1 = Opcode("DataCopy", Pipe.MTE3)
 
 # The Cube
 LOAD_L1 = Opcode("DataCopy", Pipe.MTE2)

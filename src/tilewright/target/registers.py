@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from tilewright.ir.algebra import as_int
 from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, DType
+from tilewright.ir.expr import Expr
 from tilewright.ir.registers import CastTrait
 
 VECTORS, MASKS = 32, 8
@@ -34,6 +36,8 @@ CALLS = {
 COMPARE, COMPARE_SCALAR, SELECT, EXP_OF_DIFFERENCE = "Compare", "Compares", "Select", "ExpSub"
 CAST, ROUND, FILL, COUNT_UP, REDUCE = "Cast", "Truncate", "Duplicate", "Arange", "Reduce"
 LOAD, LOAD_UNALIGNED, STORE = "LoadAlign", "Load", "StoreAlign"
+UNZIP, BY_BLOCKS = "DeInterleave", "Reg::DataCopyMode::DATA_BLOCK_COPY"
+LOWER_HALF = "Reg::MaskPattern::H"
 FULL_MASK, NEXT_MASK = "CreateMask", "UpdateMask"
 BARRIER, BETWEEN_ALL = "LocalMemBar", ("Reg::MemType::VEC_ALL",) * 2
 
@@ -67,3 +71,8 @@ def cast_trait(source: DType, target: DType, rounding: str | None) -> CastTrait:
     else:
         saturation = "UNKNOWN" if target is INT32 and source.bits < 32 and source is not BFLOAT16 else "SAT"
     return CastTrait("UNKNOWN" if source.bits == target.bits else "ZERO", saturation, (rounding or "unknown").upper())
+
+
+def can_pack_fractals(columns: Expr) -> bool:
+    """Whether rows of so many 16-bit elements can go from 32-bit lanes to fractals, which takes whole vectors."""
+    return as_int(columns) == 64 or columns.divisor % 128 == 0

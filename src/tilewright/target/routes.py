@@ -52,6 +52,14 @@ def fixpipe_can(copy: Copy, chip: Chip) -> bool:
     return fixpipe_obstacle(copy, cube_unit(chip)) is None and not has_column_halo(copy, FRACTAL_ROWS)
 
 
+def may_land(copy: Copy) -> bool:
+    """Whether a copy stores a whole accumulator to workspace unchanged, in rows of whole blocks."""
+    tile, workspace = copy.src.buffer, copy.dst.buffer
+    whole = copy.src == tile.whole() and copy.dst == workspace.whole() and len(tile.shape) == 2
+    plain = tile.dtype is workspace.dtype and not (copy.relu or copy.transpose or copy.combine or copy.scale)
+    return tile.space is Space.L0C and workspace.is_workspace and whole and plain and tile.dims[1] % 16 == 0
+
+
 def l1_load_can(copy: Copy, chip: Chip) -> bool:
     """Whether this copy from GM to L1 should be left to the Cube core.
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 from tilewright.analysis.cores import cores_in
 from tilewright.analysis.dependence import conflict
+from tilewright.analysis.lifetimes import Occupancy, live_ranges
 from tilewright.analysis.liveness import Liveness
 from tilewright.analysis.manual_sync import has_manual_sync
 from tilewright.analysis.vector_cost import Room
@@ -28,6 +29,8 @@ from tilewright.ir.tile_ops import Copy, TileCall
 from tilewright.ir.visit import map_bodies, own_buffers, walk, with_tiles
 from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import Context
+from tilewright.target.cube import cube_unit
+from tilewright.target.routes import may_land
 from tilewright.transforms.split import RowSplit
 
 _ROW_MULTIPLE = 16  # so that a strip of a one-value-a-row tile starts on a block
@@ -36,7 +39,7 @@ _ROW_MULTIPLE = 16  # so that a strip of a one-value-a-row tile starts on a bloc
 def strip_mine(kernel: Kernel, context: Context) -> Kernel:
     if has_manual_sync(kernel.body) and context.may_spend(Allowance.UNCUT_TILES, Space.UB):
         return kernel
-    if _fits_whole(kernel, context):
+    if _fits_whole(kernel, context) or _lands_whole(kernel, context):
         return kernel
     uses = Counter(buffer for stmt in walk(kernel.body) for buffer in own_buffers(stmt))
     liveness = Liveness(kernel)
@@ -68,6 +71,19 @@ def _fits_whole(kernel: Kernel, context: Context) -> bool:
         and has_many
         and Room(kernel.body).size_bytes(2) <= context.room_to_grow(Space.UB, 1) + context.scratch_bytes // 4
     )
+    return fits and context.may_spend(Allowance.UNCUT_TILES, Space.UB)
+
+
+def _lands_whole(kernel: Kernel, context: Context) -> bool:
+    """Whether accumulators can go straight to UB and be worked on where they land, which strips would only prevent."""
+    if not (cube_unit(context.chip).fixpipe_reaches_ub and Freedom.FLAGS in kernel.freedom):
+        return False
+    stores = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and stmt.dst.buffer.is_workspace]
+    from_cube = [store for store in stores if store.src.buffer.space is Space.L0C]
+    if not from_cube or not all(map(may_land, from_cube)):
+        return False
+    ranges = live_ranges(kernel.body, Liveness(kernel).carried)
+    fits = Occupancy(ranges, Space.UB).peak({}) + context.scratch_bytes // 2 <= context.chip.ub_bytes
     return fits and context.may_spend(Allowance.UNCUT_TILES, Space.UB)
 
 

@@ -20,12 +20,13 @@ from tilewright.ir.expr import Expr
 from tilewright.ir.instr import Instr
 from tilewright.ir.interface import TileOp
 from tilewright.ir.stmt import Block, For, Freedom, If, Kernel, Pipe, Stmt, Stop
-from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Map, OperandLoad, Reduce, Scan, Sort, TileCall
+from tilewright.ir.tile_ops import Copy, Fixpipe, Gemm, Handover, Map, OperandLoad, Reduce, Scan, Sort, TileCall
 from tilewright.ir.tiles import branch
 from tilewright.ir.visit import bodies, map_bodies, own_buffers, substitute, walk, with_bodies
 from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
 from tilewright.passes.select.edges import from_the_edge, starts_early
+from tilewright.passes.select.handovers import lay_out_handovers, select_handover
 from tilewright.passes.select.registers import use_registers
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce, select_scan, select_sort
@@ -38,7 +39,7 @@ _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     origins, tables, prologue = itertools.count(1), Tables(), list[Stmt]()
-    kernel = use_registers(kernel, context, origins)
+    kernel = use_registers(lay_out_handovers(kernel), context, origins)
     in_loops = {id(inner) for loop in walk(kernel.body) if isinstance(loop, For) for inner in walk(loop.body)}
 
     def hoisted(table: Table, source: Stmt) -> bool:
@@ -102,6 +103,7 @@ SELECTORS: dict[type, Callable[[Any, Context], list[Stmt]]] = {
     Copy: _select_copy,
     Fixpipe: _select_copy,
     OperandLoad: _select_copy,
+    Handover: select_handover,
     Gemm: select_gemm,
     Reduce: select_reduce,
     Scan: select_scan,

@@ -24,30 +24,21 @@ from tilewright.passes.budgets import Allowance
 from tilewright.passes.context import MAX_TRIALS, Context
 from tilewright.target.cube import cube_unit
 from tilewright.target.memories import capacity
+from tilewright.target.routes import may_land
 
 
 def land_in_ub(kernel: Kernel, context: Context) -> Kernel:
     automatic = context.config.auto_cross_core_sync and Freedom.FLAGS in kernel.freedom
     if not (cube_unit(context.chip).fixpipe_reaches_ub and automatic):
         return kernel
-    for store in [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and _is_cross_core_store(stmt)][
-        :MAX_TRIALS
-    ]:
+    for store in [stmt for stmt in walk(kernel.body) if isinstance(stmt, Copy) and may_land(stmt)][:MAX_TRIALS]:
         body = _landed(kernel, store)
         if body is not None and context.may_spend(Allowance.STAGING, Space.UB):
             ranges = live_ranges(body, Liveness(dataclasses.replace(kernel, body=body)).carried)
-            if Occupancy(ranges, Space.UB).peak({}) + context.scratch_bytes // 2 <= capacity(context.chip, Space.UB):
+            if Occupancy(ranges, Space.UB).peak({}) + context.scratch_bytes // 4 <= capacity(context.chip, Space.UB):
                 context.explain(f"{store.src.buffer.name} goes from L0C straight to UB.", store.span)
                 kernel = dataclasses.replace(kernel, body=body)
     return kernel
-
-
-def _is_cross_core_store(copy: Copy) -> bool:
-    """Whether a copy stores a whole accumulator to workspace unchanged, in rows of whole blocks."""
-    tile, workspace = copy.src.buffer, copy.dst.buffer
-    whole = copy.src == tile.whole() and copy.dst == workspace.whole() and len(tile.shape) == 2
-    plain = tile.dtype is workspace.dtype and not (copy.relu or copy.transpose or copy.combine or copy.scale)
-    return tile.space is Space.L0C and workspace.is_workspace and whole and plain and tile.dims[1] % 16 == 0
 
 
 def _landed(kernel: Kernel, store: Copy) -> Block | None:

@@ -159,7 +159,9 @@ def _depends(later: Nest, earlier: Nest) -> bool:
 
 def _is_one_instruction(nest: Nest) -> bool:
     """Whether one call on whole tiles does as well."""
-    if nest.reductions or not all(access.is_aligned and access.steps[-1] for access in (*nest.reads, *nest.writes)):
+    if nest.reductions or not all(
+        access.is_aligned and access.steps[-1] and not access.block_step for access in (*nest.reads, *nest.writes)
+    ):
         return False
     (value,) = nest.stores.values()
     return value.node.axis is None and all(arg.node.access for arg in value.node.args if isinstance(arg, Value))

@@ -48,6 +48,9 @@ class Parameters:
     def pointer(self, access: Access, extents: tuple[Expr, ...], use: Use) -> Pointer:
         dtype = isa.moved_as(access.dtype)
         moving = [(step, extent) for step, extent in zip(access.steps, extents, strict=True) if step]
+        if access.block_step:
+            line = dtype.per_block
+            moving = [(access.block_step * line, ceildiv(extents[-1], line)), *moving[:-1], (1, index(line))]
         pitch, rows = moving.pop(0) if len(moving) > 1 or (not access.steps[-1] and moving) else (0, ONE)
         length = sum(((extent - 1) * step for step, extent in moving), ONE)
         if pitch <= length.hi:
@@ -61,7 +64,8 @@ def section_for(nest: Nest, dead: Collection[Buffer], parameters: Parameters) ->
     stores = {access: value for access, value in nest.stores.items() if access.tile not in dead}
     nodes = _in_order([*stores.values(), *(each.value for each in nest.reductions)])
     is_long = len(nodes) in _LONG_CHAINS and math.prod(extent.hi for extent in nest.extents) >= 2048
-    for width in (4, 2, 1) if is_long else (2, 1):
+    packs = any(access.block_step for access in stores)  # which needs every vector full
+    for width in (4, 2, 1) if is_long and not (packs and nest.extents[-1].divisor % 256) else (2, 1):
         for hoists in (True, False):
             writer = _Writer(nest, stores, nodes, parameters.copy(), width, hoists)
             section = writer.section()
@@ -86,7 +90,11 @@ def _in_order(values: Iterable[Value]) -> list[Node]:
 
 def _joined_axes(nest: Nest, nodes: list[Node], accesses: list[Access]) -> int:
     """How many of the last axes follow one another in every access, and so are one row."""
-    if nest.reductions or any(node.axis is not None for node in nodes) or not all(at.steps[-1] for at in nest.writes):
+    if (
+        nest.reductions
+        or any(node.axis is not None for node in nodes)
+        or not all(at.steps[-1] and not at.block_step for at in nest.writes)
+    ):
         return 1
     count, extents = 1, nest.extents
     while count < len(extents) and (size := as_int(extents[-count])):
@@ -172,7 +180,7 @@ class _Writer:
             (var * step for var, step in zip(self._counters[: len(self._outer)], access.steps, strict=False)), ZERO
         )
         pointer = self.parameters.pointer(access, self._nest.extents, use)
-        return Address(pointer, offset + self._column(vector) * access.steps[-1])
+        return Address(pointer, offset + self._column(vector) * (access.block_step or access.steps[-1]))
 
     def _make(self, node: Node, block: list[Item] | None = None) -> None:
         if (node, 0) in self._registers:
@@ -205,12 +213,34 @@ class _Writer:
         return [Step(node.call, (to, *args, *masks), node.template, span=node.span)]
 
     def _store(self, access: Access, value: Value, block: list[Item]) -> None:
+        if access.block_step:
+            self._store_blocks(access, value, block)
+            return
         dtype, is_single = isa.moved_as(access.dtype), not access.steps[-1]
         mode = isa.store_mode(dtype, self._lane_type.bits, is_single)
         for vector in range(1 if is_single else self._width):
             mask = Seen(self._all if is_single else self._masks[vector], BOOL)
             args = self._address(access, vector, Use.WRITE), self._seen(Value(value.node, dtype), vector), mask
             block.append(Step(isa.STORE, args, mode, span=value.node.span))
+
+    def _store_blocks(self, access: Access, value: Value, block: list[Item]) -> None:
+        """Elements that fill half of their lanes are first packed, two vectors into one."""
+        dtype, span, stride = access.dtype, value.node.span, const(access.block_step, UINT32)
+        together = self._lane_type.bits // dtype.bits
+        for vector in range(0, self._width, together):
+            data, mask = self._seen(value, vector), self._masks[vector]
+            if together > 1:
+                is_alone = vector + 1 == self._width
+                halves = data, self._seen(value, vector + (not is_alone))
+                data, unused, mask = (
+                    Seen(Register(dtype), dtype),
+                    Seen(Register(dtype), dtype),
+                    Register(BOOL, "packed"),
+                )
+                self._blocks[0].append(Step(isa.FULL_MASK, (), (dtype, *[isa.LOWER_HALF] * is_alone), mask))
+                block.append(Step(isa.UNZIP, (data, unused, *halves), span=span))
+            args = self._address(access, vector, Use.WRITE), data, stride, Seen(mask, BOOL)
+            block.append(Step(isa.STORE, args, (dtype, isa.BY_BLOCKS), span=span))
 
     # Reductions. Each lane combines its own elements of a row, and then one call combines the lanes.
 

@@ -92,7 +92,7 @@ class Nest:
             _Builder(nest, sweep).add()
         except Unsupported:
             return None
-        return nest if nest._keeps_order() and nest._can_load() else None
+        return nest if nest._keeps_order() and nest._can_load() and nest._can_store() else None
 
     def _keeps_order(self) -> bool:
         """The hardware orders a store after a load of the same bytes only if its value depends on that load."""
@@ -108,6 +108,11 @@ class Nest:
         """A row that starts inside a block cannot be spread over wider lanes as it is loaded."""
         lane_bits = self.lane_bits
         return all(read.is_aligned or not read.steps[-1] or read.dtype.bits == lane_bits for read in self.reads)
+
+    def _can_store(self) -> bool:
+        """Only elements that lie side by side can be stored block by block."""
+        is_narrow = any(target.block_step and target.dtype.bits < self.lane_bits for target in self.stores)
+        return not is_narrow or isa.can_pack_fractals(self.extents[-1])
 
 
 class _Builder:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, less, load, maximum, minimum
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, less, load, maximum, minimum, terms_of
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import guards_of
 from tilewright.ir.domains import Domain, domain_of, is_aligned, map_over, new_domain, over_domain, step_of, target_of
@@ -32,12 +32,16 @@ _FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
 
 
 class Access(NamedTuple):
-    """Elements of a tile seen as `dtype`: the first, and how far each axis of the sweep moves it."""
+    """Elements of a tile seen as `dtype`: the first, and how far each axis of the sweep moves it.
+
+    With a `block_step`, the blocks of a row lie so many blocks apart, as they do in fractals.
+    """
 
     tile: Buffer
     dtype: DType
     start: Expr
     steps: tuple[int, ...]
+    block_step: int = 0
 
     @property
     def is_aligned(self) -> bool:
@@ -47,6 +51,8 @@ class Access(NamedTuple):
         """Whether no byte is in both."""
         if not share_memory(self.tile, other.tile):
             return True
+        if self.block_step or other.block_step:
+            return False
         gap = other._first_bit() - self._first_bit()
         if gap.lo >= self._bits(extents) or gap.hi <= -other._bits(extents):
             return True
@@ -106,6 +112,17 @@ def access_of(element: Load, domain: Domain) -> Access:
     return Access(element.buffer.root, element.dtype, substitute(position, dict.fromkeys(domain, ZERO)), known)
 
 
+def _target_of(flat: Map) -> Access:
+    """Unlike a source, a target may lie in fractals."""
+    domain, (position,), line = domain_of(flat), flat.indices, flat.buffer.dtype.per_block
+    column = flat.vars[-1]
+    distance = terms_of(position)[0].get(column // line, 0)
+    in_rows = position - column // line * distance - column % line + column
+    if distance <= line or distance % line or step_of(in_rows, column) != 1 or flat.buffer.dtype.bits < 16:
+        return access_of(target_of(flat), domain)
+    return access_of(load(flat.buffer, [in_rows]), domain)._replace(block_step=distance // line)
+
+
 def sweeps_for(stmt: Stmt, context: Context) -> Iterator[Sweep]:
     """The ways to do a statement as a sweep, the one that keeps its own rows first."""
     plain = _as_map(stmt)
@@ -135,7 +152,7 @@ def _as_map(stmt: Stmt) -> Map | None:
     points, dtype = list(domain), stmt.dst.buffer.dtype
     source = load(stmt.src.buffer, stmt.src.element(points))
     if isinstance(stmt, Copy):
-        if stmt.dst.shape != stmt.src.shape or stmt.transpose or stmt.relu or stmt.combine or stmt.scale:
+        if not stmt.only_converts:
             return None
         value = cast(source, BOOL) if dtype is BOOL else nearest(source, dtype)
         return map_over(domain, load(stmt.dst.buffer, stmt.dst.element(points)), value)
@@ -172,7 +189,7 @@ def _forms(flat: Map, reduces: bool) -> Iterator[Map]:
         yield from [flat] if list(domain)[-1] in kept else []
         return
     if kept and all(var in position.variables for var in kept):
-        order = sorted(kept, key=lambda var: -(step_of(position, var) or 0))
+        order = sorted(kept, key=lambda var: -(step_of(position, var) or 0))  # columns of fractals have no step
         yield dataclasses.replace(flat, vars=tuple(order), extents=tuple(kept[var] for var in order))
     if (longest := normalised(flat)).vars:
         yield longest
@@ -186,7 +203,7 @@ def _sweep(source: Stmt, flat: Map, guard: Expr, context: Context) -> Sweep:
         raise Unsupported("the hardware's loops cannot run it")
     if columns.hi < _FEW < math.prod(extent.hi for extent in outer):
         raise Unsupported("its rows would leave most lanes idle")
-    target = access_of(target_of(flat), domain)
+    target = _target_of(flat)
     fills_lanes = target.steps[-1] == 1 and target.is_aligned
     if not all(target.steps[:-1]) or not (fills_lanes or isinstance(source, Reduce) or as_int(columns) == 1):
         raise Unsupported("the rows that it writes do not start on blocks")
@@ -205,9 +222,13 @@ def _sweep(source: Stmt, flat: Map, guard: Expr, context: Context) -> Sweep:
 
 
 def _writes_once(target: Access, extents: tuple[Expr, ...]) -> bool:
+    axes = [(step, extent.hi) for step, extent in zip(target.steps, extents, strict=True)]
+    if target.block_step:
+        line = target.dtype.per_block
+        axes[-1:] = (1, line), (target.block_step * line, math.ceil(extents[-1].hi / line))
     reach = 1.0
-    for step, extent in zip(reversed(target.steps), reversed(extents), strict=True):
-        if extent.hi > 1 and step < reach:
+    for step, count in sorted(axes):
+        if count > 1 and step < reach:
             return False
-        reach += step * (extent.hi - 1)
+        reach += step * (count - 1)
     return True
