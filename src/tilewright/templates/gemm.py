@@ -129,7 +129,9 @@ class GemmKernel:
             return self.matmul
         if N * K < _WORTH_SPECIALISING and not self._shape:  # small problems share a few policies, and so their builds
             N, K = (256 if N <= 256 else 1024), 256
-        return self.hardware.default_matmul(self.datatype, M, N, K, may_split=self._may_split)
+        return self.hardware.default_matmul(
+            self.datatype, M, N, K, may_split=self._may_split, trans_b=self._transposed[1]
+        )
 
     def _built_in_sizes(self, policy: MatMulPolicy, N: int | None, K: int | None) -> Sizes:
         """The sizes that are constants of the kernel. The others are None."""

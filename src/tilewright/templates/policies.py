@@ -14,7 +14,7 @@ from tilewright.runtime.jit import Options
 from tilewright.target.cube import accumulators, cube_unit
 from tilewright.tune.spaces import ranked_tilings
 
-_TYPICAL_ROWS = (16, 64, 256, 1024, 8192)
+_TYPICAL_ROWS = (16, 64, 128, 256, 1024, 8192)
 _LARGE = 8192
 _BIAS_BYTES = 8 * 1024  # of L1, which a default tiling leaves for an epilogue's bias
 
@@ -95,15 +95,22 @@ class HardwarePolicy:
         object.__setattr__(self, "chip", self.target.name)
 
     def default_matmul(
-        self, datatype: DatatypePolicy, M: int = _LARGE, N: int = _LARGE, K: int = _LARGE, *, may_split: bool = False
+        self,
+        datatype: DatatypePolicy,
+        M: int = _LARGE,
+        N: int = _LARGE,
+        K: int = _LARGE,
+        *,
+        may_split: bool = False,
+        trans_b: bool = False,
     ) -> MatMulPolicy:
-        """The tiling for a problem. One N and K have at most five, so that few row counts need a new build.
+        """The tiling for a problem. One N and K have at most six, so that few row counts need a new build.
 
         With `may_split`, a long sum is cut across cores where that makes up for adding the parts.
         """
         chip = dataclasses.replace(self.target, l1_bytes=self.target.l1_bytes - _BIAS_BYTES)
         M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
-        m, n, k, stages, parts = ranked_tilings(M, N, K, datatype.input, chip, may_split)[0]
+        m, n, k, stages, parts = ranked_tilings(M, N, K, datatype.input, chip, may_split, trans_b)[0]
         return MatMulPolicy(m, n, k, stages, split_k=parts)
 
     def check(self, matmul: MatMulPolicy, datatype: DatatypePolicy, K: int | None = None) -> None:

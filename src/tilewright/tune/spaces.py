@@ -67,7 +67,9 @@ def matmul_tilings(
     return configs
 
 
-def ranked_tilings(M: int, N: int, K: int, dtype: str, chip: Chip, may_split: bool) -> list[Tiling]:
+def ranked_tilings(
+    M: int, N: int, K: int, dtype: str, chip: Chip, may_split: bool, trans_b: bool = False
+) -> list[Tiling]:
     """All that fit the chip, the most promising first. Each has three stages if L1 holds them, and else two."""
     item_bytes = to_dtype(dtype).bits / 8
     tilings = [
@@ -75,7 +77,7 @@ def ranked_tilings(M: int, N: int, K: int, dtype: str, chip: Chip, may_split: bo
         for m, n, k in _fitting_tiles(M, N, K, item_bytes, chip)
         for parts in (_SPLITS if may_split else (1,))
     ]
-    return sorted(tilings, key=lambda tiling: _rough_us(M, N, K, tiling, item_bytes, chip))
+    return sorted(tilings, key=lambda tiling: _rough_us(M, N, K, tiling, item_bytes, chip, trans_b))
 
 
 def _fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Iterator[tuple[int, int, int]]:
@@ -89,7 +91,7 @@ def _fitting_tiles(M: int, N: int, K: int, item_bytes: float, chip: Chip) -> Ite
         yield from ((m, n, k) for k in depths[:-3:-1] if m * n * 4 <= chip.l0c_bytes)
 
 
-def _rough_us(M: int, N: int, K: int, tiling: Tiling, item_bytes: float, chip: Chip) -> float:
+def _rough_us(M: int, N: int, K: int, tiling: Tiling, item_bytes: float, chip: Chip, trans_b: bool) -> float:
     """A quick guess at a matmul's time, good enough to rank tilings."""
     m, n, k, _, parts = tiling
 
@@ -99,7 +101,7 @@ def _rough_us(M: int, N: int, K: int, tiling: Tiling, item_bytes: float, chip: C
 
     tiles = math.ceil(M / m) * math.ceil(N / n)
     blocks, iterations = tiles * parts, math.ceil(K / (k * parts))
-    loads = load_cycles(min(m, M), k) + load_cycles(k, n)
+    loads = load_cycles(min(m, M), k) + (load_cycles(n, k) if trans_b else load_cycles(k, n))
     iteration_cycles = max(m * n * k * item_bytes / _CUBE_BYTES_A_CYCLE, loads * _PORT_SHARING) + _STEP_CYCLES
     block_cycles = iterations * iteration_cycles + m * n / 32  # the second term stores the result
     core_cycles = math.ceil(blocks / chip.cube_cores) * block_cycles + loads
