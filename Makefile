@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test browser lint bench mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
+.PHONY: demo test browser lint bench workloads mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -27,6 +27,9 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/kernels.py
+
+workloads: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/workloads/score.py
 
 mutation: $(VENV)/.installed
 	$(BIN)/python benchmarks/mutation.py

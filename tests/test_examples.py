@@ -11,6 +11,7 @@ from kernels import calls, integers
 from matmul import matmul
 from matmul_gelu import matmul_gelu
 from row_kernels import rms_norm, softmax
+from serving_kernels import grouped_gemm, grouped_inputs, paged_decode, paged_inputs
 from vector_add import vector_add
 
 pytestmark = pytest.mark.usefixtures("chip")
@@ -71,6 +72,23 @@ def test_attention(heads, length, stages):
     q, k, v = np.random.default_rng(0).standard_normal((3, heads, length, 128)).astype(np.float16)
     out = attention(heads, length, stages=stages)(q, k, v)
     np.testing.assert_allclose(out, numpy_attention(q, k, v), rtol=2**-10, atol=1e-3)
+
+
+def test_paged_decode():
+    q, k, v, table, lengths = arguments = paged_inputs(np.random.default_rng(0))
+    out = paged_decode(16, 2, 128, 16)(*arguments)
+    for at, length in enumerate(lengths):
+        keys, values = (cache[table[at]].reshape(-1, 2, 128)[:length].swapaxes(0, 1) for cache in (k, v))
+        expected = numpy_attention(q[at].reshape(2, 8, 128), keys, values)
+        np.testing.assert_allclose(out[at], expected.reshape(16, 128), rtol=2**-10, atol=1e-3)
+
+
+def test_grouped_gemm_needs_no_vector_core():
+    a, w, offsets = grouped_inputs(np.random.default_rng(0))
+    kernel, groups = grouped_gemm(4, 256, 512), np.split(a.astype(np.float32), offsets[1:-1])
+    expected = np.concatenate([rows @ weight.T for rows, weight in zip(groups, w, strict=True)])
+    np.testing.assert_array_equal(kernel(a, w, offsets), expected)
+    assert "__cube__" in kernel.get_kernel_source()
 
 
 def test_softmax_and_rms_norm():

@@ -2,28 +2,33 @@
 
 import contextlib
 import dataclasses
+import itertools
 from unittest import mock
 
 from tilewright.analysis import liveness
 from tilewright.chips import get_chip
 from tilewright.ir.buffer import Space
-from tilewright.passes.budgets import Budget
+from tilewright.passes.budgets import Allowance, Budget
 from tilewright.passes.config import PassConfig, Thresholds
 
 
-def _tight(ub, cube):
+def _tight(given_up, cube):
+    """As if UB had overflowed until that was given up, and the Cube's memories so many times."""
+    ub = next(
+        step for step in itertools.count() if not given_up or not Budget({Space.UB: step}).allows(given_up, Space.UB)
+    )
     return {"first_budget": Budget({Space.UB: ub, Space.L1: cube, Space.L0C: cube})}
 
 
 PRESSURES = {
     "large": {"large_cycles": (0, 0), "realigned_rows": 2, "repacked_loads": 2},
     "long": {"remembered_accesses": 4, "event_ids": 4, "cross_core_ids": 7},
-    "tight 3": _tight(7, 3),
-    "tight 5": _tight(13, 5),
-    "tight 8": _tight(16, 6),
-    "in bands": _tight(0, 9),
-    "spilled": _tight(0, 13),
-    "arrays spilled": _tight(25, 0),
+    "tight 3": _tight(Allowance.STAGING, 3),
+    "tight 5": _tight(Allowance.SKEW, 5),
+    "tight 8": _tight(Allowance.STAGES, 6),
+    "in bands": _tight(None, 9),
+    "spilled": _tight(None, 13),
+    "arrays spilled": _tight(Allowance.ARRAYS, 0),
     "few cores": {},
 }
 

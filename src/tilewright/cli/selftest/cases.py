@@ -79,6 +79,23 @@ CASES = {
     "examples/matmul split": _kernel("matmul", "matmul", 300, 200, 517, inputs=_MATRICES, pass_configs=_SPLIT_K),
     "examples/matmul_gelu": _kernel("matmul_gelu", "matmul_gelu", 300, 200, 517, inputs=_MATRICES),
     "examples/attention": _kernel("attention", "attention", 2, 300, inputs=_HEADS),
+    "examples/serving_kernels paged_decode": _kernel(
+        "serving_kernels",
+        "paged_decode",
+        16,
+        2,
+        128,
+        16,
+        inputs=lambda rng: _example("serving_kernels")["paged_inputs"](rng),
+    ),
+    "examples/serving_kernels grouped_gemm": _kernel(
+        "serving_kernels",
+        "grouped_gemm",
+        4,
+        256,
+        512,
+        inputs=lambda rng: _example("serving_kernels")["grouped_inputs"](rng),
+    ),
     "examples/gemm_policies": Case(
         lambda: _example("gemm_policies")["assemble"](MatMulPolicy(128, 128, 64), None),
         _normal("float16", (300, 517), (517, 200), 200),

@@ -12,13 +12,14 @@ becomes a function of the loop's own variable.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 
 from tilewright.ir.algebra import FALSE, cast, index, terms_of
 from tilewright.ir.dtypes import INDEX, INT32, INT64
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.interface import TileOp
-from tilewright.ir.stmt import Assign, Block, For, Kernel, Let, Parallel, Stmt
+from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Parallel, Stmt
 from tilewright.ir.visit import bound_in, map_bodies, own_variables, substitute, walk
 from tilewright.passes.context import Context
 
@@ -27,12 +28,12 @@ def freeze_variables(kernel: Kernel, context: Context) -> Kernel:
     setters = [stmt for stmt in walk(kernel.body) if isinstance(stmt, (Let, Assign)) and stmt.var.mutable]
     integers = {stmt.var for stmt in setters if stmt.var.dtype in (INDEX, INT32, INT64)}
     integers -= {stmt.var for stmt in setters if stmt.core}  # each kind of core has its own value of these
-    return dataclasses.replace(kernel, body=_frozen(kernel.body, integers)) if integers else kernel
+    return dataclasses.replace(kernel, body=_frozen(kernel.body, integers, {})) if integers else kernel
 
 
-def _frozen(block: Block, integers: set[Var]) -> Block:
-    result: list[Stmt] = []
-    snapshots: dict[Var, Var] = {}
+def _frozen(block: Block, integers: set[Var], at_entry: dict[Var, Expr]) -> Block:
+    """`at_entry` has the fixed values that some variables are known to hold."""
+    result, snapshots = list[Stmt](), dict(at_entry)
     for stmt in block:
         assigned = Counter(inner.var for inner in walk((stmt,)) if isinstance(inner, Assign))
         users = [inner for inner in walk((stmt,)) if isinstance(inner, (TileOp, Parallel))]
@@ -40,16 +41,19 @@ def _frozen(block: Block, integers: set[Var]) -> Block:
         named -= set(bound_in((stmt,)))
         steps = _steps(stmt, named, assigned) if isinstance(stmt, For) else {}
         for var in sorted((named - assigned.keys() | steps.keys()) - snapshots.keys(), key=lambda var: var.order):
-            snapshots[var] = Var.like(var, var.name)
-            result.append(Let(snapshots[var], var, span=stmt.span))
+            snapshots[var] = snapshot = Var.like(var, var.name)
+            result.append(Let(snapshot, var, span=stmt.span))
         fixed = {var: snapshots[var] for var in named - assigned.keys()}
         stmt, after = substitute(stmt, fixed), list[Stmt]()
         if isinstance(stmt, For) and steps:
             stmt, after = _in_closed_form(stmt, steps, snapshots)
         is_leaf = not users or isinstance(stmt, Parallel)
-        result += [stmt if is_leaf else map_bodies(stmt, lambda body: _frozen(body, integers)), *after]
+        inside = functools.partial(_frozen, integers=integers, at_entry=snapshots if isinstance(stmt, If) else {})
+        result += [stmt if is_leaf else map_bodies(stmt, inside), *after]
         for var in assigned:
             snapshots.pop(var, None)
+        if isinstance(stmt, (Let, Assign)) and stmt.var in integers and stmt.value.is_pure:
+            snapshots[stmt.var] = stmt.value
     return tuple(result)
 
 
@@ -68,7 +72,7 @@ def _steps(loop: For, named: set[Var], assigned: Counter[Var]) -> dict[Var, Expr
     return steps
 
 
-def _in_closed_form(loop: For, steps: dict[Var, Expr], firsts: dict[Var, Var]) -> tuple[For, list[Stmt]]:
+def _in_closed_form(loop: For, steps: dict[Var, Expr], firsts: dict[Var, Expr]) -> tuple[For, list[Stmt]]:
     """The loop without the steps, and the assignments that leave the variables as it did."""
 
     def after(var: Var, count: Expr) -> Expr:

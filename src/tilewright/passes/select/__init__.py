@@ -79,13 +79,19 @@ def _clipped(
     if not (isinstance(stmt, Copy) and (dimensions := early_dimensions(stmt, known))):
         return usual
     quiet = dataclasses.replace(context, warnings=[])
-    try:
-        early = tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet, lambda *_: False))
-    except CompileError:
-        reason = "it starts at a negative index, at which the Cube cannot cut it; copy through a tile in UB instead"
-        moves = all_of(*(less(0, extent) for extent in (*stmt.dst.shape, *stmt.src.shape)))
-        early = branch(moves, [Stop(reason, span=stmt.span, core=stmt.core)], usual, stmt.span)
-    return branch(any_of(*starts_early(stmt, dimensions)), early, usual, stmt.span)
+
+    def early(dimensions: list[int]) -> Block:
+        """The Cube may be able to leave out first rows, though not first columns."""
+        try:
+            return tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet))
+        except CompileError:
+            reason = "it starts at a negative index, at which the Cube cannot cut it; copy through a tile in UB instead"
+            moves = all_of(*(less(0, extent) for extent in (*stmt.dst.shape, *stmt.src.shape)))
+            stop = branch(moves, [Stop(reason, span=stmt.span, core=stmt.core)], usual, stmt.span)
+        *others, last = dimensions
+        return branch(starts_early(stmt, [last])[0], stop, early(others), stmt.span) if others else stop
+
+    return branch(any_of(*starts_early(stmt, dimensions)), early(dimensions), usual, stmt.span)
 
 
 def _select_map(stmt: Map, context: Context) -> list[Stmt]:
