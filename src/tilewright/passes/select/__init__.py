@@ -83,7 +83,7 @@ def _clipped(
     def early(dimensions: list[int]) -> Block:
         """The Cube may be able to leave out first rows, though not first columns."""
         try:
-            return tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet))
+            return tuple(_finished(from_the_edge(stmt, dimensions), stmt, origin, quiet, lambda *_: False))
         except CompileError:
             reason = "it starts at a negative index, at which the Cube cannot cut it; copy through a tile in UB instead"
             moves = all_of(*(less(0, extent) for extent in (*stmt.dst.shape, *stmt.src.shape)))
