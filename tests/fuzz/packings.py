@@ -66,6 +66,12 @@ class Packing(Writer):
             (f"T.if_then_else(j % 2 == 0, {source.format('j // 2')}, -{source.format(f'j // 2 + {half}')})", width),
             (source.format(f"{self.pick(3, 3, 5, 8)} * j + {self.pick(0, 1, 2)}"), width // 8),
             (source.format(f"j + {self.pick(1, 3)}"), width - 32),
+            (f"X[b, i, j - {self.control()}]", self.pick(width, width - 5)),
+            (f"T.if_then_else(j >= limit - 3, X[b, i, j - limit + 3], {self.pick(0, 2)})", width),
+            (
+                f"x[i, j] + T.if_then_else(j < 16, X[b, 0, j], 0) + X[b, T.if_then_else(j < 24, 0, {self.control()}), j]",
+                width,
+            ),
         )
         self.everywhere(f"y[i, j] = {self.pick('', 'x[i, j] - ')}{value}", count)
         self.everywhere("y[i, j] = T.clamp(y[i, j], -9, 9)")

@@ -183,3 +183,32 @@ def test_a_tile_that_is_filled_once_for_all_blocks_has_one_version():
     x, y = integers(4096), np.zeros((1000, 4096), "float32")
     tilewright.compile(main, pass_configs={"tilewright.merge_tiles": False})(x, y)
     assert (y == x).all()
+
+
+def test_a_row_that_starts_before_its_tensor_is_padded_by_its_load():
+    x, shifts = integers(8, 128), np.array([3, 11], "int32")
+    text = "for i, j in T.Parallel(8, 128):\n    y[i, j] = 2 * X[i, j - S[{}]]"
+    wanted = [{"Y": 2 * np.pad(x, ((0, 0), (shift, 0)))[:, :128]} for shift in shifts]
+    snippets = [Snippet(text.format(at), {"X": x, "S": shifts, "Y": x * 0}, wanted[at]) for at in range(2)]
+    source = check(snippets).kernel_source
+    assert not calls(source, "Gather(") and "SetValue" not in source
+
+
+def test_each_core_of_a_pair_has_its_own_blocks_in_a_launch_of_two_kernels():
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((n, 256), "float32"), Peak: T.Tensor((n,), "float32"), Y: T.Tensor((n, 256), "float32")):
+        with T.Kernel(n) as t:
+            x, peak = T.alloc_fragment((256,), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(X[t, :], x)
+            T.reduce_sum(x, peak, dim=0)
+            Peak[t] = peak[0]
+        with T.Kernel(n) as t:
+            for j in T.Parallel(256):
+                Y[t, j] = X[t, j] * Peak[n - 1 - t]
+
+    kernel = tilewright.compile(main, out_idx=[1, 2], pass_configs={"tilewright.merge_tiles": False})
+    assert "blocks of its own" in kernel.explain()
+    x = integers(101, 256)
+    np.testing.assert_array_equal(kernel(x)[1], x * x.sum(1)[::-1, None])

@@ -142,3 +142,17 @@ def split_index(position: Expr, moving: Collection[Var]) -> tuple[Expr, Expr]:
     terms = terms_of(position)[0].items()
     part = sum((term * scale for term, scale in terms if not term.variables.isdisjoint(moving)), ZERO)
     return part, position - part
+
+
+def has_whole_blocks(region: Region) -> bool:
+    """Whether each row of a region in UB starts a block and ends one, but for padding that nothing needs."""
+    tile, last = region.buffer, region.axes[-1]
+    if (
+        tile.space is not Space.UB
+        or last.extent is None
+        or last.step != 1
+        or not is_aligned(tile.shape[-1], tile.dtype)
+    ):
+        return False
+    ends = is_aligned(last.extent, tile.dtype) or (last.start + last.extent).lo >= tile.dims[-1] - tile.padding
+    return ends and is_aligned(last.start, tile.dtype)

@@ -110,6 +110,8 @@ class Copy(TileOp):
     relu: bool = False
     combine: str | None = None
     scale: Expr | Region | None = None
+    # What the tile holds on both sides of each row that is loaded, up to the ends of its blocks, if that is known.
+    beside: Expr | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def only_converts(self) -> bool:

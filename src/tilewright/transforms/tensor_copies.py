@@ -24,7 +24,7 @@ from tilewright.ir.algebra import (
 )
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import Conditions, implies, in_range, joined, limits_of
-from tilewright.ir.domains import Domain, fresh_map, region_of, serial_loops, split_index, step_of
+from tilewright.ir.domains import Domain, fresh_map, has_whole_blocks, region_of, serial_loops, split_index, step_of
 from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Stmt, Store, loop_var
@@ -262,12 +262,10 @@ class TensorCopy:
             return provided(limits.fixed, [self._copy(access, unshifted, self.pad)], fill)
         unshifted = dataclasses.replace(limits, first=dict.fromkeys(domain, ZERO))
         from_start = tuple(at_most(first, 0) for first in limits.first.values())
-        shifted = [
-            *fill,
-            *provided(
-                (*limits.fixed, *(less(0, n) for n in limits.counts.values())), [self._copy(access, limits, None)]
-            ),
-        ]
+        late = self._copy(access, limits, None)
+        if self.inward and has_whole_blocks(region_of(self.tile, domain)) and fill:
+            late = dataclasses.replace(late, beside=self.pad)
+        shifted = [*fill, *provided((*limits.fixed, *(less(0, n) for n in limits.counts.values())), [late])]
         return provided((*limits.fixed, *from_start), [self._copy(access, unshifted, self.pad)], shifted)
 
     def _one_element(self, tensor: Load, conditions: Conditions) -> list[Stmt]:

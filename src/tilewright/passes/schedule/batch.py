@@ -112,7 +112,7 @@ def _best_along(kernel: Kernel, var: Var, context: Context) -> _Option | None:
     total, others = kernel.grid[at], product((*kernel.grid[:at], *kernel.grid[at + 1 :]))
     blocks = as_int(total * others)
     lanes = max(cores // max(as_int(others) or (cores if as_int(total) else 1), 1), 1)
-    most = math.inf if blocks is None else divide_up(blocks, cores)
+    most = max(_LIKELY_BLOCKS / (as_int(others) or 1), 2) if blocks is None else divide_up(blocks, cores)
     if blocks is None and as_int(total):  # a batch then has its full size, however few there are
         most = _SHORT_CYCLES / max(busy_cycles(kernel.body)[0] / 8, 1)
 

@@ -10,8 +10,8 @@ import dataclasses
 
 from tilewright.ir.algebra import ONE, ZERO, cast, ceildiv, const, less, maximum, minimum
 from tilewright.ir.buffer import Buffer, Region, Space
-from tilewright.ir.domains import is_aligned, new_domain, serial_loops
-from tilewright.ir.edges import HALO, tensor_side
+from tilewright.ir.domains import has_whole_blocks, is_aligned, new_domain, serial_loops
+from tilewright.ir.edges import HALO, can_pad_ahead, tensor_side
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Barrier, Let, Pipe, Stmt
 from tilewright.ir.tile_ops import Copy, Fixpipe
@@ -29,6 +29,7 @@ def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
     if loads and (copy.pad is not None or tile.buffer.space is Space.L1):  # a matmul counts on zeros
         padding = const(0, tile.buffer.dtype) if copy.pad is None else cast(copy.pad, tile.buffer.dtype)
         body.append(elementwise(tile, lambda _: padding, copy.span))
+    beside = copy.pad if loads and has_whole_blocks(tile) and tile.buffer.dtype is tensor.buffer.dtype else None
     scale, last = copy.scale, len(tile.kept) - 1
     is_ragged = False
     for dimension in dimensions:
@@ -43,8 +44,8 @@ def from_the_edge(copy: Copy, dimensions: list[int]) -> list[Stmt]:
             scale = _without_first(scale, len(scale.kept) - 1, skipped)
         is_ragged |= axis.start.lo < -HALO and not is_aligned(tile.starts[-1], tile.buffer.dtype)
     dst, src = (tile, tensor) if loads else (tensor, tile)
-    inside = dataclasses.replace(copy, dst=dst, src=src, scale=scale)
-    if is_ragged and tile.buffer.space is Space.UB and tile.buffer.dtype.bits >= 8:
+    inside = dataclasses.replace(copy, dst=dst, src=src, scale=scale, beside=beside)
+    if is_ragged and not can_pad_ahead(inside) and tile.buffer.space is Space.UB and tile.buffer.dtype.bits >= 8:
         # That takes no room in UB. The barriers keep the scalar unit's part from costing the usual path any waits.
         return [Barrier(Pipe.ALL), *body, *_element_by_element(inside), Barrier(Pipe.ALL)]
     return [*body, inside]

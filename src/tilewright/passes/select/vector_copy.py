@@ -44,6 +44,7 @@ from tilewright.ir.domains import (
     serial_loops,
 )
 from tilewright.ir.dtypes import BOOL, FLOAT32, INT4, UINT8, DType
+from tilewright.ir.edges import can_pad_ahead
 from tilewright.ir.expr import Const, Expr, Load, Op, Var
 from tilewright.ir.instr import Instr, Operand, Struct, record
 from tilewright.ir.interface import Use
@@ -147,6 +148,7 @@ class _ElementCopy:
     source: Load
     scale: Expr | None = None
     room: Domain = dataclasses.field(default_factory=dict)
+    ahead: Expr | None = None  # elements before each row of the tile that a load pads, from the start of their block
 
     @property
     def inward(self) -> bool:
@@ -175,6 +177,10 @@ class _ElementCopy:
         starts = substitute(_position(self.tile), dict.fromkeys(run, ZERO))
         if unchanged and is_aligned(starts, self.tile.dtype) and (not self.inward or self._may_round_up(run, length)):
             return self._direct(outer, run, length, context)
+        if can_pad_ahead(self.stmt) and len(run) <= 1 and self.stmt.dst.buffer is self.tile.buffer:
+            return dataclasses.replace(self, ahead=starts % self.tile.dtype.per_block)._direct(
+                outer, run, length, context
+            )
         if not run and dims and _stride(self.tensor, dims[-1]) is ONE:
             outer, run = dims[:-1], dims[-1:]
         return self._staged(outer, run, context)
@@ -264,7 +270,8 @@ class _ElementCopy:
         sizes = self._in_bytes(sizes) if dtype.bits == 4 else sizes
         dtype = UINT8 if dtype in (INT4, BOOL) or dtype.is_narrow_float else dtype
         tensor_start, tile_start, tensor_pitch, tile_pitch, length = sizes
-        width, blocks = dtype.bits // 8, ceildiv(length, dtype.per_block)
+        tile_start -= self.ahead or 0
+        width, blocks = dtype.bits // 8, ceildiv(length + (self.ahead or 0), dtype.per_block)
         tensor_gap = ZERO if rows is ONE else (tensor_pitch - length) * width
         tile_gap = ZERO if rows is ONE else tile_pitch * width // BLOCK_BYTES - blocks
         gaps = (tensor_gap, tile_gap) if self.inward else (tile_gap, tensor_gap)
@@ -291,12 +298,13 @@ class _ElementCopy:
     def _padding(self, dtype: DType, length: Expr, rounded: Expr) -> Struct:
         """How a load of `length` elements, moved as `dtype`, fills the rest of each row's last block."""
         pad, given = None if is_aligned(length, dtype) else self.stmt.pad, self.tensor.dtype
+        pad, ahead = (pad, ZERO) if self.ahead is None else (self.stmt.beside, self.ahead)
         if isinstance(pad, Const) and given.is_narrow_float:
             pad = const(int(formats.encode(pad.value, given)) * (0x11 if given.bits == 4 else 1), UINT8)
         return record(
             f"DataCopyPadExtParams<{dtype.c_name}>",
             isPad=("bool", "false" if pad is None else "true"),
-            leftPadding=("uint8_t", 0),
-            rightPadding=("uint8_t", ZERO if pad is None else rounded - length),
+            leftPadding=("uint8_t", ahead),
+            rightPadding=("uint8_t", ZERO if pad is None else rounded - length - ahead),
             paddingValue=(dtype.c_name, const(0, dtype) if pad is None else cast(pad, dtype)),
         )

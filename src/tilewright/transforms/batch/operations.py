@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, const, less, load, select, unflatten
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
 from tilewright.ir.conditions import guards_of, in_range
 from tilewright.ir.domains import domain_of, map_over, new_domain, scratch_for, step_of, target_of
-from tilewright.ir.dtypes import BOOL, INT32
+from tilewright.ir.dtypes import BOOL, INT32, DType
 from tilewright.ir.effects import operands_of
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.interface import TileOp
@@ -44,7 +45,7 @@ def computed(home: Buffer, value: Expr, members: Members) -> list[Stmt] | None:
     if not _suits_vector_unit(value, (), members) or home.dtype.bits == 64:
         return None
     body, value = _with_tiles_only(value, member, members)
-    return [*body, map_over({member: members.batch.count}, load(home, (member,)), value)]
+    return [*body, map_over({member: members.batch.count}, load(home, (member, ZERO)[: len(home.shape)]), value)]
 
 
 def _map(stmt: Map, members: Members) -> list[Stmt] | None:
@@ -152,27 +153,36 @@ def _fetched(element: Load, member: Var, members: Members, body: list[Stmt]) -> 
         tile = scratch_for({member: batch.count}, element.dtype, name).buffer
         body.append(Copy(tile.whole().part(0, 0, batch.count), column, zero))
         return load(tile, (member,))
-    tile = dataclasses.replace(
-        members.new_tile(name, element.dtype, element.dtype.per_block), padding=element.dtype.per_block - 1
-    )
+    tile = _in_blocks(name, element.dtype, members)
     if column:
         body.append(Copy(Region(tile, (Axis(ZERO, batch.count), Axis(ZERO))), column, zero))
     else:
-        own = loop_var("member", batch.count)
-        *outer, last = element.indices
-        source = Region(element.buffer, (*map(Axis, outer), Axis(last, select(all_of(*in_range(element)), 1, 0))))
-        copy = Copy(
-            Region(tile, (Axis(own), Axis(ZERO, ONE))), substitute(source, {batch.var: batch.first + own}), zero
-        )
-        body.append(For(own, ZERO, batch.count, (copy,), stages=1, kind="members"))
+        body.append(_one_by_one(element, tile, members, lambda tensor, own: Copy(own, tensor, zero)))
     return load(tile, (member, ZERO))
 
 
+def _in_blocks(name: str, dtype: DType, members: Members) -> Buffer:
+    return dataclasses.replace(members.new_tile(name, dtype, dtype.per_block), padding=dtype.per_block - 1)
+
+
+def _one_by_one(element: Load, tile: Buffer, members: Members, copy: Callable[[Region, Region], Copy]) -> For:
+    """A copy for each member, between its element of a tensor and its block of a tile."""
+    batch, (*outer, last) = members.batch, element.indices
+    member = loop_var("member", batch.count)
+    tensor = Region(element.buffer, (*map(Axis, outer), Axis(last, select(all_of(*in_range(element)), 1, 0))))
+    body = copy(substitute(tensor, {batch.var: batch.first + member}), Region(tile, (Axis(member), Axis(ZERO, ONE))))
+    return For(member, ZERO, batch.count, (body,), stages=1, kind="members")
+
+
 def _stored(stmt: Store, members: Members) -> list[Stmt] | None:
-    column = _column(load(stmt.buffer, stmt.indices), members)
-    tile = members.new_tile(f"{stmt.buffer.name}_tile", stmt.buffer.dtype)
-    body = column and stmt.buffer.dtype.bits >= 8 and computed(tile, stmt.value, members)
-    return [*body, Copy(column, tile.whole().part(0, 0, members.batch.count))] if body and column else None
+    target, name = load(stmt.buffer, stmt.indices), f"{stmt.buffer.name}_tile"
+    if not _can_be_fetched(target, members):
+        return None
+    if column := _column(target, members):
+        body = computed(tile := members.new_tile(name, target.dtype), stmt.value, members)
+        return body and [*body, Copy(column, tile.whole().part(0, 0, members.batch.count))]
+    body = computed(tile := _in_blocks(name, target.dtype, members), stmt.value, members)
+    return body and [*body, _one_by_one(target, tile, members, Copy)]
 
 
 def _operation(op: TileOp, members: Members) -> list[Stmt] | None:

@@ -29,6 +29,7 @@ from tilewright.ir.algebra import (
 from tilewright.ir.buffer import BLOCK_BYTES, Space, round_up
 from tilewright.ir.conditions import guards_of, slack_of
 from tilewright.ir.domains import (
+    Domain,
     domain_of,
     even_share,
     fresh_map,
@@ -222,8 +223,23 @@ def _peel(stmt: Map, context: Context) -> list[Stmt] | None:
     looped = {var: domain[var] for var in outer if var not in kept}
     if not looped:
         return None
+    if len(kept) == 2 and (shared := _shared_by_rows(stmt, kept[0], looped, context)):
+        first, element = materialised(domain, shared)
+        return [first, map_over(domain, target_of(stmt), substitute(stmt.value, {shared: element}))]
     inner = {var: extent for var, extent in domain.items() if var not in looped}
     return serial_loops(looped, [map_over(inner, target_of(stmt), stmt.value)])
+
+
+def _shared_by_rows(stmt: Map, row: Var | None, looped: Domain, context: Context) -> Expr | None:
+    """Work on tiles that each iteration would do for one row only, and that is better done for all of them at once."""
+    guards = guards_of(stmt.value)
+    for part in reversed(subexpressions(stmt.value)):
+        own = [extent.hi for var, extent in domain_of(stmt).items() if var in part.variables]
+        is_plain = isinstance(part, Op) and part.dtype.bits in (16, 32) and part is bare(part) and not guards[part]
+        if is_plain and part.loads and row not in part.variables and stmt.vars[-1] in part.variables:
+            if not part.variables.isdisjoint(looped) and 4 * math.prod(own) <= context.scratch_bytes // 4:
+                return part
+    return None
 
 
 def _align(stmt: Map, context: Context) -> list[Stmt] | None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.ir.algebra import ONE, TRUE, ZERO, cast, const, index, less
+from tilewright.ir.algebra import ONE, TRUE, ZERO, as_int, cast, const, index, less
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.domains import in_chunks
 from tilewright.ir.dtypes import UINT8, UINT32, UINT64, DType
@@ -17,7 +17,7 @@ from tilewright.ir.interface import Use
 from tilewright.ir.stmt import If, Let, Stmt
 from tilewright.ir.tiles import repeat
 from tilewright.target import instructions as isa
-from tilewright.target.vector import VectorUnit, per_repeat
+from tilewright.target.vector import REPEAT_BLOCKS, VectorUnit, per_repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,12 +140,48 @@ def issue(
             opcode, (*operands, cast(part.mask, UINT64), cast(part.count, UINT8), *stride_fields(opcode, strides))
         )
 
+    if _suits_columns_of_blocks(tiles, rows, columns):
+        return [
+            call
+            for at in range(0, int(columns.hi), width // REPEAT_BLOCKS)
+            for call in _down_blocks(opcode, args, uses, rows, at, unit)
+        ]
     has_count_form = opcode is not isa.MOVE_REPEATS or columns.divisor % tiles[0].dtype.per_block == 0
     if not down and has_count_form and not any(tile.spread for tile in tiles):
         return repeat("row", rows, whole_row)
     return in_repeats(rows, columns, width, down, unit, repeated)
 
 
+def _suits_columns_of_blocks(tiles: list[TileRows], rows: Expr, columns: Expr) -> bool:
+    """Whether the rows are so short and so close that a repeat should take one block from each of eight."""
+    block = tiles[0].dtype.per_block
+    is_alike = all(tile.dtype.per_block == block and 0 <= tile.pitch <= 4 * block for tile in tiles)
+    return (
+        is_alike and tiles[0].dtype.bits in (16, 32) and as_int(columns) in (block, 2 * block) and rows.hi >= _MANY_ROWS
+    )
+
+
+def _down_blocks(
+    opcode: Opcode, args: Sequence[TileRows | Expr | str], uses: list[Use], rows: Expr, column: int, unit: VectorUnit
+) -> list[Stmt]:
+    tiles = [arg for arg in args if isinstance(arg, TileRows)]
+    block = tiles[0].dtype.per_block
+    steps = [tile.pitch // block for tile in tiles]
+    strides = stride_fields(opcode, [*steps, *(step * REPEAT_BLOCKS for step in steps)])
+
+    def build(part: Repeats) -> Stmt:
+        operands = [
+            arg.at(part.column, index(column)).operand(use, index(block), part.mask * part.count)
+            if isinstance(arg, TileRows)
+            else arg
+            for arg, use in zip(args, uses, strict=True)
+        ]
+        return Instr(opcode, (*operands, cast(part.mask * block, UINT64), cast(part.count, UINT8), *strides))
+
+    return in_repeats(ONE, rows, REPEAT_BLOCKS, False, unit, build)
+
+
+_MANY_ROWS = 64
 _UNARY = (("dstBlkStride", 16), ("srcBlkStride", 16), ("dstRepStride", 8), ("srcRepStride", 8))
 _BINARY = tuple((f"{operand}{kind}Stride", 8) for kind in ("Blk", "Rep") for operand in ("dst", "src0", "src1"))
 _COPY = tuple((field, 16) for field in ("dstStride", "srcStride", "dstRepeatSize", "srcRepeatSize"))

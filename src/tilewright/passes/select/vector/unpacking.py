@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tilewright.ir.algebra import ZERO, as_int, cast, const, flatten, index, load, op
+from tilewright.ir.algebra import ZERO, as_int, cast, const, flatten, index, is_zero, load, op, select
 from tilewright.ir.buffer import Buffer, Space, round_up
 from tilewright.ir.conditions import guards_of
 from tilewright.ir.domains import (
@@ -36,8 +36,10 @@ from tilewright.passes.context import Context
 from tilewright.passes.select.vector.shuffles import phases_of
 from tilewright.target.vector import LEAST_SHUFFLED
 from tilewright.transforms.arithmetic.casts import SIGNED, UNSIGNED, bits_as, nearest
+from tilewright.transforms.arithmetic.expand import COMPARISONS
 
 _SLACK = 256  # elements that a shuffle may read past the last plane
+_SMALL = 512  # float16 holds the sums and differences of a few integers below this
 _TOP_BITS = 0x8888  # of four nibbles. With them flipped, an unsigned nibble reads as a signed one that is 8 less.
 
 
@@ -145,35 +147,52 @@ def _fields_in_order(field: _Field, rows: Domain, first: Expr, columns: int) -> 
 class _Whole(NamedTuple):
     """A small whole number from `lo` to `hi`, which is a float16 `value` plus a constant."""
 
-    value: Expr
+    value: Expr | None
     constant: int
     lo: float
     hi: float
 
+    def less(self, number: int) -> Expr:
+        rest = self.constant - number
+        return const(rest, FLOAT16) if self.value is None else self.value + rest if rest else self.value
+
     def as_type(self, like: Expr) -> Expr:
-        value = self.value + self.constant if self.constant else self.value
+        value = self.less(0)
         if like.dtype in UNSIGNED.values():
             return bits_as(nearest(value, SIGNED[like.dtype.bits]), like.dtype)
         return nearest(value, like.dtype)
 
 
 def _in_floats(value: Expr, field: Expr, known: _Whole) -> Expr:
-    """The value with a field in it replaced. The constants that are added to the field become one, or none."""
-    wholes = {field: known}
+    """The value with a field in it replaced. What only adds constants to it, compares or chooses stays in float16."""
+    wholes, tests = {field: known}, dict[Expr, Expr]()
     for part in subexpressions(value):
-        if isinstance(part, Op) and part.args[0] in wholes and (whole := _passed_on(part, wholes[part.args[0]])):
-            holds = part.dtype.holds(whole.lo, whole.hi)
-            if holds and part.dtype.bits in (8, 16, 32) and part.dtype is not BOOL and max(-whole.lo, whole.hi) < 1024:
+        if not isinstance(part, Op) or wholes.keys().isdisjoint(part.args):
+            continue
+        args = [wholes.get(arg) or _constant(arg) for arg in part.args]
+        if part.name in COMPARISONS and args[0] and args[1]:
+            tests[part] = op(part.name, *(each.less(known.constant) for each in (args[0], args[1])))
+        elif (whole := _passed_on(part, args, tests)) and part.dtype.bits in (8, 16, 32) and part.dtype is not BOOL:
+            if part.dtype.holds(whole.lo, whole.hi) and max(-whole.lo, whole.hi) < _SMALL:
                 wholes[part] = whole
-    return substitute(value, {part: whole.as_type(part) for part, whole in wholes.items()})
+    return substitute(value, {**tests, **{part: whole.as_type(part) for part, whole in wholes.items()}})
 
 
-def _passed_on(user: Op, whole: _Whole) -> _Whole | None:
-    match user.name, user.args[-1]:
-        case "add" | "sub", Const(number) if float(number).is_integer():
-            more = int(number) * (1 if user.name == "add" else -1)
+def _constant(value: Expr) -> _Whole | None:
+    is_whole = isinstance(value, Const) and abs(value.value) < _SMALL and float(value.value).is_integer()
+    number = int(value.value) if is_whole and isinstance(value, Const) and (value.value or is_zero(value)) else None
+    return None if number is None else _Whole(None, number, number, number)
+
+
+def _passed_on(user: Op, args: list[_Whole | None], tests: dict[Expr, Expr]) -> _Whole | None:
+    match user.name, args:
+        case "add" | "sub", [_Whole(Expr()) as whole, _Whole(None, number)]:
+            more = number if user.name == "add" else -number
             return _Whole(whole.value, whole.constant + more, whole.lo + more, whole.hi + more)
-    return whole if user.name.startswith("cast") else None
+        case "select", [_, _Whole() as a, _Whole() as b] if user.args[0] in tests:
+            chosen = select(tests[user.args[0]], a.less(b.constant), b.less(b.constant))
+            return _Whole(chosen, b.constant, min(a.lo, b.lo), max(a.hi, b.hi))
+    return args[0] if user.name.startswith("cast") else None
 
 
 # Any short period

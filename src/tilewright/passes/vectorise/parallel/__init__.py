@@ -42,7 +42,8 @@ from tilewright.ir.visit import (
     walk,
 )
 from tilewright.passes.context import Context
-from tilewright.passes.vectorise.parallel.siblings import loaded_together, parted_once, stored_together
+from tilewright.passes.vectorise.parallel.common import parted_once, with_named_functions
+from tilewright.passes.vectorise.parallel.siblings import loaded_together, stored_together
 from tilewright.passes.vectorise.parallel.stores import Stores, stays_on_vector_unit
 from tilewright.passes.vectorise.parallel.updates import is_reduction, lower_store, singly
 
@@ -224,6 +225,7 @@ class _Walker:
         result: list[Stmt] = []
         for siblings in loaded_together(body, domain, guards):
             result += self.stores.stage_together(domain, guards, siblings)
+        body = with_named_functions(body)
         rest = stored_together(body if guards else parted_once(body, domain), domain, guards)
         places: dict[Var, list[int]] = {}
         for at, stmt in enumerate(rest):

@@ -9,19 +9,18 @@ Alone, each would be a copy of short or scattered pieces. Together they are one 
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilewright.ir.algebra import as_int, index, load, terms_of
 from tilewright.ir.buffer import Space
-from tilewright.ir.conditions import Conditions, guards_of, in_range
+from tilewright.ir.conditions import Conditions, guards_of
 from tilewright.ir.domains import Domain, is_aligned, new_domain, scratch_for, step_of
 from tilewright.ir.effects import accesses
 from tilewright.ir.expr import Load, Var
 from tilewright.ir.overlap import share_memory
 from tilewright.ir.stmt import Let, Parallel, Stmt, Store, loop_var
-from tilewright.ir.visit import bound_in, own_loads, substitute
+from tilewright.ir.visit import substitute
 from tilewright.transforms.tensor_copies import GuardedElement, irregular, memory_order
 
 _MOST = 8
@@ -140,23 +139,3 @@ def _gathering(siblings: Siblings, domain: Domain) -> Load:
         return scratch_for({**siblings.domain, **own, column: domain[column]}, element.dtype, name)
     (lane,) = row = new_domain(domain[column] * len(siblings.members))
     return substitute(scratch_for(own | row, element.dtype, name), {lane: siblings.place * domain[column] + column})
-
-
-def parted_once(body: Sequence[Stmt], domain: Domain) -> list[Stmt]:
-    """The body with each strided element of a tile that several of its stores read taken out of its row first."""
-    stores = [stmt for stmt in body if type(stmt) is Store]
-    if len(stores) < 2 or not all(isinstance(stmt, (Let, Store, Parallel)) for stmt in body):
-        return list(body)
-    written, inner = accesses(body)[1], set(bound_in(body))
-    first: list[Stmt] = []
-    for element, count in Counter(each for store in stores for each in own_loads(store)).items():
-        is_strided = any(1 < (step_of(element.indices[-1], var) or 0) <= _MOST for var in domain)
-        is_plain = element.buffer.space is Space.UB and element.loads == {element} and not in_range(element)
-        is_kept = inner.isdisjoint(element.variables) and not any(
-            share_memory(element.buffer, each.buffer) for each in written
-        )
-        if count > 1 and is_strided and is_plain and is_kept:
-            part = scratch_for({var: domain[var] for var in memory_order(element, domain)}, element.dtype, "part")
-            first.append(Store(part.buffer, part.indices, element, span=stores[0].span))
-            body = substitute(tuple(body), {element: part})
-    return [*first, *body]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tilewright.analysis.dependence import conflict
 from tilewright.errors import Span
 from tilewright.ir.algebra import (
+    FALSE,
     ONE,
     TRUE,
     ZERO,
@@ -57,6 +59,7 @@ from tilewright.transforms.tensor_copies import (
 
 _DIVISIONS = ("floordiv", "floormod")
 _COSTLY = 64  # points from which a scalar loop earns a warning
+_MOST_ROWS = 4  # that are all loaded, for a column to choose from
 _TABLE_BYTES = 16 * 1024  # the largest GM table that is brought into UB whole, to be gathered from there
 
 _Staged = dict[Load, tuple[Conditions, Expr]]  # where a GM element lies in UB, and under which guards
@@ -88,6 +91,15 @@ class Stores:
 
     def forget(self) -> None:
         self._staged.clear()
+
+    @contextlib.contextmanager
+    def apart(self, written: Iterable[Buffer]) -> Iterator[None]:
+        """What is staged meanwhile is forgotten afterwards, and so is what is read from these buffers."""
+        staged, defined = dict(self._staged), set(self._defined)
+        yield
+        for buffer in written:
+            staged = _without_readers_of(buffer, staged)
+        self._staged, self._defined = staged, defined
 
     def stage_together(self, domain: Domain, guards: Conditions, siblings: Siblings) -> list[Stmt]:
         """One copy that brings in all the siblings, from which later stores will take them."""
@@ -260,6 +272,18 @@ class Stores:
             position = index(cast(position.args[0], INT32, "cast_rint"))  # saturates, so what is outside stays so
         return select(all_of(at_most(0, position), less(position, int(size))), substitute(table, {entry: position}), 0)
 
+    def _from_choice(self, domain: Domain, guards: Conditions, element: Load, body: list[Stmt]) -> Expr | None:
+        """An element of an input whose row is one of a few, as its column chooses, taken from copies of them all."""
+        *outer, last = element.indices
+        parts = (part for at in outer for part in subexpressions(at) if isinstance(part, Op) and part.name == "select")
+        tests = [
+            part.args[0] for part in parts if not part.args[0].variables.isdisjoint(last.variables & domain.keys())
+        ]
+        if not 0 < len(tests) < _MOST_ROWS or any(test.loads for test in tests) or element.buffer.root in self.written:
+            return None
+        rows = [substitute(element, {tests[-1]: holds}) for holds in (TRUE, FALSE)]
+        return select(tests[-1], *(self._stage(domain, guards, row, True, body) for row in rows))
+
     def _from_rows(self, domain: Domain, guards: Conditions, element: Load, body: list[Stmt]) -> Expr | None:
         """One column of an input with very short rows, taken from a copy of the whole rows, which is one run."""
         *outer, last = element.indices
@@ -288,6 +312,8 @@ class Stores:
         if element in self._staged and implies(guards, self._staged[element][0]):
             if not defined or element in self._defined:
                 return self._staged[element][1]
+        if chosen := self._from_choice(domain, guards, element, body):
+            return chosen
         if looked_up := self._from_table(domain, guards, element, body) or self._from_rows(
             domain, guards, element, body
         ):

@@ -19,6 +19,7 @@ from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
 from tilewright.ir.conditions import Conditions, conjuncts, guards_of, in_range, joined, limits_of
 from tilewright.ir.domains import Domain, even_share, region_of, scratch_for, serial_loops
 from tilewright.ir.dtypes import BOOL, FLOAT32, INDEX, INT32
+from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.stmt import Assign, For, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Copy, Reduce, Scan
@@ -50,9 +51,8 @@ def lower_store(stores: Stores, domain: Domain, guards: Conditions, stmt: Store)
         if update is None:
             return stores.lower(domain, guards, target, stmt.value, stmt.span)
         stmt = update
-    body = _Updates(stores).lower(domain, guards, stmt)
-    stores.forget()
-    return body
+    with stores.apart(written_in((stmt,))):
+        return _Updates(stores).lower(domain, guards, stmt)
 
 
 def _as_update(stmt: Store, guards: Conditions) -> Atomic | None:
