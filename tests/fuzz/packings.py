@@ -69,7 +69,7 @@ class Packing(Writer):
             (f"X[b, i, j - {self.control()}]", self.pick(width, width - 5)),
             (f"T.if_then_else(j >= limit - 3, X[b, i, j - limit + 3], {self.pick(0, 2)})", width),
             (
-                f"x[i, j] + T.if_then_else(j < 16, X[b, 0, j], 0) + X[b, T.if_then_else(j < 24, 0, {self.control()}), j]",
+                f"x[i, j] + X[b, T.if_then_else(j < 24, 0, {self.control()}), j]",
                 width,
             ),
         )

@@ -145,7 +145,7 @@ def _dealt_out(var: Var, total: Expr, size: int, lanes: int) -> tuple[Expr, Var,
     if total.divisor % wave_size == 0:
         return batches, number, (), Batch(var, number * size, index(size))
     done, lane = number // lanes * size, number % lanes
-    first, count = Var("first", lo=0, hi=max(var.hi, 0)), Var("members", lo=1, hi=size)
+    first, count = Var("first", lo=0, hi=max(total.hi - 1, 0)), Var("members", lo=1, hi=size)
     values = {
         first: lane * (total // lanes) + minimum(lane, total % lanes) + done,
         count: minimum((total + (lanes - 1 - lane)) // lanes - done, size),

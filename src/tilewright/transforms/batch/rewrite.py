@@ -159,7 +159,7 @@ class _Rewriter:
                     source = stmt.src.part(0, 0, select(choice.condition, stmt.src.shape[0], 0))
                     stmt = dataclasses.replace(stmt, src=source, pad=stmt.pad or const(0, stmt.dst.buffer.dtype))
                 items += self._items(stmt)
-            elif _is_harmless(stmt) and (whole := for_all(stmt, members)):
+            elif written <= own and _is_harmless(stmt) and (whole := for_all(stmt, members)):
                 items += _placed_like(stmt, whole)
             else:
                 return None
