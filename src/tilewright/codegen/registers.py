@@ -27,6 +27,7 @@ from tilewright.ir.registers import (
     registers_of,
     steps_in,
 )
+from tilewright.target.registers import c_name
 
 _WIDTH = 120
 
@@ -106,7 +107,7 @@ class _Function:
 
     def _step(self, step: Step) -> str:
         words = [
-            each if isinstance(each, str) else each.c_name if isinstance(each, DType) else self._names.of(each, "")
+            each if isinstance(each, str) else c_name(each) if isinstance(each, DType) else self._names.of(each, "")
             for each in step.template
         ]
         result = f"{self._name(step.result)} = " if step.result else ""
@@ -115,7 +116,7 @@ class _Function:
 
     def _argument(self, arg: Seen | Address | Expr) -> str:
         if isinstance(arg, Seen):
-            seen_as = "" if arg.dtype is arg.register.dtype else f"(Reg::RegTensor<{arg.dtype.c_name}>&)"
+            seen_as = "" if arg.dtype is arg.register.dtype else f"(Reg::RegTensor<{c_name(arg.dtype)}>&)"
             return seen_as + self._name(arg.register)
         if isinstance(arg, Address):
             return self._name(arg.pointer) + ("" if arg.offset is ZERO else f" + {self._scalars.text(arg.offset)}")

@@ -168,10 +168,10 @@ class StatementWriter:
     def _call(self, call: Instr, setup: list[str]) -> str:
         if call.function:
             args = (
-                f"(__ubuf__ {arg.dtype.c_name}*){self._argument(arg, setup)}.GetPhyAddr()"
+                f"(__ubuf__ {parameter.dtype.c_name}*){self._argument(arg, setup)}.GetPhyAddr()"
                 if isinstance(arg, Operand)
                 else self._argument(arg, setup)
-                for arg in call.args
+                for arg, parameter in zip(call.args, call.function.parameters, strict=True)
             )
             return f"{call.opcode.name}<{self._names.of(call.function, '')}>({', '.join(args)});"
         template = f"<{', '.join(call.template)}>" if call.template else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.ir.algebra import as_int
-from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, DType
+from tilewright.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT32, UINT8, DType
 from tilewright.ir.expr import Expr
 from tilewright.ir.registers import CastTrait
 
@@ -36,7 +36,7 @@ CALLS = {
 COMPARE, COMPARE_SCALAR, SELECT, EXP_OF_DIFFERENCE = "Compare", "Compares", "Select", "ExpSub"
 CAST, ROUND, FILL, COUNT_UP, REDUCE = "Cast", "Truncate", "Duplicate", "Arange", "Reduce"
 LOAD, LOAD_UNALIGNED, STORE = "LoadAlign", "Load", "StoreAlign"
-UNZIP, BY_BLOCKS = "DeInterleave", "Reg::DataCopyMode::DATA_BLOCK_COPY"
+UNZIP, SPREAD, BY_BLOCKS = "DeInterleave", "UnPack", "Reg::DataCopyMode::DATA_BLOCK_COPY"
 LOWER_HALF = "Reg::MaskPattern::H"
 FULL_MASK, NEXT_MASK = "CreateMask", "UpdateMask"
 BARRIER, BETWEEN_ALL = "LocalMemBar", ("Reg::MemType::VEC_ALL",) * 2
@@ -62,6 +62,11 @@ def store_mode(dtype: DType, lane_bits: int, is_single: bool) -> tuple[DType | s
 def moved_as(dtype: DType) -> DType:
     """The type under which elements are loaded and stored."""
     return UINT8 if dtype.is_narrow_float else dtype
+
+
+def c_name(dtype: DType) -> str:
+    """Of a register's elements. Those of 4 bits go in pairs."""
+    return "int4x2_t" if dtype is INT4 else dtype.c_name
 
 
 def cast_trait(source: DType, target: DType, rounding: str | None) -> CastTrait:

@@ -88,6 +88,12 @@ def test_bytes_are_widened_in_their_lanes():
     assert "UNPACK4_B8" in agreeing_source("EACH y[i, j] = T.float32(x[i, j]) * r[i] / 2", 4, 96, "int8")
 
 
+@pytest.mark.parametrize(("wide", "call"), [("float16", "int4x2_t"), ("float32", "Reg::UnPack(")])
+def test_nibbles_are_converted_as_they_are_loaded(wide, call):
+    nibble = f"T.{wide}((x[i, j // 2] >> (j % 2 * 4)) & 15)"
+    assert call in agreeing_source(f"EACH y[i, j] = ({nibble} - 3) * T.{wide}(2.5)", 8, 320, "int8")
+
+
 def test_more_constants_than_registers_are_made_inside_the_loop():
     chain = "\n".join(
         f"EACH y[i, j] = {k + 2} / (y[i, j] * y[i, j] + 1) - {k}.5 / (T.abs(x[i, j]) + 1)" for k in range(12)
@@ -95,6 +101,10 @@ def test_more_constants_than_registers_are_made_inside_the_loop():
     assert "asc_vf_call" in agreeing_source(chain, 2, 512)  # a spill would be a warning, and so an error here
 
 
-@pytest.mark.parametrize("body", ["EACH y[i, j] = x[i, j] + y[i, j]", "EACH y[i, j] = x[i, C - 1 - j] * 2 + 1"])
-def test_single_instructions_and_gathers_stay_on_tiles(body):
-    assert "asc_vf_call" not in kernel_of(body, 4, 64).get_kernel_source()
+def test_a_single_instruction_stays_on_tiles():
+    assert "asc_vf_call" not in kernel_of("EACH y[i, j] = x[i, j] + y[i, j]", 4, 64).get_kernel_source()
+
+
+def test_a_gather_stays_on_tiles_and_the_work_after_it_does_not():
+    source = agreeing_source("EACH y[i, j] = x[i, C - 1 - j] * 2 + 1", 4, 64)
+    assert "AscendC::Gather(" in source and "Reg::Adds(" in source

@@ -27,7 +27,7 @@ from tilewright.passes.context import Context
 from tilewright.passes.select.cube import select_cube_copy, select_cube_fill, select_gemm
 from tilewright.passes.select.edges import from_the_edge, starts_early
 from tilewright.passes.select.handovers import lay_out_handovers, select_handover
-from tilewright.passes.select.registers import use_registers
+from tilewright.passes.select.registers import as_function, use_registers
 from tilewright.passes.select.tile_calls import select_tile_call
 from tilewright.passes.select.vector import select_map, select_reduce, select_scan, select_sort
 from tilewright.passes.select.vector.tables import Table, Tables
@@ -39,7 +39,7 @@ _COPY_PIPES = {Space.GM: Pipe.MTE2, Space.L1: Pipe.MTE1, Space.L0C: Pipe.FIX}
 
 def select_instructions(kernel: Kernel, context: Context) -> Kernel:
     origins, tables, prologue = itertools.count(1), Tables(), list[Stmt]()
-    kernel = use_registers(lay_out_handovers(kernel), context, origins)
+    kernel = use_registers(lay_out_handovers(kernel, context), context, origins)
     in_loops = {id(inner) for loop in walk(kernel.body) if isinstance(loop, For) for inner in walk(loop.body)}
 
     def hoisted(table: Table, source: Stmt) -> bool:
@@ -131,7 +131,7 @@ def _finished(chosen: Iterable[Stmt], source: Stmt, origin: int, context: Contex
             yield dataclasses.replace(stmt, origin=origin, hidden=stmt.pipe is not expected)
         elif isinstance(stmt, Table) and hoisted(stmt, source):
             continue
-        elif (further := _select(stmt, context)) is not None:
+        elif (further := as_function(stmt, context) or _select(stmt, context)) is not None:
             yield from _finished(further, source, origin, context, hoisted)
         else:
             yield map_bodies(stmt, lambda body: _finished(body, source, origin, context, hoisted))

@@ -4,6 +4,7 @@
     copy(p, p_l1[rows])                 one burst for each column of fractals
 
 The columns of fractals lie an odd number of blocks apart, so that the blocks of a row are in different banks.
+Instructions on tiles would fill them a block at a time, so work that does not fit registers is first done in rows.
 """
 
 from __future__ import annotations
@@ -12,23 +13,24 @@ import dataclasses
 
 from tilewright.ir.algebra import ZERO, index, load
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.domains import map_over, new_domain
+from tilewright.ir.domains import domain_of, map_over, materialised, new_domain
 from tilewright.ir.instr import Instr, Operand, record
 from tilewright.ir.interface import Use
-from tilewright.ir.stmt import Kernel, Stmt
+from tilewright.ir.stmt import Block, Kernel, Stmt
 from tilewright.ir.tile_ops import Copy, Handover, Map
 from tilewright.ir.visit import rewrite, substitute, walk
 from tilewright.passes.context import Context
+from tilewright.passes.select.registers import fits_registers
 from tilewright.target import instructions as isa
 from tilewright.target.fractals import Window
 from tilewright.transforms.arithmetic.casts import nearest
 
 
-def lay_out_handovers(kernel: Kernel) -> Kernel:
+def lay_out_handovers(kernel: Kernel, context: Context) -> Kernel:
     """Afterwards a handover's source is the tile in fractals, of which its region only names the whole."""
     tiles = {stmt.src.buffer: _in_fractals(stmt.src.buffer) for stmt in walk(kernel.body) if isinstance(stmt, Handover)}
 
-    def rule(stmt: Stmt) -> Stmt | None:
+    def rule(stmt: Stmt) -> Stmt | Block | None:
         if isinstance(stmt, Handover):
             return dataclasses.replace(stmt, src=tiles[stmt.src.buffer].whole())
         if isinstance(stmt, Copy) and stmt.dst.buffer in tiles:
@@ -39,7 +41,11 @@ def lay_out_handovers(kernel: Kernel) -> Kernel:
         if not (isinstance(stmt, Map) and stmt.buffer in tiles):
             return None
         (row, column), line = stmt.indices, stmt.buffer.dtype.per_block
-        return dataclasses.replace(stmt, buffer=tiles[stmt.buffer], indices=(column // line, row, column % line))
+        packing = dataclasses.replace(stmt, buffer=tiles[stmt.buffer], indices=(column // line, row, column % line))
+        if fits_registers(packing, context):
+            return packing
+        in_rows, element = materialised(domain_of(stmt), stmt.value)
+        return dataclasses.replace(in_rows, span=stmt.span, core=stmt.core), dataclasses.replace(packing, value=element)
 
     return substitute(dataclasses.replace(kernel, body=rewrite(kernel.body, rule)), tiles) if tiles else kernel
 

@@ -19,12 +19,13 @@ from tilewright.ir.algebra import TRUE, load
 from tilewright.ir.atomics import combiner_of, identity
 from tilewright.ir.buffer import Buffer, Core, Space
 from tilewright.ir.domains import map_over, new_domain
+from tilewright.ir.dtypes import INT4
 from tilewright.ir.instr import Instr
 from tilewright.ir.interface import TileOp
 from tilewright.ir.overlap import share_memory
 from tilewright.ir.registers import Item, Step, VectorFunction
 from tilewright.ir.stmt import Block, Freedom, If, Kernel, Let, Stmt
-from tilewright.ir.tile_ops import Reduce
+from tilewright.ir.tile_ops import Map, Reduce
 from tilewright.ir.visit import bodies, buffers_in, map_bodies, walk
 from tilewright.passes.context import Context
 from tilewright.passes.select.registers.loops import Parameters, section_for
@@ -38,9 +39,34 @@ _MOST_SWEEPS = 12  # in one function, which must stay within the unit's cache of
 
 def use_registers(kernel: Kernel, context: Context, origins: Iterator[int]) -> Kernel:
     """`origins` numbers the calls."""
-    if not (context.config.registers and vector_unit(context.chip).has_registers):
+    if not _is_on(context):
         return kernel
     return dataclasses.replace(kernel, body=tuple(_Fuser(kernel, context, origins).block(kernel.body)))
+
+
+def as_function(stmt: Stmt, context: Context) -> list[Stmt] | None:
+    """A function for one of the simpler Maps that another selector has made of a statement, where that gains."""
+    nest = _alone(stmt, context) if isinstance(stmt, Map) and _is_on(context) else None
+    if nest is None or _is_one_instruction(nest):
+        return None
+    written = section_for(nest, (), Parameters())
+    assert written
+    return _call([written[0]], written[1], nest.sweeps, 0)
+
+
+def fits_registers(stmt: Stmt, context: Context) -> bool:
+    return _is_on(context) and _alone(stmt, context) is not None
+
+
+def _is_on(context: Context) -> bool:
+    return context.config.registers and vector_unit(context.chip).has_registers
+
+
+def _alone(stmt: Stmt, context: Context) -> Nest | None:
+    for sweep in sweeps_for(stmt, context):
+        if (nest := Nest(sweep.extents).with_sweep(sweep)) and section_for(nest, (), Parameters()):
+            return nest
+    return None
 
 
 class _Fuser:
@@ -51,7 +77,7 @@ class _Fuser:
     def block(self, block: Block) -> Iterator[Stmt]:
         run: list[Nest] = []  # of one sweep each
         for stmt in block:
-            alone = self._alone(stmt)
+            alone = _alone(stmt, self._context)
             if run and not (_joins(alone, run) if alone else self._may_go_first(stmt, run)):
                 yield from self._function(run)
                 run = []
@@ -60,12 +86,6 @@ class _Fuser:
             else:
                 yield map_bodies(stmt, self.block)
         yield from self._function(run) if run else ()
-
-    def _alone(self, stmt: Stmt) -> Nest | None:
-        for sweep in sweeps_for(stmt, self._context):
-            if (nest := Nest(sweep.extents).with_sweep(sweep)) and section_for(nest, (), Parameters()):
-                return nest
-        return None
 
     def _may_go_first(self, stmt: Stmt, run: list[Nest]) -> bool:
         """Whether it only names a scalar or works on the Cube, and has nothing to do with the run."""
@@ -89,7 +109,7 @@ class _Fuser:
             items.append(section)
             unfenced.append(nest)
             sweeps = sweeps[len(nest.sweeps) :]
-        return self._call(items, parameters, [nest.sweeps[0] for nest in run])
+        return _call(items, parameters, [nest.sweeps[0] for nest in run], next(self._origins))
 
     def _longest(self, sweeps: list[Sweep], parameters: Parameters) -> tuple[Nest, Item, Parameters]:
         """The nest of as many of the first sweeps as can share loops and registers."""
@@ -109,26 +129,27 @@ class _Fuser:
         tiles = (access.tile for access in nest.stores)
         return {tile for tile in tiles if tile.versions == 1 and tile.address is None and tile not in live}
 
-    def _call(self, items: list[Item], parameters: Parameters, sweeps: list[Sweep]) -> list[Stmt]:
-        if not parameters.operands:
-            return []
-        first = {(each.buffer, each.dtype, each.offset): each for each in reversed(parameters.operands)}
-        named = [first[key] for key in parameters.pointers]
-        source = max(sweeps, key=lambda sweep: (len(sweep.domain), min(sweep.value.size, 1000))).source
-        call = Instr(
-            instructions.VECTOR_FUNCTION,
-            (*named, *parameters.scalars),
-            implied=tuple(operand for operand in parameters.operands if operand not in named),
-            origin=next(self._origins),
-            function=VectorFunction([*parameters.pointers.values(), *parameters.scalars.values()], items),
-            span=source.span,
-            core=source.core,
-        )
-        if sweeps[0].guard is TRUE:
-            return [call]
-        empty = (sweep.source for sweep in sweeps)
-        fills = tuple(_of_nothing(stmt) for stmt in empty if isinstance(stmt, Reduce) and not stmt.merge)
-        return [If(sweeps[0].guard, (call,), fills, span=source.span)]
+
+def _call(items: list[Item], parameters: Parameters, sweeps: list[Sweep], origin: int) -> list[Stmt]:
+    if not parameters.operands:
+        return []
+    first = {(each.buffer, each.dtype, each.offset): each for each in reversed(parameters.operands)}
+    named = [first[key] for key in parameters.pointers]
+    source = max(sweeps, key=lambda sweep: (len(sweep.domain), min(sweep.value.size, 1000))).source
+    call = Instr(
+        instructions.VECTOR_FUNCTION,
+        (*named, *parameters.scalars),
+        implied=tuple(operand for operand in parameters.operands if operand not in named),
+        origin=origin,
+        function=VectorFunction([*parameters.pointers.values(), *parameters.scalars.values()], items),
+        span=source.span,
+        core=source.core,
+    )
+    if sweeps[0].guard is TRUE:
+        return [call]
+    empty = (sweep.source for sweep in sweeps)
+    fills = tuple(_of_nothing(stmt) for stmt in empty if isinstance(stmt, Reduce) and not stmt.merge)
+    return [If(sweeps[0].guard, (call,), fills, span=source.span)]
 
 
 def _of_nothing(stmt: Reduce) -> Stmt:
@@ -164,4 +185,6 @@ def _is_one_instruction(nest: Nest) -> bool:
     ):
         return False
     (value,) = nest.stores.values()
+    if any(access.dtype is INT4 for access in nest.reads):
+        return value.node.access is not None
     return value.node.axis is None and all(arg.node.access for arg in value.node.args if isinstance(arg, Value))

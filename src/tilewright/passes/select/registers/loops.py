@@ -11,10 +11,11 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from tilewright.errors import Span
 from tilewright.ir.algebra import ONE, ZERO, as_int, cast, ceildiv, const, index, select
 from tilewright.ir.atomics import combiner_of
 from tilewright.ir.buffer import Buffer
-from tilewright.ir.dtypes import BOOL, FLOAT32, INT32, UINT16, UINT32, DType
+from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT4, INT32, UINT8, UINT16, UINT32, DType
 from tilewright.ir.expr import Const, Expr, Var
 from tilewright.ir.instr import Operand
 from tilewright.ir.interface import Use
@@ -56,7 +57,8 @@ class Parameters:
         if pitch <= length.hi:
             length, rows, pitch = length + (rows - 1) * pitch, ONE, 0
         self.operands[Operand(access.tile, dtype, use, access.start, length, rows, index(pitch))] = None
-        return self.pointers.setdefault((access.tile, dtype, access.start), Pointer(access.tile.name, dtype))
+        pointer = Pointer(access.tile.name, UINT8 if dtype is INT4 else dtype)
+        return self.pointers.setdefault((access.tile, dtype, access.start), pointer)
 
 
 def section_for(nest: Nest, dead: Collection[Buffer], parameters: Parameters) -> tuple[Section, Parameters] | None:
@@ -128,8 +130,8 @@ class _Writer:
         self._counters = [loop_var(name, count) for name, count in zip(names, self._counts, strict=False)]
         self._blocks: list[list[Item]] = [[] for _ in range(len(self._counts) + 1)]  # what precedes each loop
         self._registers: dict[tuple[Node, int], Register] = {}
-        self._all = Register(BOOL, "all")
-        self._blocks[0].append(Step(isa.FULL_MASK, (), (self._lane_type,), self._all))
+        self._fixed_masks: dict[tuple[DType | str, ...], Register] = {}
+        self._all = self._fixed_mask(self._lane_type)
         self._masks = self._row_masks()
 
     def section(self) -> Section:
@@ -152,6 +154,13 @@ class _Writer:
                 body = [Loop(self._counters[depth - 1], count, tuple(body))]
         spans = dict.fromkeys(sweep.source.span for sweep in self._nest.sweeps)
         return Section(tuple(span for span in spans if span), tuple(body))
+
+    def _fixed_mask(self, *template: DType | str) -> Register:
+        """All lanes of a type, or a pattern of them."""
+        if template not in self._fixed_masks:
+            mask = self._fixed_masks[template] = Register(BOOL, "all" if len(template) == 1 else "some")
+            self._blocks[0].append(Step(isa.FULL_MASK, (), template, mask))
+        return self._fixed_masks[template]
 
     def _row_masks(self) -> list[Register]:
         """The mask of each vector in a turn."""
@@ -180,7 +189,8 @@ class _Writer:
             (var * step for var, step in zip(self._counters[: len(self._outer)], access.steps, strict=False)), ZERO
         )
         pointer = self.parameters.pointer(access, self._nest.extents, use)
-        return Address(pointer, offset + self._column(vector) * (access.block_step or access.steps[-1]))
+        offset += self._column(vector) * (access.block_step or access.steps[-1])
+        return Address(pointer, offset // 2 if access.dtype is INT4 else offset)
 
     def _make(self, node: Node, block: list[Item] | None = None) -> None:
         if (node, 0) in self._registers:
@@ -196,7 +206,9 @@ class _Writer:
 
     def _steps(self, node: Node, register: Register, vector: int, mask: Seen) -> list[Item]:
         to, first = Seen(register, node.dtype), node.args[0] if node.args else None
-        if access := node.access:
+        if (access := node.access) and access.dtype is INT4:
+            return self._from_nibbles(to, self._address(access, vector, Use.READ), node.span)
+        if access:
             call = isa.LOAD if access.is_aligned or not access.steps[-1] else isa.LOAD_UNALIGNED
             mode = isa.load_mode(node.dtype, self._lane_type.bits, not access.steps[-1])
             return [Step(call, (to, self._address(access, vector, Use.READ)), mode, span=node.span)]
@@ -211,6 +223,19 @@ class _Writer:
         args = (self._seen(arg, vector) if isinstance(arg, Value) else self.parameters.scalar(arg) for arg in node.args)
         masks = () if node.call in (isa.FILL, isa.SELECT) else (mask,)
         return [Step(node.call, (to, *args, *masks), node.template, span=node.span)]
+
+    def _from_nibbles(self, to: Seen, address: Address, span: Span | None) -> list[Item]:
+        """Each byte is loaded into a lane of 32 bits, where it becomes two float16 values."""
+        pairs, every = Register(UINT8), self._fixed_mask(FLOAT16)
+        dense = to if self._lane_type is FLOAT16 else Seen(Register(FLOAT16), FLOAT16)
+        template = FLOAT16, INT4, isa.cast_trait(INT4, FLOAT16, None)
+        steps: list[Item] = [
+            Step(isa.LOAD, (Seen(pairs, UINT8), address), isa.load_mode(UINT8, 32, False), span=span),
+            Step(isa.CAST, (dense, Seen(pairs, INT4), Seen(every, BOOL)), template, span=span),
+        ]
+        if dense is not to:
+            steps.append(Step(isa.SPREAD, (Seen(to.register, UINT32), Seen(dense.register, UINT16)), span=span))
+        return steps
 
     def _store(self, access: Access, value: Value, block: list[Item]) -> None:
         if access.block_step:
@@ -232,12 +257,8 @@ class _Writer:
             if together > 1:
                 is_alone = vector + 1 == self._width
                 halves = data, self._seen(value, vector + (not is_alone))
-                data, unused, mask = (
-                    Seen(Register(dtype), dtype),
-                    Seen(Register(dtype), dtype),
-                    Register(BOOL, "packed"),
-                )
-                self._blocks[0].append(Step(isa.FULL_MASK, (), (dtype, *[isa.LOWER_HALF] * is_alone), mask))
+                data, unused = Seen(Register(dtype), dtype), Seen(Register(dtype), dtype)
+                mask = self._fixed_mask(FLOAT16, *[isa.LOWER_HALF] * is_alone)
                 block.append(Step(isa.UNZIP, (data, unused, *halves), span=span))
             args = self._address(access, vector, Use.WRITE), data, stride, Seen(mask, BOOL)
             block.append(Step(isa.STORE, args, (dtype, isa.BY_BLOCKS), span=span))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tilewright.errors import Span
 from tilewright.ir.algebra import cast
 from tilewright.ir.atomics import combiner_of, identity
-from tilewright.ir.dtypes import BOOL, FLOAT32, INT16, INT32, DType
+from tilewright.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT4, INT16, INT32, DType
 from tilewright.ir.expr import Expr, Load, Op, Var
 from tilewright.ir.registers import CastTrait
 from tilewright.passes.select.registers.sweeps import Access, Sweep, access_of
@@ -163,6 +163,8 @@ class _Builder:
             return self._nest.stores[access]
         if not all(access.is_apart_from(written, self._nest.extents) for written in self._nest.writes):
             raise Unsupported("it reads what other lanes write")
+        if access.dtype is INT4:
+            return self._node(isa.LOAD, FLOAT16, access=access)
         return Value(self._node(isa.LOAD, isa.moved_as(access.dtype), access=access).node, access.dtype)
 
     def _value(self, value: Expr) -> Value:
@@ -175,12 +177,16 @@ class _Builder:
             if value.dtype.bits < 16 and value.dtype is not BOOL:
                 raise Unsupported(f"a scalar cannot be {value.dtype}")
             return self._node(isa.NEXT_MASK if value.dtype is BOOL else isa.FILL, value.dtype, (value,))
+        if value.dtype is INT4:
+            raise Unsupported("a lane cannot hold int4")
         if isinstance(value, Load):
             return self._load(access_of(value, self._sweep.domain))
         assert isinstance(value, Op)
         name, dtype, first = value.name, value.dtype, value.args[0]
         if name == "reinterpret":
             return Value(self._value(first).node, dtype)
+        if name.startswith("cast") and isinstance(first, Load) and (first.dtype, dtype) == (INT4, FLOAT16):
+            return self._load(access_of(first, self._sweep.domain))  # which converts as it goes
         if name == "cast" and isinstance(first, Var):
             if dtype not in (INT32, FLOAT32):
                 raise Unsupported(f"it cannot count in {dtype}")

@@ -12,7 +12,7 @@ from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, less, load, m
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import guards_of
 from tilewright.ir.domains import Domain, domain_of, is_aligned, map_over, new_domain, over_domain, step_of, target_of
-from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, DType
+from tilewright.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT4, INT32, DType
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.overlap import share_memory
 from tilewright.ir.stmt import Stmt, loop_var
@@ -107,9 +107,10 @@ def access_of(element: Load, domain: Domain) -> Access:
     known = tuple(step for step in steps if step is not None and step >= 0)
     if position.loads or known != steps or known[-1] > 1 or element.buffer.space is not Space.UB:
         raise Unsupported("its elements do not lie in rows")
-    if element.dtype.bits not in (8, 16, 32):
+    access = Access(element.buffer.root, element.dtype, substitute(position, dict.fromkeys(domain, ZERO)), known)
+    if element.dtype.bits not in (8, 16, 32) and not (element.dtype is INT4 and known[-1] and access.is_aligned):
         raise Unsupported(f"a lane cannot hold {element.dtype}")
-    return Access(element.buffer.root, element.dtype, substitute(position, dict.fromkeys(domain, ZERO)), known)
+    return access
 
 
 def _target_of(flat: Map) -> Access:
