@@ -174,6 +174,11 @@ void Costs::price(const Core& core, Step& step, bool misaligned) {
         step.cycles = constants_.copy_gap;
         return;
     }
+    if (to == Space::L1 && record.pipe == PIPE_MTE3) {
+        step.cycles = bytes_written(record) / constants_.ub_to_l1_rate + constants_.copy_gap;
+        step.latency = constants_.load_2d_latency;
+        return;
+    }
     const bool to_table = to == Space::BIAS || to == Space::FIXBUF;
     const double rate = to_table ? constants_.table_rate : to == Space::L0B ? constants_.l0b_rate : constants_.l0a_rate;
     const double bytes = bytes_written(record);

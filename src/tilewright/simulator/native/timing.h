@@ -20,7 +20,7 @@ namespace tw {
     X(queue_depth) X(issue_cycles) X(flag_issue_cycles) X(flag_latency) X(cross_core_latency) X(block_switch_cycles) \
     X(operation_cycles) X(division_cycles) X(scalar_ub_cycles) X(scalar_cached_cycles) \
     X(mmad_gap) X(mmad_latency) X(mmad_fp32_cycles) \
-    X(l0a_rate) X(l0b_rate) X(table_rate) X(load_gap) X(load_2d_latency) X(load_3d_latency) \
+    X(l0a_rate) X(l0b_rate) X(table_rate) X(ub_to_l1_rate) X(load_gap) X(load_2d_latency) X(load_3d_latency) \
     X(fixpipe_elements) X(fixpipe_rate) X(fixpipe_latency) \
     X(vector_gap) X(vector_latency) X(slow_elements) X(multiply_add_cycles) X(reduce_cycles) X(gather_elements) \
     X(gather_block_cycles) X(gather_mask_cycles) X(sort_elements) X(read_write_conflict) \
