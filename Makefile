@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test browser lint bench workloads mutation gpt2 fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
+.PHONY: demo test browser lint bench workloads mutation gpt2 models opinfo fuzz fuzz-breaks fuzz-errors fuzz-arithmetic sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/matmul_gelu.py
@@ -34,9 +34,17 @@ workloads: $(VENV)/.installed-dev
 mutation: $(VENV)/.installed
 	$(BIN)/python benchmarks/mutation.py
 
-gpt2: $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --disable-pip-version-check transformers
-	$(BIN)/python examples/distilgpt2.py
+gpt2: $(VENV)/.installed-models
+	$(BIN)/tilewright profile examples/distilgpt2.py
+
+models: $(VENV)/.installed-models
+	$(BIN)/python -m pytest -n auto -q -m long
+	$(BIN)/python benchmarks/models.py
+
+opinfo: $(VENV)/.installed-dev
+	$(BIN)/python tests/backend/opinfo.py --samples 3 --dtype float32
+	$(BIN)/python tests/backend/opinfo.py --reference
+	$(BIN)/python tests/backend/opinfo.py --reference --gradients --dtype float32
 
 SEED ?= 0
 KERNELS ?= 1000
@@ -68,4 +76,8 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev,dask]" torch==2.13.0
+	touch $@
+
+$(VENV)/.installed-models: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check transformers timm
 	touch $@

@@ -16,9 +16,9 @@ INT8 = DatatypePolicy("int8")
 @pytest.mark.parametrize(
     "call",
     [
-        ops.gelu,
-        lambda w: ops.linear(torch.ones(4, 4), w),
-        lambda w: ops.layer_norm(torch.ones(4, 4), bias=w[0]),
+        lambda w: ops.topk(w, 2),
+        lambda w: torch.ops.tilewright.route_experts(w, 2),
+        lambda w: ops.rotary_embedding(torch.ones(4, 4), w, w),
         lambda w: ops.quantized_linear(torch.ones(4, 4), torch.ones(4, 4, dtype=torch.int8), w[0, 0]),
         lambda w: blas.nrm2(w[0]),
         lambda w: blas.scal(w[0, 0], torch.ones(4)),

@@ -20,7 +20,7 @@ from tilewright.ir.expr import Expr, Var
 from tilewright.ir.overlap import any_may_overlap, share_memory
 from tilewright.ir.stmt import Assign, If, Let, Stmt
 from tilewright.ir.tile_ops import Copy, Map
-from tilewright.ir.visit import bodies, bound_in, own_loads, substitute, walk
+from tilewright.ir.visit import bodies, bound_in, own_loads, own_variables, substitute, walk
 
 
 class _Access(NamedTuple):
@@ -65,11 +65,29 @@ class _Instances:
         self._var, self._body, self._written = var, body, written_in(body)
         assigned = (stmt.var for stmt in walk(body) if isinstance(stmt, Assign))
         self._inner = {*others, *bound_in(body), *assigned} - {var}
+        self._inner -= self._found_alike({var, *others})
         self._bindings = Bindings()
         self._unknowns: dict[object, Var] = {}
         self._unshared: set[Var] = set()
         first = const(var.lo) if var.hi - var.lo == 1 else Var(var.name, lo=var.lo, hi=var.hi - 1)
         self._values = first, first + (ONE if var.hi - var.lo == 1 else Var("distance", lo=1, hi=var.hi - var.lo))
+
+    def _found_alike(self, differing: set[Var]) -> set[Var]:
+        """The results of searches, such as for a block's group of rows, that every instance makes in the same way."""
+        assignments = [stmt for stmt in walk(self._body) if isinstance(stmt, Assign)]
+        if not assignments:
+            return set()
+        differing = differing | ({stmt.var for stmt in assignments} - {*bound_in(self._body)})
+
+        def differs(stmt: Stmt) -> bool:
+            reads_written = any(element.buffer.root in self._written for element in own_loads(stmt))
+            return reads_written or not differing.isdisjoint(own_variables(stmt))
+
+        for outer in self._body:
+            inside = list(walk([outer]))
+            changed = {*bound_in([outer]), *(stmt.var for stmt in inside if isinstance(stmt, Assign))}
+            differing |= changed if any(map(differs, inside)) else set()
+        return {stmt.var for stmt in self._body if isinstance(stmt, Let) and not stmt.var.mutable} - differing
 
     def accesses(self, ignores: Callable[[Stmt], bool]) -> Iterator[_Access]:
         def visit(block: Sequence[Stmt], guard: Expr) -> Iterator[_Access]:

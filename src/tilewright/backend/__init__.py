@@ -30,7 +30,7 @@ def compile_graph(
     known = [field.name for field in dataclasses.fields(Settings)]
     for name, value in (options or {}).items():
         if name not in known:
-            raise ValueError(f"options has {name!r}, but the back end takes only {' and '.join(known)}")
+            raise ValueError(f"options has {name!r}, but the back end takes only {', '.join(known)}")
         if not isinstance(value, bool):
             raise TypeError(f"options[{name!r}] must be True or False, not {value!r}")
 

@@ -30,7 +30,8 @@ _kernels: dict[tuple[Recipe, str], Kernel] = {}
 def _compiled(recipe: Recipe, chip: Chip) -> Kernel:
     function, arguments = recipe
     design = arguments[0] if isinstance(arguments[0], Design) else None
-    switches = {"tilewright.advise": False} | ({"tilewright.merge_tiles": False} if design and design.matmul else {})
+    is_tiled = design and design.matmul and not design.matmul.windows  # for its own sizes
+    switches = {"tilewright.advise": False} | ({"tilewright.merge_tiles": False} if is_tiled else {})
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KernelWarning)  # of slow code, which the user did not write

@@ -16,6 +16,7 @@ from tilewright.backend.expressions import REDUCTIONS, Node, Product, View, node
 from tilewright.backend.indices import Affine, Dynamic, ceildiv, is_dynamic
 from tilewright.backend.tasks import Loops
 from tilewright.chips import Chip
+from tilewright.ops.kernels.products import Windows
 from tilewright.templates import DatatypePolicy, HardwarePolicy, MatMulPolicy
 
 _SMALL, _SMALL_PRODUCT = 1 << 15, 1 << 22  # points, and multiplications
@@ -61,7 +62,7 @@ class Matmul(NamedTuple):
     transposed: tuple[bool, bool]
     depth: Size
     stack: int | None
-    windows: tuple[int, int, int, int] | None
+    windows: Windows | None
     policy: MatMulPolicy
 
 
@@ -180,8 +181,8 @@ class _Designer:
             if stacked > 1 and not self.is_small
             else policy
         )
-        if product.windows:  # the image's lines need room in L1 too
-            policy = MatMulPolicy(128 if M >= 1024 else 64, min(128, ceildiv(N, 16) * 16), 64)
+        if product.windows:
+            policy = MatMulPolicy(128 if M >= 1024 else 64, min(128, ceildiv(N, 16) * 16), product.windows.step)
         return Matmul(tensors[0], tensors[1], (transposed[0], transposed[1]), depth, stack, product.windows, policy)
 
     def design(self) -> tuple[Design, list[Any]]:

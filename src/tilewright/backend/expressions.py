@@ -1,4 +1,4 @@
-"""What is computed at one point of a tensor. Nothing here knows PyTorch or the tile language."""
+"""What is computed at one point of a tensor."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.backend.indices import Affine, DynamicFloat, Shape, is_dynamic
+from tilewright.ops.kernels.products import Windows
 
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
@@ -48,11 +49,11 @@ class Access(NamedTuple):
 
 
 class Product(NamedTuple):
-    """Two stacks of matrices. With `windows`, the arguments of `T.im2col`, `a` is an NHWC image."""
+    """Two stacks of matrices. With `windows`, `a` is an NHWC image, and stands for their matrix."""
 
     a: View
     b: View
-    windows: tuple[int, int, int, int] | None = None
+    windows: Windows | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -14,14 +14,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.backend.expressions import REDUCTIONS, Node, Storage, moved, nodes_of, numbered, positions_in, rewritten
 from tilewright.backend.indices import Affine, Shape, are_one_axis, reshaping
+from tilewright.backend.nodes import module_of
 from tilewright.backend.tasks import Call, Loops, Origin, needed
 
 _MOST_NODES, _MOST_TENSORS = 160, 14
 _MOST_EPILOGUE_TENSORS = 8
+_MOST_TOGETHER = 3  # kernels in one launch
 _SIBLINGS = 3  # how many kernels back a task looks for one that reads the same tensor
 
 
-def fuse(tasks: Sequence[Loops | Call], results: Iterable[Storage]) -> list[Loops | Call]:
+def fuse(tasks: Sequence[Loops | Call], results: Iterable[Storage], *, across_nodes: bool) -> list[list[Loops | Call]]:
+    """The kernels of each launch."""
     results = list(results)
     kernels: list[Loops | Call] = []
     writers: dict[Storage, int] = {}
@@ -31,12 +34,35 @@ def fuse(tasks: Sequence[Loops | Call], results: Iterable[Storage]) -> list[Loop
             task = simplified(task)
             first = max((writers[it] for it in (*task.reads, *task.writes) if it in writers), default=-1)
             for at in (first, *range(max(first + 1, place - _SIBLINGS), place)):
-                if at >= 0 and isinstance(host := kernels[at], Loops) and (joined := _joined(host, task)):
+                host = (
+                    kernels[at] if at >= 0 and (across_nodes or kernels[at].origin.chief is task.origin.chief) else None
+                )
+                if isinstance(host, Loops) and (joined := _joined(host, task)):
                     place, task = at, joined
                     break
         kernels[place : place + 1] = [task]
         writers |= {storage: max(place, writers.get(storage, 0)) for storage in task.writes}
-    return [simplified(it) if isinstance(it, Loops) else it for it in needed(kernels, results)]
+    kernels = [simplified(it) if isinstance(it, Loops) else it for it in needed(kernels, results)]
+    return _launches(kernels) if across_nodes else [[kernel] for kernel in kernels]
+
+
+def _launches(tasks: Sequence[Loops | Call]) -> list[list[Loops | Call]]:
+    """Neighbours on the Vector cores share a launch if they are independent, and are in one module."""
+    launches: list[list[Loops | Call]] = []
+    for task in tasks:
+        together = [*launches[-1], task] if launches else []
+        written = [storage for each in together for storage in set(each.writes)]
+        is_apart = len(set(written)) == len(written) and not any(set(each.reads) & set(written) for each in together)
+        is_alike = all(map(_is_vector_work, together)) and len({module_of(each.origin.chief) for each in together}) == 1
+        if is_apart and is_alike and len(together) <= _MOST_TOGETHER:
+            launches[-1] = together
+        else:
+            launches.append([task])
+    return launches
+
+
+def _is_vector_work(task: Loops | Call) -> bool:
+    return isinstance(task, Loops) and not any(node.op in ("product", "checked") for node in nodes_of(task.stores))
 
 
 def _on(loops: Loops, coordinates: Sequence[Affine], shape: Shape) -> Loops:

@@ -39,6 +39,7 @@ class Settings:
 
     fallback: bool = True
     reference: bool = False
+    fuse: bool = True
 
 
 class _Run:
@@ -60,7 +61,9 @@ class _Run:
         inputs = [float(it) if is_python_float(node) else it for node, it in zip(self.inputs, inputs, strict=True)]
         key = (chip.name, *((it.shape, it.stride()) if isinstance(it, torch.Tensor) else repr(it) for it in inputs))
         if (plan := self._plans.get(key)) is None:
-            lowered = lower(self.nodes, dict(zip(self.inputs, inputs, strict=True)), self.outputs, chip)
+            lowered = lower(
+                self.nodes, dict(zip(self.inputs, inputs, strict=True)), self.outputs, chip, fuses=settings.fuse
+            )
             plan = Plan(lowered, chip, self.device, is_reference=settings.reference)
             self._plans = dict([*self._plans.items(), (key, plan)][-_REMEMBERED_PLANS:])
         return plan(inputs)

@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 from tilewright.backend.expressions import Storage, View
 from tilewright.backend.fusion import fuse
 from tilewright.backend.indices import Affine, Dynamic, DynamicFloat
-from tilewright.backend.nodes import is_free, is_python_float, operator_name, tensors_of
+from tilewright.backend.nodes import is_free, is_python_float, is_view, operator_name, tensors_of
 from tilewright.backend.rules import RULES
 from tilewright.backend.rules.table import type_name
 from tilewright.backend.tasks import Call, Loops, Origin, Tasks, Unsupported
@@ -25,7 +25,7 @@ from tilewright.chips import Chip
 class Lowered(NamedTuple):
     """`inputs` has a storage for each input that is a tensor, and `outputs` a view or a number for each output."""
 
-    kernels: list[Loops | Call]
+    launches: list[list[Loops | Call]]
     inputs: list[Storage | None]
     outputs: list[Any]
 
@@ -115,7 +115,9 @@ def _as_expected(view: View, example: torch.Tensor) -> View:
     return View(view.storage, tuple(map(int, view.shape)), tuple(strides), view.offset)
 
 
-def lower(nodes: Sequence[Node], inputs: dict[Node, Any], outputs: Sequence[Node], chip: Chip) -> Lowered:
+def lower(
+    nodes: Sequence[Node], inputs: dict[Node, Any], outputs: Sequence[Node], chip: Chip, *, fuses: bool
+) -> Lowered:
     lowering = _Lowering(chip, outputs)
     lowering.values = {node: _input(node, given) for node, given in inputs.items()}
     storages = [it.view.storage if isinstance(it, Value) and it.view else None for it in lowering.values.values()]
@@ -127,7 +129,9 @@ def lower(nodes: Sequence[Node], inputs: dict[Node, Any], outputs: Sequence[Node
         elif node in lowering.outputs and isinstance(result, Value):
             view = lowering.output(node, result)
             result, results[node] = Value.of(view), _as_expected(view, node.meta["val"])
+        elif not fuses and isinstance(result, Value) and not is_view(node):
+            result = lowering.tasks.stored(result)
         lowering.bind(node, result)
     plain = {Dynamic: int, DynamicFloat: float}
     returned = [plain[type(it)](it) if type(it) in plain else it for it in map(results.get, outputs)]
-    return Lowered(fuse(lowering.tasks.tasks, lowering.taken), storages, returned)
+    return Lowered(fuse(lowering.tasks.tasks, lowering.taken, across_nodes=fuses), storages, returned)

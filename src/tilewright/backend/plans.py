@@ -25,8 +25,6 @@ from tilewright.profile import recordings
 from tilewright.profile.launch import Work
 from tilewright.runtime.kernel import Kernel
 
-_MOST_TOGETHER = 3
-
 
 @dataclass(frozen=True)
 class Launch:
@@ -36,25 +34,6 @@ class Launch:
     arguments: Sequence[Any]
     work: Work
     last_uses: list[Storage]
-
-
-def _launches(tasks: Sequence[Loops | Call]) -> list[list[Loops | Call]]:
-    """Neighbours on the Vector cores share a launch if they are independent, and are in one module."""
-    launches: list[list[Loops | Call]] = []
-    for task in tasks:
-        together = [*launches[-1], task] if launches else []
-        written = [storage for each in together for storage in set(each.writes)]
-        is_apart = len(set(written)) == len(written) and not any(set(each.reads) & set(written) for each in together)
-        is_alike = all(map(_is_vector_work, together)) and len({module_of(each.origin.chief) for each in together}) == 1
-        if is_apart and is_alike and len(together) <= _MOST_TOGETHER:
-            launches[-1] = together
-        else:
-            launches.append([task])
-    return launches
-
-
-def _is_vector_work(task: Loops | Call) -> bool:
-    return isinstance(task, Loops) and not any(node.op in ("product", "checked") for node in nodes_of(task.stores))
 
 
 def _recipe(tasks: Sequence[Any], chip: Chip) -> tuple[Recipe, Sequence[Any]]:
@@ -85,7 +64,7 @@ def _work(tasks: Sequence[Loops | Call], arguments: Sequence[Any]) -> Work:
 class Plan:
     def __init__(self, lowered: Lowered, chip: Chip, device: torch.device, *, is_reference: bool) -> None:
         self._inputs, self._outputs, self._device = lowered.inputs, lowered.outputs, device
-        calls = [(tasks, *_recipe(tasks, chip)) for tasks in _launches(lowered.kernels)]
+        calls = [(tasks, *_recipe(tasks, chip)) for tasks in lowered.launches]
         origins = {recipe: [node for task in tasks for node in task.origin.nodes] for tasks, recipe, _ in calls}
         kernels: Mapping[Recipe, Callable[..., Any]]
         if is_reference and device.type == "cpu":
@@ -104,8 +83,13 @@ class Plan:
             self._launches.insert(0, Launch(kernel, arguments, _work(tasks, arguments), last_uses))
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        memory = {
-            storage: given.to(self._device) for storage, given in zip(self._inputs, inputs, strict=True) if storage
+        given = {storage: each for storage, each in zip(self._inputs, inputs, strict=True) if storage}
+        # Weights that are mapped from a file may lie at any byte.
+        misaligned = {
+            it: each.as_strided([it.size], [1]) for it, each in given.items() if each.data_ptr() % each.itemsize
+        }
+        memory = {it: each.to(self._device) for it, each in given.items()} | {
+            it: each.clone() for it, each in misaligned.items()
         }
 
         def tensor(view: Any) -> Any:
@@ -122,6 +106,8 @@ class Plan:
                 launch.kernel(*map(tensor, launch.arguments))
             for storage in launch.last_uses:
                 del memory[storage]
+        for storage in misaligned.keys() & {it.storage for it in self._outputs if isinstance(it, View)}:
+            misaligned[storage].copy_(memory[storage])
         return list(map(tensor, self._outputs))
 
 

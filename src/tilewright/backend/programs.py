@@ -111,7 +111,7 @@ class _Writer:
             if matmul.windows:
                 with enter(T.Pipelined(T.ceildiv(depth, policy.k), num_stages=2)) as k:
                     windows = T.alloc_shared((policy.m, policy.k), b.dtype)
-                    T.im2col(a, windows, by, k, *matmul.windows)
+                    matmul.windows.load(a, windows, by, k)
                     block.multiply(acc, Staging(windows), right.shifted(k * policy.k, 0))
             else:
                 block.multiply(acc, left, right, depth)

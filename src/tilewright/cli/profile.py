@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tilewright.chips import Chip
 from tilewright.cli import run as script
-from tilewright.profile import Profile, recording, reports
+from tilewright.profile import Profile, models, recording, recordings, reports
 from tilewright.profile.launch import TRACE_EVENTS
 from tilewright.simulator import Timer
 from tilewright.simulator.program import chip_of_program
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             return _complain(error)
         return _report(profiles, arguments.output, code)
     with recording(l2=arguments.l2, timelines=bool(arguments.output)) as profiles:
-        code = 1
+        code, untimed = 1, recordings.active[-1].untimed
         try:
             code = script.run(arguments)
         except SystemExit as leaving:
@@ -54,7 +54,12 @@ def run(arguments: argparse.Namespace) -> int:
                 raise
             code = 0
         finally:
-            code = _report(profiles, arguments.output, code)
+            is_model = untimed or any(profile.work for profile in profiles)
+            code = (
+                _report_model(profiles, untimed, arguments.output, code)
+                if is_model
+                else _report(profiles, arguments.output, code)
+            )
     return code
 
 
@@ -109,6 +114,18 @@ def _report(profiles: Sequence[Profile], output: Path | None, code: int) -> int:
     elif output:
         try:
             reports.save(profiles, output)
+        except OSError as error:
+            return _complain(error)
+        print(f"Wrote {output}")
+    return code
+
+
+def _report_model(profiles: Sequence[Profile], untimed: models.Untimed, output: Path | None, code: int) -> int:
+    print(f"\n{models.table(profiles, untimed)}")
+    if output:
+        try:
+            is_page = output.suffix.lower() == ".html"
+            reports.write(models.page(profiles, untimed), output) if is_page else reports.save(profiles, output)
         except OSError as error:
             return _complain(error)
         print(f"Wrote {output}")

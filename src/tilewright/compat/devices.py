@@ -43,6 +43,10 @@ def _is_npu(device: Any) -> bool:
     return is_named or device is _NPU_DEVICE or type(device) is int
 
 
+def _on_cpu(device: Any) -> Any:
+    return "cpu" if isinstance(device, str) and device.startswith(("npu", "cuda")) else device
+
+
 def _called_by(*packages: str) -> bool:
     """Whether the function that asks was called from the Python code of one of these."""
     return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in packages
@@ -56,6 +60,9 @@ class _Device(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if torch.compiler.is_compiling():  # this is then traced too, and a graph needs only to be on the CPU
+            args = map(_on_cpu, args) if name in _TAKE_A_DEVICE else args
+            return func(*args, **{key: _on_cpu(value) if key == "device" else value for key, value in kwargs.items()})
         self._note_cuda(name, args, kwargs)
         if name in _DIVISIONS and self.plays_cuda and _divides_by_number(args, kwargs):
             return args[0] * float(1 / np.float32(args[1]))

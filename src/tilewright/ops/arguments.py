@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.runtime.array_ops import Operand, dense, is_empty, is_on_card
-from tilewright.runtime.operands import integer
+from tilewright.runtime.operands import integer, view
 
 
 def flag(value: Any, name: str) -> bool:
@@ -44,7 +44,21 @@ def matrix(array: Operand, name: str = "x", axes: int = 1) -> Operand:
 
 def in_rows(array: Operand) -> Operand:
     """The array as `rows_of` takes it: itself, unless its last axis has gaps, or its rows overlap or run backwards."""
-    strides = array.stride() if is_on_card(array) else [stride // array.itemsize for stride in array.strides]
-    steps = [stride for stride, size in zip(strides[:-1], array.shape, strict=False) if size > 1]
-    suits = (array.shape[-1] == 1 or strides[-1] == 1) and min(steps, default=math.inf) >= array.shape[-1]
-    return array if suits else dense(array)
+    *steps, last = strides_of(array)
+    return array if last == 1 and min(steps, default=math.inf) >= array.shape[-1] else dense(array)
+
+
+def strides_of(array: Operand) -> tuple[int, ...]:
+    """In elements. An axis of one element gets the stride that it would have in a dense array."""
+    given = array.stride() if is_on_card(array) else [stride // array.itemsize for stride in array.strides]
+    return tuple(math.prod(array.shape[at + 1 :]) if size == 1 else given[at] for at, size in enumerate(array.shape))
+
+
+def indices(value: Any, name: str, beside: Operand, ranks: Collection[int] | None = None) -> Operand:
+    return view(value, name, ("int32", "int64"), ranks, beside=beside)
+
+
+def require_below(array: Operand, name: str, limit: int, *, unless: Any = False) -> None:
+    """Checks positions on the host. Those on a card are never read."""
+    if not is_on_card(array) and (wrong := array[((array < 0) | (array >= limit)) & ~np.asarray(unless)]).size:
+        raise ValueError(f"{name} must be from 0 to {limit - 1}, but has {wrong.flat[0]}")

@@ -6,9 +6,11 @@ import functools
 import math
 from typing import Any
 
-from tilewright.ops.arguments import choice, matrix
+from tilewright.ops.arguments import choice, in_rows, matrix
+from tilewright.ops.dispatch import operator
+from tilewright.ops.kernels import gradients, products
 from tilewright.ops.kernels.rows import quantize
-from tilewright.runtime.array_ops import Operand, empty, flat, full, is_empty, is_on_card, type_name
+from tilewright.runtime.array_ops import Operand, dense, empty, flat, full, is_empty, is_on_card, type_name
 from tilewright.runtime.operands import FLOATS, like, number, require_shape, view
 from tilewright.templates import Activation, DatatypePolicy, Dequantize, GemmKernel, HardwarePolicy
 from tilewright.templates.integer_sums import MOST_INT8_TERMS
@@ -40,6 +42,7 @@ def _last_steps(bias: Any, activation: Any, rows: Operand) -> tuple[tuple[Any, .
     return ((function,), []) if bias is None else (("bias", function), [view(bias, "bias", beside=rows)])
 
 
+@operator
 def linear(x: Any, weight: Any, bias: Any = None, activation: str | None = None, *, weight_layout: str = "ND") -> Any:
     """`activation(x @ weight.T + bias)` in one launch: relu, gelu, gelu_tanh, silu, sigmoid or tanh.
 
@@ -52,6 +55,7 @@ def linear(x: Any, weight: Any, bias: Any = None, activation: str | None = None,
     return like(x, gemm(rows, weights, *biases).reshape(*array.shape[:-1], len(weights)))
 
 
+@operator
 def quantized_linear(
     x: Any,
     weight: Any,
@@ -115,3 +119,49 @@ def _scales(value: Any, name: str, shape: tuple[int, ...], beside: Operand) -> O
     array = view(value, name, beside=beside)
     require_shape(array, name, (*shape, 1) if array.ndim > len(shape) else shape)
     return flat(array)
+
+
+@operator
+def int4_linear(x: Any, weight: Any, scales: Any, bias: Any = None) -> Any:
+    """`linear` with a weight from `tilewright.pack_int4`. A row's `scales` are for equal groups of its weights."""
+    array = view(x, "x")
+    packed = view(weight, "weight", ["uint8", "int8"], [2], beside=array)
+    rows, factors = matrix(array), view(scales, "scales", ranks=[2], beside=array)
+    (count, depth), columns, groups = rows.shape, len(packed), factors.shape[1]
+    if not groups or not depth or depth % (2 * groups):
+        raise ValueError(f"scales has {groups} groups, which must cut x's {depth} columns into parts of even length")
+    require_shape(packed, "weight", (columns, depth // 2))
+    require_shape(factors, "scales", (columns, groups))
+    biases = [] if bias is None else [dense(view(bias, "bias", beside=array))]
+    for each in biases:
+        require_shape(each, "bias", (columns,))
+    if not count * columns:
+        return like(x, empty((*array.shape[:-1], columns), array))
+    types = type_name(factors), type_name(biases[0]) if biases else None
+    kernel = products.int4_linear(
+        type_name(array),
+        products.FEW_ROWS if count <= products.FEW_ROWS else 128,
+        columns,
+        depth,
+        depth // groups,
+        *types,
+    )
+    return like(x, kernel(in_rows(rows), dense(packed), dense(factors), *biases).reshape(*array.shape[:-1], columns))
+
+
+@functools.cache
+def _plain_gemm(hardware: HardwarePolicy, dtype: str, trans_a: bool) -> GemmKernel:
+    return GemmKernel(None, DatatypePolicy(dtype), hardware, trans_a=trans_a)
+
+
+def linear_gradients(gradient: Any, x: Any, weight: Any) -> tuple[Any, Any]:
+    array, incoming = view(x, "x"), matrix(view(gradient, "gradient"))
+    of_x = _plain_gemm(HardwarePolicy(), type_name(array), False)(incoming, view(weight, "weight"))
+    return like(x, of_x.reshape(array.shape)), like(
+        x, _plain_gemm(HardwarePolicy(), type_name(array), True)(incoming, matrix(array))
+    )
+
+
+def bias_gradient(gradient: Any, bias: Any) -> Any:
+    rows = matrix(view(gradient, "gradient"))
+    return like(gradient, gradients.column_sums(type_name(rows), type_name(view(bias, "bias")))(rows))

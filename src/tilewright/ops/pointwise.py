@@ -6,18 +6,22 @@ import math
 from typing import Any
 
 from tilewright.ops.arguments import choice, flag
+from tilewright.ops.dispatch import operator
+from tilewright.ops.kernels import gradients
 from tilewright.ops.kernels import pointwise as kernels
-from tilewright.runtime.array_ops import Operand, copied, dense, flat, is_empty, permuted, type_name
+from tilewright.runtime.array_ops import Operand, copied, dense, empty, flat, is_empty, permuted, type_name
 from tilewright.runtime.operands import like, require_shape, view
 
-_GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
+GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
 
 
+@operator
 def gelu(x: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution's integral up to `x`, or with `approximate="tanh"` the usual estimate of it."""
-    return like(x, _activated(_GELUS[choice(approximate, "approximate", _GELUS)], view(x, "x")))
+    return like(x, _activated(GELUS[choice(approximate, "approximate", GELUS)], view(x, "x")))
 
 
+@operator
 def swiglu(x: Any, up: Any = None) -> Any:
     """`silu(x) * up`. With no `up`, the two are the first and the second half of x's last axis."""
     array = view(x, "x")
@@ -29,6 +33,7 @@ def swiglu(x: Any, up: Any = None) -> Any:
     return like(x, _activated("silu", array, second))
 
 
+@operator
 def rotary_embedding(x: Any, cos: Any, sin: Any, interleaved: bool = False) -> Any:
     """`x * cos + rotate_half(x) * sin`: rotates element j with j + depth / 2, or if `interleaved` 2j with 2j + 1.
 
@@ -74,3 +79,13 @@ def _half_depth(x: Operand) -> int:
     if not x.ndim or x.shape[-1] % 2:
         raise ValueError(f"x must have a last axis of even length, not shape {tuple(x.shape)}")
     return x.shape[-1] // 2
+
+
+def activation_gradients(gradient: Any, x: Any, name: str, up: Any = None) -> list[Any]:
+    """Those of x and of `up`, which is empty if there is none."""
+    array, ups = view(x, "x"), [] if up is None else [flat(view(up, "up"))]
+    results = empty(array.shape, array), empty(array.shape if ups else (0,), array)
+    if not is_empty(array):
+        operands = (flat(results[0]), flat(array), *([flat(results[1]), *ups] if ups else []))
+        gradients.activation(type_name(array), name, bool(ups))(flat(view(gradient, "gradient")), *operands)
+    return [like(x, each) for each in results]

@@ -22,9 +22,10 @@ class Recording:
     profiles: list[Profile] = field(default_factory=list)
     untimed: list[tuple[str, str]] = field(default_factory=list)  # each operator that PyTorch ran, and its module
 
-    def wants_timeline(self, name: str) -> bool:
-        """Timelines are large, so after the first launches only kernels of a new name get one."""
-        return self.timelines and (len(self.profiles) < _TIMELINES or all(seen.name != name for seen in self.profiles))
+    def wants_timeline(self, name: str, lines: object = None) -> bool:
+        """Timelines are large, so after the first launches only new kernels get one. A model's may share a name."""
+        is_new = all(seen.name != name or (seen.work and seen.lines is not lines) for seen in self.profiles)
+        return self.timelines and (len(self.profiles) < _TIMELINES or is_new)
 
 
 active: list[Recording] = []

@@ -25,9 +25,12 @@ def check_name(path: str | os.PathLike[str]) -> None:
 
 
 def save(profiles: Sequence[LaunchTiming], path: str | os.PathLike[str]) -> None:
-    """The report is written beside its place and then renamed, so a failure leaves an earlier one whole."""
     check_name(path)
-    text = _WRITERS[Path(path).suffix.lower()](profiles)
+    write(_WRITERS[Path(path).suffix.lower()](profiles), path)
+
+
+def write(text: str, path: str | os.PathLike[str]) -> None:
+    """The report is written beside its place and then renamed, so a failure leaves an earlier one whole."""
     target = Path(path).resolve()  # a link to the report stays a link
     try:
         with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=target.parent) as scratch:

@@ -109,6 +109,10 @@ class LaunchTiming:
         hbm, l2 = (rate * chip.cube_cores * chip.clock_mhz * 1e6 for rate in rates)
         return each_cycle * chip.clock_mhz * 1e6, hbm, l2
 
+    @property
+    def has_timeline(self) -> bool:
+        return bool(self._traced or self._report["events"])
+
     def timeline(self) -> Mapping[str, Any]:
         """The timer's report with the first block's events in it, in cycles. The reports are drawn from it."""
         if self._traced and self.cores:

@@ -67,7 +67,7 @@ class Kernel:
             self._on_card = self._on_card or CardLauncher(self.program, signature, self.chip)
             self._on_card.launch(call, self._built_for(call).program)
         elif listeners := list(recordings.active):
-            timeline = any(listener.wants_timeline(self._title) for listener in listeners)
+            timeline = any(listener.wants_timeline(self._title, self.program.source.lines) for listener in listeners)
             profile = self._timed(call, listeners[-1].l2, timeline)
             for listener in listeners:
                 listener.profiles.append(profile)

@@ -84,7 +84,7 @@ def grouped_mm(
     (rows, depth), (groups, _, columns), transposed = a.shape, b.shape, b.order[-1] == 2
     target = tasks.allocate((rows, columns), a.dtype)
     settings = experts.grouped_settings(a.dtype, 128 if is_dynamic(rows) else rows // groups, int(columns), int(depth))
-    operands = (tasks.rows(a), tasks.rows(b if transposed else b.last(1)), tasks.dense(offs))
+    operands = (tasks.dense(a), tasks.dense(b if transposed else b.last(1)), tasks.dense(offs))
     tasks.call(
         experts.grouped_linear,
         (*settings, offs.dtype, transposed),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright.backend.expressions import FLOATS, Product
-from tilewright.backend.indices import Affine, ceildiv, identity
+from tilewright.backend.indices import Affine, ceildiv, identity, is_dynamic
 from tilewright.backend.rules.indexing import element
 from tilewright.backend.rules.products import multiplied, product
 from tilewright.backend.rules.reductions import first_extreme
@@ -16,8 +16,8 @@ from tilewright.backend.rules.table import rule
 from tilewright.backend.rules.views import flip, paddable, placed, spread
 from tilewright.backend.tasks import Tasks, Unsupported, neutral
 from tilewright.backend.values import Value, apply, replaced, where
-
-_CHANNEL_BYTES = 32  # of which the Cube's windows take a whole number
+from tilewright.ir.buffer import BLOCK_BYTES
+from tilewright.ops.kernels.products import Windows
 
 
 class Slide(NamedTuple):
@@ -85,11 +85,10 @@ def _convolve(
         )
         result = tasks.reshape(tasks.reduce("sum", terms, range(x.rank + 1, terms.rank)), shape)
         return result + bias.split((filters, *ones)) if bias else result
-    is_square = (
-        len(slides) == 2 and slides[0] == slides[1] and slides[0].padding >= 0 and list(counts) == _counts(x, slides)
-    )
-    if groups == 1 and is_square and x.size and (slides[0].size > 1 or x.order[-1] == 1):
-        return _on_the_cube(tasks, x, weight, bias, slides[0]).split((batch, *counts, filters)).permuted([0, 3, 1, 2])
+    is_plain = groups == 1 and len(slides) == 2 and list(counts) == _counts(x, slides) and x.size > 0
+    is_pointwise = all(slide[:3] == (1, 1, 0) for slide in slides)
+    if is_plain and (x.order[-1] == 1 if is_pointwise else not any(map(is_dynamic, (*x.shape[1:], *weight.shape)))):
+        return _on_the_cube(tasks, x, weight, bias, slides).split((batch, *counts, filters)).permuted([0, 3, 1, 2])
     columns = tasks.reshape(_columns(tasks, x, slides, counts), (batch * groups, depth, points))
     stack = tasks.reshape(weight, (groups, filters // groups, depth)).expanded(
         (batch, groups, filters // groups, depth)
@@ -99,20 +98,23 @@ def _convolve(
     return result + bias.split((filters, *ones)) if bias else result
 
 
-def _on_the_cube(tasks: Tasks, x: Value, weight: Value, bias: Value | None, slide: Slide) -> Value:
+def _on_the_cube(tasks: Tasks, x: Value, weight: Value, bias: Value | None, slides: Sequence[Slide]) -> Value:
     """A matrix with a row for each window. The kernel cuts those from an NHWC image as it loads them."""
-    rows, filters = x.shape[0] * math.prod(_counts(x, [slide] * 2)), weight.shape[0]
+    rows, filters = x.shape[0] * math.prod(_counts(x, slides)), weight.shape[0]
     image, weight = x.permuted([0, 2, 3, 1]), weight.permuted([0, 2, 3, 1])
-    if slide == Slide(1, 1, 0, slide.dilation):
+    if all(slide[:3] == (1, 1, 0) for slide in slides):
         matrices = tasks.reshape(image, (1, rows, x.shape[1])), tasks.reshape(weight, (1, filters, x.shape[1])).last(1)
         return multiplied(tasks, *matrices, bias)
-    block = _CHANNEL_BYTES // (4 if x.dtype == "float32" else 2)
+    block = BLOCK_BYTES // (4 if x.dtype == "float32" else 2)
     channels = ceildiv(x.shape[1], block) * block
     image, weight = (placed(tasks, each, [0] * 4, (*each.shape[:3], channels), 0) for each in (image, weight))
     matrix = Value.of(tasks.dense(weight)).split((1, filters, weight.size // filters)).last(1)
     right = matrix.memory._replace(strides=(0, 1, weight.size // filters))
-    windows = (slide.size, slide.stride, slide.dilation, slide.padding)
-    return product(tasks, Product(tasks.dense(image), right, tuple(map(int, windows))), (1, rows, filters), bias)
+    size, stride, padding, dilation = (tuple(map(int, pair)) for pair in zip(*slides, strict=True))
+    windows = Windows(
+        (0 if is_dynamic(image.shape[0]) else image.shape[0], *image.shape[1:]), size, stride, dilation, padding
+    )
+    return product(tasks, Product(tasks.dense(image), right, windows), (1, rows, filters), bias)
 
 
 def _convolve_transposed(

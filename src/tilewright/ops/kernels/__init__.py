@@ -14,3 +14,32 @@ jit = functools.partial(runtime.jit, pass_configs={"tilewright.advise": False})
 def rows_of(name: str, shape: Sequence[Any], dtype: str) -> Any:
     """A tensor whose last axis is contiguous, and whose other strides each call gives."""
     return T.StridedTensor(shape, [*(T.symbolic(f"{name}_stride{axis}") for axis in range(len(shape) - 1)), 1], dtype)
+
+
+@T.macro
+def bound(Offsets: Any, at: Any, least: Any, most: Any) -> Any:
+    """An offset, kept within the rows that are left. Those before the first are 0, and those after the last `most`."""
+    given = T.min(T.max(Offsets[T.max(at, 0)], least), most)
+    return T.int32(T.if_then_else(at < 0, least, T.if_then_else(at >= Offsets.shape[0], most, given)))
+
+
+@T.macro
+def band_of(Offsets: Any, rows: Any, height: int, band: Any) -> Any:
+    """Cuts `rows` at each offset, and each part into bands. Gives this band's part, first row, and the part's end.
+
+    Part 0 lies before the first offset. There are at most `bands(...)` bands, and one beyond them has no rows.
+    """
+    part, start = T.alloc_var("int32", init=0), T.alloc_var("int32", init=0)
+    left = T.alloc_var("int32", init=band)
+    for at in T.serial(Offsets.shape[0]):
+        end = T.int32(T.min(T.max(Offsets[at], start), rows))
+        count = T.ceildiv(end - start, height)
+        if left < count:
+            break
+        part, start, left = at + 1, end, left - count
+    first, stop = T.max(start + left * height, 0), bound(Offsets, part, start, rows)
+    return T.max(part, 0), first, T.max(stop, 0)
+
+
+def bands(Offsets: Any, rows: Any, height: int) -> Any:
+    return rows // height + Offsets.shape[0] + 1

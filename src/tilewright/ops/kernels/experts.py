@@ -4,8 +4,8 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
-from tilewright.ops.kernels import jit, rows_of
-from tilewright.templates import BlockMatmul, DatatypePolicy, GlobalView, HardwarePolicy, MatMulPolicy
+from tilewright.ops.kernels import band_of, bands, bound, jit, rows_of
+from tilewright.templates import BlockMatmul, DatatypePolicy, GlobalView, MatMulPolicy
 
 _WORTH_SPECIALISING = 1 << 18  # elements of one expert's weight
 
@@ -17,49 +17,38 @@ def grouped_settings(dtype: str, rows_each: int, columns: int, depth: int) -> tu
     return dtype, (32 if rows_each <= 16 else 128, 256, 128 if dtype == "float32" else 256), columns, depth
 
 
-@T.macro
-def _bound(Offsets: Any, at: Any, least: Any, most: Any) -> Any:
-    """An offset, kept within the rows that are left. Those before the first are 0, and those after the last `most`."""
-    given = T.min(T.max(Offsets[T.max(at, 0)], least), most)
-    return T.int32(T.if_then_else(at < 0, least, T.if_then_else(at >= Offsets.shape[0], most, given)))
-
-
 @jit()
 def grouped_linear(
     dtype: str, tile: tuple[int, ...], columns: int | None, depth: int | None, offset_type: str, transposed: bool
 ) -> PrimFunc:
     """`Offsets` has the end of each expert's rows, perhaps after the start of the first. Other rows give zeros.
 
-    A weight is [N, K], or if `transposed` [K, N]. Each core goes through the experts once, and takes its turn of
-    their tiles.
+    A weight is [N, K], or if `transposed` [K, N].
     """
     M, E, bounds = T.symbolic("M, E, bounds")
     N, K, (m, n, k) = columns or T.symbolic("N"), depth or T.symbolic("K"), tile
-    cores, across = HardwarePolicy().target.cube_cores, T.ceildiv(N, n)
     matmul = BlockMatmul(MatMulPolicy(m, n, k), DatatypePolicy(dtype))
-    data, weights = rows_of("x", (M, K), dtype), rows_of("w", (E, K, N) if transposed else (E, N, K), dtype)
+    data, weights = T.Tensor((M, K), dtype), T.Tensor((E, K, N) if transposed else (E, N, K), dtype)
 
     @T.prim_func
     def grouped_linear(
         Y: T.Tensor((M, N), dtype), X: data, W: weights, Offsets: T.Tensor((bounds,), offset_type)
     ) -> None:
-        with T.Kernel(cores, threads=128) as core:
-            done, turn = T.alloc_var("int32", init=0), T.alloc_var("int32", init=core)
-            for expert in T.serial(-1, E + 1):
-                start = T.max(done, 0)
-                done = _bound(Offsets, expert + bounds - E, start, M)
-                stop, down = done, T.ceildiv(done - start, m)
-                for number in T.serial(turn, down * across, cores):
-                    first, column = start + T.max(number % down, 0) * m, T.max(number // down, 0) * n
-                    acc = matmul.accumulator()
-                    T.clear(acc)
-                    w = GlobalView(W, (T.max(expert, 0),), (0, column), not transposed)
-                    matmul.multiply(
-                        acc, GlobalView(X, (), (first, 0)), w, T.if_then_else(expert >= 0 and expert < E, K, 0)
-                    )
-                    rows = T.max(T.min(stop - first, m), 0)
-                    T.copy(acc[:rows, :], Y[first : first + rows, column : column + n])
-                turn = (turn - down * across) % cores
+        with T.Kernel(T.ceildiv(N, n) * bands(Offsets, M, m), threads=128) as block:
+            bx, band = (
+                block % T.ceildiv(N, n),
+                block // T.ceildiv(N, n),
+            )  # the empty bands come last, for all cores alike
+            acc = matmul.accumulator()
+            part, first, stop = band_of(Offsets, M, m, band)
+            expert = part - (bounds - E)
+            if first < stop:
+                T.clear(acc)
+                w = GlobalView(W, (T.max(expert, 0),), (0, bx * n), not transposed)
+                matmul.multiply(acc, GlobalView(X, (), (first, 0)), w, T.if_then_else(expert >= 0 and expert < E, K, 0))
+                for i, j in T.Parallel(m, n):
+                    if first + i < stop:
+                        Y[first + i, bx * n + j] = acc[i, j]
 
     return grouped_linear
 
@@ -78,8 +67,8 @@ def grouped_weight_gradient(dtype: str, offset_type: str) -> PrimFunc:
         with T.Kernel(T.ceildiv(K, n), T.ceildiv(N, m), E, threads=128) as (bx, by, expert):
             a, b = T.alloc_shared((k, m), dtype), T.alloc_shared((k, n), dtype)
             acc = T.alloc_fragment((m, n), "float32")
-            start = T.max(_bound(Offsets, expert + bounds - E - 1, 0, M), 0)
-            stop = _bound(Offsets, expert + bounds - E, start, M)
+            start = T.max(bound(Offsets, expert + bounds - E - 1, 0, M), 0)
+            stop = bound(Offsets, expert + bounds - E, start, M)
             T.clear(acc)
             for step in T.Pipelined(T.ceildiv(stop - start, k), num_stages=2):
                 first = start + step * k
@@ -89,3 +78,110 @@ def grouped_weight_gradient(dtype: str, offset_type: str) -> PrimFunc:
             T.copy(acc, W[expert, by * m, bx * n])
 
     return grouped_weight_gradient
+
+
+@jit(out_idx=[0, 1])
+def route(dtype: str, experts: int, k: int, normalize: bool) -> PrimFunc:
+    """Each row's k largest entries, and their shares of a softmax over those, or else over the whole row."""
+    M, rows = T.symbolic("M"), max(min(4096 // experts, 64), 1)
+
+    @T.prim_func
+    def route(
+        Weights: T.Tensor((M, k), "float32"), Ids: T.Tensor((M, k), "int32"), X: T.Tensor((M, experts), dtype)
+    ) -> None:
+        with T.Kernel(T.ceildiv(M, rows), threads=1, is_npu=True) as block:
+            x, best = T.alloc_fragment((rows, experts), "float32"), T.alloc_fragment((rows, k), "float32")
+            peak, total = T.alloc_fragment((rows,), "float32"), T.alloc_fragment((rows,), "float32")
+            ids = T.alloc_fragment((rows, k), "int32")
+            T.copy(X[block * rows, 0], x)
+            T.topk(x, best, ids)
+            T.reduce_max(best, peak, dim=1)
+            for tile in [best] if normalize else [best, x]:
+                for i, j in T.Parallel(*tile.shape):
+                    tile[i, j] = T.exp(tile[i, j] - peak[i])
+            T.reduce_sum(best if normalize else x, total, dim=1)
+            for i, j in T.Parallel(rows, k):
+                Weights[block * rows + i, j] = best[i, j] / total[i]
+            T.copy(ids, Ids[block * rows, 0])
+
+    return route
+
+
+@jit(out_idx=[0, 1, 2])
+def sort_by_expert(id_type: str, experts: int, k: int) -> PrimFunc:
+    """A counting sort. Each block counts its own choices, and then places them after those of the blocks before it."""
+    n, width, lanes = T.symbolic("n"), 128, min(experts, 64)
+    blocks, choices = T.ceildiv(n, width), T.Tensor((n,), "int32")
+
+    @T.prim_func
+    def sort_by_expert(
+        Tokens: choices, Places: choices, Offsets: T.Tensor((experts + 1,), "int32"), Ids: T.Tensor((n,), id_type)
+    ) -> None:
+        Counts = T.alloc_global((blocks, experts), "float32")
+        with T.Kernel(blocks, threads=1, is_npu=True) as block:
+            ids, hits = T.alloc_fragment((width,), "float32"), T.alloc_fragment((lanes, width), "float32")
+            counts = T.alloc_fragment((lanes,), "float32")
+            for j in T.Parallel(width):
+                ids[j] = T.if_then_else(block * width + j < n, T.float32(Ids[block * width + j]), -1.0)
+                Tokens[block * width + j] = 0
+            for first in T.serial(0, experts, lanes):
+                for e, j in T.Parallel(lanes, width):
+                    hits[e, j] = T.if_then_else(ids[j] == T.float32(first + e), 1.0, 0.0)
+                T.reduce_sum(hits, counts, dim=1)
+                T.copy(counts, Counts[block, first])
+        with T.Kernel(blocks, threads=1, is_npu=True) as block:
+            rows = max(4096 // experts, 1)
+            table, same = T.alloc_fragment((rows, experts), "int32"), T.alloc_fragment((width, width), "float32")
+            ends, later = T.alloc_fragment((experts,), "int32"), T.alloc_fragment((experts,), "int32")
+            own, rank = T.alloc_fragment((width,), "int32"), T.alloc_fragment((width,), "float32")
+            places = T.alloc_fragment((width,), "int32")
+            T.clear(ends)
+            T.clear(later)
+            for first in T.serial(0, blocks, rows):
+                T.copy(Counts[first, 0], table)
+                T.reduce_sum(table, ends, dim=0, clear=False)
+                for i, e in T.Parallel(rows, experts):
+                    table[i, e] = T.if_then_else(first + i >= block, table[i, e], 0)
+                T.reduce_sum(table, later, dim=0, clear=False)
+            T.cumsum(ends, dim=0)
+            if block == 0:
+                Offsets[0] = 0
+                T.copy(ends, Offsets[1:])
+            for e in T.Parallel(experts):
+                ends[e] -= later[e]
+            T.copy(Ids[block * width], own)
+            for i, j in T.Parallel(width, width):
+                same[i, j] = T.if_then_else(j < i and T.float32(own[j]) == T.float32(own[i]), 1.0, 0.0)
+            T.reduce_sum(same, rank, dim=1)
+            for j in T.Parallel(width):
+                start = ends[T.clamp(own[j], 0, experts - 1)]
+                places[j] = T.if_then_else(own[j] >= 0 and own[j] < experts, start + T.int32(rank[j]), -1)
+            T.copy(places, Places[block * width])
+            for j in T.serial(T.min(width, n - block * width)):
+                Tokens[places[j]] = (block * width + j) // k
+
+    return sort_by_expert
+
+
+@jit(out_idx=0)
+def combine(dtype: str, N: int, k: int, place_type: str, weight_type: str) -> PrimFunc:
+    """Each token's weighted sum of k rows. A place outside the rows adds nothing."""
+    (M, R), width = T.symbolic("M, R"), min(N, 8192)
+    data = T.Tensor((R, N), dtype)
+
+    @T.prim_func
+    def combine(
+        Out: T.Tensor((M, N), dtype),
+        Y: data,
+        Places: T.Tensor((M, k), place_type),
+        Weights: T.Tensor((M, k), weight_type),
+    ) -> None:
+        with T.Kernel(T.ceildiv(N, width), M, threads=128) as (part, token):
+            first, total = part * width, T.alloc_fragment((width,), "float32")
+            T.clear(total)
+            for choice in T.serial(k):
+                for j in T.Parallel(width):
+                    total[j] += T.float32(Weights[token, choice]) * T.float32(Y[Places[token, choice], first + j])
+            T.copy(total, Out[token, first])
+
+    return combine
