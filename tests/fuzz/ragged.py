@@ -40,6 +40,12 @@ class Ragged(Writer):
             self.emit("first = T.alloc_var('int32', init=0)")
             with self.under("for e in T.serial(by + 1):"):
                 self.emit("first = (first + Starts[e]) % 100 - 5")
+        elif self.chance(0.5):
+            self.declare("held", "shared", (1,), "int32")
+            self.emit("held[0] = 3")
+            with self.under("for e in T.serial(by):"), self.under(self.pick(None, f"if {self.table}[e] > 1:")):
+                self.emit("held[0] = (held[0] + Starts[e]) % 100")
+            self.emit("first = held[0]")
         with self.under(self.pick(None, "if length > 20:", "if Ids[by] > 0:")):
             if self.chance(0.85):
                 self.emit("T.clear(acc)")
@@ -73,11 +79,15 @@ class Ragged(Writer):
                 return self.emit("T.gemm(a, w, acc, transpose_B=True)")
             self.declare("part", "fragment", (m, n), self.total)
             with self.under(f"for i, j in T.Parallel({m}, {n}):"):
-                self.emit(f"part[i, j] = {self.pick(0, f'T.if_then_else(k * {n} + j <= by * {m} + i, 0, -3)')}")
+                self.emit(f"part[i, j] = {self.pick(0, f'T.if_then_else({self.window()}, 0, -3)')}")
             for _ in range(self.pick(1, 2)):
                 self.emit("T.gemm(a, w, part, transpose_B=True)")
             with self.under(f"for i, j in T.Parallel({m}, {n}):"):
                 self.emit(f"acc[i, j] += part[i, j] * Scales[by * {m} + i, k{self.pick('', '', ' // 2')}]")
+
+    def window(self):
+        key, query = f"k * {self.n} + j", f"by * {self.m} + i"
+        return f"{key} <= {query}" + self.pick("", f" and {query} < {key} + 70", f" or {key} >= length")
 
     def along_rows(self):
         """The sum runs over a group's tokens, as in a weight's gradient."""

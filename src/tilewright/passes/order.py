@@ -33,6 +33,7 @@ from tilewright.passes.normalise.freedom import note_freedom
 from tilewright.passes.normalise.freeze_variables import freeze_variables
 from tilewright.passes.normalise.nest_loops import nest_loops
 from tilewright.passes.normalise.placement import assign_cores, infer_spaces
+from tilewright.passes.normalise.promote_scalars import promote_scalars
 from tilewright.passes.normalise.single_iterations import unroll_single_iterations
 from tilewright.passes.normalise.widen_operands import widen_operands
 from tilewright.passes.partition.fold_clears import fold_clears
@@ -99,6 +100,7 @@ NORMALISING = (
     Pass(structure_exits, establishes=Has.COUNTED_LOOPS),
     Pass(unroll_single_iterations, Has.COUNTED_LOOPS),
     Pass(nest_loops, Has.COUNTED_LOOPS),
+    Pass(promote_scalars, Has.UNSCOPED),
     Pass(freeze_variables, Has.COUNTED_LOOPS),
     Pass(adopt_workspaces),
 )

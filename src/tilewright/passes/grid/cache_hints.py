@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from tilewright.analysis.cores import cores_in
 from tilewright.ir.algebra import FALSE, TRUE, ZERO, all_of, less, product
 from tilewright.ir.buffer import Buffer, Core, Region, Space
 from tilewright.ir.domains import step_of
@@ -15,7 +16,7 @@ from tilewright.ir.effects import own_effects
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Block, For, Freedom, Kernel, Let
 from tilewright.ir.tile_ops import Copy
-from tilewright.ir.visit import bodies, substitute
+from tilewright.ir.visit import bodies, own_loads, substitute
 from tilewright.passes.context import Context
 
 _LEAST_RUN_BYTES = 256  # a shorter run wastes most of a request to HBM, and its neighbours want the same line
@@ -45,6 +46,7 @@ def _read_once(kernel: Kernel) -> dict[Buffer, bool]:
     """For each tensor, whether one copy is its only use, and takes another long part in each block and iteration."""
     once: dict[Buffer, bool] = {}
     origins: dict[Var, set[Var]] = {}
+    has_cube = Core.CUBE in cores_in(kernel.body)
 
     def behind(*values: Expr) -> set[Var]:
         return {origin for value in values for var in value.variables for origin in (var, *origins.get(var, ()))}
@@ -61,6 +63,8 @@ def _read_once(kernel: Kernel) -> dict[Buffer, bool]:
                     )
             if isinstance(stmt, (Let, For)):
                 origins[stmt.var] = behind(stmt.value if isinstance(stmt, Let) else stmt.start)
+                if has_cube and own_loads(stmt) and origins[stmt.var] <= set(kernel.block_vars):
+                    origins[stmt.var] = set()  # such as an expert's number, which other blocks may look up too
             for body in bodies(stmt):
                 visit(body, moving | {stmt.var} if isinstance(stmt, For) and stmt.iterations.hi > 1 else moving)
 

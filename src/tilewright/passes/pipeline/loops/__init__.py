@@ -66,8 +66,8 @@ class _Builder:
         before: list[Stmt] = []
         for inner in (each.var for each in walk(stmt.body) if isinstance(each, For) and each.var in self.plans):
             if (approach := self.plans[inner].prefetches_across) and approach.outer.var is stmt.var:
-                carries += self.plans[inner].crossing
-                self.heads[inner] = Var(f"{inner.name}_loaded", lo=0, hi=max(self.plans[inner].offsets), mutable=True)
+                carries += self.plans[inner].prefetched
+                self.heads[inner] = Var(f"{inner.name}_loaded", lo=0, hi=self.plans[inner].lead, mutable=True)
                 before.append(Let(self.heads[inner], ZERO, span=stmt.span))
         loop = dataclasses.replace(stmt, carries=tuple(sorted(carries, key=lambda buffer: buffer.serial)))
         if (plan := self.plans.get(stmt.var)) is None:

@@ -39,7 +39,9 @@ def skewed(
         iteration = step - offset
         work, otherwise = stage(offset), tuple[Stmt, ...]()
         if loaded and plan.prefetches_across and offset == 0:
-            otherwise = _for_next_entry(loop, plan.prefetches_across, step - iterations, work, loaded)
+            otherwise = _for_next_entry(
+                loop, plan.prefetches_across, step - iterations - last + plan.lead, work, loaded
+            )
         inside = all_of(at_most(offset, step), less(step, iterations + offset))
         binding: Block = (Let(loop.var, loop.start + iteration),)
         if selection:
@@ -78,4 +80,4 @@ def _for_next_entry(loop: For, approach: Approach, iteration: Expr, loads: Block
     first = (Let(loop.var, loop.start + ahead), *loads, Assign(loaded, lead))
     body = substitute(approach.leading_to(branch(at_most(lead, loop.iterations), first)), {outer.var: later})
     named = (Let(later, outer.var + 1), Let(ahead, iteration), *fresh_copy(body))
-    return branch(less(outer.var + 1, outer.stop), named, span=loop.span)
+    return branch(all_of(at_most(0, iteration), less(outer.var + 1, outer.stop)), named, span=loop.span)

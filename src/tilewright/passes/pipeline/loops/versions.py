@@ -44,6 +44,16 @@ class LoopSchedule:
     crossing: list[Buffer]
     prefetches_across: Approach | None
 
+    @property
+    def lead(self) -> int:
+        """The iterations by which the first stage is ahead of the second."""
+        return min(filter(None, self.offsets))
+
+    @property
+    def prefetched(self) -> set[Buffer]:
+        first = (unit for unit, offset in zip(self.body.units, self.offsets, strict=True) if not offset)
+        return {tile for unit in first for tile in _tiles(unit) if tile in self.crossing}
+
 
 class Planner:
     """Plans loops from the inside out; `versions` collects how many copies each tile has by then."""
@@ -76,7 +86,7 @@ class Planner:
         may_skew = has_fixed_length and not self._pinned and (not inside or (asked and body.is_mixed))
         needed = self._place_in_stages(body, private, loads, stages if asked else 0, may_skew)
         if has_fixed_length and inside and not asked and not self._pinned:
-            needed = self._defer_epilogue(body, private)
+            needed = self._around_inner_loop(body, private, loads)
         self._grant(needed)
         rotating = self._rotating[loop.var] = [
             *needed,
@@ -118,7 +128,10 @@ class Planner:
         if may_skew and body.is_mixed and may_spend(Allowance.STAGES, Space.UB):
             cores_apart = min(max(asked - 1, 1), _MAX_CORES_APART)
         if cores_apart and Freedom.SIZES in self._kernel.freedom:
+            # One iteration seldom covers the trip to the other core and back.
             body.assign_offsets(private, 1, early, 1, decoupled=True)
+            if max(unit.offset for unit in body.units) <= 2:
+                body.assign_offsets(private, max(cores_apart, 2), early, 1)
             if max(unit.offset for unit in body.units) > 2 and self._fits(
                 needed := self._crossing(body.units, private)
             ):
@@ -140,19 +153,21 @@ class Planner:
                 break
         return needed
 
-    def _defer_epilogue(self, body: Body, private: dict[Buffer, None]) -> dict[Buffer, int]:
-        """Vector cores that feed an inner loop's matmuls would hold up its next entry with the work on its results.
+    def _around_inner_loop(self, body: Body, private: dict[Buffer, None], loads: list[Unit]) -> dict[Buffer, int]:
+        """Keep what comes before and after an inner loop of both cores from holding up its next entry.
 
-        That work goes one iteration behind, if all that it takes over lies in workspace.
+        Loads for the Cube go an iteration ahead. Vector work on the results goes one behind, if it takes over only
+        workspace.
         """
         epilogue = list(itertools.takewhile(lambda unit: unit.cores == {Core.VECTOR}, reversed(body.units)))
+        operands = [unit for unit in loads if all(tile.space is Space.L1 for tile in _tiles(unit))]
         feeds = any(len(unit.cores) == 2 for unit in body.units)
-        for late in (epilogue if feeds else (), ()):
-            body.assign_offsets(private, 0, [unit for unit in body.units if unit not in late], 1)
+        splits = [[unit for unit in body.units if unit not in epilogue], operands] if feeds else []
+        for early in (*splits, body.units):
+            body.assign_offsets(private, 0, early, 1)
             needed = self._crossing(body.units, private)
-            if all(tile.is_workspace for tile in needed) and all(
-                unit in late or not unit.offset for unit in body.units
-            ):
+            is_cheap = all(tile.is_workspace or tile.space is Space.L1 for tile in needed) and self._fits(needed)
+            if is_cheap and early and not any(unit.offset for unit in early):
                 break
         return needed
 
@@ -237,7 +252,7 @@ class Planner:
     def _prefetch_across(self, loop: For, body: Body, loads: list[Unit]) -> Approach | None:
         """The way to the loop's next entry, if the early loads can be made for that."""
         early = [unit for unit in body.units if unit.offset == 0]
-        is_load_then_work = len({unit.offset for unit in body.units}) == 2 and set(loads).issuperset(early)
+        is_load_then_work = len({unit.offset for unit in body.units}) >= 2 and set(loads).issuperset(early)
         if Freedom.PIPES not in self._kernel.freedom or not is_load_then_work or Selection.of(loop, body):
             return None
         approach = self._approaches.get(loop.var)

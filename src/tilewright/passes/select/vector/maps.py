@@ -67,6 +67,7 @@ from tilewright.transforms.arithmetic.functions import folded
 from tilewright.transforms.arithmetic.narrow import widened_once
 from tilewright.transforms.arithmetic.scalar import scalar_form
 
+_MOST_EDGES = 3  # each can double the cases
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
 _FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
 _COSTLY = 64  # elements from which a scalar loop earns a warning
@@ -147,12 +148,16 @@ def _branch_on_edge(stmt: Map, context: Context) -> list[Stmt] | None:
     if _count(stmt) < LARGE:
         return None
     edges = [(part, slack) for part in subexpressions(stmt.value) if (slack := slack_of(part)) and _moves(part, stmt)]
-    if len(edges) != 1:
-        return None
-    ((condition, slack),) = edges
-    moving, fixed = split_index(slack, stmt.vars)
-    if slack.loads or math.isinf(moving.hi - moving.lo) or (-moving.hi <= fixed.lo and fixed.hi < -moving.lo):
-        return None
+    for condition, slack in edges if len(edges) <= _MOST_EDGES else ():
+        moving, fixed = split_index(slack, stmt.vars)
+        always_inside = -moving.hi <= fixed.lo and fixed.hi < -moving.lo
+        if not (slack.loads or math.isinf(moving.hi - moving.lo) or always_inside):
+            return _by_side(stmt, condition, moving, fixed)
+    return None
+
+
+def _by_side(stmt: Map, condition: Expr, moving: Expr, fixed: Expr) -> list[Stmt]:
+    """The Map for tiles on either side of the edge `0 <= moving + fixed`, and for those that it runs through."""
 
     def given(known: Expr) -> Map:
         return fresh_map(domain_of(stmt), target_of(stmt), substitute(stmt.value, {condition: known}))
