@@ -130,7 +130,13 @@ class GemmKernel:
         if N * K < _WORTH_SPECIALISING and not self._shape:  # small problems share a few policies, and so their builds
             N, K = (256 if N <= 256 else 1024), 256
         return self.hardware.default_matmul(
-            self.datatype, M, N, K, may_split=self._may_split, trans_b=self._transposed[1]
+            self.datatype,
+            M,
+            N,
+            K,
+            may_split=self._may_split,
+            trans_b=self._transposed[1],
+            has_epilogue=bool(self.epilogues),
         )
 
     def _built_in_sizes(self, policy: MatMulPolicy, N: int | None, K: int | None) -> Sizes:

@@ -103,12 +103,13 @@ class HardwarePolicy:
         *,
         may_split: bool = False,
         trans_b: bool = False,
+        has_epilogue: bool = True,
     ) -> MatMulPolicy:
         """The tiling for a problem. One N and K have at most six, so that few row counts need a new build.
 
         With `may_split`, a long sum is cut across cores where that makes up for adding the parts.
         """
-        chip = dataclasses.replace(self.target, l1_bytes=self.target.l1_bytes - _BIAS_BYTES)
+        chip = dataclasses.replace(self.target, l1_bytes=self.target.l1_bytes - _BIAS_BYTES * has_epilogue)
         M, N, K = next((rows for rows in _TYPICAL_ROWS if M <= rows), _TYPICAL_ROWS[-1]), max(N, 1), max(K, 1)
         m, n, k, stages, parts = ranked_tilings(M, N, K, datatype.input, chip, may_split, trans_b)[0]
         return MatMulPolicy(m, n, k, stages, split_k=parts)
