@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.analysis.cost import BLOCK_CYCLES, Task, cold_cycles, cycles, tasks_of, uses_cube, waves
 from tilewright.analysis.footprint import Footprint
-from tilewright.ir.algebra import ONE, ZERO, as_int, ceildiv, product
+from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, product
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Freedom, Kernel, Stmt, loop_var
@@ -169,7 +169,8 @@ def _choose(kernel: Kernel, axes: list[VaryingAxes | None], context: Context) ->
     def time(factors: tuple[int, ...]) -> float:
         times = [(cycles(block_tasks(factors)) + BLOCK_CYCLES) * waves(kernel, context.chip, list(factors))]
         for small in symbolic:
-            few = dataclasses.replace(kernel, grid=tuple(ONE if at == small else n for at, n in enumerate(kernel.grid)))
+            least = index(int(max(kernel.grid[small].lo, 1)))
+            few = dataclasses.replace(kernel, grid=(*kernel.grid[:small], least, *kernel.grid[small + 1 :]))
             taken = [1 if at == small else factor for at, factor in enumerate(factors)]
             times.append(cold_cycles(few, context.chip, taken, block_tasks(taken)))
         return statistics.geometric_mean(times)
