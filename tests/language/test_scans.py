@@ -267,3 +267,19 @@ def test_wide_integer_keys_are_sorted_exactly(dtype, descending):
     np.testing.assert_array_equal(at, np.pad(order, ((0, 0), (0, 3)), constant_values=-1))
     np.testing.assert_array_equal(y[:, :37], np.take_along_axis(x, order, 1))
     assert (y[:, 37:] == (least if descending else most)).all()
+
+
+@pytest.mark.parametrize("start", [3, -1])
+def test_a_reduction_keeps_an_axis_of_one_element_that_may_lie_outside(start):
+    @T.prim_func
+    def main(X: T.Tensor((2, 5, 8)), at: T.int32, Y: T.Tensor((3, 1))):
+        with T.Kernel(1):
+            x, least = T.alloc_shared((2, 5, 8), "float32"), T.alloc_shared((3, 1), "float32")
+            T.copy(X, x)
+            T.clear(least)
+            T.reduce_min(x[0:2, 2:5, T.min(at, 7) : T.min(at, 7) + 1], least, dim=0)
+            T.copy(least, Y)
+
+    x = np.arange(80, 0, -1, dtype="float32").reshape(2, 5, 8)
+    expected = x[:, 2:5, start : start + 1].min(0) if start >= 0 else np.zeros((3, 1), "float32")
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=[2])(x, start), expected)

@@ -47,6 +47,7 @@ class _Tuned(tuner.Tuned):
 
 def autotune(configs: Any = None, **keywords: Any) -> Any:
     """Tilewright's `autotune`, which also takes TileLang's other keywords and obeys `set_autotune_inputs`."""
+    keywords.setdefault("max_mismatched_ratio", _TILELANG_TOLERANCES["max_mismatched_ratio"])
     decorator = tuner.autotune(configs, **{word: keywords[word] for word in keywords.keys() - _WITHOUT_EFFECT})
     return decorator if isinstance(decorator, tuner.Tuned) else functools.partial(_Tuned, *decorator.args)
 

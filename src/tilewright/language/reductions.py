@@ -187,8 +187,9 @@ def _results(out: Region, shape: tuple[Expr, ...], exact: bool) -> Region:
         )
     if not shape:
         return keeping(out, [])
-    if len(own.shape) == len(shape) and not any(map(differ, own.shape[1:], shape[1:])):
-        return resized(own, shape)
+    for fitted in (own, out):
+        if len(fitted.shape) == len(shape) and not any(map(differ, fitted.shape[1:], shape[1:])):
+            return resized(fitted, shape)
     return regions.reshaped(out, shape)
 
 
