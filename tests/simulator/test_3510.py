@@ -40,16 +40,27 @@ def test_product_in_rows_and_in_columns(dtype):
     np.testing.assert_array_equal(columns, c.T)
 
 
-def test_block_scaled_product():
+LOADS_WITH_SCALES = {
+    "together": """LoadData(A, A1, l1<fp8_e8m0_t>(131072), left, {0, 0, M / 16, K / 64, K / 64, K / 64});
+        LoadData(B, B1, l1<fp8_e8m0_t>(196608), right, {0, 0, N / 16, K / 64, K / 64, K / 64});""",
+    "apart": """LoadData(A, A1, left); LoadData(B, B1, right);
+        const auto scales = [](int at) { return (void*)l1<uint8_t>(at).GetPhyAddr(); };
+        load_cbuf_to_ca_mx(A.GetPhyAddr() / 16, scales(131072), 0, 0, M / 16, K / 64, K / 64, K / 64);
+        load_cbuf_to_cb_mx(B.GetPhyAddr() / 16, scales(196608), 0, 0, N / 16, K / 64, K / 64, K / 64);""",
+}
+
+
+@pytest.mark.parametrize("loads", LOADS_WITH_SCALES)
+def test_block_scaled_product(loads):
     a, b, c = operands(ml_dtypes.float8_e5m2)
     of_a, of_b = (RANDOM.integers(125, 130, (lines, K // 32)).astype("uint8") for lines in (M, N))
     fractals = [x.reshape(-1, 16, K // 64, 2).transpose(0, 2, 1, 3).copy() for x in (of_a, of_b)]
     body = f"""using T = fp8_e5m2_t; {OPERANDS}
         DataCopy(l1<uint8_t>(131072), of_a, M * K / 32); DataCopy(l1<uint8_t>(196608), of_b, N * K / 32); ALL;
-        LoadData(A, A1, l1<fp8_e8m0_t>(131072), left, {{0, 0, M / 16, K / 64, K / 64, K / 64}});
-        LoadData(B, B1, l1<fp8_e8m0_t>(196608), right, {{0, 0, N / 16, K / 64, K / 64, K / 64}});
+        {LOADS_WITH_SCALES[loads]}
         ALL; MmadMx(l0c(0), A, B, product); ALL; {STORE}"""
-    run(body, "__cube__", chip="950", fresh=("c",), a=a, b=b, c=c, of_a=fractals[0], of_b=fractals[1])
+    top = '#include "tilewright/built_ins.h"\n'
+    run(body, "__cube__", chip="950", top=top, fresh=("c",), a=a, b=b, c=c, of_a=fractals[0], of_b=fractals[1])
     scale_a, scale_b = (np.repeat(2.0 ** (x - 127.0), 32, axis=1) for x in (of_a, of_b))
     np.testing.assert_array_equal(c, (a.astype("f8") * scale_a) @ (b.astype("f8") * scale_b.T))
 

@@ -140,3 +140,26 @@ def test_a_librarys_min_wins_over_the_built_in_one(build_and_run):
 def test_bad_input_is_one_line(tmp_path, capsys):
     assert cc_main(tmp_path / "missing.asc", "-o", tmp_path / "demo") == 1
     assert capsys.readouterr().err.endswith("missing.asc is not a file\n")
+
+
+def test_an_operator_projects_headers_and_names(build_and_run):
+    kernel = """
+    #include "kernel_tensor.h"
+    #include "basic_api/kernel_operator_intf.h"
+    #include "lib/matrix/matmul/tiling.h"
+    using namespace matmul;
+    struct Tiling { TCubeTiling cube; };
+    static_assert(sizeof(Tiling) == 200 && std::is_same_v<Std::decay_t<const half&>, half>);
+    static_assert(Std::is_one_of_v<int, float, int> && !Std::is_one_of_v<int, float>);
+    static_assert(Std::is_tuple_v<Std::tuple<int>> && !Std::is_tuple_v<int> && Std::is_floating_point_v<half>);
+    __global__ __aicore__ void kernel(GM_ADDR x_at, GM_ADDR y_at) {
+        REGISTER_TILING_DEFAULT(Tiling);
+        icache_preload(2);
+        FixpipeParamsC310 unused;
+        GlobalTensor<float> y;
+        y.SetGlobalBuffer((float*)y_at + block_idx * 256);
+        Fill(y, 256, float(block_idx ? CeilAlign(17, 8) : (GetUserWorkspace(x_at) - x_at) >> 20));
+    }"""
+    done = build_and_run(kernel, "--chip", "950")
+    assert (done.returncode, done.stdout) == (0, "16 24\n")
+    assert "warning: this chip needs the kernel marked" in done.stderr

@@ -21,6 +21,20 @@ from tilewright.simulator.timer import Timer
 _VECTOR = {2201: ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"), 3510: ("-D__DAV_VEC__", "-D__DAV_C310_VEC__")}
 _CUBE = {2201: ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), 3510: ("-D__DAV_CUBE__", "-D__DAV_C310_CUBE__")}
 _KEEP_QUALIFIERS = ("-D__aicore__=__aicore__", "-D__host_aicore__=__host_aicore__")
+_PRELUDE = (*_KEEP_QUALIFIERS, "-include", str(toolchain.INCLUDE / "tilewright/pipes.h"))
+
+# The vendor's API is split over many headers, which programs also include one by one. Each gives all of ours.
+_API_PARTS = (
+    *("basic_intf", "common", "cube_intf", "event", "log", "macros", "operator_intf"),
+    *("tensor", "tpipe", "type", "utils", "vec_intf"),
+)
+_STD_PARTS = ("algorithm", "cmath", "tuple", "type_traits", "utility")
+_FORWARDED = {
+    **{f"{folder}kernel_{part}.h": "kernel_operator.h" for part in _API_PARTS for folder in ("", "basic_api/")},
+    **{f"utils/std/{part}.h": "kernel_operator.h" for part in _STD_PARTS},
+    "adv_api/kernel_tiling.h": "kernel_tiling/kernel_tiling.h",
+    "lib/matrix/matmul/tiling.h": "lib/matmul_intf.h",
+}
 
 _MARK = "tilewright program for "
 _STARTUP = """\
@@ -47,22 +61,30 @@ def chip_of_program(path: Path) -> Chip | None:
     return get_chip(found[1].decode()) if found else None
 
 
+def _write_forwarding_headers(folder: Path) -> Path:
+    for name, target in _FORWARDED.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f'#include "{target}"\n')
+    return folder
+
+
 def build_program(
     files: Sequence[Path], output: Path, chip: Chip, *, flags: Sequence[str] = (), auto_sync: bool = True
 ) -> None:
     """Compile and link `files` with the simulator's core. `flags` are for the preprocessor, such as -I and -D."""
     compiler = toolchain.find_compiler()
-    common = [*kernel_flags(chip), "-D__CCE__", "-Wno-narrowing"]
+    common = [*kernel_flags(chip), "-D__CCE__", "-DTW_PROGRAM", "-Wno-narrowing"]
 
     def expand(*defines: str) -> list[str]:
         """Launches and qualifiers may come from headers and macros, so they are rewritten after preprocessing."""
         return [
-            compiler.run([*common, *_KEEP_QUALIFIERS, *flags, *defines, "-E", "-x", "c++", file], f"preprocess {file}")
+            compiler.run([*common, *_PRELUDE, *flags, *defines, "-E", "-x", "c++", file], f"preprocess {file}")
             for file in files
         ]
 
     with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
         scratch = Path(name)
+        common += ["-idirafter", str(_write_forwarding_headers(scratch / "include"))]
 
         def write(variant: str, texts: list[str]) -> list[Path]:
             units = [scratch / f"{variant}{number}.ii" for number in range(len(texts))]

@@ -8,7 +8,8 @@ namespace tw {
 namespace {
 
 constexpr size_t kMostIdleCores = 32;
-constexpr uint64_t kFixpipeBufferBytes = 7168;
+// With its reserved parts, as the vendor's own CPU debugger has it.
+constexpr int64_t fixpipe_buffer_bytes(int64_t arch) { return (arch == 3510 ? 16 : 7) * 1024; }
 constexpr uint64_t kTaintShift = 1088;
 
 struct Pool {
@@ -27,7 +28,7 @@ Pool& pool() {
 [[maybe_unused]] const Pool& made_before_any_fork = pool();
 
 bool same_memories(const Options& a, const Options& b) {
-    return a.ub_bytes == b.ub_bytes && a.l1_bytes == b.l1_bytes && a.l0a_bytes == b.l0a_bytes &&
+    return a.arch == b.arch && a.ub_bytes == b.ub_bytes && a.l1_bytes == b.l1_bytes && a.l0a_bytes == b.l0a_bytes &&
            a.l0b_bytes == b.l0b_bytes && a.l0c_bytes == b.l0c_bytes && a.bias_table_bytes == b.bias_table_bytes;
 }
 
@@ -51,7 +52,7 @@ CoreState* find_or_make(const Options& options, bool is_cube) {
                                   options.l0b_bytes,
                                   options.l0c_bytes,
                                   options.bias_table_bytes,
-                                  kFixpipeBufferBytes};
+                                  fixpipe_buffer_bytes(options.arch)};
     constexpr uint32_t cell_bytes[] = {32, 32, 32, 512, 512, 64, 32, 32};
     for (int space = 1; space < kSpaces; ++space) {
         core->capacities[space] = capacities[space];

@@ -11,8 +11,12 @@ std::map<std::string, Entry>& cube_variants() {
 
 // Why the chip cannot run a kernel on the kinds of core that it has announced, or nothing if it can.
 Text fault_in_cores(const Launch& launch) {
-    if (!launch.cubes && !launch.vectors && !architecture(launch.session.options.arch).infers_kernel_kind)
-        return text("this chip needs the kernel marked __cube__, __vector__ or __mix__");
+    Session& host = launch.session;
+    if (!launch.cubes && !launch.vectors && !architecture(host.options.arch).infers_kernel_kind) {
+        const Text fault = text("this chip needs the kernel marked __cube__, __vector__ or __mix__");
+        if (host.hosted) return fault;
+        host.warn(text("%s; it runs on the cores that it uses\n  at %s", *fault, *host.where(launch.site)));
+    }
     if (launch.cubes > 1 || launch.vectors > 1 + launch.cubes || launch.cubes < 0 || launch.vectors < 0)
         return text("this chip has no __mix__(%d, %d)", launch.cubes, launch.vectors);
     return {};

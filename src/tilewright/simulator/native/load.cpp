@@ -307,7 +307,7 @@ void load_grid(Call call, Ref dst, Ref src, const AscendC::LoadData2DParamsV2& p
     const int64_t rows = params.mStep, columns = params.kStep, from = int64_t(params.srcStride) * kFractal,
                   to = params.dstStride * kFractal;
     const int64_t start = params.kStartPosition * (from < 0 ? -from : from) + params.mStartPosition * kFractal;
-    if (!rows || !columns) return;
+    if ((!rows || !columns) && !(scaled && mx.xStep)) return;
     Record& record = describe(core, Kind::Load2D, global ? PIPE_MTE2 : PIPE_MTE1, src.type, rows * columns);
     if (transposes) record.writes(dst, 0, columns * tall / wide * kFractal, rows * wide / tall, to);
     else record.writes(dst, 0, rows * kFractal, columns, to);

@@ -235,7 +235,7 @@ void try_out(CoreState& core) {
     constexpr int64_t kPatience = 1 << 16;
     const Record& record = core.record;
     auto& uses = core.launch->trial->uses;
-    const bool signals = record.kind == Kind::CrossSet && record.mode == 2;
+    const bool signals = record.kind == Kind::CrossSet && record.mode >= 2;
     if (signals || record.kind < Kind::Scalar || (record.kind == Kind::Scalar && record.accesses[0].space == Space::UB))
         uses[core.is_cube] = true;
     if (signals) uses[!core.is_cube] = true;

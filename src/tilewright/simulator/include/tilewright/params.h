@@ -3,9 +3,8 @@
 #pragma once
 
 #include "numbers.h"
+#include "pipes.h"
 
-enum pipe_t : uint8_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_FIX, PIPE_ALL };
-enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 // clang-format off
 // From DEQF16 on, each mode with one scale is followed by its form with a scale for each column.
 enum QuantMode_t {
@@ -700,7 +699,11 @@ struct FixpipeParamsArch3510 {
         : nSize(nSize), mSize(mSize), srcStride(srcStride), dstStride(dstStride) {}
 };
 template <CO2Layout format = CO2Layout::ROW_MAJOR>
-using FixpipeParamsC310 = FixpipeParamsArch3510<format>;
+struct FixpipeParamsC310 : FixpipeParamsArch3510<format> {
+    constexpr FixpipeParamsC310() {}
+    constexpr FixpipeParamsC310(uint16_t nSize, uint16_t mSize, uint16_t srcStride, uint32_t dstStride)
+        : FixpipeParamsArch3510<format>(nSize, mSize, srcStride, dstStride) {}
+};
 
 struct FixpipeConfig {
     CO2Layout format;

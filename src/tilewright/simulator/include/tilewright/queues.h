@@ -83,7 +83,6 @@ using TBufHandle = tw::QueueBuffer*;
 class TPipe : public tw::BufferSource<TPipe, 64> {
 public:
     explicit TPipe(TW_SITE) : site_(site) { Init(site); }
-    TPipe(const TPipe&) = delete;
     ~TPipe() {
         if (live_) Destroy(site_);
     }
@@ -129,7 +128,8 @@ public:
         return FetchEventID(event);
     }
 
-    // For queues and pools.
+    // For queues, pools and temporaries.
+    uint32_t reserved(Hardware memory) const { return next_[int(memory)]; }
     TEventID allocate(HardEvent event, tw::Site site) {
         const TEventID id = FetchEventID(event);
         if (id > 7) tw::reject({"AllocEventID", site}, "illegal-instruction", "all 8 ids of this event are in use");

@@ -59,6 +59,14 @@ bool GetSaturationFlag() {
 }
 struct AscendCUtils {
     static void SetOverflow(uint64_t value) { SetCtrlSpr<48, 48>(value); }
+    template <class T>
+    static void SetMask(uint64_t high, uint64_t low) {
+        tw::self().mask[0] = low, tw::self().mask[1] = high;
+    }
+    template <class T>
+    static void SetMask(int32_t length) {
+        SetMask<T>(tw::ones(length - 64), tw::ones(length));
+    }
 };
 
 template <class T, CacheLine lines, DcciDst = DcciDst::CACHELINE_OUT>

@@ -58,6 +58,8 @@ T from_bits(uint64_t bits) {
     return value;
 }
 
+constexpr uint64_t ones(int32_t count) { return count <= 0 ? 0 : count >= 64 ? ~0ull : (1ull << count) - 1; }
+
 // What `tensor(i)` gives, so that reading and assigning it are checked like GetValue and SetValue.
 template <class T>
 struct Element {
@@ -67,6 +69,9 @@ struct Element {
     void operator=(T value) const { store_scalar({"SetValue", site}, ref, to_bits(value), false); }
     void operator=(const Element& other) const { *this = T(other); }
 };
+
+template <class T>
+struct Expression;
 
 }  // namespace tw
 
@@ -122,6 +127,10 @@ public:
     LocalTensor(TPosition position, uint32_t address, uint32_t count)
         : address_{address, address + tw::bytes_of<T>(count), uint32_t(tw::bytes_of<T>(count)), uint8_t(position)} {}
 
+    template <class U>
+    void operator=(const tw::Expression<U>& expression) {
+        expression.store(*this);
+    }
     LocalTensor operator[](uint32_t offset) const {
         LocalTensor rest = *this;
         const uint64_t skipped = tw::bytes_of<T>(offset);
@@ -138,6 +147,9 @@ public:
     void SetAddr(const TBuffAddr& address) {
         address_ = address;
         if (!address.end) SetBufferLen(address.dataLen ? address.dataLen : UINT32_MAX);
+    }
+    void InitBuffer(uint32_t address, uint32_t count) {
+        *this = LocalTensor(TPosition(address_.logicPos), address, count);
     }
     template <class U>
     void SetAddrWithOffset(const LocalTensor<U>& source, uint32_t offset) {

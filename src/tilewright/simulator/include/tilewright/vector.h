@@ -49,9 +49,8 @@ void SetVectorMask(uint64_t high, uint64_t low) {
 }
 template <class T, MaskMode mode = MaskMode::NORMAL>
 void SetVectorMask(int32_t length) {
-    const auto ones = [](int32_t count) { return count <= 0 ? 0 : count >= 64 ? ~0ull : (1ull << count) - 1; };
     if (mode == MaskMode::COUNTER) return SetVectorMask<T>(0, length);
-    SetVectorMask<T>(ones(length - 64), ones(length));
+    SetVectorMask<T>(tw::ones(length - 64), tw::ones(length));
 }
 inline void ResetMask() { SetVectorMask<half>(~0ull, ~0ull); }
 inline void SetDeqScale(half scale) { tw::self().dequant_scale = scale; }
