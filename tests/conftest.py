@@ -1,17 +1,27 @@
+import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from fuzz.building import unoptimised
 
 import tilewright
 
 os.environ["TILEWRIGHT_VERIFY"] = "1"
+QUICKLY_BUILT = {"backend", "blas", "codegen", "compat", "frontend", "language", "ops", "passes", "select", "templates"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--refresh", action="store_true", help="write the golden files anew")
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(request):
+    """Folders of many small kernels build them in less than half the time. The others use the real flags."""
+    with unoptimised() if request.path.parent.name in QUICKLY_BUILT else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture
