@@ -212,3 +212,20 @@ def test_each_core_of_a_pair_has_its_own_blocks_in_a_launch_of_two_kernels():
     assert "blocks of its own" in kernel.explain()
     x = integers(101, 256)
     np.testing.assert_array_equal(kernel(x)[1], x * x.sum(1)[::-1, None])
+
+
+@pytest.mark.parametrize(("reduces", "fewer"), [(False, True), (True, False)])
+def test_cores_are_left_out_only_where_the_arithmetic_is_known_to_be_light(reduces, fewer):
+    @T.prim_func
+    def main(X: T.Tensor((1 << 20, 256), "float16"), Y: T.Tensor((1 << 20, 256), "float16")):
+        with T.Kernel(1 << 13) as bx:
+            x, peak = T.alloc_fragment((128, 256), "float16"), T.alloc_fragment((128,), "float16")
+            T.copy(X[bx * 128, 0], x)
+            T.fill(peak, 1)
+            if reduces:
+                T.reduce_max(x, peak, dim=1)
+            for i, j in T.Parallel(128, 256):
+                x[i, j] -= peak[i]
+            T.copy(x, Y[bx * 128, 0])
+
+    assert ("keep HBM busy" in str(tilewright.compile(main).explain())) is fewer

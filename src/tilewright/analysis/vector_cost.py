@@ -13,6 +13,7 @@ from tilewright.analysis.cost import likely
 from tilewright.analysis.lifetimes import busiest, live_ranges
 from tilewright.ir.algebra import product
 from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.dtypes import FLOAT32
 from tilewright.ir.effects import operands_of
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.interface import TileOp
@@ -29,6 +30,8 @@ _BYTES = 16  # a cycle that HBM has for each core
 _LONE_SPEEDUP = 5  # of a core's loads and stores together, when HBM is not the limit
 _MARGIN = 2  # by which arithmetic may take longer than is reckoned here
 _FUNCTION = 4  # instructions in an operation such as `sigmoid`
+_FULL_ROW = 64  # elements that fill an instruction's lanes
+_NATIVE = {"div", "exp", "log", "sqrt", "rsqrt"}
 _PLAIN = {"add", "sub", "mul", "min", "max", "abs", "neg", "cast", "cast_rint", "lt", "le", "eq", "ne", "select"}
 
 
@@ -47,10 +50,30 @@ def steady_cycles(block: Block) -> float:
 
 
 def lone_cycles(block: Block) -> float:
-    """A generous time for a block that does not have to share HBM."""
+    """A generous time for a block that does not have to share HBM. Infinite where these prices may be far too low."""
+    if not all(_is_priced_well(stmt) for stmt in walk(block) if isinstance(stmt, TileOp)):
+        return math.inf
     prices = list(_prices(block, 1))
     copying, computing = (sum(cycles for copies, cycles in prices if copies is kind) for kind in (True, False))
     return max(copying / _LONE_SPEEDUP, computing * _MARGIN, 1)
+
+
+def _is_priced_well(op: TileOp) -> bool:
+    """Whether it takes about one instruction a step, with all its lanes in use."""
+    match op:
+        case Map(variables, extents, _, indices, value):
+            parts = (part for part in subexpressions(value) if not part.variables.isdisjoint(variables))
+            steps = (part for part in parts if isinstance(part, Op) and part.loads)
+            places = (indices, *(element.indices for element in value.loads))
+            moving = ([index for index in place if not index.variables.isdisjoint(variables)] for place in places)
+            return _count(extents) <= _FULL_ROW * 4 or (
+                likely(extents[-1]) >= _FULL_ROW
+                and all(step.name in _PLAIN | _NATIVE and step.dtype.bits <= 32 for step in steps)
+                and all(place == [var for var in variables if var in set(place)] for place in moving)
+            )
+        case Reduce(src=src):
+            return src.buffer.dtype is FLOAT32 and likely(src.shape[-1]) >= _FULL_ROW * 4
+    return isinstance(op, Copy) and not op.transpose
 
 
 def streamed_bytes(block: Block) -> float:
