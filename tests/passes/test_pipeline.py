@@ -51,9 +51,9 @@ def test_a_loop_over_both_cores_with_run_time_bounds(stages):
 @pytest.mark.filterwarnings("ignore:.* does not line up with the Cube")
 def test_the_cube_starts_on_a_later_iteration_before_it_finishes_this_one(masked):
     kernel = tilewright.compile(decayed_products(2, masked))
-    # It is loaded for one iteration, in the first product for another, and in the second for a third.
-    assert "`a` x3" in kernel.explain()
-    assert "2 <= step_iteration" in kernel.get_kernel_source()
+    # It is loaded three iterations before the second product takes it, and has a spare version.
+    assert "`a` x5" in kernel.explain()
+    assert "3 <= step_iteration" in kernel.get_kernel_source()
 
 
 def nested_sums(outer, inner):

@@ -108,7 +108,7 @@ def _own_prices(stmt: Stmt) -> Iterator[tuple[bool, float]]:
             yield False, max(count, 1) * (_INSTRUCTION + _count(extents) / _LANES)
         case Copy(dst, src):
             tile, tensor = (dst, src) if src.buffer.space is Space.GM else (src, dst)
-            count = min(_count(tile.shape), math.prod(tile.buffer.dims))
+            count = min(_count(tile.shape), _count(tile.buffer.shape))
             if tensor.buffer.space is Space.GM:
                 yield True, _COPY + _ROW * _count(tile.shape[:-1]) + tensor.buffer.dtype.size_bytes(count) / _BYTES
             if tensor.buffer.space is not Space.GM or tensor.buffer.dtype is not tile.buffer.dtype:
