@@ -1,6 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
-from kernels import refused
+from kernels import assert_gives, integers, refused
 
 import tilewright
 import tilewright.language.ascend950 as T
@@ -41,10 +43,69 @@ def test_what_is_not_a_half_is_refused():
         tilewright.jit(product_then_relu).compile(M=32, N=64, K=32, rows=16, columns=32)
 
 
-def test_register_intrinsics_are_refused_by_name():
-    with refused("T.simd is not available.*T.Parallel", "T.simd"):
+def test_threads_exchange_values_within_their_block():
+    @T.prim_func
+    def main(X: T.Tensor((64,)), Y: T.Tensor((64,))):
+        with T.Kernel(1):
+            x = T.alloc_shared(64, "float32")
+            T.copy(X, x)
+            with T.SimtVF(threads=64):
+                thread = T.get_thread_binding()
+                other = x[63 - thread]
+                T.sync_threads()
+                x[thread] = other * 2
+            T.copy(x, Y)
 
-        @T.prim_func
-        def main():
-            with T.Kernel(1):
-                T.simd.vadd()
+    x = np.arange(64, dtype=np.float32)
+    assert_gives(main, [x], x[::-1] * 2)
+
+
+def test_the_store_mode_follows_a_branch():
+    @T.prim_func
+    def main(X: T.Tensor((16,)), keeps: T.int32, Y: T.Tensor((16,))):
+        with T.Kernel(1):
+            x = T.alloc_shared(16, "float32")
+            T.copy(X, x)
+            if keeps != 0:
+                T.set_atomic("max")
+            T.copy(x, Y)
+            T.set_atomic_none()
+
+    kernel, x = tilewright.compile(main), np.arange(16, dtype=np.float32)
+    for run, keeps in itertools.product((kernel, kernel.reference), (0, 1)):
+        run(x, keeps, y := np.full(16, 8, np.float32))
+        np.testing.assert_array_equal(y, np.maximum(x, 8 * keeps))
+
+
+def handed_over(ids):
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32))):
+        with T.Kernel(1):
+            a, product = T.alloc_l1((32, 32), "float16"), T.alloc_l0c((32, 32), "float32")
+            left, right = T.alloc_l0a((32, 32), "float16"), T.alloc_l0b((32, 32), "float16")
+            half = T.alloc_shared((16, 32), "float32")
+            with T.Cube():
+                T.copy(A, a)
+                T.ascend_set_flag("MTE2_MTE1", 0)
+                T.ascend_wait_flag("MTE2_MTE1", 0)
+                T.copy(a, left)
+                T.copy(a, right)
+                T.gemm(left, right, product, transpose_B=True, clear_accum=True)
+                T.dual_copy(product, half)
+                for flag in ids:
+                    T.ascend_cross_core_set_flag(4, "PIPE_FIX", flag)
+            with T.Vector():
+                T.ascend_cross_core_wait_flag(4, "PIPE_MTE3", 1)
+                T.dual_copy(half, C)
+
+    return main
+
+
+def test_flags_for_each_vector_core_and_a_transposed_operand_in_l0():
+    a = integers(32, 32, dtype="float16")
+    assert_gives(handed_over((1, 17)), [a], (a @ a.T).astype(np.float32))
+
+
+def test_a_flag_for_only_one_vector_core_is_refused():
+    with refused("must come in pairs", "T.ascend_cross_core_set_flag"):
+        handed_over((1,))

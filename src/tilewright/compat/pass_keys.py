@@ -6,6 +6,7 @@ import enum
 _REGULAR = {
     "tl": """
         ascend_auto_sync ascend_memory_planning ascend_auto_cv_combine enable_fast_math disable_fast_math
+        enable_auto_schedule
         ast_print_enable config_index_bitwidth debug_merge_shared_memory_allocations device_compile_flags
         disable_buffer_init_check disable_data_race_check disable_dynamic_tail_split disable_loop_unswitching
         disable_out_of_bound_warning disable_prelower_semantic_check disable_shared_memory_reuse disable_shuffle_elect

@@ -15,6 +15,7 @@ from tilewright.compat.tensors import torch_assert_close
 
 __all__ = [
     "main",
+    "requires_ascend",
     "requires_cdna",
     "requires_cuda",
     "requires_cuda_compute_version",
@@ -72,7 +73,7 @@ def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mo
     return _requiring(f"a compute capability {mode} {major_version}.{minor_version}", is_met)
 
 
-requires_cuda = requires_cuda_or_cdna = _requiring("CUDA", True)
+requires_ascend = requires_cuda = requires_cuda_or_cdna = _requiring("a card", True)
 requires_rocm = requires_cdna = requires_gfx950 = _requiring("an AMD GPU", False)
 requires_metal = _requiring("Metal", False)
 requires_llvm = _requiring("LLVM", False)

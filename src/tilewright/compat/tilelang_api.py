@@ -23,7 +23,7 @@ from tilewright.frontend.constants import to_flag
 from tilewright.frontend.control import Construct
 from tilewright.frontend.dialect import NPU, TILELANG
 from tilewright.frontend.scalars import ScalarType, is_number
-from tilewright.language import ascend950, structure
+from tilewright.language import ascend950, simd, structure
 from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 
@@ -93,7 +93,10 @@ _LAYOUTS = {"make_zn_layout": lambda tile: "zN", "make_nz_layout": lambda tile: 
 _TYPES = {name: kind for name, kind in vars(T).items() if isinstance(kind, ScalarType)}
 _INTRINSICS = {"make_mma_swizzle_layout": T.Layout, "__getattr__": gpu.missing_intrinsic}
 _GPU_LAYOUTS = dict.fromkeys(("Layout", "Fragment", *gpu.LAYOUT_MAKERS), T.Layout)
-_LANGUAGE = {**_public(T), "Kernel": published("T.Kernel", Kernel)}
+_ASCEND_950 = {name: value for name, value in _public(ascend950).items() if name != "T"}
+# The 950's dialect began inside `tilelang.language`, so its own names are there too.
+_LANGUAGE = {**_ASCEND_950, **_public(T), "Kernel": published("T.Kernel", Kernel)}
+_LANGUAGE |= {name: _ASCEND_950[name] for name in ("alloc_local", "alloc_var")}
 _JIT = {"jit": jit, "compile": compile, "par_compile": par_compile, "JITKernel": JITKernel}
 _ARCHES = {
     **dict.fromkeys(("CUDA", "CDNA", "auto_infer_current_arch"), carver.in_place_of_gpu),
@@ -140,12 +143,14 @@ MODULES: dict[str, dict[str, Any]] = {
     "tilelang.tools": {"Analyzer": Analyzer},
     "tilelang.testing": _named(testing),
     "tilelang.ascend": {},
-    "tilelang.ascend.language": {**_public(T), **_public(ascend950)},
+    "tilelang.ascend.language": {**_public(T), **_ASCEND_950},
+    **dict.fromkeys(("tilelang.ascend.language.simd", "tilelang.language.simd"), _public(simd)),
     "tilelang.language.reduce_ascend": {name: getattr(T, name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
     "tilelang.cache": _CACHE,
     "tilelang.math": _MATH,
     "tilelang.jit": _JIT,
     "tilelang.engine": {"lower": lower},
+    "tilelang.engine.lower": {"lower": lower},
     "tilelang.engine.callback": dict.fromkeys(gpu.CALLBACKS, gpu.refuse_callback),
     "tilelang.transform": {"PassConfigKey": PassConfigKey, "simplify_prim_func": lambda function: function},
     "tilelang.transform.pass_config": {"PassConfigKey": PassConfigKey},

@@ -70,7 +70,10 @@ class Builder:
     optional: set[Var] = field(default_factory=set)  # our own variables, which are dropped if nothing uses them
 
     # Modes that operations set for later ones
-    stores_add: bool = False
+    store_modes: frozenset[str | None] = frozenset({None})  # how stores may now combine, by `T.set_atomic`
+    store_mode: Var | None = None  # which of them holds, where only the run knows
+    register_tiles: set[Buffer] | None = None  # of the open `T.SimdVF` block
+    needs_registers: Span | None = None  # the first use of a vector register
     deq_scale: Var | None = None
     random_streams: list[RandomStream] = field(default_factory=list)  # the last is the one that is drawn from
     combiner: str | None = None  # of the open `T.attr` that holds a reducer

@@ -25,11 +25,11 @@ from tilewright.ir.expr import Var
 from tilewright.ir.phases import in_sequence
 from tilewright.ir.printer import format_kernel
 from tilewright.ir.room import collector_paused, deep_recursion
-from tilewright.ir.stmt import Block, Kernel, Let, Scope, Stmt
+from tilewright.ir.stmt import Block, Kernel, Let, Scope, Stmt, ThreadBlock
 from tilewright.ir.visit import bodies, bound_in, head_of, own_buffers, own_variables, walk
 from tilewright.transforms.exits import without_returns
 from tilewright.transforms.grid_barriers import cut_at_barriers
-from tilewright.transforms.threads import as_one_thread, in_lock_step
+from tilewright.transforms.threads import as_one_thread, in_lock_step, with_blocks_in_lock_step
 from tilewright.transforms.threads.divergence import scratch_of_points
 
 
@@ -39,6 +39,7 @@ class PrimFunc:
 
     kernel: Kernel
     arch: int | None = None  # of the chips that its dialect is for
+    needs_registers: Span | None = None  # a line that only those chips can run
     factory: str = ""  # the function that it was written in
 
     def script(self) -> str:
@@ -65,7 +66,7 @@ def build_function(function: FunctionType, defining_locals: Mapping[str, Any]) -
             hint = "To get a tensor back, name it in `out_idx`."
             raise CompileError("A T.prim_func cannot return a value.", builder.span, hint)
     built = finish(builder, source.tree.name, source.span(source.tree), params)
-    return PrimFunc(built.kernel, built.arch, function.__qualname__.rpartition(".<locals>.")[0].rpartition(".")[2])
+    return dataclasses.replace(built, factory=function.__qualname__.rpartition(".<locals>.")[0].rpartition(".")[2])
 
 
 @deep_recursion
@@ -91,7 +92,7 @@ def finish(builder: Builder, name: str, span: Span, params: tuple[Buffer | Var, 
     kernels = [_kernel_of(launch, whole, builder) for launch in launches]
     _check_apart(kernels, builder.statements)
     phases = [phase for kernel in kernels for phase in cut_at_barriers(kernel)]
-    return PrimFunc(in_sequence(phases), builder.dialect.arch)
+    return PrimFunc(in_sequence(phases), builder.dialect.arch, builder.needs_registers)
 
 
 def _kernel_of(launch: Launch, whole: Kernel, builder: Builder) -> Kernel:
@@ -105,12 +106,15 @@ def _kernel_of(launch: Launch, whole: Kernel, builder: Builder) -> Kernel:
         buffers=launch.buffers,
     )
     uses_threads = bool(launch.thread_vars or scratch_of_points(kernel.body))
-    if not uses_threads:
+    has_thread_blocks = any(isinstance(stmt, ThreadBlock) for stmt in walk(kernel.body))
+    if not (uses_threads or has_thread_blocks):
         kernel = as_one_thread(kernel)
     kernel = completed(kernel, builder)
     _check_variables(kernel, launch.thread_vars.values())
     check_packed_tensors(kernel)
     check_bounds(kernel, launch.dialect)
+    if has_thread_blocks:
+        return with_blocks_in_lock_step(kernel)
     return in_lock_step(kernel, launch.thread_counts, launch.thread_vars) if uses_threads else kernel
 
 

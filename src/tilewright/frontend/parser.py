@@ -171,7 +171,8 @@ class Parser(Evaluator):
 
     def _assign_name(self, name: str, value: Any) -> None:
         old = self.scopes.peek(name)
-        if isinstance(old, (Variable, Ref)) and not isinstance(value, (Variable, Ref, Tile)):
+        is_place = isinstance(old, Variable) or (isinstance(old, Ref) and not getattr(old.target, "has_ended", False))
+        if is_place and not isinstance(value, (Variable, Ref, Tile)):
             (old.target if isinstance(old, Ref) else old).assign(present_value(value))
             return
         if _looks_like_a_store(name, old, value):

@@ -94,12 +94,14 @@ class Scopes:
     def run_time(self, kind: Literal["loop", "branch"]) -> Iterator[NameBlock]:
         """A block that may run any number of times. Afterwards, pass it to `end_loop` or `join`."""
         self._blocks.append(block := NameBlock())
-        stores_add = self._builder.stores_add
+        store_modes = self._builder.store_modes
         with self._builder.setting("watches", [*self._builder.watches, watch := Watch(kind)]):
             yield block
         self._blocks.pop()
         watch.check(at_end=True)
-        if self._builder.stores_add != stores_add:
+        if kind == "branch":
+            self._builder.store_modes |= store_modes
+        elif self._builder.store_modes != store_modes:
             hint = "Pair it with T.set_atomic_none in the same block, or use T.atomic_add."
             raise CompileError(f"T.set_atomic cannot be left changed at the end of a run-time {kind}.", hint=hint)
 

@@ -31,6 +31,7 @@ from tilewright.ir.stmt import (
     Store,
     SyncAll,
     SyncGrid,
+    ThreadBlock,
     WaitCrossFlag,
     WaitFlag,
     While,
@@ -61,7 +62,22 @@ def own_effects(stmt: Stmt) -> list[Effect]:
 
 
 # These touch memory only through the elements that their expressions read.
-_SCALAR_ONLY = (For, While, Break, Continue, If, Scope, WithVersions, Parallel, Phase, Let, Assign, Print, Stop)
+_SCALAR_ONLY = (
+    For,
+    While,
+    Break,
+    Continue,
+    If,
+    Scope,
+    WithVersions,
+    Parallel,
+    Phase,
+    ThreadBlock,
+    Let,
+    Assign,
+    Print,
+    Stop,
+)
 _SYNCHRONISING = (SetFlag, WaitFlag, Barrier, SetCrossFlag, WaitCrossFlag, SyncAll, SyncGrid, SyncThreads)
 
 

@@ -180,6 +180,20 @@ class Parallel(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class ThreadBlock(Stmt):
+    """A part of a kernel's body that is a thread's program. `indices` are those in use, along `dimensions`."""
+
+    counts: tuple[int, ...]
+    dimensions: tuple[int, ...]
+    indices: tuple[Var, ...]
+    body: Block
+
+    @property
+    def binds(self) -> tuple[Var, ...]:
+        return self.indices
+
+
+@dataclass(frozen=True, slots=True)
 class Phase(Stmt):
     """One of several `T.Kernel` blocks. Its fields are `Kernel`'s.
 

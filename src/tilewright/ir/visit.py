@@ -11,12 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 from tilewright.ir.algebra import load, rebuild
 from tilewright.ir.buffer import Buffer
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.stmt import Block, For, If, Kernel, Parallel, Phase, Scope, Stmt, While, WithVersions
+from tilewright.ir.stmt import Block, For, If, Kernel, Parallel, Phase, Scope, Stmt, ThreadBlock, While, WithVersions
 
 Node = TypeVar("Node")
 Fact = TypeVar("Fact")
 
-_BODIES = {If: ("then", "otherwise"), **dict.fromkeys((For, While, Scope, WithVersions, Parallel, Phase), ("body",))}
+_BODIES = {
+    If: ("then", "otherwise"),
+    **dict.fromkeys((For, While, Scope, WithVersions, Parallel, Phase, ThreadBlock), ("body",)),
+}
 
 
 def bodies(stmt: Stmt) -> tuple[Block, ...]:

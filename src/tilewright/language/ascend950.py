@@ -1,4 +1,4 @@
-"""The dialect of `tilelang.ascend.language`, at tile level. Kernels written in it are for the Ascend 950 by default.
+"""The dialect of `tilelang.ascend.language`. Kernels written in it are for the Ascend 950 by default.
 
 Names that are not defined here mean what they do in `tilewright.language`.
 """
@@ -16,23 +16,35 @@ from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, outside_launch
 from tilewright.frontend.calls import publish
 from tilewright.frontend.constants import to_choice
-from tilewright.frontend.control import Construct, Loop, counter
+from tilewright.frontend.control import Construct, counter
 from tilewright.frontend.dialect import Dialect
+from tilewright.frontend.lanes import lanes_of
 from tilewright.frontend.reporting import user_facing
 from tilewright.frontend.scalars import Scalar
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.buffer import Region, Space
+from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Var
-from tilewright.language import refusals
+from tilewright.ir.stmt import Assign, Let, ThreadBlock
+from tilewright.ir.visit import bound_in, walk
+from tilewright.language import refusals, simd
+from tilewright.language.ascend950_flags import *  # noqa: F403
+from tilewright.language.ascend950_flags import cube_block
+from tilewright.language.copies import STORE_MODES
 from tilewright.language.regions import differ, matrix
-from tilewright.language.structure import ignored, launch
+from tilewright.language.simd.block import register_block
+from tilewright.language.simd.places import access_ptr as access_ptr
+from tilewright.language.simd.values import REGISTER_BITS
+from tilewright.language.structure import ignored, launch, thread_counts
+from tilewright.transforms.threads.divergence import scratch_of_points
 
 _DIALECT = Dialect(arch=3510)
-_REGISTER_LEVEL = "it works on vector registers, and Tilewright on tiles. Use T.Parallel or T.tile operations."
 REFUSED = {
-    ("simd", "vmi", "SimdVF", "rng_"): _REGISTER_LEVEL,
-    ("alloc_ss", "ascend_", "device_assert"): "it is below the tile level. The compiler places all synchronisation.",
+    ("vmi",): "it belongs to the PTO back end. Use T.simd, or T.Parallel on tiles.",
+    ("alloc_ss", "alloc_l0a_sf", "alloc_l0b_sf", "ascend_nd2nz", "ascend_set_copy_pad"): (
+        "the compiler arranges that memory itself. Use T.copy, and T.gemm_blockscaled on tiles in L1."
+    ),
     ("Ascend",): "there are no tile scheduler objects. Use T.Persistent or T.use_swizzle.",
 }
 
@@ -76,33 +88,61 @@ def _giving(construct: Construct, target: Callable[[Any], Any]) -> Construct:
 
 def Cube() -> Construct:
     """Runs the body on the Cube core."""
-    return T.Scope("C")
+    _adopt()
+    return Construct(functools.partial(cube_block, T.Scope("C")))
 
 
 def Vector(vector: int = 2) -> Construct:
     """Runs the body on the Vector cores, and gives the core's number."""
+    _adopt()
     return _giving(T.Scope("V"), lambda _: Scalar(_vid()) if vector == 2 else 0)
 
 
-def SimtVF(*args: Any, **hints: Any) -> Construct:
-    """Only groups its body: the compiler vectorises and schedules by itself."""
+def _adopt() -> None:
+    """A kernel that uses this dialect's blocks or memories is for a 950, whichever `T.Kernel` opened it."""
+    current().dialect = dataclasses.replace(current().dialect, arch=_DIALECT.arch)
+
+
+def Task(*args: Any, **hints: Any) -> Construct:
+    """Only groups its body: the compiler schedules by itself."""
     return Construct(contextlib.nullcontext)
 
 
-Task = PerCoreTask = Stage = SimtVF
+PerCoreTask = Stage = Task
 
 
-def unroll(start: Any, stop: Any = None, step: Any = None, **hints: Any) -> Loop:
-    """A serial loop."""
-    return T.serial(start, stop, step)
+def SimdVF(latency: Any = 0, lanes: Any = 128) -> Construct:
+    """A block in which `T.simd` works on vector registers."""
+    _adopt()
+    return Construct(register_block)
 
 
-def _without_hints(function: Callable[..., Any], *hints: str) -> Callable[..., Any]:
-    @functools.wraps(function, assigned=("__doc__",), updated=())
-    def call(*args: Any, **keywords: Any) -> Any:
-        return function(*args, **{name: value for name, value in keywords.items() if name not in hints})
+def SimtVF(threads: Any = 128, latency: Any = 0) -> Construct:
+    """A block that so many threads run, in lock step."""
+    _adopt()
+    return Construct(functools.partial(_thread_block, thread_counts(threads, is_npu=False)))
 
-    return call
+
+@contextlib.contextmanager
+def _thread_block(counts: list[int]) -> Iterator[None]:
+    builder = current()
+    if not (builder.inside_launch and (outer := builder.launch)):
+        raise outside_launch()
+    if outer.thread_vars:
+        raise CompileError("Threads are already in use around this block.", hint="Use them only inside T.SimtVF.")
+    builder.launch = inner = dataclasses.replace(outer, thread_counts=counts, thread_vars={})
+    start = len(builder.statements)
+    yield
+    builder.launch = outer if builder.launch.vid is outer.vid else dataclasses.replace(outer, vid=builder.launch.vid)
+    body = tuple(builder.statements[start:])
+    if inner.thread_vars or scratch_of_points(body):
+        own = bound_in(body)
+        for stmt in (stmt for stmt in walk(body) if isinstance(stmt, Assign) and stmt.var not in own):
+            hint = "Allocate it inside the block, and pass results on through a tile."
+            raise CompileError(f"Threads cannot change `{stmt.var.name}`, which is from outside.", stmt.span, hint)
+        indices = inner.thread_vars
+        block = ThreadBlock(tuple(counts), tuple(indices), tuple(indices.values()), body, span=builder.span)
+        builder.statements[start:] = [block]
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: Any = None) -> Tile:
@@ -110,52 +150,71 @@ def alloc_shared(shape: Any, dtype: Any, scope: Any = None) -> Tile:
     return T.alloc_ub(shape, dtype)
 
 
-alloc_l1 = _without_hints(T.alloc_L1, "scope")
-alloc_l0a = _without_hints(T.alloc_L0A, "scope")
-alloc_l0b = _without_hints(T.alloc_L0B, "scope")
-alloc_l0c = _without_hints(T.alloc_L0C, "scope", "layout")
+def _in_memory(allocate: Callable[[Any, Any], Tile]) -> Callable[..., Tile]:
+    def function(shape: Any, dtype: Any, scope: Any = None, layout: Any = True) -> Tile:
+        _adopt()
+        return allocate(shape, dtype)
+
+    function.__doc__ = allocate.__doc__
+    return function
+
+
+def _register_type(dtype: Any) -> DType | None:
+    kind, lanes = lanes_of(dtype) or (None, 0)
+    return kind if kind and kind.bits * lanes == REGISTER_BITS else None
+
+
+def alloc_local(shape: Any, dtype: Any, scope: Any = None) -> Tile:
+    """An array of each thread's own, or with a type such as "float32x64", of registers."""
+    return simd.alloc_local(shape, kind) if (kind := _register_type(dtype)) else T.alloc_local(shape, dtype)
+
+
+def alloc_var(dtype: Any, *args: Any, **keywords: Any) -> Any:
+    """A mutable number, or with a type such as "float32x64", a register."""
+    kind = _register_type(dtype)
+    if kind and (args or keywords):
+        raise CompileError("A register takes no initial value.", hint="Assign one to it.")
+    return simd.alloc_var(kind) if kind else T.alloc_var(dtype, *args, **keywords)
+
+
+alloc_l1, alloc_l0a, alloc_l0b, alloc_l0c = map(_in_memory, (T.alloc_L1, T.alloc_L0A, T.alloc_L0B, T.alloc_L0C))
 annotate_buffer_addresses = T.annotate_address
-gemm = _without_hints(T.gemm, "unit_flag_ctrl", "annotations")
-reduce_sum = _without_hints(T.reduce_sum, "batch", "annotations")
-reduce_max = _without_hints(T.reduce_max, "batch", "annotations")
-reduce_min = _without_hints(T.reduce_min, "batch", "annotations")
 annotate_buffer_versions = annotate_manual_multi_buffer = annotate_unlimit_memory = ignored("A scheduling hint.")
 assume_conflict = assume_no_conflict = set_mmad_direction = set_hf32_mode = annotate_buffer_versions
 
 
+def _set_store_mode(mode: str | None) -> None:
+    builder = current()
+    if builder.store_mode is None:
+        builder.store_mode = Var("store_mode", mutable=True)
+        builder.prologue.append(Let(builder.store_mode, algebra.ZERO, span=builder.span))
+        builder.optional.add(builder.store_mode)
+    builder.emit(Assign(builder.store_mode, algebra.index(STORE_MODES.index(mode))))
+    builder.store_modes = frozenset({mode})
+
+
 def set_atomic(op: str = "add", dtype: Any = "float32") -> None:
-    """Makes the stores written from here to `set_atomic_none` add to global memory."""
-    to_choice(op, ("add",), "atomic operation")
-    current().stores_add = True
+    """Makes the copies to global memory from here to `set_atomic_none` add, or keep the "max" or the "min"."""
+    _set_store_mode(to_choice(op, list(filter(None, STORE_MODES)), "atomic operation"))
 
 
 def set_atomic_none() -> None:
-    """Makes the stores written from here on overwrite again."""
-    current().stores_add = False
-
-
-def _copy(src: Any, dst: Any, *, transpose: bool = False, pad_value: Any = None) -> None:
-    if current().stores_add and to_region(dst, "The destination of a copy").buffer.space is Space.GM:
-        T.atomic_add(dst, src)
-    else:
-        T.copy(src, dst, transpose=transpose, pad_value=pad_value)
-
-
-_COPY_HINTS = ("l2_cache_ctrl", "unit_flag_ctrl", "l0_pitch", "coalesced_width", "annotations", "loop_layout")
-copy = _without_hints(_copy, *_COPY_HINTS)
+    """Makes the copies from here on overwrite again."""
+    _set_store_mode(None)
 
 
 def dual_copy(src: Any, dst: Any, **hints: Any) -> None:
     """Copies between a whole tile and the two Vector cores' halves of it, split by rows or by columns."""
     source, target = matrix(to_region(src, "The source")), matrix(to_region(dst, "The destination"))
-    if (source.buffer.space is Space.UB) == (target.buffer.space is Space.UB):
+    is_half = [side.buffer.space in (Space.UB, Space.SHARED) for side in (source, target)]
+    if is_half[0] == is_half[1]:
         places = " and ".join(f"`{side.buffer}` is in {side.buffer.space.value}" for side in (source, target))
         hint = "The other is in L0C, L1 or global memory. For any other copy, use T.copy."
         raise CompileError(f"Exactly one side of T.dual_copy must be in UB, but {places}.", hint=hint)
-    if source.buffer.space is Space.UB:
-        copy(src, Tile(_half(target, source)), **hints)
+    if is_half[0]:
+        T.copy(src, Tile(_half(target, source)), **hints)
     else:
-        copy(Tile(_half(source, target)), dst, **hints)
+        T.copy(Tile(_half(source, target)), dst, **hints)
 
 
 def _half(whole: Region, half: Region) -> Region:

@@ -11,16 +11,20 @@ from tilewright.frontend.builder import current, less_than
 from tilewright.frontend.constants import to_flag
 from tilewright.frontend.scalars import convert, is_number, to_stored
 from tilewright.frontend.tiles import Tile, is_natural, shape_text, to_region
-from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, maximum, minimum, select
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, equal, maximum, minimum, select
 from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64, DType
 from tilewright.ir.expr import Expr, Var
-from tilewright.ir.stmt import Assign, Let
+from tilewright.ir.stmt import Assign, Block, Let
 from tilewright.ir.tile_ops import Copy
+from tilewright.ir.tiles import branch
 from tilewright.language import regions
 from tilewright.language.elementwise import map_tiles
 from tilewright.language.memory import set_layout
 from tilewright.language.regions import count, differ, extents, keeping, long_axes, resized, squeezed
+from tilewright.target.vector import copies_atomically
+
+STORE_MODES = (None, "add", "max", "min")
 
 
 def copy(
@@ -62,7 +66,25 @@ def copy(
     if builder.dialect.pads_l1_loads and _in_gm(source) and (whole := _whole_matrix(target)):
         moved, filled = fit(source if source.kept else _from_corner(source, target, transpose), whole, transpose)
         builder.padded_loads[stmt] = dataclasses.replace(stmt, dst=filled, src=moved)
-    builder.emit(stmt)
+    for each in _in_store_mode(stmt) if _in_gm(target) else (stmt,):
+        builder.emit(each)
+
+
+def _in_store_mode(store: Copy) -> Block:
+    """The store as `T.set_atomic` has left it."""
+    builder = current()
+    first, *others = (mode for mode in STORE_MODES if mode in builder.store_modes)
+    for combiner in filter(None, builder.store_modes):
+        if _in_gm(store.src) or not copies_atomically(combiner, store.dst.buffer.dtype):
+            hint = "Call T.set_atomic_none first, or use T.atomic_add."
+            raise CompileError(f"T.set_atomic cannot apply to this copy into `{store.dst.buffer}`.", hint=hint)
+    block: Block = (dataclasses.replace(store, combine=first),)
+    for mode in others:
+        assert builder.store_mode
+        builder.optional.discard(builder.store_mode)
+        holds = equal(builder.store_mode, STORE_MODES.index(mode))
+        block = branch(holds, (dataclasses.replace(store, combine=mode),), block, store.span)
+    return block
 
 
 def transpose(src: Any, dst: Any) -> None:

@@ -40,11 +40,15 @@ FUNCTIONS = {
 
 # The keywords that are dropped from a call. A function's synonyms drop them too.
 KEYWORDS = {
-    "copy": ("coalesced_width", "disable_tma", "eviction_policy", "prefer_instruction", "loop_layout", "annotations"),
+    "copy": (
+        *("coalesced_width", "disable_tma", "eviction_policy", "prefer_instruction", "loop_layout", "annotations"),
+        *("l2_cache_ctrl", "unit_flag_ctrl", "l0_pitch"),
+    ),
     "transpose": ("annotations",),
     "fill": ("annotations",),
     "clear": ("annotations",),
-    "gemm": ("mbar", "annotations"),
+    "gemm": ("mbar", "annotations", "unit_flag_ctrl"),
+    "gemm_blockscaled": ("unit_flag_ctrl",),
     "Parallel": ("coalesced_width", "loop_layout", "prefer_async", "annotations"),
     "Pipelined": ("annotations",),
     "serial": ("explicit", "unroll_factor", "annotations"),

@@ -74,7 +74,7 @@ def Kernel(*blocks: Any, threads: Any = None, is_npu: bool = False) -> Construct
 def launch(blocks: Sequence[Any], threads: Any, is_npu: bool, dialect: Dialect) -> Construct:
     """A `T.Kernel` block whose body is in the given dialect."""
     grid = _grid(blocks, is_npu)
-    counts = _thread_counts(threads, is_npu)
+    counts = thread_counts(threads, is_npu)
     if is_npu and threads not in (None, 1, 2):
         raise CompileError(f"With is_npu=True, `threads` counts Vector cores and is 1 or 2, not {threads}.")
 
@@ -96,7 +96,7 @@ def launch(blocks: Sequence[Any], threads: Any, is_npu: bool, dialect: Dialect) 
     return Construct(open_launch)
 
 
-def _thread_counts(threads: Any, is_npu: bool) -> list[int]:
+def thread_counts(threads: Any, is_npu: bool) -> list[int]:
     given = [_DEFAULT_THREADS] if threads is None else threads if isinstance(threads, (list, tuple)) else [threads]
     counts = [to_int(count, "`threads`") for count in given]
     return [] if is_npu else [*counts, *[1] * (3 - len(counts))]

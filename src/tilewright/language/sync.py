@@ -29,7 +29,7 @@ _EVENTS = {
 }
 
 
-def _pipe(name: Any, *, or_all: bool = False) -> Pipe:
+def to_pipe(name: Any, *, or_all: bool = False) -> Pipe:
     options = {pipe.name: pipe for pipe in Pipe if or_all or pipe is not Pipe.ALL}
     return options[to_choice(name.upper().removeprefix("PIPE_") if isinstance(name, str) else name, options, "pipe")]
 
@@ -49,7 +49,7 @@ def _cross_id(value: Any) -> Expr:
 
 
 def _event(src: Any, dst: Any, event: Any) -> tuple[Pipe, Pipe, Expr]:
-    first, second = _pipe(src), _pipe(dst)
+    first, second = to_pipe(src), to_pipe(dst)
     if second.name not in (targets := _EVENTS[first].split()):
         hint = f"{first.name} can signal {', '.join(targets)}. Within one pipe, use T.pipe_barrier."
         raise CompileError(f"There is no event from pipe {first.name} to {second.name}.", hint=hint)
@@ -88,7 +88,7 @@ def clear_flag(fmap: Any) -> None:
 
 def pipe_barrier(pipe: str) -> None:
     """Lets one pipe of this core, or `"all"`, finish its earlier work."""
-    emit(Barrier(_pipe(pipe, or_all=True)))
+    emit(Barrier(to_pipe(pipe, or_all=True)))
 
 
 def barrier_all() -> None:
@@ -100,13 +100,13 @@ def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> None:
     """Credits a counter once `pipe` is done: between Cube and Vector (mode 2), both Vector cores (1) or all (0)."""
     if to_int(mode, "The mode") not in (0, 1, 2):
         raise CompileError(f"The mode of a cross-core flag is 0, 1 or 2, not {mode}.")
-    emit(SetCrossFlag(_pipe(pipe), _cross_id(flag), int(mode)))
+    emit(SetCrossFlag(to_pipe(pipe), _cross_id(flag), int(mode)))
 
 
 def wait_cross_flag(flag: Any, pipe: str = "") -> None:
     """Blocks until the counter has a credit, and takes it."""
     if pipe:
-        _pipe(pipe)  # checked, but the wait holds the whole core, as it does on the 910
+        to_pipe(pipe)  # checked, but the wait holds the whole core, as it does on the 910
     emit(WaitCrossFlag(_cross_id(flag)))
 
 

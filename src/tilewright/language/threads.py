@@ -57,8 +57,9 @@ def _counts() -> list[int]:
     counts = _launch().thread_counts
     if not counts:
         raise CompileError("A kernel with is_npu=True has no threads.", hint="Leave that out, or use T.Parallel.")
-    if len(counts) > 3 or min(counts) < 1 or math.prod(counts) > MAX_THREADS:
-        message = f"A block has 1 to {MAX_THREADS} threads in up to three dimensions, not {tuple(counts)}."
+    most = 2 * MAX_THREADS if current().dialect.arch else MAX_THREADS
+    if len(counts) > 3 or min(counts) < 1 or math.prod(counts) > most:
+        message = f"A block has 1 to {most} threads in up to three dimensions, not {tuple(counts)}."
         raise CompileError(message, hint="Change `threads` of T.Kernel.")
     return counts
 

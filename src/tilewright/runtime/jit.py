@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tilewright.chips import Chip, get_chip
+from tilewright.chips import Chip, families_with, get_chip
 from tilewright.deploy.card import detected_chip
 from tilewright.errors import CompileError, did_you_mean
 from tilewright.frontend.eager import EagerFunction
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.arguments import Indices, Signature
     from tilewright.runtime.kernel import Kernel
 
-_TARGETS = ("ascend", "ascendc", "pto", "auto")  # all give Ascend C
+_TARGETS = ("ascend", "asc", "ascendc", "pto", "auto")  # all give Ascend C
 _WITHOUT_EFFECT = ("execution_backend", "target_host", "verbose", "debug_root_path", "compile_flags")
 _CHIP_OF_ARCH = {3510: "A5"}
 
@@ -62,6 +62,10 @@ class Options:
 
     def suited_to(self, func: PrimFunc) -> Options:
         """With no chip named, a kernel in one architecture's dialect goes to a chip of that architecture."""
+        if func.needs_registers and self.chip and self.get_chip().arch != func.arch:
+            others = families_with(lambda chip: chip.arch == func.arch)
+            message = f"{self.get_chip().name} has no vector registers."
+            raise CompileError(message, func.needs_registers, f"They take {others}. Elsewhere, use T.Parallel.")
         if self.chip or func.arch in (None, self.get_chip().arch):
             return self
         return dataclasses.replace(self, chip=_CHIP_OF_ARCH[func.arch or 0])

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.ir.algebra import ZERO, unflatten
 from tilewright.ir.expr import Var
-from tilewright.ir.stmt import Block, Kernel, Let, Stmt, loop_var
+from tilewright.ir.stmt import Block, Kernel, Let, Stmt, ThreadBlock, loop_var
 from tilewright.ir.threads import Combine, Local, Shuffle, SyncThreads
 from tilewright.ir.tile_ops import Map
 from tilewright.ir.visit import rewrite, substitute
@@ -38,6 +38,21 @@ def in_lock_step(kernel: Kernel, counts: Sequence[int], indices: Mapping[int, Va
     lock_step = LockStep(axis, body)
     tiles = tuple(lock_step.storage.tiles.get(tile, tile) for tile in kernel.buffers)
     return as_one_thread(dataclasses.replace(kernel, body=lock_step.block(body, Mask()), buffers=tiles))
+
+
+def with_blocks_in_lock_step(kernel: Kernel) -> Kernel:
+    """A kernel that has threads only in its `ThreadBlock`s."""
+
+    def in_step(block: Stmt) -> Block | None:
+        nonlocal kernel
+        if not isinstance(block, ThreadBlock):
+            return None
+        indices = dict(zip(block.dimensions, block.indices, strict=True))
+        kernel = in_lock_step(dataclasses.replace(kernel, body=block.body), block.counts, indices)
+        return kernel.body
+
+    body = rewrite(kernel.body, in_step)
+    return as_one_thread(dataclasses.replace(kernel, body=body))
 
 
 def as_one_thread(kernel: Kernel) -> Kernel:
