@@ -31,6 +31,7 @@ from tilewright.ir.visit import (
     walk,
     with_bodies,
 )
+from tilewright.transforms.turned_operands import with_turned_operands
 
 
 def completed(kernel: Kernel, builder: Builder) -> Kernel:
@@ -45,7 +46,7 @@ def completed(kernel: Kernel, builder: Builder) -> Kernel:
     body = with_saturation(body) if builder.dialect.saturates_fp8 else body
     _check_pointed_tensors(body)
     kernel = _annotated(dataclasses.replace(kernel, body=body), builder)
-    return dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body))
+    return with_turned_operands(dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body)))
 
 
 def _without_unused(block: Block, optional: set[Var], used: set[Var]) -> Block:
