@@ -13,9 +13,13 @@ from tilewright.chips.timing import TABLE
 
 @pytest.mark.parametrize("chip", ["A2", "950"])
 def test_every_constant_that_the_core_reads_is_given(chip):
-    header = (Path(simulator.__file__).parent / "native" / "timing.h").read_text()
+    native = Path(simulator.__file__).parent / "native"
+    header = (native / "timing.h").read_text()
     given = {word.partition("=")[0] for word in simulator.Timer(get_chip(chip)).settings.split()}
-    assert given == {*re.findall(r"\bX\((\w+)\)", header), "launch_us", "launch_us_per_core"}
+    read = set(re.findall(r"\bX\((\w+)\)", header))
+    of_registers = re.findall(r"\bX\((\w+)\)", (native / "register_trace.h").read_text())
+    only_950 = {"ub_to_l1_rate", *(f"register_{name}" for name in of_registers)}
+    assert given == (read | only_950 if chip == "950" else read - only_950)
 
 
 def test_every_constant_has_a_source_or_is_marked():

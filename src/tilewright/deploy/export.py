@@ -25,7 +25,7 @@ from tilewright.ir.expr import Var
 from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in
 from tilewright.simulator import toolchain
-from tilewright.simulator.dialect import kernel_flags, to_cpp
+from tilewright.simulator.dialect import kernel_flags, opening, rewritten
 from tilewright.simulator.settings import machine_settings
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -118,7 +118,8 @@ def _simulator_fields(program: Program, source: Source, chip: Chip) -> dict[str,
         "arguments": "".join(f"{word}, " for word in spelt.values()),
         "sizes": ", ".join(spelt[size] for size in source.sizes),
         "extents": "\n".join(_extents(kernel, spelt)),
-        "source": to_cpp(source.text),
+        "opening": opening(source.text),
+        "source": rewritten(source.text),
         "settings": string_literal(settings),
         "common_flags": " ".join(toolchain.COMMON_FLAGS),
         "kernel_flags": ";".join(flag for flag in kernel_flags(chip) if not flag.startswith("-I")),

@@ -66,7 +66,12 @@ def uses_registers(source: str) -> bool:
 
 def to_cpp(source: str) -> str:
     """The source as C++ for our headers. No qualifier or launch may be hidden in a macro."""
-    return (f"#define {REGISTERS}\n#line 1\n" if uses_registers(source) else "") + rewritten(source)
+    return opening(source) + rewritten(source)
+
+
+def opening(source: str) -> str:
+    """What must come before our headers in a file that holds the source."""
+    return f"#define {REGISTERS}\n#line 1\n" if uses_registers(source) else ""
 
 
 def rewritten(source: str) -> str:

@@ -5,15 +5,9 @@ import re
 import ml_dtypes  # noqa: F401  (it gives NumPy bfloat16)
 import numpy as np
 import pytest
-from fuzz.building import build, unoptimised
+from fuzz.building import build
 
 RNG = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def quick_builds():
-    with unoptimised():
-        yield
 
 
 def kernel_of(body, rows, columns, dtype="float32", **switches):

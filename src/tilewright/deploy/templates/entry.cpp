@@ -1,5 +1,6 @@
 // The entry points for the simulator, around those of @name@.asc. Each launch is a session of its own, so threads
 // share nothing.
+@opening@
 #include <stdio.h>
 #include <stdlib.h>
 
