@@ -39,7 +39,7 @@ gpt2: $(VENV)/.installed-models
 
 models: $(VENV)/.installed-models
 	$(BIN)/python -m pytest -n auto -q -m long
-	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/models/compare.py
 
 opinfo: $(VENV)/.installed-dev
 	$(BIN)/python tests/backend/opinfo.py --samples 3 --dtype float32

@@ -30,8 +30,9 @@ _kernels: dict[tuple[Recipe, str], Kernel] = {}
 def _compiled(recipe: Recipe, chip: Chip) -> Kernel:
     function, arguments = recipe
     design = arguments[0] if isinstance(arguments[0], Design) else None
-    is_tiled = design and design.matmul and not design.matmul.windows  # for its own sizes
-    switches = {"tilewright.advise": False} | ({"tilewright.merge_tiles": False} if is_tiled else {})
+    switches: dict[str, Any] = {"tilewright.advise": False}
+    if design and (matmul := design.matmul) and not matmul.windows:  # which is tiled for its own sizes
+        switches |= {"tilewright.merge_tiles": False, "tilewright.split_k": matmul.policy.split_k}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KernelWarning)  # of slow code, which the user did not write

@@ -136,7 +136,7 @@ def _encoder_layer(x: Any, *given: Any) -> Any:
     )
 
     def attend(x: Any) -> Any:
-        return _multi_head_attention(x, x, x, *attention, mask, False, True, mask_type)[0]
+        return _multi_head_attention(*(x, x, x, *attention, mask, False, True, mask_type))[0]
 
     def feed(x: Any) -> Any:
         return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *weights[4:6])), *weights[6:])

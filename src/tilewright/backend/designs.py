@@ -158,7 +158,8 @@ class _Designer:
 
     def matmul(self, product: Product, axes: Sequence[int | None], tiled: tuple[int, int]) -> Matmul:
         stack, (rows, columns), depth = axes[0], tiled, self.size(product.b.shape[1])
-        tensors, transposed = [], []
+        tensors: list[int] = []
+        transposed = []
         for view, sides in ((product.a, (self.shape[rows], depth)), (product.b, (depth, self.shape[columns]))):
             if product.windows and not tensors:
                 tensors.append(self.tensor(view, [self.symbol(size) for size in view.shape]))
@@ -174,8 +175,13 @@ class _Designer:
         problem = (self.sizes[rows], self.sizes[columns], product.b.shape[1])
         M, N, K = (_TYPICAL_ROWS if is_dynamic(size) else size for size in problem)
         stacked = 1 if stack is None else _TYPICAL_SIZE if is_dynamic(self.sizes[stack]) else self.sizes[stack]
+        may_split = stack is None and not any(map(is_dynamic, problem))
         datatype, hardware = DatatypePolicy(product.b.storage.dtype), HardwarePolicy(self.chip.name)
-        policy = _SMALL_POLICY if self.is_small else hardware.default_matmul(datatype, M * stacked, N, K)
+        policy = (
+            _SMALL_POLICY
+            if self.is_small
+            else hardware.default_matmul(datatype, M * stacked, N, K, may_split=may_split, trans_b=transposed[1])
+        )
         policy = (
             dataclasses.replace(policy, m=min(policy.m, ceildiv(M, 16) * 16))
             if stacked > 1 and not self.is_small

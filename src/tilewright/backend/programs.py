@@ -43,7 +43,9 @@ def program(*designs: Design) -> PrimFunc:
 def _parameters(design: Design, suffix: str) -> tuple[dict[str, Any], dict[Symbol, Any]]:
     """The annotations by name, and the symbolic sizes in them."""
     sizes = dict.fromkeys(size for tensor in design.tensors for size in (*tensor.shape, *(tensor.strides or ())))
-    symbols = {size: T.symbolic(f"n{size.number}{suffix}") for size in sizes if isinstance(size, Symbol)}
+    symbols: dict[Any, Any] = {
+        size: T.symbolic(f"n{size.number}{suffix}") for size in sizes if isinstance(size, Symbol)
+    }
     written, parameters = {step.data[0] for step in design.steps if step.op == "store"}, {}
     for at, tensor in enumerate(design.tensors):
         shape, strides = ([symbols.get(size, size) for size in each or ()] for each in (tensor.shape, tensor.strides))
@@ -182,9 +184,13 @@ class _Writer:
             yield
 
     @contextlib.contextmanager
-    def points(self, dims: Collection[int]) -> Iterator[_Point]:
+    def points(self, dims: Collection[int], *, is_scalar: bool = False) -> Iterator[_Point]:
+        """A whole tile. Work that the scalar unit will do stops at the tensor's edge."""
         own = [dim for dim in self.tile if dim in dims]
-        with enter(T.Parallel(*([self.tile[dim] for dim in own] or [1]))) as indices:
+        extents = [
+            T.min(self.tile[dim], self.shape[dim] - self.origin[dim]) if is_scalar else self.tile[dim] for dim in own
+        ]
+        with enter(T.Parallel(*(extents or [1]))) as indices:
             yield _Point(self, dict(zip(own, indices if len(own) > 1 else [indices], strict=False)))
 
     def allocate(self, dims: Collection[int], dtype: str) -> tuple[Any, list[int]]:
@@ -218,16 +224,18 @@ class _Writer:
     def check_indices(self) -> None:
         for at, step in enumerate(self.steps):
             if step.op == "checked" and not any(self.steps[each].op in REDUCTIONS for each in self.below(at)):
-                with self.sweep(self.dims[at]), self.points(self.dims[at]) as point:
+                with self.sweep(self.dims[at]), self.points(self.dims[at], is_scalar=True) as point:
                     position = let("position", point.value(at))
                     is_valid = T.And(position >= 0, position < self.number(step.data))
-                    is_padding = T.Not(point.is_inside(self.dims[at]))
-                    T.device_assert(T.Or(is_padding, is_valid), "an index is out of range")
+                    T.device_assert(is_valid, "an index is out of range")
 
     def store(self, stores: Sequence[int], dims: Collection[int]) -> None:
         if not stores:
             return
-        with self.points(dims) as point:
+        wide = (
+            at for at, step in enumerate(self.steps) if step.dtype == "int64" and step.op not in (*_UNNAMED, "checked")
+        )
+        with self.points(dims, is_scalar=any(self.design.tiled[1] in self.dims[at] for at in wide)) as point:
             operands = [[point.value(arg) for arg in self.steps[at].args] for at in stores]
             for at, (*subscripts, value) in zip(stores, operands, strict=True):
                 number, combine = self.steps[at].data

@@ -37,7 +37,7 @@ def whole_attention(
         or (attn_mask is not None and attn_mask.requires_grad)
         or 0 in (*query.shape, *key.shape)
     ):
-        options = {"scale": scale, "enable_gqa": enable_gqa}
+        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
         return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = torch.where(attn_mask, query.new_zeros(()), query.new_full((), -math.inf))

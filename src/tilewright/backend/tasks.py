@@ -202,7 +202,10 @@ class Tasks:
     def _parts(self, value: Value, dims: Sequence[int]) -> tuple[int, int] | None:
         """An axis, and how many parts to cut it in, if a long reduction has too few results for the cores."""
         length = math.prod(value.shape[dim] for dim in dims)
-        results, dim = value.size // length, max(dims, key=lambda dim: value.shape[dim])
+        results, dim = (
+            value.size // length,
+            max((dim for dim in value.order if dim in dims), key=lambda dim: min(value.shape[dim], 64)),
+        )
         along_rows = value.order[-1] in dims or value.shape[value.order[-1]] == 1
         blocks, cores = (results if along_rows else results // 256 + 1), self.chip.vector_cores
         if is_dynamic(value.size) or blocks * 2 > cores or value.size // blocks < _WORTH_SPLITTING:

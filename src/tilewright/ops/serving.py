@@ -121,7 +121,8 @@ def write_cache(k: Any, v: Any, k_cache: Any, v_cache: Any, slots: Any) -> None:
 
     A negative slot is padding, and is skipped. For a latent cache, `v` and `v_cache` are None.
     """
-    first, operands = view(k, "k", ranks=[3]), []
+    first = view(k, "k", ranks=[3])
+    operands: list[Operand] = []
     places, dtype = dense(indices(slots, "slots", first, [1])), [type_name(first)]
     require_shape(places, "slots", first.shape[:1])
     pairs = {"k": (k, k_cache)} | ({} if v is None and v_cache is None else {"v": (v, v_cache)})

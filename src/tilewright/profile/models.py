@@ -107,7 +107,9 @@ def table(profiles: Sequence[Profile], untimed: Untimed = ()) -> str:
     for title, rows in (("By module", by_module(profiles)), ("By kernel", by_kernel(profiles))):
         least = sorted((row.time_us for row in rows), reverse=True)[:_MOST_ROWS][-1:] or [0]
         shown = [(row.name, row.figures(total)) for row in rows if row.time_us >= least[0]]
-        rest = [(f"and {len(rows) - len(shown)} shorter ones", [])] if len(rows) > len(shown) else []
+        rest: list[tuple[str, list[str]]] = (
+            [(f"and {len(rows) - len(shown)} shorter ones", [])] if len(rows) > len(shown) else []
+        )
         lines += [("", []), (title, list(_HEADINGS)), *((f"  {name}", figures) for name, figures in shown + rest)]
     if left_out := _untimed(untimed):
         lines += [("", []), ("Run by PyTorch", ["calls"]), *((f"  {name}", figures) for name, figures in left_out)]

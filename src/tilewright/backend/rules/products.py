@@ -51,7 +51,8 @@ def addmm(tasks: Tasks, x: Value | None, a: Value, b: Value, *, beta: Any = 1, a
     bias = (
         None if x is None or beta == 0 else converted(x, tasks.dtype) if beta == 1 else converted(x, tasks.dtype) * beta
     )
-    result = multiplied(tasks, *(each.split((1, *each.shape)[-3:]) for each in (a, b)), bias, alpha)
+    left, right = (each.split((1, *each.shape)[-3:]) for each in (a, b))
+    result = multiplied(tasks, left, right, bias, alpha)
     return result.split(result.shape[-a.rank :])
 
 

@@ -52,6 +52,24 @@ def _quantized(rng: np.random.Generator) -> list[np.ndarray]:
     return [rng.integers(-127, 128, shape, np.int8) for shape in ((70, 256), (200, 256))]
 
 
+def _with_integers(
+    shapes: Sequence[tuple[int, ...] | None], below: int, shape: tuple[int, ...], dtype: str = "int32"
+) -> Inputs:
+    """Floats of those shapes, and integers in place of None."""
+    return lambda rng: [
+        _normal("float16", each)(rng)[0] if each else rng.integers(0, below, shape, dtype) for each in shapes
+    ]
+
+
+def _with_offsets(*shapes: tuple[int, ...]) -> Inputs:
+    return lambda rng: [*_normal("float16", *shapes)(rng), np.array([0, 17, 150], np.int32)]
+
+
+def _written_cache(rows: Any, cache: Any, slots: Any) -> Any:
+    ops.write_cache(rows, None, cache := cache.clone(), None, slots)
+    return cache
+
+
 def _kernel(file: str, factory: str, *sizes: int, inputs: Inputs, **options: Any) -> Case:
     return Case(lambda: tilewright.compile(_example(file)[factory].function(*sizes), out_idx=-1, **options), inputs)
 
@@ -104,6 +122,28 @@ CASES = {
     "ops.attention": _routine(
         lambda q, k, v: ops.attention(q, k, v, is_causal=True), _normal("float16", *[(1, 2, 300, 64)] * 3)
     ),
+    "ops.argmax": _routine(lambda x: ops.argmax(x, -1), _ROWS),
+    "ops.combine_experts": _routine(ops.combine_experts, _with_integers([(90, 200), None, (45, 2)], 90, (45, 2))),
+    "ops.conv2d": _routine(
+        lambda x, w: ops.conv2d(x, w, padding=1), _normal("float16", (2, 16, 16, 8), (32, 16, 3, 3))
+    ),
+    "ops.cross_entropy": _routine(ops.cross_entropy, _with_integers([(70, 1500), None], 1500, (70,))),
+    "ops.cumsum": _routine(ops.cumsum, _ROWS),
+    "ops.embedding": _routine(ops.embedding, _with_integers([None, (90, 200)], 90, (70,))),
+    "ops.grouped_linear": _routine(ops.grouped_linear, _with_offsets((150, 64), (2, 70, 64))),
+    "ops.int4_linear": _routine(ops.int4_linear, _with_integers([(9, 256), None, (200, 2)], 256, (200, 128), "uint8")),
+    "ops.mla_decode": _routine(
+        lambda q, cache, table: ops.mla_decode(q, cache, table, [300, 9], 64),
+        _with_integers([(2, 16, 96), (9, 64, 96), None], 9, (2, 5)),
+    ),
+    "ops.packed_attention": _routine(ops.packed_attention, _with_offsets(*[(150, 2, 64)] * 3)),
+    "ops.paged_attention": _routine(
+        lambda q, k, v, table: ops.paged_attention(q, k, v, table, [1200, 9]),
+        _with_integers([(2, 8, 64), (9, 64, 2, 64), (9, 64, 2, 64), None], 9, (2, 20)),
+    ),
+    "ops.route_experts": _routine(lambda x: ops.route_experts(x, 4), _normal("float32", (101, 64))),
+    "ops.sort_by_expert": _routine(lambda ids: ops.sort_by_expert(ids, 16), _with_integers([None], 16, (101, 4))),
+    "ops.write_cache": _routine(_written_cache, _with_offsets((3, 2, 64), (10, 16, 2, 64))),
     "ops.gelu": _routine(ops.gelu, _ROWS),
     "ops.layer_norm": _routine(ops.layer_norm, _ROW_AND_WEIGHT),
     "ops.linear": _routine(ops.linear, _normal("float16", (70, 256), (200, 256), 200)),

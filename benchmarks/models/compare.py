@@ -1,6 +1,7 @@
 """Whole models from their own classes, compiled with no fallback and compared with PyTorch. All times are modelled.
 
 Needs transformers and timm, and downloads two models from Hugging Face. Name some of the checks to run only those.
+It has a folder of its own, since transformers would import `benchmarks/kernels.py` for a package of that name.
 """
 
 import copy
