@@ -30,11 +30,13 @@ class Cover:
                 self._unguard_for(hazard, flags)
         within = [hazard for hazard in same_queue if not hazard.distance]
         barriers = self._add_missing(within)
-        across = self._add_missing(sorted((h for h in same_queue if h.distance), key=lambda h: (h.distance, h.target)))
+        carried = sorted((h for h in same_queue if h.distance), key=lambda h: (h.distance, h.target))
+        across = self._add_missing(carried)
         if across:  # which may do the work of some of the others
             for edge in barriers:
                 self._ordering.remove(edge)
             barriers = self._add_missing(within)
+            across += self._add_missing(carried)  # one that was dropped may have been doing such work itself
         return flags + across + barriers
 
     def _span(self, link: Hazard | Edge) -> int:
