@@ -123,6 +123,12 @@ def test_an_unmarked_kernel_runs_on_the_cores_that_it_uses(which, cores, capsys)
     assert capsys.readouterr().out == cores
 
 
+def test_an_unmarked_kernel_that_data_steers_is_not_run_without_data():
+    body = "if (ASCEND_IS_AIC && x.GetValue(0)) Fill(l1(0), {1, 1, 0, 0.f});"
+    with pytest.raises(ValueError, match="this run has no data"):
+        run(body, "", compute=False, x=np.ones(1, "int32"))
+
+
 def test_printing_is_in_block_order(capsys):
     body = """AscendC::printf("%d: %.1f %s 100%%\\n", GetBlockIdx(), half(1.5), "ok");
         if (GetBlockIdx() == 2) DumpTensor(x, 7, 2);"""

@@ -152,6 +152,7 @@ def test_an_operator_projects_headers_and_names(build_and_run):
     static_assert(sizeof(Tiling) == 200 && std::is_same_v<Std::decay_t<const half&>, half>);
     static_assert(Std::is_one_of_v<int, float, int> && !Std::is_one_of_v<int, float>);
     static_assert(Std::is_tuple_v<Std::tuple<int>> && !Std::is_tuple_v<int> && Std::is_floating_point_v<half>);
+    [aicore] inline int first(const int* values, int aicore = 0) { return values[aicore]; }
     __global__ __aicore__ void kernel(GM_ADDR x_at, GM_ADDR y_at) {
         REGISTER_TILING_DEFAULT(Tiling);
         icache_preload(2);

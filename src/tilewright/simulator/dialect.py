@@ -24,7 +24,9 @@ _NOT_CODE = re.compile(
 )
 _QUALIFIER = re.compile(r"\b(?:__global__|__cube__|__vector__|__mix__\s*\(([^()]*)\))(?!\w)")
 _TASK_TYPE = re.compile(r"\bKERNEL_TASK_TYPE_DEFAULT\s*\(\s*KERNEL_TYPE_(\w+)\s*\)")
-_SIDES = re.compile(r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]|\b__(?:host_)?aicore__\b")
+_SIDES = re.compile(
+    r"\[\s*(?:host\s*,\s*aicore|aicore\s*,\s*host)\s*\]|\[\s*aicore\s*\](?=\s*[\w~])|\b__(?:host_)?aicore__\b"
+)
 _REGISTER_CODE = re.compile(r"\b__(simd_vf|simd_callee|VEC_SCOPE)__\b")
 _REGISTER_API = re.compile(rf"{_REGISTER_CODE.pattern}|\b(?:MicroAPI|Reg\s*::|AscendC\s*::\s*Reg|VECTOR_REG_WIDTH)\b")
 _OPENINGS = {"simd_vf": " ::tw::reg::Function tw_function; if (!tw_function) return;"}

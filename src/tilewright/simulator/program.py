@@ -22,6 +22,10 @@ _VECTOR = {2201: ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"), 3510: ("-D__DAV_VEC__"
 _CUBE = {2201: ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), 3510: ("-D__DAV_CUBE__", "-D__DAV_C310_CUBE__")}
 _KEEP_QUALIFIERS = ("-D__aicore__=__aicore__", "-D__host_aicore__=__host_aicore__")
 _PRELUDE = (*_KEEP_QUALIFIERS, "-include", str(toolchain.INCLUDE / "tilewright/pipes.h"))
+# A local that is read before it is set holds zero, rather than whatever the host's stack had. Before version 16, clang
+# asks for the second flag as well.
+_ZEROED = "-ftrivial-auto-var-init=zero"
+_UNLOCK_ZEROED = "-enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang"
 
 # The vendor's API is split over many headers, which programs also include one by one. Each gives all of ours.
 _API_PARTS = (
@@ -73,7 +77,8 @@ def build_program(
 ) -> None:
     """Compile and link `files` with the simulator's core. `flags` are for the preprocessor, such as -I and -D."""
     compiler = toolchain.find_compiler()
-    common = [*kernel_flags(chip), "-D__CCE__", "-DTW_PROGRAM", "-Wno-narrowing"]
+    zeroed = toolchain.optional_flags(compiler, _ZEROED) or toolchain.optional_flags(compiler, _ZEROED, _UNLOCK_ZEROED)
+    common = [*kernel_flags(chip), *zeroed, "-D__CCE__", "-DTW_PROGRAM", "-Wno-narrowing"]
 
     def expand(*defines: str) -> list[str]:
         """Launches and qualifiers may come from headers and macros, so they are rewritten after preprocessing."""

@@ -98,13 +98,13 @@ def _core_flags(unit: str) -> list[str]:
 
 
 @functools.cache
-def _tuning_flags(compiler: Compiler) -> list[str]:
-    """The flags that only make the core faster, as far as the compiler has them. g++ 7 does not."""
+def optional_flags(compiler: Compiler, *flags: str) -> tuple[str, ...]:
+    """`flags` if the compiler takes them, and otherwise nothing."""
     try:
-        compiler.run([_WIDE_VECTORS, "-Werror", "-E", "-x", "c++", os.devnull], "take a flag")
+        compiler.run([*flags, "-Werror", "-E", "-x", "c++", os.devnull], "take a flag")
     except ToolchainError:
-        return []
-    return [_WIDE_VECTORS]
+        return ()
+    return flags
 
 
 @functools.cache
@@ -124,7 +124,8 @@ def _core_object(compiler: Compiler, unit: str) -> Path:
     flags = _core_flags(unit)
 
     def compile_unit(directory: Path) -> None:
-        arguments = [*flags, *_tuning_flags(compiler), f"-I{INCLUDE}", "-c", str(_NATIVE / unit), "-o", "unit.o"]
+        tuning = optional_flags(compiler, _WIDE_VECTORS)  # g++ 7 lacks it
+        arguments = [*flags, *tuning, f"-I{INCLUDE}", "-c", str(_NATIVE / unit), "-o", "unit.o"]
         compiler.run(arguments, "build the simulator", directory, log=directory / "warnings.txt")
         require_unchanged_sources()
 

@@ -73,11 +73,10 @@ uint64_t load_scalar(Call call, Ref from, bool bypass_cache) {
     if (from.space == Space::UB && core.is_cube) return 0;
     describe_scalar(core, from, false, bypass_cache);
     uint64_t bits = 0;
-    if (core.launch->trial && from.space == Space::GM) {
+    if (core.launch->trial && from.space == Space::GM && core.session().options.compute) {
         try_out(core);
         check_bounds(core, core.record.accesses[0]);
-        core.session().memory->read(reinterpret_cast<uint8_t*>(&bits), from.address,
-                                    core.session().options.compute ? size_of(from.type) : 0);
+        core.session().memory->read(reinterpret_cast<uint8_t*>(&bits), from.address, size_of(from.type));
         return bits;
     }
     await_result(core, PIPE_S);

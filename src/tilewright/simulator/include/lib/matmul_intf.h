@@ -4,6 +4,7 @@
 
 #include "kernel_operator.h"
 #include "kernel_tiling/kernel_tiling.h"
+#include "tilewright/standard.h"
 
 namespace AscendC {
 template <class T>

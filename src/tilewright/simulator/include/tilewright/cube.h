@@ -63,10 +63,10 @@ inline void SetLoadDataRepeat(const LoadDataRepeatParam& p) {
 inline void SetLoadDataBoundary(uint32_t boundary) { tw::self().load_boundary = boundary; }
 
 // Sets the registers that the parameters carry, and packs the rest.
-template <class T>
-LoadData3DParamsV2Pro ApplyLoadData3DParams(const LoadData3DParamsV2<T>& p, const IsResetLoad3dConfig& config) {
-    if (config.isSetFMatrix) SetFmatrix(p.l1H, p.l1W, p.padList, FmatrixMode::FMATRIX_LEFT);
-    if (config.isSetPadding) SetLoadDataPaddingValue(p.padValue);
+template <bool setsMatrix, bool setsPadding, class T>
+LoadData3DParamsV2Pro ApplyLoadData3DParams(const LoadData3DParamsV2<T>& p) {
+    if (setsMatrix) SetFmatrix(p.l1H, p.l1W, p.padList, FmatrixMode::FMATRIX_LEFT);
+    if (setsPadding) SetLoadDataPaddingValue(p.padValue);
     const uint16_t window[] = {p.kExtension, p.mExtension, p.kStartPt, p.mStartPt};
     const uint8_t filter[8] = {p.strideW, p.strideH, p.filterW, p.filterH, p.dilationFilterW, p.dilationFilterH};
     return {p.channelSize, p.enTranspose, p.enSmallK,          p.filterSizeW,
@@ -78,12 +78,14 @@ void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadDa
 }
 template <class T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
 void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params, TW_SITE) {
-    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(), ApplyLoadData3DParams(params, config), false);
+    tw::load_3d({"LoadData", site}, dst.ref(), src.ref(),
+                ApplyLoadData3DParams<config.isSetFMatrix, config.isSetPadding>(params), false);
 }
 template <class T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
 void LoadDataWithStride(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params,
                         TW_SITE) {
-    tw::load_3d({"LoadDataWithStride", site}, dst.ref(), src.ref(), ApplyLoadData3DParams(params, config), true);
+    tw::load_3d({"LoadDataWithStride", site}, dst.ref(), src.ref(),
+                ApplyLoadData3DParams<config.isSetFMatrix, config.isSetPadding>(params), true);
 }
 
 // clang-format off
