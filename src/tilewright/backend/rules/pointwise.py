@@ -165,6 +165,7 @@ elementwise("bitwise_right_shift __rshift__", _function("shift_right"), operands
 elementwise("add", lambda a, b, alpha=1: _plus(a, _scaled(b, alpha)), operands=2)
 elementwise("sub", lambda a, b, alpha=1: a - _scaled(b, alpha), operands=2)
 elementwise("mul", _times, operands=2)
+elementwise("prims::fma", lambda a, b, c: a * b + c, operands=3)
 elementwise("div", _divide, operands=2)
 elementwise("floor_divide", operator.floordiv, operands=2, exact=True)
 elementwise("remainder", operator.mod, operands=2, exact=True)
