@@ -70,7 +70,7 @@ def complaint(error):
     if not isinstance(error, tilewright.CompileError):
         line = frames[-1].line  # Python runs the lines around a kernel itself, and words their errors itself
         is_silent = line.startswith("kernel =") and not re.search(
-            r"_idx|chip|pass_configs|must return|missing|'compile'", str(error)
+            r"_idx|chip|pass_configs|must return|missing|keyword argument '|'compile'", str(error)
         )
         return "it is no CompileError, and names no argument" if is_silent or line == "@T.prim_func" else None
     if leak := _LEAKS.search(f"{error.message}\n{error.hint}"):

@@ -109,3 +109,19 @@ def test_flags_for_each_vector_core_and_a_transposed_operand_in_l0():
 def test_a_flag_for_only_one_vector_core_is_refused():
     with refused("must come in pairs", "T.ascend_cross_core_set_flag"):
         handed_over((1,))
+
+
+def test_a_load_pads_its_rows_to_whole_blocks():
+    @T.prim_func
+    def main(X: T.Tensor((2, 5)), Y: T.Tensor((4, 16))):
+        with T.Kernel(1):
+            x = T.alloc_shared((4, 16), "float32")
+            T.fill(x, 9)
+            T.copy(X, x[:2, :5], pad_value=-1)
+            T.ascend_set_copy_pad_value(-2, "float32")
+            T.copy(X, x[2:, :5], data_select=True)
+            T.copy(x, Y)
+
+    x, expected = integers(2, 5), np.full((4, 16), 9)
+    expected[:2, :8], expected[2:, :8], expected[:, :5] = -1, -2, np.tile(x, (2, 1))
+    assert_gives(main, [x], expected)

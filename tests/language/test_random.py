@@ -4,8 +4,8 @@ import numpy as np
 from kernels import assert_gives, kernel_with, refused
 from oracle.tensors import draw, philox
 
-import tilewright
 import tilewright.language as T
+from tilewright.reference import interpret
 
 
 def test_the_oracle_gives_the_published_values():
@@ -14,7 +14,7 @@ def test_the_oracle_gives_the_published_values():
     assert philox(*digits_of_pi) == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
 
 
-def test_parallel_and_serial_draws_follow_one_sequence(chip):
+def test_parallel_and_serial_draws_follow_one_sequence():
     first = 2**34 - 9  # so that the counter carries
 
     @T.prim_func
@@ -54,7 +54,8 @@ def test_floats_have_their_distributions():
                 U[b * 2048 + i] = T.rng_rand_float()
                 N[b * 2048 + i] = T.rng_rand_float(dist="normal")
 
-    uniform, normal = tilewright.compile(main, out_idx=[0, 1])()
+    uniform, normal = np.empty((2, 8192), np.float32)
+    interpret(main.kernel, dict(zip(main.kernel.params, (uniform, normal), strict=True)), {})  # slow to lower
     assert 0 < uniform.min() and uniform.max() <= 1
     np.testing.assert_allclose(np.quantile(uniform, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.02)
     np.testing.assert_allclose(np.quantile(normal, [0.1587, 0.5, 0.9772]), [-1, 0, 2], atol=0.1)

@@ -15,6 +15,7 @@ from tilewright.frontend.python_state import Watch
 from tilewright.frontend.widening import Widening
 from tilewright.ir.algebra import TRUE, ZERO, less, stride_of, terms_of
 from tilewright.ir.buffer import Buffer, Core
+from tilewright.ir.dtypes import DType
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.stmt import Block, Dump, Let, Print, Stmt
 from tilewright.ir.visit import own_buffers, substitute
@@ -72,6 +73,7 @@ class Builder:
     # Modes that operations set for later ones
     store_modes: frozenset[str | None] = frozenset({None})  # how stores may now combine, by `T.set_atomic`
     store_mode: Var | None = None  # which of them holds, where only the run knows
+    pad_values: dict[DType, Var] = field(default_factory=dict)  # what a copy with `data_select` pads with
     register_tiles: set[Buffer] | None = None  # of the open `T.SimdVF` block
     needs_registers: Span | None = None  # the first use of a vector register
     deq_scale: Var | None = None

@@ -13,6 +13,7 @@ class Dialect:
     loose_shapes: bool = False  # the operands of a copy, a matmul or a reduction may be larger than it needs
     reduces_matrices: bool = False  # a reduction's `dim` counts the last two axes, even if one is subscripted away
     pads_l1_loads: bool = False  # a load at the origin of an L1 tile pads the rest of the tile
+    pads_to_blocks: bool = False  # a load with a `pad_value` pads each row of its slice to a whole 32 bytes
     unchecked_extents: bool = False  # a tile operand is an address, and a copy, count or subscript may pass its slice
     saturates_fp8: bool = False  # a conversion to FP8 gives the largest finite value for all that lie beyond it
     widens_shifts: bool = False  # a narrow integer that is shifted left by a Python number or an index is an int32
@@ -21,5 +22,6 @@ class Dialect:
 
 
 GPU = Dialect()
-TILELANG = Dialect(saturates_fp8=True, widens_shifts=True, hides_tensors=True)  # for its scripts alone
+# This one is for TileLang's scripts alone.
+TILELANG = Dialect(saturates_fp8=True, widens_shifts=True, hides_tensors=True, pads_to_blocks=True)
 NPU = Dialect(loose_shapes=True, reduces_matrices=True, pads_l1_loads=True)

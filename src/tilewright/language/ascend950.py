@@ -20,7 +20,7 @@ from tilewright.frontend.control import Construct, counter
 from tilewright.frontend.dialect import Dialect
 from tilewright.frontend.lanes import lanes_of
 from tilewright.frontend.reporting import user_facing
-from tilewright.frontend.scalars import Scalar
+from tilewright.frontend.scalars import Scalar, to_dtype, to_expr, to_stored
 from tilewright.frontend.tiles import Tile, shape_text, to_region
 from tilewright.ir import algebra
 from tilewright.ir.buffer import Region, Space
@@ -39,10 +39,10 @@ from tilewright.language.simd.values import REGISTER_BITS
 from tilewright.language.structure import ignored, launch, thread_counts
 from tilewright.transforms.threads.divergence import scratch_of_points
 
-_DIALECT = Dialect(arch=3510)
+_DIALECT = Dialect(arch=3510, pads_to_blocks=True)
 REFUSED = {
     ("vmi",): "it belongs to the PTO back end. Use T.simd, or T.Parallel on tiles.",
-    ("alloc_ss", "alloc_l0a_sf", "alloc_l0b_sf", "ascend_nd2nz", "ascend_set_copy_pad"): (
+    ("alloc_ss", "alloc_l0a_sf", "alloc_l0b_sf", "ascend_nd2nz"): (
         "the compiler arranges that memory itself. Use T.copy, and T.gemm_blockscaled on tiles in L1."
     ),
     ("Ascend",): "there are no tile scheduler objects. Use T.Persistent or T.use_swizzle.",
@@ -201,6 +201,15 @@ def set_atomic(op: str = "add", dtype: Any = "float32") -> None:
 def set_atomic_none() -> None:
     """Makes the copies from here on overwrite again."""
     _set_store_mode(None)
+
+
+def ascend_set_copy_pad_value(value: Any, dtype: Any = None) -> None:
+    """Sets what `T.copy(..., data_select=True)` pads tiles of that type with."""
+    builder, kind = current(), to_expr(value).dtype if dtype is None else to_dtype(dtype)
+    if kind not in builder.pad_values:
+        builder.pad_values[kind] = Var("pad_value", kind, mutable=True)
+        builder.prologue.append(Let(builder.pad_values[kind], algebra.const(0, kind), span=builder.span))
+    builder.emit(Assign(builder.pad_values[kind], to_stored(value, kind)))
 
 
 def dual_copy(src: Any, dst: Any, **hints: Any) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from tilewright.errors import CompileError
 from tilewright.frontend.builder import current, less_than
 from tilewright.frontend.constants import to_flag
-from tilewright.frontend.scalars import convert, is_number, to_stored
+from tilewright.frontend.scalars import Scalar, convert, is_number, to_stored
 from tilewright.frontend.tiles import Tile, is_natural, shape_text, to_region
-from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, equal, maximum, minimum, select
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, ceildiv, equal, maximum, minimum, select
 from tilewright.ir.buffer import Axis, Region, Space
 from tilewright.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT64, DType
 from tilewright.ir.expr import Expr, Var
@@ -36,12 +36,13 @@ def copy(
     *,
     scale: Any = None,
     layout: Any = None,
+    data_select: bool = False,
 ) -> None:
     """Copies a tile between any two memories, converting its type. An element stands for the corner of a tile.
 
     A copy stops at the edge of a tensor, and a load fills the rest of its destination with `pad_value` (default 0).
     Values are multiplied by `scale`, a number or a float32 for each column, then clipped at zero if `enable_relu`.
-    `layout` is that of `T.annotate_layout`, for the destination.
+    `layout` is that of `T.annotate_layout`, for the destination. `data_select` belongs to the 950's dialect.
     """
     builder = current()
     source, target = to_region(src, "The source of a copy"), to_region(dst, "The destination of a copy")
@@ -54,7 +55,7 @@ def copy(
     if not (transpose or enable_relu or factor) and _is_flat(source, target):
         map_tiles(dst, [src], functools.partial(_rounded_to, target.buffer.dtype))
         return
-    pad = None
+    pad, pad_value = None, _selected_pad(target) if to_flag(data_select, "`data_select`") else pad_value
     if _in_gm(source):
         pad = to_stored(builder.paddings.get(target.buffer, 0) if pad_value is None else pad_value, target.buffer.dtype)
     moved, filled = fit(source, target, transpose)
@@ -62,12 +63,29 @@ def copy(
         raise CompileError(
             f"`scale` has {count(factor)} values, for {filled.shape[-1]} columns.", hint="Give it one each."
         )
+    if pad is not None and pad_value is not None and builder.dialect.pads_to_blocks:
+        filled = _in_whole_blocks(filled)
     stmt = Copy(filled, moved, pad, transpose, enable_relu, scale=factor, span=builder.span)
     if builder.dialect.pads_l1_loads and _in_gm(source) and (whole := _whole_matrix(target)):
         moved, filled = fit(source if source.kept else _from_corner(source, target, transpose), whole, transpose)
         builder.padded_loads[stmt] = dataclasses.replace(stmt, dst=filled, src=moved)
     for each in _in_store_mode(stmt) if _in_gm(target) else (stmt,):
         builder.emit(each)
+
+
+def _selected_pad(target: Region) -> Scalar:
+    if (value := current().pad_values.get(dtype := target.buffer.dtype)) is None:
+        hint = f'Call T.ascend_set_copy_pad_value(value, "{dtype}") first, or give `pad_value`.'
+        raise CompileError(f"No value has been set for `data_select` to pad {dtype} with.", hint=hint)
+    return Scalar(current().snapshot(value, "pad"))
+
+
+def _in_whole_blocks(target: Region) -> Region:
+    tile, last = target.buffer, target.axes[-1]
+    if tile.space not in (Space.UB, Space.SHARED) or last.extent is None:
+        return target
+    rounded = ceildiv(last.extent, tile.dtype.per_block) * tile.dtype.per_block
+    return resized(target, [*target.shape[:-1], minimum(rounded, tile.shape[-1] - last.start)])
 
 
 def _in_store_mode(store: Copy) -> Block:
