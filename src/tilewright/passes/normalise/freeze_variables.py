@@ -23,6 +23,8 @@ from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Parallel, St
 from tilewright.ir.visit import bound_in, map_bodies, own_variables, substitute, walk
 from tilewright.passes.context import Context
 
+_LONGEST_STEP = 2**20  # a larger one may be meant to wrap, as in a hash
+
 
 def freeze_variables(kernel: Kernel, context: Context) -> Kernel:
     setters = [stmt for stmt in walk(kernel.body) if isinstance(stmt, (Let, Assign)) and stmt.var.mutable]
@@ -67,7 +69,8 @@ def _steps(loop: For, named: set[Var], assigned: Counter[Var]) -> dict[Var, Expr
         if isinstance(stmt, Assign) and stmt.var in named and assigned[stmt.var] == 1:
             step = index(stmt.value) - index(stmt.var)
             divides = any(isinstance(term, Op) and term.name != "cast" for term in terms_of(step)[0])
-            if step.is_pure and step.variables.isdisjoint(changing) and not divides:
+            wraps = max(step.lo, -step.hi) > _LONGEST_STEP
+            if step.is_pure and step.variables.isdisjoint(changing) and not (divides or wraps):
                 steps[stmt.var] = step
     return steps
 
