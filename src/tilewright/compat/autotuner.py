@@ -19,7 +19,7 @@ __all__ = ["AutoTuner", "autotune", "get_autotune_inputs", "set_autotune_inputs"
 # These save time on a GPU, or choose its timer. The model times each configuration once.
 _WITHOUT_EFFECT = {"early_stop", "early_stop_factor", "do_not_specialize", "backend", "use_pipeline"}
 _WITHOUT_EFFECT |= {"enable_grouped_compile", "group_compile_size", "benchmark_devices", "benchmark_multi_gpu"}
-_TILELANG_TOLERANCES = {"rtol": 1e-2, "atol": 1e-2, "max_mismatched_ratio": 1e-2}
+_TILELANG_TOLERANCES = {"rtol": 1e-2, "atol": 1e-2}  # but no element may miss them, where TileLang lets 1%
 
 _inputs: ContextVar[list[Any] | None] = ContextVar("autotune_inputs", default=None)
 
@@ -47,7 +47,6 @@ class _Tuned(tuner.Tuned):
 
 def autotune(configs: Any = None, **keywords: Any) -> Any:
     """Tilewright's `autotune`, which also takes TileLang's other keywords and obeys `set_autotune_inputs`."""
-    keywords.setdefault("max_mismatched_ratio", _TILELANG_TOLERANCES["max_mismatched_ratio"])
     decorator = tuner.autotune(configs, **{word: keywords[word] for word in keywords.keys() - _WITHOUT_EFFECT})
     return decorator if isinstance(decorator, tuner.Tuned) else functools.partial(_Tuned, *decorator.args)
 
