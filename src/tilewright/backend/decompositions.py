@@ -136,7 +136,8 @@ def _encoder_layer(x: Any, *given: Any) -> Any:
     )
 
     def attend(x: Any) -> Any:
-        return _multi_head_attention(*(x, x, x, *attention, mask, False, True, mask_type))[0]
+        arguments: list[Any] = [x, x, x, *attention, mask, False, True, mask_type]
+        return _multi_head_attention(*arguments)[0]
 
     def feed(x: Any) -> Any:
         return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *weights[4:6])), *weights[6:])
