@@ -111,6 +111,48 @@ def test_a_flag_for_only_one_vector_core_is_refused():
         handed_over((1,))
 
 
+def two_programs(blocks, steps, loop, half_shape=(16, 32)):
+    """Each core has its own loop, and only the author's flags say when `half` is full and when it is free."""
+
+    @T.prim_func
+    def main(A: T.Tensor((blocks, steps, 32, 32), "float16"), C: T.Tensor((blocks, steps, 32, 32))):
+        with T.Kernel(blocks) as bx:
+            a, product = T.alloc_l1((32, 32), "float16"), T.alloc_l0c((32, 32), "float32")
+            half, doubled = T.alloc_shared(half_shape, "float32"), T.alloc_shared(half_shape, "float32")
+            with T.Cube():
+                for step in loop(steps):
+                    T.copy(A[bx, step, :, :], a)
+                    T.gemm(a, a, product, transpose_B=True, clear_accum=True)
+                    if step > 0:
+                        T.ascend_cross_core_wait_flag(4, "PIPE_FIX", 2)
+                        T.ascend_cross_core_wait_flag(4, "PIPE_FIX", 18)
+                    T.dual_copy(product, half)
+                    T.ascend_cross_core_set_flag(4, "PIPE_FIX", 1)
+                    T.ascend_cross_core_set_flag(4, "PIPE_FIX", 17)
+            with T.Vector() as core:
+                for step in loop(steps):
+                    T.ascend_cross_core_wait_flag(4, "PIPE_V", 1 + 16 * core)
+                    for i, j in T.Parallel(*half_shape):
+                        doubled[i, j] = half[i, j] * 2
+                    if step < steps - 1:
+                        T.ascend_cross_core_set_flag(4, "PIPE_V", 2 + 16 * core)
+                    T.dual_copy(doubled, C[bx, step, :, :])
+
+    return main
+
+
+@pytest.mark.parametrize(("blocks", "steps", "loop"), [(70, 3, T.serial), (1, 2, T.unroll)], ids=["loops", "unrolled"])
+def test_a_tile_arrives_before_the_flag_that_announces_it(blocks, steps, loop):
+    a = integers(blocks, steps, 32, 32, dtype="float16")
+    assert_gives(two_programs(blocks, steps, loop), [a], 2 * (a @ a.swapaxes(2, 3)).astype(np.float32))
+
+
+@pytest.mark.parametrize(("chip", "half_shape"), [("A2", (16, 32)), ("950", (32, 16))])
+def test_a_tile_that_cannot_arrive_before_its_flag_is_refused(chip, half_shape):
+    with refused("`half` cannot reach the Vector cores before the flag", "T.dual_copy"):
+        tilewright.lower(two_programs(1, 3, T.serial, half_shape), chip=chip)
+
+
 def test_a_load_pads_its_rows_to_whole_blocks():
     @T.prim_func
     def main(X: T.Tensor((2, 5)), Y: T.Tensor((4, 16))):

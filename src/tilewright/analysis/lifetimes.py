@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from tilewright.analysis.manual_sync import orders_cores_by_hand
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.stmt import Block, For, WithVersions
 from tilewright.ir.visit import bodies, own_buffers, own_loads
@@ -25,6 +26,7 @@ def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> d
     """A tile is live all through a loop that uses it, unless all its uses are there and no iteration hands it on.
 
     One that the other kind of core writes is live all through its own loop too, since the two cores do not keep step.
+    If the author orders them, it is live all through the block.
     """
     uses: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int, set[Buffer], Collection[Buffer]]] = []
@@ -56,6 +58,9 @@ def live_ranges(block: Block, carried: Callable[[For], Collection[Buffer]]) -> d
             else:
                 around.setdefault(buffer, (start, end))
     uses |= {tile: around[tile] for tile in handed & around.keys() if _is_within(uses[tile], around[tile])}
+    if handed and orders_cores_by_hand(block):
+        uses |= dict.fromkeys(handed, (0, next(clock)))
+        around = {tile: loop for tile, loop in around.items() if tile not in handed}
     return {buffer: LiveRange(*used, around.get(buffer, used)) for buffer, used in uses.items()}
 
 

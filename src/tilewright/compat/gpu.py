@@ -39,7 +39,7 @@ LAYOUT_MAKERS = (
     "make_gemm_fragment_8x8_transposed",
     "make_fully_replicated_layout_fragment",
 )
-CALLBACKS = [f"register_{kind}_postproc{end}" for kind in ("cuda", "hip") for end in ("", "_callback")]
+CALLBACKS = [f"register_{kind}_postproc{end}" for kind in ("cuda", "hip", "ascend") for end in ("", "_callback")]
 
 _GPU_TARGET = re.compile(r"(cuda|hip|rocm|metal|webgpu|cutedsl)\b")
 _FP8_TYPES = {"e4m3": T.float8_e4m3fn, "e5m2": T.float8_e5m2}
@@ -79,6 +79,6 @@ def determine_fp8_type(fp8_format: str = "e4m3") -> ScalarType:
 @user_facing
 def refuse_callback(*args: Any, **keywords: Any) -> NoReturn:
     raise CompileError(
-        "A callback that edits CUDA text would never run, since Tilewright writes Ascend C.",
+        "A callback that edits TileLang's Ascend C or CUDA text would never run, since Tilewright writes its own.",
         hint="Remove it. Hand-written Ascend C is built with `tilewright cc`.",
     )

@@ -1,7 +1,7 @@
 """The flags of the 950 dialect, as the language's own.
 
 A flag of mode 4 joins the Cube and one Vector core, and the Cube adds 16 to the id for the second. A Cube that signals
-both in turn, or waits for both, does what one flag of mode 2 does.
+both in turn, or waits for both, does what one flag of mode 2 does. The second Vector core may add the 16 as well.
 """
 
 from __future__ import annotations
@@ -62,7 +62,8 @@ def _cross_core(mode_id: Any, pipe: Any, flag_id: Any, is_set: bool) -> None:
     builder, mode, unit = current(), to_int(mode_id, "The mode"), sync.to_pipe(pipe)
     if mode not in (0, 1, 2, 4):
         raise CompileError(f"The mode of a cross-core flag is 0, 1, 2 or 4, not {mode}.")
-    flag = SetCrossFlag(unit, to_index(flag_id), min(mode, 2)) if is_set else WaitCrossFlag(to_index(flag_id))
+    number = to_index(flag_id) % _SECOND_CORE if mode == 4 and builder.scope is Core.VECTOR else to_index(flag_id)
+    flag = SetCrossFlag(unit, number, min(mode, 2)) if is_set else WaitCrossFlag(number)
     flag, core = dataclasses.replace(flag, span=builder.span), builder.scope or _CORES.get(unit.name)
     if mode == 4 and builder.scope is None:
         raise CompileError("A flag of mode 4 must stand in `with T.Cube():` or `with T.Vector():`.")

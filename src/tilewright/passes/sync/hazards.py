@@ -144,11 +144,17 @@ def _carried(
                 if seen.get(kind, (MAX_DISTANCE + 1, 0)) <= (1, -source) or earlier.streams & later.streams:
                     continue
                 covered = policy.covers(earlier, later, is_own_loop=loop.span == later.span)
+                covered = covered or (loop.kind in ("blocks", "members") and _share_a_tile(earlier, later))
                 distance = (iterations.distance(earlier, later) if exact else 1) if covered else None
                 if distance and (distance, -source) < seen.get(kind, (MAX_DISTANCE + 1, 0)):
                     seen[kind] = (distance, -source)
                     hazards.append(Hazard(earlier, source, later, target, distance))
     return hazards
+
+
+def _share_a_tile(a: Access, b: Access) -> bool:
+    """Whether two kinds of core meet on chip. An author's flags order one block, and not the blocks that take turns."""
+    return a.queue.core is not b.queue.core and a.buffer.space is not Space.GM and (a.writes or b.writes)
 
 
 class _Iterations:
