@@ -5,6 +5,7 @@ import pytest
 from kernels import assert_gives, kernel_with, refused
 from snippets import Snippet, check, source_of
 
+import tilewright
 import tilewright.language as T
 
 HALVES = np.float16([35000, 0.5, -3, 2048] * 16)
@@ -99,6 +100,22 @@ def test_a_multiple_of_a_size_is_not_cut_to_the_elements_beside_it():
 
     assert_gives(main, [np.ones(100000, np.int32)], [3 * 10**9 + 1] * 8, [3 * 10**9 + 1 - 2**32] * 8)
     assert "int64" not in main.script().splitlines()[-1]
+
+
+@pytest.mark.parametrize(("added", "limit"), [(0, 2**31 - 1), (5, 2**30)])
+def test_a_size_that_the_elements_beside_it_cannot_hold_stops_the_launch(added, limit):
+    n = T.symbolic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor(8, "int32"), Long: T.Tensor(n, "int8"), Below: T.Tensor(8, "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                Below[i] = T.if_then_else(X[i] < n + added, 1, 0)
+
+    kernel, x = tilewright.compile(main, out_idx=[2]), np.int32([limit - 1, 2**31 - 1] * 4)
+    assert kernel(x, np.empty(limit, np.int8)).tolist() == [1, 0] * 4
+    with pytest.raises(tilewright.KernelError, match=rf"Below\[i\] = .*\s+`n` is above {limit},"):
+        kernel(x, np.empty(limit + 1, np.int8))
 
 
 def test_sizes_and_folded_constants():

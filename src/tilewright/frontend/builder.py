@@ -69,6 +69,7 @@ class Builder:
     prologue: list[Stmt] = field(default_factory=list)  # goes before the body
     padded_loads: dict[Stmt, Stmt] = field(default_factory=dict)  # a load into part of an L1 tile, and into all of it
     optional: set[Var] = field(default_factory=set)  # our own variables, which are dropped if nothing uses them
+    size_limits: dict[Expr, tuple[int, Span | None]] = field(default_factory=dict)  # with the line that needs each
 
     # Modes that operations set for later ones
     store_modes: frozenset[str | None] = frozenset({None})  # how stores may now combine, by `T.set_atomic`
@@ -120,6 +121,12 @@ class Builder:
         if reducer := next((buffer for buffer in used if buffer.root in self.open_reducers), None):
             hint = "Change it with T.reducer_update, and read it after T.finalize_reducer."
             raise CompileError(f"The reducer `{reducer}` has only partial results here.", hint=hint)
+
+    def limit_sizes(self, sizes: Iterable[Expr], limit: int) -> None:
+        """Have the launch stop if one of these sizes is above the limit."""
+        for size in sizes:
+            if size not in self.size_limits or limit < self.size_limits[size][0]:
+                self.size_limits[size] = limit, self.span
 
     def expect(self, count: int) -> None:
         """Count Python statements before they are built, so that too long a kernel is refused at once."""

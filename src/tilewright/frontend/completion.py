@@ -13,12 +13,12 @@ from tilewright.frontend.builder import Builder
 from tilewright.frontend.draws import with_numbered_draws
 from tilewright.frontend.saturation import with_saturation
 from tilewright.frontend.scalars import Scalar, convert
-from tilewright.ir.algebra import ONE, ZERO, all_of, const, is_zero, product, select
+from tilewright.ir.algebra import ONE, ZERO, all_of, const, index, is_zero, less, product, select
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.conditions import in_range
 from tilewright.ir.effects import effects_in, own_effects
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Stmt, While, loop_var
+from tilewright.ir.stmt import Assign, Block, For, If, Kernel, Let, Stmt, Stop, While, loop_var
 from tilewright.ir.tile_ops import Copy, Map, Reduce, TileCall
 from tilewright.ir.visit import (
     bodies,
@@ -45,8 +45,15 @@ def completed(kernel: Kernel, builder: Builder) -> Kernel:
     body = functools.reduce(with_numbered_draws, builder.random_streams, body)
     body = with_saturation(body) if builder.dialect.saturates_fp8 else body
     _check_pointed_tensors(body)
-    kernel = _annotated(dataclasses.replace(kernel, body=body), builder)
+    kernel = _annotated(dataclasses.replace(kernel, body=(*_size_checks(kernel, builder), *body)), builder)
     return with_turned_operands(dataclasses.replace(kernel, body=_zero_unwritten_tails(kernel.body)))
+
+
+def _size_checks(kernel: Kernel, builder: Builder) -> Iterator[Stmt]:
+    for size in filter(builder.size_limits.__contains__, kernel.symbols):
+        limit, span = builder.size_limits[size]
+        reason = f"`{size}` is above {limit}, too large for the 32-bit elements beside it. Cast them to int64"
+        yield If(less(index(limit), size), (Stop(reason, span=span),), span=span)
 
 
 def _without_unused(block: Block, optional: set[Var], used: set[Var]) -> Block:

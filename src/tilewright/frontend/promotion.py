@@ -23,7 +23,7 @@ Operand = Expr | int | float
 MODULAR = ("add", "sub", "mul", "bitand", "bitor", "bitxor")
 # These never magnify the rounding of a subnormal literal.
 _ABSOLUTE = ("add", "sub", "min", "max", "select")
-_GREATEST_SIZE, _GREATEST_LOADED = 2**30, 2**16
+_SIZE_LIMITS, _GREATEST_LOADED = (2**31 - 1, 2**30), 2**16
 
 
 def common_type(name: str, operands: Sequence[Operand], *, on_tiles: bool = False) -> DType:
@@ -103,21 +103,31 @@ def _beside_index(dtype: DType, index: Expr, name: str, is_vector: bool) -> DTyp
         return dtype
     if not (is_vector or name in ("shl", "shr")):
         return INDEX
-    likely = _with_likely_ranges(index)  # the vector unit has no 64-bit arithmetic
-    return dtype if dtype.holds(likely.lo, likely.hi) else INT64
+    for limit in _SIZE_LIMITS:  # the vector unit has no 64-bit arithmetic
+        sizes: set[Expr] = set()
+        likely = _with_likely_ranges(index, limit, sizes)
+        if dtype.holds(likely.lo, likely.hi):
+            if is_building():
+                current().limit_sizes(sizes, limit)
+            return dtype
+    return INT64
 
 
-def _with_likely_ranges(index: Expr) -> Expr:
+def _with_likely_ranges(index: Expr, limit: int, sizes: set[Expr]) -> Expr:
     """The index with a finite range for each part that has none, or only that of its type.
 
-    One symbolic size, or a position within one, then fits in 32 bits. A multiple of a size does not.
+    One symbolic size, or a position within one, then fits in 32 bits. A multiple of a size does not. The parts
+    that are taken to be at most `limit` are added to `sizes`.
     """
     stops = current().stops if is_building() else {}
 
     def greatest(part: Expr) -> float:
         if isinstance(part, Var) and part in stops:
-            return _with_likely_ranges(stops[part]).hi - 1
-        return _GREATEST_SIZE if math.isinf(part.hi) else _GREATEST_LOADED
+            return _with_likely_ranges(stops[part], limit, sizes).hi - 1
+        if not math.isinf(part.hi):
+            return _GREATEST_LOADED
+        sizes.add(part)
+        return limit
 
     large = (part for part in (*index.variables, *index.loads) if part.dtype.is_integer and part.hi > _GREATEST_LOADED)
     return substitute(index, {part: Var("part", part.dtype, 0, min(greatest(part), part.hi)) for part in large})
