@@ -1,4 +1,4 @@
-"""A test file as TileLang's users write them for a GPU. `test_gpu_scripts.py` runs it under the stand-ins."""
+"""A test file as TileLang's users write them for a GPU. `test_scripts.py` runs it under the stand-ins."""
 
 import math
 

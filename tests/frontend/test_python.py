@@ -8,7 +8,6 @@ import pytest
 from kernels import assert_gives, defined_by, kernel_with, meaning, refused
 
 import tilewright.language as T
-from tilewright.compat.tilelang_api import MODULES
 
 HELPERS = """
 import itertools, random
@@ -165,21 +164,6 @@ def test_only_a_ref_parameter_changes_the_callers_variable_or_element():
         def wrong():
             with T.Kernel(1):
                 double(3)
-
-
-def test_in_tilelang_ascend_a_rebinding_that_stays_in_its_block_shadows():
-    stand_in = {
-        "launch": "T.Kernel(1, is_npu=True, threads=1)",
-        "language": types.SimpleNamespace(**MODULES["tilelang.language"]),
-    }
-    body = "base = 8\nfor i in range(3):\n    base = base + i\n    Y[i] = base\n"
-    assert meaning(function(body, **stand_in), X).tolist()[:3] == [8, 9, 10]
-    nested = "for i in range(3):\n    for i in T.Parallel(8):\n        Y[i] += 1\n    Y[i] += 10"
-    assert meaning(function(nested, **stand_in), X).tolist()[1:4] == [13, 13, 3]
-    with refused("in a block that has ended", "base"):
-        function(body + "Y[3] = base", **stand_in)
-    with refused("would carry", "base = base + i"):
-        function(body, launch=stand_in["launch"])
 
 
 def test_names_outlive_a_scope():

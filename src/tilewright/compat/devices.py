@@ -62,6 +62,7 @@ class _Device(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if torch.compiler.is_compiling():  # this is then traced too, and a graph needs only to be on the CPU
             args = map(_on_cpu, args) if name in _TAKE_A_DEVICE else args
+            func = torch.unflatten if name == "unflatten" else func  # Dynamo cannot follow the method's `super()`
             return func(*args, **{key: _on_cpu(value) if key == "device" else value for key, value in kwargs.items()})
         self._note_cuda(name, args, kwargs)
         if name in _DIVISIONS and self.plays_cuda and _divides_by_number(args, kwargs):
