@@ -1,5 +1,7 @@
 """The `tilelang` stand-in forgives only what changes no value. `test_scripts.py` runs this under it."""
 
+import functools
+
 import numpy as np
 import pytest
 import tilelang
@@ -70,3 +72,13 @@ def test_a_compiled_function_keeps_its_one_graph():
         return x.unflatten(-1, (2, -1)).sum(-1).to("npu")
 
     assert torch.compile(halves, backend="eager", fullgraph=True)(torch.arange(4)).tolist() == [1, 5]
+
+
+@pytest.mark.filterwarnings("ignore:do_bench gives")
+def test_a_script_reads_back_its_flags_and_a_detailed_time():
+    factory = tilelang.jit(out_idx=-1, compile_flags=["-O3"])(lambda: first_rows)
+    kernel = tilelang.compile(factory.get_tir(), -1, compile_flags=factory.compile_flags)
+    run = functools.partial(kernel, torch.ones(8, 64))
+    detail = tilelang.profiler.do_bench(run, backend="msprof_detail")
+    assert detail.dur_us == pytest.approx(1e3 * tilelang.profiler.do_bench(run))
+    assert detail.tflops(detail.dur_ns * 1e3) == detail.gbps(detail.dur_ns) == pytest.approx(1)

@@ -19,6 +19,11 @@ from tvm import DataType, tirx
 pytestmark = pytest.mark.filterwarnings("ignore:do_bench gives")
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_sweeps(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilewright.tune.records.folder", lambda: tmp_path)
+
+
 def doubling(block=64):
     @T.prim_func
     def main(A: T.Tensor((192,), T.float32), B: T.Tensor((192,), T.float32)):

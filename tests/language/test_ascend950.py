@@ -167,3 +167,79 @@ def test_a_load_pads_its_rows_to_whole_blocks():
     x, expected = integers(2, 5), np.full((4, 16), 9)
     expected[:2, :8], expected[2:, :8], expected[:, :5] = -1, -2, np.tile(x, (2, 1))
     assert_gives(main, [x], expected)
+
+
+def visits(scheduler_of, ends):
+    """For each group and tile of 4 x 4: how often a block came there, and the sum of the sizes that it was given."""
+
+    @T.prim_func
+    def main(Ends: T.Tensor(len(ends), "int32"), Seen: T.Tensor((len(ends), 8, 3, 2), "int32")):
+        with T.Kernel(5) as block:
+            tiles, group_and_size = scheduler_of(Ends, block_m=4, block_n=4, num_cores=5, shape_n=10)
+            tiles.init(block)
+            while tiles.valid():
+                row, column, rows, columns = tiles.tile()
+                group, size = group_and_size(tiles)
+                T.atomic_add(Seen[group, row // 4, column // 4, 0], 1)
+                T.atomic_add(Seen[group, row // 4, column // 4, 1], size + rows * columns)
+                tiles.next_block()
+
+    seen = np.zeros((len(ends), 8, 3, 2), np.int32)
+    tilewright.compile(main, pass_configs={"tilewright.advise": False})(np.int32(ends), seen)
+    return seen
+
+
+def expected_visits(groups):
+    wanted = np.zeros((len(groups), 8, 3, 2), np.int32)
+    for group, (first, heights, size) in enumerate(groups):
+        wanted[group, first : first + len(heights), :, 0] = 1
+        wanted[group, first : first + len(heights), :, 1] = size + np.outer(heights, [4, 4, 2])
+    return wanted
+
+
+def batches(ends, **sizes):
+    return T.AscendBatchedTileScheduler(shape_m=22, num_groups=4, **sizes), lambda tiles: (tiles.batch(), 0)
+
+
+def groups_of_rows(ends, **sizes):
+    tiles = T.AscendMGroupedTileScheduler(shape_m=32, grouped_layout=ends, num_groups=4, alignment=8, **sizes)
+    return tiles, lambda tiles: (tiles.group(), 0)
+
+
+def groups_along_k(ends, **sizes):
+    tiles = T.AscendKGroupedTileScheduler(
+        shape_m=5, shape_k=32, grouped_layout=ends, num_groups=4, alignment=8, **sizes
+    )
+    return tiles, lambda tiles: (tiles.group()[0], 100 * tiles.group()[1] + 10000 * tiles.group()[2])
+
+
+@pytest.mark.parametrize(
+    ("scheduler_of", "groups"),
+    [
+        (batches, [(0, [4, 4, 4, 4, 4, 2], 0)] * 4),
+        (groups_of_rows, [(0, [], 0), (0, [4], 0), (0, [], 0), (2, [4] * 6, 0)]),
+        (groups_along_k, [(0, [], 0), (0, [4, 1], 30000), (0, [], 0), (0, [4, 1], 210800)]),
+    ],
+)
+def test_a_scheduler_hands_out_each_tile_once(scheduler_of, groups):
+    np.testing.assert_array_equal(visits(scheduler_of, [0, 3, 8, 29]), expected_visits(groups))
+
+
+def test_a_dual_copy_halves_an_accumulator_of_run_time_height():
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), pairs: T.int32, C: T.Tensor((32, 32))):
+        with T.MixedKernel(1):
+            a, product, half = (
+                T.alloc_l1((32, 32), "float16"),
+                T.alloc_l0c((32, 32), "float32"),
+                T.alloc_shared((16, 32), "float32"),
+            )
+            T.copy(A, a)
+            T.gemm(a, a, product, transpose_B=True, clear_accum=True)
+            T.fill(half, -1)
+            T.dual_copy(product[: T.max(T.min(pairs, 16), 0) * 2, :], half)
+            T.dual_copy(half, C)
+
+    a, wanted = integers(32, 32, dtype="float16"), np.full((2, 16, 32), -1, np.float32)
+    wanted[:, :5] = (a @ a.T)[:10].reshape(2, 5, 32)
+    assert_gives(main, [a, 5], wanted.reshape(32, 32))

@@ -77,3 +77,14 @@ def test_a_parameter_needs_a_type():
         @T.prim_func
         def main(A):
             pass
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_parameter_that_is_annotated_with_a_constant_is_that_constant(has_bias):
+    @T.prim_func
+    def main(gain: 2.5, Bias: T.Tensor(8) if has_bias else None, Y: T.Tensor(8)):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                Y[i] = gain if Bias is None else gain + Bias[i]
+
+    assert_gives(main, [np.ones(8, np.float32)] * has_bias, [2.5 + has_bias] * 8)

@@ -18,6 +18,8 @@ from tilewright.runtime.jit import Options
 from tilewright.runtime.jitted import compile_each
 from tilewright.runtime.kernel import Kernel
 
+_READ_BACK = ("pass_configs", "compile_flags")  # to compile the same function for another target
+
 
 class JITKernel(Kernel):
     ref_latency = None  # a reference runs on the CPU, and has no device time
@@ -51,6 +53,7 @@ def jit(func: Any = None, *, target: str = "auto", **keywords: Any) -> Any:
             vars(function)["__jit_impl__"] = SimpleNamespace(target=target, **vars(options))
         jitted = options.decorate(function)
         vars(jitted).setdefault("signature", inspect.signature(function))
+        vars(jitted).update(target=target, **{name: keywords.get(name) for name in _READ_BACK})
         return jitted
 
     return decorate if func is None else decorate(func)

@@ -6,15 +6,38 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from tilewright import profile
 from tilewright.compat.tensors import TensorSupplyType, get_tensor_supply, is_float8_dtype, torch_assert_close
 from tilewright.errors import warn
 from tilewright.ir.buffer import Buffer
-from tilewright.profile import do_bench
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.parameters import Parameter
 from tilewright.tune.verify import call_on_copies, results_of
+
+
+@dataclass(frozen=True, slots=True)
+class KernelProfile:
+    """What `do_bench` gives with `backend="msprof_detail"`. The time is modelled."""
+
+    dur_ns: float
+
+    @property
+    def dur_us(self) -> float:
+        return self.dur_ns / 1e3
+
+    def tflops(self, flops: float) -> float:
+        return flops / self.dur_ns / 1e3
+
+    def gbps(self, bytes: float) -> float:
+        return bytes / self.dur_ns
+
+
+def do_bench(fn: Callable[[], Any], *args: Any, backend: str = "", **keywords: Any) -> Any:
+    if backend == "msprof_detail":
+        return KernelProfile(cast(float, profile.do_bench(fn)) * 1e6)
+    return profile.do_bench(fn, *args, **keywords)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,14 +17,13 @@ from tilewright.compat import autotuner, carver, gpu, tensors, testing, tvm_api
 from tilewright.compat.analyzer import Analyzer
 from tilewright.compat.kernels import JITKernel, compile, jit, par_compile
 from tilewright.compat.pass_keys import PassConfigKey
-from tilewright.compat.profiler import Profiler
+from tilewright.compat.profiler import Profiler, do_bench
 from tilewright.frontend.calls import published
 from tilewright.frontend.constants import to_flag
 from tilewright.frontend.control import Construct
 from tilewright.frontend.dialect import NPU, TILELANG
 from tilewright.frontend.scalars import ScalarType, is_number
 from tilewright.language import ascend950, simd, structure
-from tilewright.profile import do_bench
 from tilewright.runtime import jit as runtime
 
 _TILELANG_ASCEND = dataclasses.replace(NPU, unchecked_extents=True, shadows_names=True)

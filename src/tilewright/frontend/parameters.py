@@ -26,8 +26,13 @@ def declare_all(parser: Parser, function: FunctionType) -> tuple[Buffer | Var, .
     if signature.kwarg or signature.kwonlyargs:
         span, hint = source.span(signature.kwarg or signature.kwonlyargs[0]), "List it before any `*`, with a type."
         raise CompileError("A kernel takes only plain positional parameters.", span, hint)
-    args = (*signature.posonlyargs, *signature.args)
-    params = tuple(declare(parser, a.arg, annotation_of(parser, function, a), source.span(a)) for a in args)
+    params: tuple[Buffer | Var, ...] = ()
+    for arg in (*signature.posonlyargs, *signature.args):
+        kind = annotation_of(parser, function, arg)
+        if arg.annotation and isinstance(kind, int | float | None):  # a constant, which a call does not pass
+            parser.scopes.bind(arg.arg, kind, source.span(arg))
+        else:
+            params += (declare(parser, arg.arg, kind, source.span(arg)),)
     params += _further_parameters(parser, function, signature.vararg) if signature.vararg else ()
     return params
 

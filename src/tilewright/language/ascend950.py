@@ -31,6 +31,7 @@ from tilewright.ir.visit import bound_in, walk
 from tilewright.language import refusals, simd
 from tilewright.language.ascend950_flags import *  # noqa: F403
 from tilewright.language.ascend950_flags import cube_block
+from tilewright.language.ascend950_schedulers import *  # noqa: F403
 from tilewright.language.copies import STORE_MODES
 from tilewright.language.regions import differ, matrix
 from tilewright.language.simd.block import register_block
@@ -45,7 +46,6 @@ REFUSED = {
     ("alloc_ss", "alloc_l0a_sf", "alloc_l0b_sf", "ascend_nd2nz"): (
         "the compiler arranges that memory itself. Use T.copy, and T.gemm_blockscaled on tiles in L1."
     ),
-    ("Ascend",): "there are no tile scheduler objects. Use T.Persistent or T.use_swizzle.",
 }
 
 
@@ -223,12 +223,23 @@ def dual_copy(src: Any, dst: Any, **hints: Any) -> None:
     if is_half[0]:
         T.copy(src, Tile(_half(target, source)), **hints)
     else:
-        T.copy(Tile(_half(source, target)), dst, **hints)
+        target = _for_a_tail(source, target)
+        T.copy(Tile(_half(source, target)), Tile(target), **hints)
+
+
+def _for_a_tail(source: Region, target: Region) -> Region:
+    """An accumulator's part of run-time size is halved along the axis that the two tiles as a whole differ in."""
+    is_direct = source.buffer.space is Space.L0C and source.buffer.dtype is target.buffer.dtype
+    if is_direct and len(source.shape) == len(target.shape) == 2:
+        for axis, (size, room) in enumerate(zip(source.shape, source.buffer.shape[-2:], strict=True)):
+            if algebra.as_int(size) is None and room is target.shape[axis] * 2 and size.divisor % 2 == 0:
+                return target.part(axis, 0, size // 2)
+    return target
 
 
 def _half(whole: Region, half: Region) -> Region:
     sizes = list(zip(whole.shape[::-1], half.shape[::-1], strict=False))
-    split = [back for back, (a, b) in enumerate(sizes) if differ(a, b)]
+    split = [back for back, (a, b) in enumerate(sizes) if differ(a, b) or a is b * 2]
     if len(split) != 1 or differ(sizes[split[0]][0], sizes[split[0]][1] * 2):
         raise CompileError(f"{shape_text(half.shape)} is not half of {shape_text(whole.shape)} along one dimension.")
     size = sizes[split[0]][1]
