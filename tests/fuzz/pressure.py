@@ -25,9 +25,9 @@ PRESSURES = {
     "long": {"remembered_accesses": 4, "event_ids": 4, "cross_core_ids": 7},
     "tight 3": _tight(Allowance.STAGING, 3),
     "tight 5": _tight(Allowance.SKEW, 5),
-    "tight 8": _tight(Allowance.STAGES, 6),
-    "in bands": _tight(None, 9),
-    "spilled": _tight(None, 13),
+    "tight 8": _tight(Allowance.STAGES, 5),
+    "in bands": _tight(None, 8),
+    "spilled": _tight(None, 12),
     "arrays spilled": _tight(Allowance.ARRAYS, 0),
     "few cores": {},
 }

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fuzz.pressure import pressed
 from fuzz.program import Tensor
 
 import tilewright
@@ -298,3 +299,29 @@ def test_a_pinned_tile_elsewhere_does_not_spoil_a_product_of_run_time_height():
         T.copy(x, Y[0, 0])
 
     agrees(products(then))
+
+
+def test_terms_that_a_guard_left_unwritten_are_not_summed():
+    @T.prim_func
+    def main(N: T.Tensor((1,), "int32"), Y: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            counter = T.alloc_shared((1,), "int32")
+            T.clear(counter)
+            for _, _ in T.Parallel(8, T.min(T.abs(N[0]) - 9, 1)):
+                T.atomic_add(Y[0], T.atomic_add(counter[0], 2, return_prev=True))
+
+    agrees(main)
+
+
+def test_an_operand_keeps_its_margin_while_anything_else_can_go():
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            a, acc = T.alloc_shared((32, 32), "float16"), T.alloc_fragment((32, 32), "float32")
+            T.copy(A, a)
+            depth = T.min(T.abs(T.int32(A[0, 0])) + 26, 26)
+            T.gemm(a[:, :depth], a[6 : 6 + depth, :], acc, clear_accum=True)
+            T.copy(acc, C)
+
+    with pressed(["spilled"], "A2", {}) as options:
+        agrees(main, **options)

@@ -12,7 +12,7 @@ from oracle import combining, cores, dtypes, moves, points, scalars, tensors, ti
 from oracle.cores import running
 from oracle.dtypes import INDEX
 from oracle.memory import CUBE, VECTOR, Buffer, Variable
-from oracle.scalars import Number, apply, cast
+from oracle.scalars import Number, Size, apply, cast
 
 Ref = object()
 _BINARY = ("add", "sub", "mul", "div", "min", "max", "floordiv", "floormod", "bitwise_and", "bitwise_or", "bitwise_xor")
@@ -138,6 +138,6 @@ def namespace(sizes):
         if_then_else=scalars.select,
         infinity=lambda dtype: cast(np.inf, str(dtype)),
         prim_func=lambda function: function,
-        symbolic=lambda name: Number(sizes[name], INDEX),
+        symbolic=lambda name: Size(sizes[name], INDEX),
         tile=types.SimpleNamespace(**tile),
     )

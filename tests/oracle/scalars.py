@@ -71,6 +71,12 @@ class Number:
         return Number(how(self.value), self.dtype, error)
 
 
+class Size(Number):
+    """An index that depends on a symbolic size, and so has no upper limit."""
+
+    __slots__ = ()
+
+
 def number(value):
     """A Python number alone is a bool, an index or a float32."""
     if isinstance(value, Number):
@@ -110,6 +116,9 @@ def cast(value, dtype, how=dtypes.cast):
 
 def common_type(*operands):
     typed = [each.dtype for each in operands if isinstance(each, Number)]
+    varies = any(np.ndim(each.value) for each in operands if isinstance(each, Number) and each.dtype != INDEX)
+    if not varies and any(isinstance(each, Size) for each in operands) and not any(each in FLOATS for each in typed):
+        typed = [INDEX]  # only beside the elements of a vector is a size a 32-bit number
     dtype = functools.reduce(dtypes.promote, typed or [number(operands[0]).dtype])
     return functools.reduce(dtypes.beside_literal, (each for each in operands if not isinstance(each, Number)), dtype)
 
@@ -137,9 +146,10 @@ _ON_PYTHON_INTEGERS = {**_ARITHMETIC, **_COMPARISONS, "min": min, "max": max}
 
 def apply(name, *operands):
     """An operation on `Number`s and Python numbers."""
-    plain = [each.value if type(each) is Number and each.dtype == INDEX else each for each in operands]
+    plain = [each.value if type(each) in (Number, Size) and each.dtype == INDEX else each for each in operands]
     if all(type(each) is int for each in plain) and name in _ON_PYTHON_INTEGERS and plain[-1] != 0:
-        return Number(_ON_PYTHON_INTEGERS[name](*plain), "bool" if name in _COMPARISONS else INDEX)
+        kind = Size if name in ("add", "sub", "mul") and Size in map(type, operands) else Number
+        return kind(_ON_PYTHON_INTEGERS[name](*plain), "bool" if name in _COMPARISONS else INDEX)
     dtype = common_type(*operands)
     if name in _COMPARISONS:
         return _compare(name, *(cast(each, dtype) for each in operands))

@@ -30,7 +30,7 @@ DASHES = "-" * 40 + "\n"
 PASSES = NORMALISING + LOWERING
 CHANGING = [each.name for each in PASSES if each.name not in ("check_types", "advise")]
 EVERY_KERNEL_IS_LARGE = PassConfig(advise=False, thresholds=Thresholds(large_cycles=(0, 0), realigned_rows=2))
-OVERFLOWED = {"fit_tiles": Budget({Space.L0C: 12}), "spill_arrays": Budget({Space.UB: 99})}
+OVERFLOWED = {"fit_tiles": Budget({Space.L0C: 11}), "spill_arrays": Budget({Space.UB: 99})}
 TENSORS = {
     "A": ((64, 256), "float16"),
     "Odd": ((64, 131), "float16"),

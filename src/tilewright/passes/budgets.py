@@ -77,10 +77,10 @@ _CUBE_LADDER = (
     _Step(Allowance.FULL_COARSENING),
     _Step(Allowance.COARSENING),
     _Step(Allowance.SKEW),
-    _Step(Allowance.MARGINS),
     *[_Step(Allowance.DECLARED_STAGES)] * 2,
     *[_Step(Allowance.WHOLE_BLOCKS)] * 3,
     *[_Step(Allowance.ACCUMULATORS)] * 4,
+    _Step(Allowance.MARGINS),  # last, since without them the kernel is right only where its parts turn out aligned
 )
 
 

@@ -206,7 +206,8 @@ class _Updates:
         reduce = Reduce(
             reduction_of(stmt.combine), region_of(partial, rest), region_of(terms, domain), order.index(var)
         )
-        return [*body, reduce, *self.lower(rest, outer, dataclasses.replace(stmt, value=partial))]
+        body += provided(_guards_within(guards, list(domain)), [reduce])  # where they fail, no term is written
+        return [*body, *self.lower(rest, outer, dataclasses.replace(stmt, value=partial))]
 
     def _in_pieces(self, domain: Domain, guards: Conditions, stmt: Atomic, var: Var, most: int) -> list[Stmt]:
         if most <= _FEW:
