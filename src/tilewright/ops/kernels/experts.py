@@ -109,56 +109,70 @@ def route(dtype: str, experts: int, k: int, normalize: bool) -> PrimFunc:
 
 @jit(out_idx=[0, 1, 2])
 def sort_by_expert(id_type: str, experts: int, k: int) -> PrimFunc:
-    """A counting sort. Each block counts its own choices, and then places them after those of the blocks before it."""
-    n, width, lanes = T.symbolic("n"), 128, min(experts, 64)
-    blocks, choices = T.ceildiv(n, width), T.Tensor((n,), "int32")
+    """A counting sort. Each Vector core counts a part of the choices, and then places them after the earlier parts'."""
+    n, width = T.symbolic("n"), 256
+    parts, choices = T.ceildiv(n, width), T.Tensor((n,), "int32")
+
+    @T.macro
+    def own_ids(Ids: Any, part: Any) -> Any:
+        ids = T.alloc_shared((width,), "int32")
+        T.copy(Ids[part * width], ids, pad_value=-1)
+        return ids
+
+    @T.macro
+    def sorted_places(ids: Any) -> Any:
+        """Where each id stands after a stable sort, in which those that name no expert come last."""
+        keys, ranked = T.alloc_shared((width,), "float32"), T.alloc_shared((width,), "float32")
+        order = T.alloc_shared((width,), "int32")
+        for j in T.Parallel(width):
+            keys[j] = T.if_then_else(ids[j] >= 0, ids[j], experts)
+        T.sort(keys, ranked, order)
+        T.copy(order, keys)
+        T.sort(keys, ranked, order)
+        return order
 
     @T.prim_func
     def sort_by_expert(
         Tokens: choices, Places: choices, Offsets: T.Tensor((experts + 1,), "int32"), Ids: T.Tensor((n,), id_type)
     ) -> None:
-        Counts = T.alloc_global((blocks, experts), "float32")
-        with T.Kernel(blocks, threads=1, is_npu=True) as block:
-            ids, hits = T.alloc_fragment((width,), "float32"), T.alloc_fragment((lanes, width), "float32")
-            counts = T.alloc_fragment((lanes,), "float32")
+        Counts = T.alloc_global((parts, experts), "int32")
+        with T.Kernel(T.ceildiv(parts, 2), is_npu=True) as (block, vid):
+            part = 2 * block + vid
+            ids, counts = own_ids(Ids, part), T.alloc_shared((experts,), "int32")
+            T.clear(counts)
             for j in T.Parallel(width):
-                ids[j] = T.if_then_else(block * width + j < n, T.float32(Ids[block * width + j]), -1.0)
-                Tokens[block * width + j] = 0
-            for first in T.serial(0, experts, lanes):
-                for e, j in T.Parallel(lanes, width):
-                    hits[e, j] = T.if_then_else(ids[j] == T.float32(first + e), 1.0, 0.0)
-                T.reduce_sum(hits, counts, dim=1)
-                T.copy(counts, Counts[block, first])
-        with T.Kernel(blocks, threads=1, is_npu=True) as block:
-            rows = max(4096 // experts, 1)
-            table, same = T.alloc_fragment((rows, experts), "int32"), T.alloc_fragment((width, width), "float32")
-            ends, later = T.alloc_fragment((experts,), "int32"), T.alloc_fragment((experts,), "int32")
-            own, rank = T.alloc_fragment((width,), "int32"), T.alloc_fragment((width,), "float32")
-            places = T.alloc_fragment((width,), "int32")
+                Tokens[part * width + j] = 0
+                if ids[j] >= 0 and ids[j] < experts:
+                    T.atomic_add(counts[ids[j]], 1)
+            T.copy(counts, Counts[part, 0])
+        with T.Kernel(T.ceildiv(parts, 2), is_npu=True) as (block, vid):
+            part, rows = 2 * block + vid, max(4096 // experts, 1)
+            ids, table = own_ids(Ids, part), T.alloc_shared((rows, experts), "int32")
+            ends, later = T.alloc_shared((experts,), "int32"), T.alloc_shared((experts,), "int32")
+            own, places = T.alloc_shared((experts,), "int32"), T.alloc_shared((width,), "int32")
             T.clear(ends)
             T.clear(later)
-            for first in T.serial(0, blocks, rows):
+            for first in T.serial(0, parts, rows):
                 T.copy(Counts[first, 0], table)
                 T.reduce_sum(table, ends, dim=0, clear=False)
                 for i, e in T.Parallel(rows, experts):
-                    table[i, e] = T.if_then_else(first + i >= block, table[i, e], 0)
+                    table[i, e] = T.if_then_else(first + i >= part, table[i, e], 0)
                 T.reduce_sum(table, later, dim=0, clear=False)
             T.cumsum(ends, dim=0)
-            if block == 0:
+            if part == 0:
                 Offsets[0] = 0
                 T.copy(ends, Offsets[1:])
-            for e in T.Parallel(experts):
-                ends[e] -= later[e]
-            T.copy(Ids[block * width], own)
-            for i, j in T.Parallel(width, width):
-                same[i, j] = T.if_then_else(j < i and T.float32(own[j]) == T.float32(own[i]), 1.0, 0.0)
-            T.reduce_sum(same, rank, dim=1)
+            T.copy(Counts[part, 0], own)
+            T.cumsum(own, dim=0)
+            for e in T.Parallel(experts):  # from a choice's place among its part's, once those are sorted, to its row
+                ends[e] += Counts[part, e] - own[e] - later[e]
+            ranks = sorted_places(ids)
             for j in T.Parallel(width):
-                start = ends[T.clamp(own[j], 0, experts - 1)]
-                places[j] = T.if_then_else(own[j] >= 0 and own[j] < experts, start + T.int32(rank[j]), -1)
-            T.copy(places, Places[block * width])
-            for j in T.serial(T.min(width, n - block * width)):
-                Tokens[places[j]] = (block * width + j) // k
+                row = ends[T.clamp(ids[j], 0, experts - 1)] + ranks[j]
+                places[j] = T.if_then_else(ids[j] >= 0 and ids[j] < experts, row, -1)
+            T.copy(places, Places[part * width])
+            for j in T.serial(T.min(width, n - part * width)):
+                Tokens[places[j]] = (part * width + j) // k
 
     return sort_by_expert
 
