@@ -30,6 +30,7 @@ bench: $(VENV)/.installed
 
 workloads: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/workloads/score.py
+	$(BIN)/python benchmarks/twins.py
 
 mutation: $(VENV)/.installed
 	$(BIN)/python benchmarks/mutation.py

@@ -84,7 +84,8 @@ def main():
         torch.manual_seed(0)
         with recording(timelines=False) as launches:
             TWINS[name]()
-        print(f"{name:22} {twin_us:8.1f} us modelled, and its operator {sum(it.time_us for it in launches):8.1f}", flush=True)
+        share = sum(launch.time_us for launch in launches) / twin_us
+        print(f"{name:22} {twin_us:8.1f} us modelled; its operator takes {share:.2f} of that", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ def int4_linear(dtype: str, m: int, N: int, K: int, group: int, scale_type: str,
     """The Vector cores scale each tile of weights, and hand it to the Cube."""
     M, n = T.symbolic("M"), 128
     k = (
-        group * min(256 // group, 8)
-        if group <= 256
+        group * min(128 // group, 8)
+        if group <= 128
         else next(size for size in (256, 128, 64, 32, 16, 2) if group % size == 0)
     )
     data, scales = rows_of("x", (M, K), dtype), T.Tensor((N, K // group), scale_type)

@@ -33,7 +33,8 @@ class Paged:
     @property
     def keys(self) -> int:
         """Of one step: whole pages, or a part of one."""
-        size = (self.depth + self.v_depth * (not self.latent)) * (4 if self.dtype == "float32" else 2)
+        # A latent tile is held through both products, as if it were there twice.
+        size = (self.depth + (self.depth if self.latent else self.v_depth)) * (4 if self.dtype == "float32" else 2)
         most = next(keys for keys in (256, 128, 64, 32, 16, 1) if keys * size <= 160 * 1024)
         return most if self.page > most else self.page * min(most // self.page, _MOST_PAGES)
 
@@ -160,7 +161,8 @@ def packed_attention(
 ) -> PrimFunc:
     """A causal mask ends at each sequence's last query and key. Queries outside every sequence give zeros."""
     (L, S, bounds), (H, G) = T.symbolic("L, S, bounds"), heads
-    (m, n, _), offsets = tile, T.Tensor((bounds,), offset_type)
+    m, n = tile[0], tile[0 if is_causal else 1]  # a square wastes least on the diagonal
+    offsets = T.Tensor((bounds,), offset_type)
     shapes = zip([(L, H, depth), (S, G, depth), (S, G, v_depth)], strides, strict=True)
     query, key, value = (T.StridedTensor(shape, steps, dtype) for shape, steps in shapes)
 
