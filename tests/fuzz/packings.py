@@ -3,6 +3,8 @@
 A block touches only its own slab of each output.
 """
 
+import dataclasses
+
 from fuzz.program import FLOATS, Tensor, Writer
 
 
@@ -45,11 +47,18 @@ class Packing(Writer):
         place = "(j % 2 * 4 + j % 8 // 2)" if count == 8 and self.chance(0.4) else place
         word = f"{name}[i, j // {count}]"
         field = f"(({word} >> ({place} * {bits})) & {2**bits - 1})"
+        zero_point = self.pick(
+            f"T.cast({field.replace('[i,', '[0,')}, 'int32')", f"({name}[i, 0] & 7)", f"({name}[0, j // 64] & 127)"
+        )
         if (count, words) == (2, "uint8") and self.chance(0.4):
             field = f"T.if_then_else(j % 2 == 0, {word} & 15, {word} >> 4)"
+        elif self.chance(0.25):  # packed along the rows instead
+            self.tensors[name] = dataclasses.replace(self.tensors[name], shape=(self.rows, self.width))
+            field = f"(({name}[i // {count}, j] >> (i % {count} * {bits})) & {2**bits - 1})"
         value = self.pick(
             f"T.cast({field}, {self.dtype!r}) - 8",
             f"T.cast(T.cast({field}, 'int32') - 3, {self.dtype!r})",
+            f"T.cast(T.cast({field}, 'int32') {self.pick('-', '-', '+')} {zero_point}, {self.dtype!r})",
             f"x[0, {field}]" if bits < 8 else f"T.cast({field}, {self.dtype!r})",
             f"T.if_then_else({field} == 1, x[i, j], 0)",
         )

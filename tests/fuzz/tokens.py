@@ -50,7 +50,7 @@ class Token(Writer):
     def statements(self, count, depth):
         numbers, integers = list(self.numbers), list(self.integers)
         weights = {self.arithmetic: 4, self.number: 3, self.integer: 2, self.reduce: 3, self.gather: 2, self.store: 3}
-        weights |= {self.element: 1, self.variable: 1, self.add_up: 0.7}
+        weights |= {self.element: 1, self.variable: 1, self.add_up: 0.7, self.segment: 1}
         if depth < 2:
             weights |= {lambda: self.branch(depth + 1): 2, lambda: self.loop(depth + 1): 2}
         self.some(weights, count)
@@ -94,6 +94,16 @@ class Token(Writer):
     def gather(self):
         with self.under(f"for j in T.Parallel({self.width}):"):
             self.emit(f"row[j] = {self.pick('', 'row[j] - ')}Table[{self.index()}, j]")
+            self.emit("row[j] = T.clamp(row[j], -9, 9)")
+
+    def segment(self):
+        """A run of rows whose ends are data, and may lie outside the tensor."""
+        first, name = f"Ids[t, 1] * {self.pick(1, 3)} - 1", self.fresh("s")
+        row = self.pick(f"X[{name}, 0, j]", f"X[{name}, 0, j] * Flat[{name}]", f"Table[Ids[{name}, 2], j]")
+        with self.under(f"for {name} in T.serial({first}, Ids[t, 3] * {self.pick(1, 9)}):"):
+            with self.under(f"for j in T.Parallel({self.width}):"):
+                self.emit(f"row[j] = {self.pick(f'row[j] + {row}', f'T.max(row[j], {row})')}")
+        with self.under(f"for j in T.Parallel({self.width}):"):
             self.emit("row[j] = T.clamp(row[j], -9, 9)")
 
     def store(self):

@@ -67,6 +67,25 @@ def test_a_batched_loop_keeps_the_order_of_its_sum():
     np.testing.assert_array_equal(kernel(x), np.cumsum(x * 3, 0)[-1])
 
 
+@pytest.mark.parametrize("is_gathered", [False, True])
+def test_a_loop_whose_length_is_data_is_batched(is_gathered):
+    @T.prim_func
+    def main(X: T.Tensor((300, 64)), Ids: T.Tensor(400, "int32"), Ends: T.Tensor(5, "int32"), Y: T.Tensor((4, 64))):
+        with T.Kernel(4) as b:
+            total = T.alloc_fragment((64,), "float32")
+            T.clear(total)
+            for r in T.serial(Ends[b], Ends[b + 1]):
+                for j in T.Parallel(64):
+                    total[j] += X[Ids[r] if is_gathered else r, j]
+            T.copy(total, Y[b, :])
+
+    kernel, x, ids = tilewright.compile(main, out_idx=-1), integers(300, 64), RNG.permutation(400).astype(np.int32)
+    assert "iterations of the loop over r are done at once" in kernel.explain()
+    rows = np.concatenate([x, np.zeros((100, 64), np.float32)])[ids if is_gathered else slice(None)]
+    wanted = [rows[:3].sum(0) + 2 * x[0] * is_gathered, np.zeros(64), rows[3:4].sum(0), rows[4:333].sum(0)]
+    np.testing.assert_array_equal(kernel(x, ids, np.int32([-2, 3, 3, 4, 333])), wanted)
+
+
 def test_a_batch_sorts_all_its_rows_at_once():
     @T.prim_func
     def main(X: T.Tensor((1500, 64), "float32"), Y: T.Tensor((1500, 8), "float32")):
@@ -89,6 +108,20 @@ def unpacking(words, bits, place):
     field = f"(P[i, j // {count}] >> (({place}) * {bits})) & {2**bits - 1}"
     text = f"for i, j in T.Parallel(4, 512):\n    Y[i, j] = T.cast({field}, 'float16') - 8"
     return Snippet(text, {"P": packed, "Y": np.zeros_like(wanted)}, {"Y": wanted})
+
+
+@pytest.mark.parametrize(
+    ("weight", "absent"),
+    [("P[i, j // 8] >> (j % 8 * 4)", "as_float32"), ("P[i // 8, j] >> (i % 8 * 4)", "Select(")],
+    ids=["along columns", "along rows"],
+)
+def test_a_packed_zero_point_is_taken_from_packed_weights(weight, absent):
+    packed, zeros = (RNG.integers(-(2**31), 2**31, shape, np.int32) for shape in ((64, 128), 16))
+    value = f"(({weight}) & 15) - (((Z[j // 8] >> (j % 8 * 4)) & 15) + 1)"
+    wanted = eval(value, {"P": packed, "Z": zeros, "i": np.arange(64)[:, None], "j": np.arange(128)}).astype("float16")
+    text = f"for i, j in T.Parallel(64, 128):\n    Y[i, j] = T.cast({value}, 'float16')"
+    snippet = Snippet(text, {"P": packed, "Z": zeros, "Y": np.zeros_like(wanted)}, {"Y": wanted})
+    assert absent not in check([snippet]).kernel_source
 
 
 def test_packed_fields_need_no_gather():

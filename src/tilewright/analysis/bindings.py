@@ -6,7 +6,8 @@ import bisect
 import functools
 from collections.abc import Callable, Iterable
 
-from tilewright.ir.buffer import Buffer
+from tilewright.ir.buffer import Buffer, Space
+from tilewright.ir.dtypes import INDEX
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import MAX_INLINED_DEPTH, Expr, Var
 from tilewright.ir.stmt import Assign, Block, Let
@@ -61,3 +62,11 @@ def inline_lets(block: Block, wanted: Callable[[Expr], bool] = lambda value: Tru
 def _storage(buffer: Buffer) -> object:
     """Pinned tiles may lie over each other, so all those in one memory count as one."""
     return buffer if buffer.address is None else buffer.space
+
+
+def is_steady(value: Expr, written: set[Buffer]) -> bool:
+    """Whether it is an integer that nothing in the kernel can change."""
+    inputs = all(each.buffer.space is Space.GM and each.buffer.root not in written for each in value.loads)
+    parts = (value, *value.loads)
+    is_integer = all(part.dtype is INDEX or (part.dtype.is_integer and part.dtype.bits >= 8) for part in parts)
+    return is_integer and inputs and not any(var.mutable for var in value.variables)

@@ -13,6 +13,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+from tilewright.analysis.bindings import is_steady
 from tilewright.analysis.cores import cores_in
 from tilewright.analysis.cost import likely
 from tilewright.analysis.dependence import conflict
@@ -23,6 +24,7 @@ from tilewright.ir.buffer import Buffer, Core, Space, divide_up
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Var
 from tilewright.ir.stmt import Assign, Block, For, Freedom, Kernel, Let, loop_var
+from tilewright.ir.tile_ops import Copy
 from tilewright.ir.visit import bound_in, buffers_in, rewrite, substitute, variables_in, walk, with_tiles
 from tilewright.passes.context import MAX_TRIALS, Context
 from tilewright.transforms.batch import Batch, CannotBatch, batched
@@ -31,6 +33,7 @@ _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _LEAST_GAIN = 0.96
 _LIKELY_BLOCKS = 8192  # in a grid whose size only the call will tell
 _LONG_ITERATION_CYCLES = 600  # of both copying and computing, beside which fixed prices are small
+_LOAD_CYCLES = 250  # the least that an iteration takes if it waits for a load, even with another under way
 _SHORT_CYCLES = 20_000  # work that one core may be given even if the others then have none
 
 
@@ -48,7 +51,8 @@ def batch_blocks(kernel: Kernel, context: Context) -> Kernel:
 def batch_loops(kernel: Kernel, context: Context) -> Kernel:
     if not _is_free(kernel, context):
         return kernel
-    loops = [stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_plain(stmt)]
+    written = written_in(kernel.body)
+    loops = [stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For) and _is_plain(stmt, written)]
     for var in loops[::-1][:MAX_TRIALS]:
         loop = next((stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.var is var), None)
         if loop and (found := _best_for(kernel, loop, context)):
@@ -62,8 +66,9 @@ def _is_free(kernel: Kernel, context: Context) -> bool:
     return context.config.merge_tiles and Freedom.SIZES in kernel.freedom and is_vector_work
 
 
-def _is_plain(loop: For) -> bool:
-    is_counted = loop.done is FALSE and loop.start.is_pure and loop.stop.is_pure and loop.iterations.hi > 1
+def _is_plain(loop: For, written: set[Buffer]) -> bool:
+    is_fixed = is_steady(loop.start, written) and is_steady(loop.stop, written)
+    is_counted = loop.done is FALSE and is_fixed and loop.iterations.hi > 1
     return is_counted and loop.kind != "members" and loop.counter not in variables_in(loop.body)
 
 
@@ -181,6 +186,13 @@ def _best_for(kernel: Kernel, loop: For, context: Context) -> _Option | None:
             tiles,
         )
 
-    return _best(
-        kernel, _sizes(loop.iterations, math.inf), build, lambda option, size: steady_cycles(option.body), context
-    )
+    def time(option: Kernel, size: int) -> float:
+        """Where the length is unknown, that of one iteration."""
+        if likely(loop.iterations) == loop.iterations.hi:
+            return steady_cycles(option.body)
+        new = next(stmt for stmt in walk(option.body) if isinstance(stmt, For) and stmt.var not in other_loops)
+        return max(steady_cycles(new.body), _LOAD_CYCLES * reads_tensors) / size
+
+    reads_tensors = any(isinstance(stmt, Copy) and stmt.src.buffer.space is Space.GM for stmt in walk(loop.body))
+    other_loops = {stmt.var for stmt in walk(kernel.body) if isinstance(stmt, For)} - {loop.var}
+    return _best(kernel, _sizes(loop.iterations, math.inf), build, time, context)

@@ -14,12 +14,12 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from tilewright.analysis.cost import BLOCK_CYCLES, Task, cold_cycles, cycles, tasks_of, uses_cube, waves
+from tilewright.analysis.cost import BLOCK_CYCLES, Task, cold_cycles, cycles, likely, tasks_of, uses_cube, waves
 from tilewright.analysis.footprint import Footprint
 from tilewright.ir.algebra import ZERO, as_int, ceildiv, index, product
 from tilewright.ir.buffer import Buffer, Space
 from tilewright.ir.expr import Expr, Op, Var
-from tilewright.ir.stmt import Freedom, Kernel, Stmt, loop_var
+from tilewright.ir.stmt import For, Freedom, Kernel, Stmt, loop_var
 from tilewright.ir.visit import (
     own_buffers,
     own_variables,
@@ -164,7 +164,10 @@ def _choose(kernel: Kernel, axes: list[VaryingAxes | None], context: Context) ->
         return [scaled(task, math.prod(factors[at] for at in varying)) for task, varying in tasks]
 
     # A matmul's symbolic size may be a decode step's few rows as well as a long prompt's, and must suit both.
-    symbolic = [at for at, size in enumerate(kernel.grid) if as_int(size) is None] if uses_cube(kernel.body) else []
+    # So may the number of blocks that each run through a sequence whose length is data.
+    is_long = any(isinstance(stmt, For) and _is_set_by_data(stmt) for stmt in walk(kernel.body))
+    unknown = [at for at, size in enumerate(kernel.grid) if as_int(size) is None]
+    symbolic = unknown if is_long or uses_cube(kernel.body) else []
 
     def time(factors: tuple[int, ...]) -> float:
         times = [(cycles(block_tasks(factors)) + BLOCK_CYCLES) * waves(kernel, context.chip, list(factors))]
@@ -180,6 +183,10 @@ def _choose(kernel: Kernel, axes: list[VaryingAxes | None], context: Context) ->
         if footprint.overflow(scales(factors), room) is None and time(factors) < least * _LEAST_GAIN:
             best, least = list(factors), time(factors)
     return best
+
+
+def _is_set_by_data(loop: For) -> bool:
+    return likely(loop.iterations) < loop.iterations.hi and not loop.iterations.is_pure
 
 
 def _varying(stmt: Stmt, kernel: Kernel, axes: list[VaryingAxes | None]) -> list[int]:

@@ -12,8 +12,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from tilewright.ir.buffer import Buffer, Space
-from tilewright.ir.dtypes import INDEX
+from tilewright.analysis.bindings import is_steady
+from tilewright.ir.buffer import Buffer
 from tilewright.ir.effects import written_in
 from tilewright.ir.expr import Expr, Load, Var
 from tilewright.ir.interface import TileOp
@@ -31,9 +31,9 @@ def name_reads(kernel: Kernel, context: Context) -> Kernel:
 def _named(block: Block, written: set[Buffer], outer: dict[Expr, Var]) -> Block:
     names, result = dict(outer), list[Stmt]()
     for stmt in block:
-        if isinstance(stmt, Let) and not stmt.var.mutable and _is_steady(stmt.value, written):
+        if isinstance(stmt, Let) and not stmt.var.mutable and is_steady(stmt.value, written):
             names.setdefault(stmt.value, stmt.var)
-        elif reads := [element for element in dict.fromkeys(_reads(stmt)) if _is_steady(element, written)]:
+        elif reads := [element for element in dict.fromkeys(_reads(stmt)) if is_steady(element, written)]:
             inner = set(bound_in((stmt,)))
             outside = sorted((each for each in reads if inner.isdisjoint(each.variables)), key=lambda e: len(e.loads))
             for element in (each for each in outside if each not in names):
@@ -51,7 +51,7 @@ def _scalars_first(block: list[Stmt], written: set[Buffer]) -> Block:
     bound: dict[Var, int] = {}
     for stmt in block:
         at = len(groups)
-        if isinstance(stmt, Let) and not stmt.var.mutable and _is_steady(stmt.value, written):
+        if isinstance(stmt, Let) and not stmt.var.mutable and is_steady(stmt.value, written):
             at = max((bound.get(var, 0) for var in stmt.value.variables), default=0)
             groups[at].append(dataclasses.replace(stmt, core=None))
         else:
@@ -66,11 +66,3 @@ def _reads(stmt: Stmt) -> Iterator[Load]:
         yield from own_loads(stmt)
     for inner in stmt.body if isinstance(stmt, For) else ():
         yield from _reads(inner)
-
-
-def _is_steady(value: Expr, written: set[Buffer]) -> bool:
-    """Whether it is an integer that nothing in the kernel can change."""
-    inputs = all(each.buffer.space is Space.GM and each.buffer.root not in written for each in value.loads)
-    parts = (value, *value.loads)
-    is_integer = all(part.dtype is INDEX or (part.dtype.is_integer and part.dtype.bits >= 8) for part in parts)
-    return is_integer and inputs and not any(var.mutable for var in value.variables)

@@ -6,9 +6,9 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, cast, const, less, load, select, unflatten
+from tilewright.ir.algebra import ONE, ZERO, all_of, as_int, at_most, cast, const, less, load, select, unflatten
 from tilewright.ir.buffer import Axis, Buffer, Region, Space
-from tilewright.ir.conditions import guards_of, in_range
+from tilewright.ir.conditions import conjuncts, guards_of, in_range
 from tilewright.ir.domains import domain_of, map_over, new_domain, scratch_for, step_of, target_of
 from tilewright.ir.dtypes import BOOL, INT32, DType
 from tilewright.ir.effects import operands_of
@@ -200,6 +200,8 @@ def _operation(op: TileOp, members: Members) -> list[Stmt] | None:
 def _region(region: Region, members: Members) -> Region | None:
     """The region of all members, who are its first dimension."""
     batch = members.batch
+    if region.buffer.space is Space.GM and region.kept:
+        region = _without_row_guard(region, members)
     if any(axis.extent is not None and members.moves(axis.extent) for axis in region.axes):
         return None
     if region.buffer in members.tiles:
@@ -209,6 +211,16 @@ def _region(region: Region, members: Members) -> Region | None:
     if at is None or any(kept <= at for kept in region.kept):
         return None
     return _along(region, at, members)
+
+
+def _without_row_guard(region: Region, members: Members) -> Region:
+    """A row that is empty where it lies outside its tensor. A copy of several rows leaves those out by itself."""
+    match region.shape[0], _moving_axis(region.starts, members):
+        case Op("select", (condition, size, otherwise)), int(at) if otherwise is ZERO and at not in region.kept:
+            inside = at_most(0, region.starts[at]), less(region.starts[at], region.buffer.shape[at])
+            others = all_of(*(part for part in conjuncts(condition) if part not in inside))
+            return region.part(0, 0, select(others, size, 0))
+    return region
 
 
 def _along(region: Region, at: int, members: Members) -> Region:

@@ -71,6 +71,7 @@ _MOST_EDGES = 3  # each can double the cases
 _MOST_BRANCHES = 2  # scalar conditions that become Ifs; each doubles the code
 _FEW = 8  # elements that the scalar unit moves sooner than a masked merge does
 _COSTLY = 64  # elements from which a scalar loop earns a warning
+_FIELDS = 16  # in one word, each of which is worth instructions of its own
 _WIDE = 32  # columns from which one instruction for each row beats a gather
 
 
@@ -224,6 +225,8 @@ def _peel(stmt: Map, context: Context) -> list[Stmt] | None:
     ]
     outer = [var for var in domain if var is not column]
     rows = [var for var in outer if all(step_of(at, var) is not None for at in (position, *dense))]
+    if column and domain[column].hi >= _WIDE:
+        rows = [var for var in rows if domain[var].hi > _FIELDS or not _shifts_by(var, stmt)]
     kept = [*sorted(rows, key=lambda var: domain[var].hi)[-1:], column]
     looped = {var: domain[var] for var in outer if var not in kept}
     if not looped:
@@ -235,14 +238,20 @@ def _peel(stmt: Map, context: Context) -> list[Stmt] | None:
     return serial_loops(looped, [map_over(inner, target_of(stmt), stmt.value)])
 
 
+def _shifts_by(var: Var, stmt: Map) -> bool:
+    """Whether a shift's count follows this variable alone. In a loop over it, the shift is one instruction."""
+    shifts = (part for part in subexpressions(stmt.value) if isinstance(part, Op) and part.name in ("shl", "shr"))
+    return any(shift.args[1].variables.intersection(stmt.vars) == {var} for shift in shifts)
+
+
 def _shared_by_rows(stmt: Map, row: Var | None, looped: Domain, context: Context) -> Expr | None:
-    """Work on tiles that each iteration would do for one row only, and that is better done for all of them at once."""
+    """Work on tiles that each iteration would repeat, or do for one row only, and that is better done beforehand."""
     guards = guards_of(stmt.value)
     for part in reversed(subexpressions(stmt.value)):
         own = [extent.hi for var, extent in domain_of(stmt).items() if var in part.variables]
         is_plain = isinstance(part, Op) and part.dtype.bits in (16, 32) and part is bare(part) and not guards[part]
         if is_plain and part.loads and row not in part.variables and stmt.vars[-1] in part.variables:
-            if not part.variables.isdisjoint(looped) and 4 * math.prod(own) <= context.scratch_bytes // 4:
+            if 4 * math.prod(own) <= context.scratch_bytes // 4:
                 return part
     return None
 

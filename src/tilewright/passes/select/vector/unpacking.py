@@ -164,7 +164,7 @@ class _Whole(NamedTuple):
 
 
 def _in_floats(value: Expr, field: Expr, known: _Whole) -> Expr:
-    """The value with a field in it replaced. What only adds constants to it, compares or chooses stays in float16."""
+    """The value with a field in it replaced. What adds small numbers to it, compares or chooses stays in float16."""
     wholes, tests = {field: known}, dict[Expr, Expr]()
     for part in subexpressions(value):
         if not isinstance(part, Op) or wholes.keys().isdisjoint(part.args):
@@ -184,11 +184,23 @@ def _constant(value: Expr) -> _Whole | None:
     return None if number is None else _Whole(None, number, number, number)
 
 
+def _zero_point(value: Expr) -> _Whole | None:
+    """A small integer that is read from memory, as another field or a byte is."""
+    is_small = value.dtype.is_integer and value.loads and max(-value.lo, value.hi) < _SMALL
+    return _Whole(nearest(_unwidened(value), FLOAT16), 0, value.lo, value.hi) if is_small else None
+
+
 def _passed_on(user: Op, args: list[_Whole | None], tests: dict[Expr, Expr]) -> _Whole | None:
+    if user.name in ("add", "sub") and args[0] and not args[1]:
+        args = [args[0], _zero_point(user.args[1])]
     match user.name, args:
         case "add" | "sub", [_Whole(Expr()) as whole, _Whole(None, number)]:
             more = number if user.name == "add" else -number
             return _Whole(whole.value, whole.constant + more, whole.lo + more, whole.hi + more)
+        case "add", [_Whole(Expr() as x) as a, _Whole(Expr() as y) as b]:
+            return _Whole(x + y, a.constant + b.constant, a.lo + b.lo, a.hi + b.hi)
+        case "sub", [_Whole(Expr() as x) as a, _Whole(Expr() as y) as b]:
+            return _Whole(x - y, a.constant - b.constant, a.lo - b.hi, a.hi - b.lo)
         case "select", [_, _Whole() as a, _Whole() as b] if user.args[0] in tests:
             chosen = select(tests[user.args[0]], a.less(b.constant), b.less(b.constant))
             return _Whole(chosen, b.constant, min(a.lo, b.lo), max(a.hi, b.hi))
