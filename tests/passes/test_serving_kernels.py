@@ -124,6 +124,16 @@ def test_a_packed_zero_point_is_taken_from_packed_weights(weight, absent):
     assert absent not in check([snippet]).kernel_source
 
 
+def test_fields_in_short_groups_are_unpacked_from_whole_rows():
+    packed, scales = RNG.integers(-(2**31), 2**31, (16, 16), np.int32), integers(16, 4, dtype="float16")
+    j = np.arange(128)
+    wanted = (packed[:, j // 8] >> j % 8 * 4 & 15).astype("float16") * scales[:, j // 32]
+    value = "T.cast((P[i, j // 8] >> (j % 8 * 4)) & 15, 'float16') * S[i, j // 32]"
+    arrays = {"P": packed, "S": scales, "Y": np.zeros_like(wanted)}
+    snippet = Snippet(f"for i, j in T.Parallel(16, 128):\n    Y[i, j] = {value}", arrays, {"Y": wanted})
+    assert len(calls(check([snippet]).kernel_source, "Cast(")) == 1
+
+
 def test_packed_fields_need_no_gather():
     layouts = [("uint8", 4, "j % 2"), ("int8", 4, "1 - j % 2"), ("int32", 4, "j % 8"), ("int32", 8, "j % 4")]
     layouts += [("int32", 4, "j % 2 * 4 + j % 8 // 2"), ("uint8", 2, "j % 4"), ("int32", 1, "j % 32")]

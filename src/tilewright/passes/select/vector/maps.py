@@ -59,7 +59,7 @@ from tilewright.passes.select.vector.pieces import in_pieces
 from tilewright.passes.select.vector.rearrange import thinned, transposed
 from tilewright.passes.select.vector.shuffles import shuffled
 from tilewright.passes.select.vector.tables import with_tables
-from tilewright.passes.select.vector.unpacking import by_phases, widened_fields
+from tilewright.passes.select.vector.unpacking import by_phases, has_fields, widened_fields
 from tilewright.target.vector import LARGE, Unsupported, vector_unit
 from tilewright.transforms.arithmetic.casts import nearest
 from tilewright.transforms.arithmetic.expand import Expander, bare, gather, gather_positions, on_scalar_unit
@@ -81,10 +81,10 @@ def select_map(stmt: Map, context: Context) -> list[Stmt]:
         return []
     if (guarded := _with_known_extents(stmt)) is not None:
         return guarded
-    if (pieces := in_pieces(stmt)) is not None:
-        return pieces
-    flat = normalised(flattened(stmt))
+    pieces, flat = in_pieces(stmt), normalised(flattened(stmt))
     stmt = dataclasses.replace(flat, value=folded(flat.value), span=stmt.span)
+    if pieces is not None and not has_fields(stmt):  # those are best unpacked from whole rows
+        return pieces
     for rule in _RULES:
         if (simpler := rule(stmt, context)) is not None:
             return simpler

@@ -9,6 +9,7 @@ period is done once for each place in the period, where its shifts and choices a
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.ir.algebra import ZERO, as_int, cast, const, flatten, index, is_zero, load, op, select
@@ -100,27 +101,39 @@ def _field(part: Expr, column: Var) -> _Field | None:
     return _Field(word, shift, bits) if is_inside and shift.variables == {column} else None
 
 
-def widened_fields(stmt: Map, context: Context) -> list[Stmt] | None:
-    """Does a Map whose neighbouring columns take the nibbles or the bytes of one word."""
-    if not (columns := _columns(stmt)):
-        return None
-    column = stmt.vars[-1]
-    for part in subexpressions(stmt.value):
-        if not (field := _field(part, column)):
+def _packed_rows(stmt: Map) -> Iterator[tuple[Expr, _Field, Expr]]:
+    """The fields that neighbouring columns take from one word after another, each with its row's first word."""
+    columns = _columns(stmt)
+    for part in subexpressions(stmt.value) if columns else ():
+        if not (field := _field(part, stmt.vars[-1])):
             continue
         count = field.word.dtype.bits // field.bits
         quotient = loop_var("word", max(columns // count, 1))
-        word, *others = set(phases_of(field.word, column, count, quotient))
-        if others or columns % max(count, 4) or not isinstance(word, Load) or step_of(word.indices[0], quotient) != 1:
-            continue
-        own = _own(stmt, part)
+        word, *others = set(phases_of(field.word, stmt.vars[-1], count, quotient))
+        if (
+            not (others or columns % max(count, 4))
+            and isinstance(word, Load)
+            and step_of(word.indices[0], quotient) == 1
+        ):
+            yield part, field, substitute(word, {quotient: ZERO})
+
+
+def has_fields(stmt: Map) -> bool:
+    return any(_packed_rows(stmt))
+
+
+def widened_fields(stmt: Map, context: Context) -> list[Stmt] | None:
+    """Does a Map whose neighbouring columns take the nibbles or the bytes of one word."""
+    for part, field, first_word in _packed_rows(stmt):
+        column, count, own = stmt.vars[-1], field.word.dtype.bits // field.bits, _own(stmt, part)
         if parts := _in_parts(stmt, 2 * math.prod(extent.hi for extent in own.values()), context):
             return parts
         rows = {var: extent for var, extent in own.items() if var is not column}
-        body, start = _fields_in_order(field, rows, substitute(word, {quotient: ZERO}), columns)
+        body, start = _fields_in_order(field, rows, first_word, _columns(stmt))
         value = nearest(load(start.buffer, [start.indices[0] + column]), FLOAT16)
         place = column // count * count + field.shift // field.bits
-        if place is not column:
+        has_groups = any(step_of(each.indices[0], column) is None for each in stmt.value.loads - {field.word})
+        if place is not column or has_groups:
             first, wide = materialised(own, value)
             body, value = [*body, first], substitute(wide, {column: place})
         known = _Whole(value, 8, 0, 15) if field.bits == 4 else _Whole(value, 0, 0, 255)
