@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from vector_add import vector_add
 
 import tilewright
 import tilewright.language as T
@@ -147,3 +148,9 @@ def test_a_size_is_solved_from_an_expression():
             Y[i] = Edges[i + 1] - Edges[i]
 
     assert tilewright.compile(gaps, out_idx=1).reference(np.int32([0, 2, 7])).tolist() == [2, 5]
+
+
+def test_a_kernels_profiler_gives_its_estimate_in_milliseconds():
+    kernel = tilewright.compile(vector_add.get_tir(1024), out_idx=-1)
+    with pytest.warns(tilewright.KernelWarning, match="modelled"):
+        assert kernel.get_profiler().do_bench(warmup=5) == kernel.estimate().time_us / 1e3

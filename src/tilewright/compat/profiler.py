@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from tilewright import profile
 from tilewright.compat.tensors import TensorSupplyType, get_tensor_supply, is_float8_dtype, torch_assert_close
-from tilewright.errors import warn
 from tilewright.ir.buffer import Buffer
+from tilewright.profile.recordings import Bench
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.parameters import Parameter
 from tilewright.tune.verify import call_on_copies, results_of
@@ -128,8 +128,7 @@ class Profiler:
         """
         kernel, sizes = self.func, dynamic_symbolic_constraints or {}
         if input_tensors is None and func in (None, kernel) and not kernel.steering_inputs:
-            warn(f"do_bench gives the device time as modelled for {kernel.chip.name}; no card was used.")
-            time = kernel.estimate(l2="cold", **sizes).time_us / 1000
+            time = Bench(functools.partial(kernel.estimate, l2="cold", **sizes)).do_bench()
             return [time] * len(quantiles) if quantiles is not None and len(quantiles) > 1 else time
         inputs = self._get_inputs(False, sizes) if input_tensors is None else input_tensors
         return do_bench(functools.partial(func or kernel, *inputs), quantiles=quantiles)

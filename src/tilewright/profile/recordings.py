@@ -65,9 +65,25 @@ def do_bench(fn: Callable[[], Any], *args: Any, **keywords: Any) -> float | list
     with recording(timelines=False) as profiles:
         fn()
     if profiles:
-        warn(f"do_bench gives the device time as modelled for {profiles[0].chip.name}; no card was used.")
+        _warn_of_model(profiles[0])
     else:
         warn("do_bench gives modelled device time, but this function launches no kernel, so it has none: NaN.")
     time = sum(profile.time_us for profile in profiles) / 1e3 if profiles else float("nan")
     quantiles = keywords.get("quantiles", args[5] if len(args) > 5 else None)
     return [time] * len(quantiles) if quantiles is not None and len(quantiles) > 1 else time
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """What `kernel.get_profiler()` gives."""
+
+    estimate: Callable[[], Profile]
+
+    def do_bench(self, **budgets: Any) -> float:
+        """The kernel's estimate in milliseconds. Time budgets have no effect, since the model never varies."""
+        _warn_of_model(profile := self.estimate())
+        return profile.time_us / 1e3
+
+
+def _warn_of_model(profile: Profile) -> None:
+    warn(f"do_bench gives the device time as modelled for {profile.chip.name}; no card was used.")

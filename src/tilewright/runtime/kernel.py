@@ -141,6 +141,10 @@ class Kernel:
 
         return export(self.program, self.chip, directory, name, target)
 
+    def get_profiler(self) -> Any:
+        """TileLang's way to time a kernel: `kernel.get_profiler().do_bench()`."""
+        return recordings.Bench(self.estimate)
+
     def get_tuner_result(self) -> dict[str, Any]:
         """The winner as TileLang reports it; `latency` is in milliseconds, and modelled unless a card gave it."""
         if not self.trials:
