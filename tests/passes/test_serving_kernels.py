@@ -272,3 +272,24 @@ def test_cores_are_left_out_only_where_the_arithmetic_is_known_to_be_light(reduc
             T.copy(x, Y[bx * 128, 0])
 
     assert ("keep HBM busy" in str(tilewright.compile(main).explain())) is fewer
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("period", [2, 4])
+def test_fields_are_unpacked_into_bytes(dtype, period):
+    bits = 8 // period
+
+    @T.prim_func
+    def main(P: T.Tensor((32, 128 // period), dtype), Y: T.Tensor((32, 128), dtype)):
+        with T.Kernel(1):
+            p, y = T.alloc_shared((32, 128 // period), dtype), T.alloc_shared((32, 128), dtype)
+            T.copy(P, p)
+            for i, j in T.Parallel(32, 128):
+                y[i, j] = (p[i, j // period] << T.cast(j % period * bits, dtype)) >> (8 - bits)
+            T.copy(y, Y)
+
+    p = np.random.default_rng(0).integers(0, 256, (32, 128 // period)).astype(dtype)
+    expected = (p.repeat(period, 1) << (np.arange(128) % period * bits).astype(dtype)) >> (8 - bits)
+    kernel = tilewright.compile(main, out_idx=-1)
+    np.testing.assert_array_equal(kernel(p), expected)
+    assert "planes" in kernel.get_kernel_source()

@@ -232,7 +232,7 @@ def by_phases(stmt: Map, context: Context) -> list[Stmt] | None:
         quotient = loop_var("period", columns // period)
         for part in reversed(subexpressions(stmt.value)):
             gathers = any(element.indices[0].loads for element in part.loads)
-            is_plain = isinstance(part, Load) and not gathers
+            is_plain = _only_reads(part) and not gathers
             if is_plain or not part.loads or column not in part.variables or (gathers and guards[part]):
                 continue
             if part.dtype.bits not in (8, 16, 32) or part.dtype is BOOL or part.dtype.is_narrow_float:
@@ -242,6 +242,15 @@ def by_phases(stmt: Map, context: Context) -> list[Stmt] | None:
                 if body := _interleaved(stmt, part, phases, quotient, context):
                     return body
     return None
+
+
+def _only_reads(part: Expr) -> bool:
+    """Whether it is no more than a read of planes would be, so that making planes of it would never end."""
+    if part.dtype.bits == 8 and part.dtype.is_integer:
+        halves = (element for element in part.loads if element.dtype is FLOAT16)
+        if any(part is nearest(element, part.dtype) for element in halves):
+            return True
+    return isinstance(part, Load)
 
 
 def _divides_by(value: Expr, column: Var, period: int) -> bool:
