@@ -6,7 +6,8 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilewright.ir.algebra import as_int, const, flatten, maximum, minimum, op, stride_of, unflatten
+from tilewright.ir.algebra import as_int, cast, const, flatten, maximum, minimum, op, stride_of, unflatten
+from tilewright.ir.dtypes import INDEX, INT32
 from tilewright.ir.expr import Var
 from tilewright.ir.overlap import may_overlap, widen
 from tilewright.ir.visit import substitute
@@ -83,3 +84,8 @@ def test_stride_is_found_through_a_symbolic_pitch():
 def test_widening_keeps_the_variables_that_stay():
     i, slot = VARS["i"], Var("slot", lo=0)
     assert widen(slot % 2 * 100 + i * 8, maximum(i, 1), [i]) == (slot % 2 * 100, const(54))
+
+
+def test_a_remainder_of_data_may_overlap():
+    place = cast(Var("start", INT32) % 16, INDEX)
+    assert may_overlap(place, const(4), const(8), const(4))

@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 from tilewright.ir.algebra import ONE, ZERO, as_int, const, terms_of
 from tilewright.ir.buffer import Axis, Buffer, Region
+from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Expr, Op, Var
 from tilewright.ir.visit import subexpressions, substitute
 
@@ -51,7 +52,7 @@ def _periods(value: Expr) -> dict[Var, int]:
     for part in subexpressions(value):
         if isinstance(part, Op) and part.name == "floormod" and (size := as_int(part.args[1]) or 0) > 0:
             for term in terms_of(part.args[0])[0]:
-                if isinstance(term, Var):
+                if isinstance(term, Var) and term.dtype is INDEX:  # any other integer may wrap
                     periods[term] = math.lcm(periods.get(term, 1), size)
     return periods
 
