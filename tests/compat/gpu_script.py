@@ -83,6 +83,18 @@ def test_the_profiler_compares():
     assert profiler.do_bench() > 0 and math.isnan(profiler.do_bench(lambda a: a * 2, warmup=5))
 
 
+def test_the_profiler_makes_up_fp8_values():
+    @T.prim_func
+    def main(A: T.Tensor((8, 64), T.float8_e4m3fn), B: T.Tensor((8, 64), T.float32)):
+        with T.Kernel(1):
+            for i, j in T.Parallel(8, 64):
+                B[i, j] = T.cast(A[i, j], T.float32)
+
+    profiler = tilelang.compile(main, out_idx=-1).get_profiler(tilelang.TensorSupplyType.Randn)
+    assert profiler.func.params[0].dtype is torch.float8_e4m3fn
+    profiler.assert_allclose(lambda a: a.float())
+
+
 def test_a_kernel_that_returns_nothing_is_judged_by_what_it_writes():
     profiler = tilelang.compile(doubling()).get_profiler(tilelang.TensorSupplyType.Randn)
 

@@ -8,6 +8,7 @@ import pytest
 import tilewright
 import tilewright.language as T
 from tilewright.tune import records, verify
+from tilewright.tune.inputs import random_inputs
 
 
 @pytest.fixture(autouse=True)
@@ -146,3 +147,19 @@ def test_a_tuned_kernel_follows_a_change_to_what_its_factory_reads():
     for value in (1, 2):
         table[1000] = value  # among what `repr` leaves out, so both calls have one record
         assert filled()().tolist() == [value] * 8
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "hifloat8", "float4_e2m1fn"])
+def test_the_inputs_of_the_check_are_ordinary_numbers_in_a_narrow_float(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((8, 64), dtype), B: T.Tensor((8, 64), "float32")):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((8, 64), dtype), T.alloc_shared((8, 64), "float32")
+            T.copy(A, a)
+            T.copy(a, b)
+            T.copy(b, B)
+
+    kernel = tilewright.compile(main, out_idx=-1, chip="950")
+    (a,) = random_inputs(kernel, {})
+    assert (a.dtype, a.shape) == (kernel.params[0].dtype, kernel.params[0].shape)
+    assert 0.6 < np.abs(kernel.reference(a)).mean() < 1

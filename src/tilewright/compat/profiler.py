@@ -12,6 +12,7 @@ from tilewright import profile
 from tilewright.compat.tensors import TensorSupplyType, get_tensor_supply, is_float8_dtype, torch_assert_close
 from tilewright.ir.buffer import Buffer
 from tilewright.profile.recordings import Bench
+from tilewright.runtime.arrays import stored_as
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.parameters import Parameter
 from tilewright.tune.verify import call_on_copies, results_of
@@ -56,7 +57,8 @@ class Profiler:
         call = signature.bind_sizes(dynamic_symbolic_constraints or {})
 
         def made_up(tensor: Buffer) -> Any:
-            return supply(dataclasses.replace(Parameter.of(tensor, for_torch=True), shape=call.shapes[tensor]))
+            shape = stored_as(tensor.dtype, call.shapes[tensor])[1]
+            return supply(dataclasses.replace(Parameter.of(tensor, for_torch=True), shape=shape))
 
         params = self.func.prim_func.kernel.params if with_output else signature.inputs
         return [made_up(param) if isinstance(param, Buffer) else call.values[param] for param in params]

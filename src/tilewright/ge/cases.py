@@ -12,8 +12,8 @@ from tilewright.codegen.names import string_literal
 from tilewright.ge.describe import attribute_kind, ge_type, port_names
 from tilewright.ge.interface import Variant
 from tilewright.ir.dtypes import DType
-from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arrays import stored_as
+from tilewright.runtime.parameters import made_up_argument
 
 _DEFAULTS = {"size": 131, "Int": 1, "Bool": 1, "Float": 0.5}
 _TOLERANCE = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}  # by the coarsest float among the tensors
@@ -69,4 +69,4 @@ def _random(dtype: DType, shape: Sequence[int], lowest: float, rng: np.random.Ge
     if dtype.bits == 4:
         return rng.integers(0, 256, stored_as(dtype, shape)[1], np.uint8)
     values = rng.uniform(lowest, 1, shape) if dtype.is_float else rng.integers(0, 4, shape)
-    return np.asarray(values).astype(numpy_type(dtype))
+    return made_up_argument(np.asarray(values), dtype)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilewright.ir.buffer import Buffer
-from tilewright.reference.arithmetic import numpy_type
-from tilewright.runtime.parameters import Parameter
+from tilewright.runtime.parameters import Parameter, made_up_argument
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
@@ -44,7 +43,7 @@ def random_inputs(kernel: Kernel, sizes: Mapping[str, Any], positive: bool = Fal
         return rng.uniform(0.05, 0.95, shape) if positive else rng.standard_normal(shape, np.float32)
 
     return [
-        np.asarray(draw(param), numpy_type(param.dtype)) if isinstance(param, Buffer) else sizes.get(param.name, 1)
+        made_up_argument(draw(param), param.dtype) if isinstance(param, Buffer) else sizes.get(param.name, 1)
         for param in kernel.signature.inputs
     ]
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
 
 # A stored winner counts only if it passed this revision of the check. Raise it whenever the check becomes stricter.
-REVISION = 2
+REVISION = 3
 
 # What a check raises for a wrong kernel. `manual_check_prog` usually asserts.
 FAILURES = (AssertionError, ValueError, KernelError)
