@@ -65,7 +65,7 @@ def kernels_for(recipes: Mapping[Recipe, Any], chip: Chip, *, for_simulator: boo
 def interpreter_for(recipe: Recipe) -> Callable[..., None]:
     """What `Kernel.reference` does, with no need to lower the kernel."""
     kernel = recipe[0](*recipe[1]).kernel
-    signature = Signature(kernel, None, None, lax=False)
+    signature = Signature(kernel)
     return lambda *arguments: run_interpreted(kernel, signature, signature.bind(arguments, {}))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Iterable
 from types import FunctionType, SimpleNamespace
@@ -10,10 +9,10 @@ from typing import Any
 
 from tilewright.compat.gpu import ascend_target
 from tilewright.compat.profiler import Profiler
+from tilewright.compat.signature import LaxSignature
 from tilewright.compat.tensors import TensorSupplyType
 from tilewright.frontend.function import PrimFunc
 from tilewright.frontend.reporting import user_facing
-from tilewright.runtime.arguments import Signature
 from tilewright.runtime.jit import Options
 from tilewright.runtime.jitted import compile_each
 from tilewright.runtime.kernel import Kernel
@@ -40,8 +39,7 @@ class _TileLangOptions(Options):
         return super().of(target=ascend_target(target), platform=platform, **keywords)
 
     def compile(self, func: PrimFunc) -> Kernel:
-        """tilelang-ascend checks no argument, so its scripts are forgiven whatever changes no value."""
-        return self._compile_as(JITKernel, func, functools.partial(Signature, lax=True))
+        return self._compile_as(JITKernel, func, LaxSignature)
 
 
 @user_facing

@@ -44,7 +44,7 @@ class Variant:
         function = factory.function(**{name: T.symbolic(name) for name in sizes}, **({"dtype": dtype} if dtype else {}))
         if not isinstance(function, PrimFunc):
             raise ValueError(f"the factory must return a T.prim_func, not {type(function).__name__}")
-        signature = Signature(function.kernel, factory.options.out_idx, factory.options.workspace_idx, lax=False)
+        signature = Signature(function.kernel, factory.options.out_idx, factory.options.workspace_idx)
         variant = cls(factory, dtype, sizes, function, signature)
         variant._require_a_pure_function()
         return variant

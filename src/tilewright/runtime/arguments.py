@@ -6,16 +6,13 @@ import functools
 import itertools
 import math
 import numbers
-import operator
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tilewright.errors import KernelWarning
 from tilewright.frontend.sizes import Geometry, read_sizes
 from tilewright.frontend.tiles import shape_text
 from tilewright.ir.algebra import const
@@ -27,7 +24,7 @@ from tilewright.ir.stmt import Kernel
 from tilewright.ir.visit import buffers_in, substitute, variables_in
 from tilewright.reference.arithmetic import numpy_type
 from tilewright.runtime.arrays import ABSENT, Array, new_array, stored_as, to_array
-from tilewright.runtime.gradients import fail_in_backward, is_recorded, is_torch, note_written, refuse_gradient
+from tilewright.runtime.gradients import is_torch, note_written, refuse_gradient
 from tilewright.runtime.pointers import find_pointees, may_hold_addresses, with_addresses
 from tilewright.runtime.strides import check_strides, share_elements
 
@@ -55,14 +52,14 @@ class Call:
 
 
 class Signature:
-    """How a kernel is called.
+    """How a kernel is called."""
 
-    The `tilelang` stand-in's kernels are `lax`, since tilelang-ascend checks nothing. They only warn of surplus
-    arguments, and of another shape in which every element is still read from its right place.
-    """
+    prefers_torch = False  # for the arrays that are made where no argument shows which kind is wanted
+    allows_unwritten_outputs = False
+    allows_random_inputs = False  # for timing a kernel that its data steers
 
-    def __init__(self, kernel: Kernel, out_idx: Indices, workspace_idx: Indices, *, lax: bool) -> None:
-        self._kernel, self.lax = kernel, lax
+    def __init__(self, kernel: Kernel, out_idx: Indices = None, workspace_idx: Indices = None) -> None:
+        self._kernel = kernel
         self.outputs = self._tensors_at(out_idx, "out_idx")
         self.workspaces = self._tensors_at(workspace_idx, "workspace_idx")
         if both := set(self.outputs) & set(self.workspaces):
@@ -105,7 +102,7 @@ class Signature:
         self._check_geometry(arrays, shapes, values)
         device, aliases = _device_of({it.name: array for it, array in arrays.items()} | pointees), self._aliases(arrays)
         as_torch = any(map(is_torch, (*given.values(), *(it.original for it in pointees.values())))) or (
-            self.lax and not arrays and "torch" in sys.modules
+            self.prefers_torch and not arrays and "torch" in sys.modules
         )
         for param in (*self.outputs, *self.workspaces):
             if min(shapes[param], default=0) < 0:
@@ -162,23 +159,23 @@ class Signature:
 
     def results(self, call: Call) -> Any:
         """What a finished call returns. Autograd is told which tensors were overwritten."""
-        written = [array.original for param, array in call.arrays.items() if param in self.written]
-        written += [array.original for array in call.pointees.values() if ADDRESS_SPACE in self.written]
+        self._tell_autograd(call, [array.original for array in self._written_arrays(call)])
+        return self.returned([call.arrays[param].original for param in self.outputs])
+
+    def _written_arrays(self, call: Call) -> list[Array]:
+        pointees = call.pointees.values() if ADDRESS_SPACE in self.written else ()
+        return [*(array for param, array in call.arrays.items() if param in self.written), *pointees]
+
+    def _tell_autograd(self, call: Call, written: list[Any]) -> None:
         for tensor in written:
             note_written(tensor)
-        if self.lax and (sources := [it.original for it in call.arrays.values() if is_recorded(it.original)]):
-            fail_in_backward([tensor for tensor in written if is_torch(tensor)], sources)
-        return self.returned([call.arrays[param].original for param in self.outputs])
 
     def returned(self, outputs: list[Any]) -> Any:
         """One output as it is, and several as a list."""
-        return outputs[0] if len(outputs) == 1 else outputs if outputs or self.lax else None
+        return outputs[0] if len(outputs) == 1 else outputs or None
 
-    def _tolerate(self, error: Exception, stacklevel: int = 5) -> None:
-        """Raises an error that cannot change a value, of which a lax kernel only warns."""
-        if not self.lax:
-            raise error
-        warnings.warn(str(error), KernelWarning, stacklevel=stacklevel)
+    def _surplus(self, error: TypeError) -> None:
+        raise error
 
     def in_order(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         """The value for each input."""
@@ -187,7 +184,7 @@ class Signature:
         names = [param.name for param in self.inputs]
         takes = f"{self._kernel.name} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
         if len(args) > len(names):
-            self._tolerate(TypeError(f"{takes}, but {len(args)} were given"))
+            self._surplus(TypeError(f"{takes}, but {len(args)} were given"))
         if unexpected := keywords.keys() - names[len(args) :]:
             raise TypeError(f"{takes}, and {unexpected.pop()} is unknown or given twice")
         given = {**dict(zip(names, args, strict=False)), **keywords}
@@ -196,19 +193,16 @@ class Signature:
         return [given[name] for name in names]
 
     def _check_shape(self, param: Buffer, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-        if shape == wanted:
-            return
-        declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
-        error = ValueError(f"{param.name} must have shape {wanted}{declared}, not {shape}")
-        if param.layout == "zN" or param.strides or not _keeps_places(shape, wanted):
-            raise error
-        self._tolerate(error, stacklevel=6)
+        if shape != wanted:
+            declared = "" if shape_text(wanted) == shape_text(param.shape) else f", from {shape_text(param.shape)}"
+            raise ValueError(f"{param.name} must have shape {wanted}{declared}, not {shape}")
+
+    def _check_rank(self, param: Buffer, shape: tuple[int, ...]) -> None:
+        if len(shape) != len(param.shape):
+            raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {shape}")
 
     def _array(self, param: Buffer, value: Any, *, is_copied: bool = False) -> Array:
-        # A lax kernel is refused by `fail_in_backward`, unless it writes a leaf, which torch itself forbids.
-        is_refused_later = self.lax and is_recorded(value) and not (param in self.written and value.is_leaf)
-        array = to_array(value.detach() if is_refused_later else value, param.name, takes_nz=param.layout == "zN")
-        array = replace(array, original=value) if is_refused_later else array
+        array = to_array(value, param.name, takes_nz=param.layout == "zN")
         if array.dtype_name not in (accepted := stored_as(param.dtype, (0,))[0]):
             packed = f", packed by tilewright.pack_{param.dtype.kind}4" if param.dtype.bits == 4 else ""
             raise TypeError(f"{param.name} must have dtype {accepted[0]}{packed}, not {array.dtype_name}")
@@ -223,8 +217,7 @@ class Signature:
 
     def _sizes_shown(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
         for param, array in arrays.items():
-            if array.data.ndim != len(param.shape) and (param.strides or not self.lax):
-                raise ValueError(f"{param.name} must have shape {shape_text(param.shape)}, not {array.data.shape}")
+            self._check_rank(param, array.data.shape)
         return read_sizes(((it.shape, it.strides), Geometry.of(array.data, it.dtype)) for it, array in arrays.items())
 
     def _sizes(self, arrays: Mapping[Buffer, Array]) -> dict[Var, int]:
@@ -271,21 +264,6 @@ def _device_of(arrays: Mapping[str, Array]) -> Any:
     if len(places) > 1:
         raise ValueError(" but ".join(f"{name} is on {place}" for place, (name, _) in places.items()))
     return next((device for _, device in places.values()), None)
-
-
-def _keeps_places(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Whether an array of `shape` has its elements where a kernel that declared `wanted` looks for them.
-
-    It does if only the number of rows differs, or if one shape is the other with neighbouring axes merged. Scripts
-    declare a largest size and pass fewer rows; the simulator reports any access beyond them.
-    """
-    shape, wanted = (tuple(itertools.dropwhile((1).__eq__, sizes)) or (1,) for sizes in (shape, wanted))
-    if shape[1:] == wanted[1:]:
-        return True
-    ours, theirs = ({1, *itertools.accumulate(sizes[:0:-1], operator.mul)} for sizes in (shape, wanted))
-    count, wanted_count = math.prod(shape), math.prod(wanted)
-    has_fewer_rows = len(shape) != len(wanted) and count < wanted_count and count % math.prod(wanted[1:]) == 0
-    return (ours <= theirs or theirs <= ours) and (count == wanted_count or has_fewer_rows)
 
 
 def to_scalar(param: Var, value: Any) -> int | float:

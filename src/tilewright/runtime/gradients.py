@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-_REMEDY = "Use torch.no_grad() or .detach(), or give the kernel a backward with tilewright.register_torch_op"
+REMEDY = "Use torch.no_grad() or .detach(), or give the kernel a backward with tilewright.register_torch_op"
 
 
 def is_torch(value: Any) -> bool:
@@ -29,34 +27,10 @@ def is_recorded(value: Any) -> bool:
 def refuse_gradient(value: Any, name: str) -> None:
     """Raises `ValueError` if autograd is following the value, since a kernel would drop its part of the gradient."""
     if is_recorded(value) or (is_torch(value) and has_tangent(value)):
-        raise ValueError(f"{name} needs a gradient, which a kernel cannot give. {_REMEDY}")
+        raise ValueError(f"{name} needs a gradient, which a kernel cannot give. {REMEDY}")
 
 
 def note_written(value: Any) -> None:
     """Call this after writing a tensor in place. A backward pass that saved its old values then fails."""
     if is_torch(value) and not value.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(value)
-
-
-def fail_in_backward(results: Sequence[Any], sources: Sequence[Any]) -> None:
-    """Ties a kernel's results to the tensors that needed a gradient, by a step whose backward pass raises.
-
-    tilelang-ascend's scripts pass such tensors to kernels and never differentiate the results, so its stand-in refuses
-    only when one does.
-    """
-    for result in results:
-        if result.is_floating_point():
-            _without_derivative().apply(result, *sources)
-
-
-@functools.cache
-def _without_derivative() -> Any:
-    def forward(context: Any, result: Any, *sources: Any) -> Any:
-        context.mark_dirty(result)
-        return result
-
-    def backward(context: Any, gradient: Any) -> None:
-        raise RuntimeError(f"a gradient cannot pass back through a kernel. {_REMEDY}")
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type("Kernel", (sys.modules["torch"].autograd.Function,), methods)

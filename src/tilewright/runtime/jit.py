@@ -89,9 +89,9 @@ class Options:
         from tilewright.runtime.arguments import Signature
         from tilewright.runtime.kernel import Kernel
 
-        return self._compile_as(Kernel, func, functools.partial(Signature, lax=False))
+        return self._compile_as(Kernel, func, Signature)
 
-    def _compile_as(self, kind: type[Kernel], func: PrimFunc, signature_of: Callable[..., Signature]) -> Kernel:
+    def _compile_as(self, kind: type[Kernel], func: PrimFunc, signature_of: type[Signature]) -> Kernel:
         signature = signature_of(_kernel_of(func), self.out_idx, self.workspace_idx)
         options = dataclasses.replace(self, chip=self.suited_to(func).get_chip())
         program = options.lower(dataclasses.replace(func.kernel, workspaces=signature.workspaces))

@@ -155,7 +155,7 @@ class Kernel:
     @property
     def params(self) -> list[Parameter]:
         """Each parameter's `name`, `shape` and `dtype`, which is NumPy's, or torch's through the stand-in."""
-        return [Parameter.of(param, for_torch=self.signature.lax) for param in self.prim_func.kernel.params]
+        return [Parameter.of(param, for_torch=self.signature.prefers_torch) for param in self.prim_func.kernel.params]
 
     @property
     def out_idx(self) -> list[int]:

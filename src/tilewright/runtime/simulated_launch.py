@@ -78,7 +78,7 @@ class SimulatedLauncher:
         others = [
             Memory(name, it.address, it.size_bytes, writable=it.data.flags.writeable) for name, it in reachable.items()
         ]
-        self._run(call, memory, workspace, lenient=signature.lax, timer=timer, reachable=others)
+        self._run(call, memory, workspace, lenient=signature.allows_unwritten_outputs, timer=timer, reachable=others)
 
     def estimate(self, call: Call, timer: Timer, steering: Steering) -> None:
         """Times a call that has only the arrays which steer it. No other tensor is touched, and none is changed."""

@@ -66,7 +66,7 @@ class Job:
         return self.variants[key], {**self.keywords, **arguments}
 
     def supplied(self, kernel: Kernel) -> list[Any] | None:
-        params = (Parameter.of(param, for_torch=kernel.signature.lax) for param in kernel.signature.inputs)
+        params = (Parameter.of(param, for_torch=kernel.signature.prefers_torch) for param in kernel.signature.inputs)
         return None if self.supply_prog is None else list(self.supply_prog(list(params)))
 
     def packed(self, config: Mapping[str, Any]) -> tuple[bytes, bytes]:
@@ -186,7 +186,7 @@ def _timed(job: Job, config: Mapping[str, Any], supply: bytes) -> dict[str, Any]
         profile = kernel.estimate(**job.sizes)
     except (TypeError, ValueError) as error:  # it has sizes that were not given, or it is steered by data
         inputs = dataclasses.replace(job, supply_prog=pickle.loads(supply)).supplied(kernel)
-        if inputs is None and kernel.signature.lax and isinstance(error, ValueError):  # TileLang makes inputs up
+        if inputs is None and kernel.signature.allows_random_inputs and isinstance(error, ValueError):
             inputs = random_inputs(kernel, job.sizes)
         if inputs is None:
             raise ValueError(f"give autotune `sizes` or a `supply_prog`: {error}") from None

@@ -49,7 +49,7 @@ class Check:
 
     def against_reference(self, kernel: Kernel, job: Job) -> list[Sample]:
         """Compares with `ref_prog`, or else with the interpreter, and gives the samples that were compared."""
-        found = list(samples(kernel, job, job.sizes, for_torch=bool(self.ref_prog) and kernel.signature.lax))
+        found = list(samples(kernel, job, job.sizes, for_torch=bool(self.ref_prog) and kernel.signature.prefers_torch))
         for sample in found:
             if self.ref_prog is None:
                 wanted = results_of(kernel, kernel.reference, sample.inputs)
