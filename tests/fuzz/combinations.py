@@ -38,6 +38,10 @@ class Combination(Writer):
 
     def show(self, tile, shape, dtype=None):
         self.emit(f"T.copy({tile}, {self.tensor((self.blocks, *shape), dtype)}[bx{', :' * len(shape)}])")
+        if self.chance(0.3):  # which needs the whole tile on one core
+            with self.under(f"for j in T.Parallel({shape[-1]}):"):
+                place = f"{shape[0] - 1}, j" if len(shape) == 2 else f"{shape[0] - 1} - j"
+                self.emit(f"{self.tensor((self.blocks, shape[-1]), dtype)}[bx, j] = {tile}[{place}]")
 
     def part(self, size):
         first = self.rng.randrange(size)

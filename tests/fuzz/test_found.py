@@ -325,3 +325,20 @@ def test_an_operand_keeps_its_margin_while_anything_else_can_go():
 
     with pressed(["spilled"], "A2", {}) as options:
         agrees(main, **options)
+
+
+@pytest.mark.parametrize("blocks", [1, 200])
+@pytest.mark.parametrize("whole", ["values", "places"])
+def test_a_sort_is_not_split_if_either_result_is_needed_whole(whole, blocks):
+    @T.prim_func
+    def main(X: T.Tensor((blocks * 8, 64)), Y: T.Tensor((blocks * 8, 64)), Z: T.Tensor((blocks, 64))):
+        with T.Kernel(blocks) as block:
+            x, values, places = (T.alloc_shared((8, 64), dtype) for dtype in ("float32", "float32", "int32"))
+            T.copy(X[block * 8, 0], x)
+            T.sort(x, values, places)
+            tile, other = (values, places) if whole == "values" else (places, values)
+            T.copy(other, Y[block * 8, 0])
+            for j in T.Parallel(64):
+                Z[block, j] = tile[0, j] - tile[7, j]
+
+    agrees(main)

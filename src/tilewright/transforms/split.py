@@ -13,10 +13,10 @@ from typing import Any
 
 from tilewright.analysis.liveness import Liveness
 from tilewright.ir.algebra import FALSE, ONE, ZERO, as_int, const, load, maximum, minimum
-from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space
+from tilewright.ir.buffer import Axis, Buffer, Core, Region, Space, is_on_chip
 from tilewright.ir.effects import effects_in, operands_of, own_effects
 from tilewright.ir.expr import Expr, Load, Var
-from tilewright.ir.interface import AxisKind, TileOp, TileOperand
+from tilewright.ir.interface import AxisKind, TileOp, TileOperand, Use
 from tilewright.ir.stmt import Assign, Block, For, If, Let, Stmt, Store, loop_var
 from tilewright.ir.tile_ops import Gemm, Map
 from tilewright.ir.visit import (
@@ -149,8 +149,11 @@ class RowSplit:
             if not isinstance(stmt, Map):
                 self._drop(element.buffer for element in own_loads(stmt))
             if isinstance(stmt, TileOp):
-                leader = self._leader(stmt)
-                self._drop(each.region.buffer for each in operands_of(stmt) if not self._follows(each, leader))
+                leader, operands = self._leader(stmt), operands_of(stmt)
+                results = (it for it in operands if it.use is not Use.READ and is_on_chip(it.region.buffer))
+                if not all(self._follows(each, leader) for each in results):  # one that stays whole needs every row
+                    leader = None
+                self._drop(each.region.buffer for each in operands if not self._follows(each, leader))
             elif liveness and isinstance(stmt, For) and self._is_row_loop(stmt, liveness):
                 self.loops.add(stmt.var)
                 self._drop(e.buffer for e in effects_in(stmt.body) if not self._at_row(e.region, stmt))
