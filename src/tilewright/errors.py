@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+# What may stand between a line of the user's and a warning about it.
+_GO_BETWEENS = ("tilewright", "torch", "contextlib", "functools")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +111,11 @@ class KernelWarning(UserWarning):
 
 
 def warn(message: str, span: Span | None = None) -> None:
-    """Issue a `KernelWarning` that points to the user's line."""
+    """Issue a `KernelWarning` that points to the user's line: the span, or else their innermost call."""
     if span is None:
-        warnings.warn(message, KernelWarning, stacklevel=2)
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS:
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, KernelWarning, stacklevel=level)
     else:
         warnings.warn_explicit(message, KernelWarning, span.file, span.line)

@@ -50,3 +50,37 @@ def test_a_script_for_tilelang_ascend_runs_and_its_exit_code_is_kept(tmp_path, c
     pytest.importorskip("torch")
     (script := tmp_path / "script.py").write_text(_UPSTREAM_STYLE)
     command("run", script, "--code", "7", code=7)
+
+
+_WARNED = """
+import warnings
+import numpy as np
+import tilelang
+import tilelang.language as T
+from tilelang.profiler import do_bench
+
+@T.prim_func
+def main(A: T.Tensor((8, 16), "float32"), B: T.Tensor((16, 16), "float32")):
+    with T.Kernel(1, is_npu=True) as (cid, vid):
+        tile = T.alloc_ub((4, 16), "float32")
+        T.copy(A[vid * 4, 0], tile)
+        T.copy(tile, B[vid * 4, 0])
+
+kernel, a = tilelang.compile(main, out_idx=[1]), np.ones((8, 16), "float32")
+for words, call in {
+    "never written": lambda: kernel(a),
+    "were given": lambda: kernel(a, a),
+    "must have shape": lambda: kernel(a.ravel()),
+    "no card was used": lambda: do_bench(lambda: kernel(a)),
+}.items():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call()
+    assert any(words in str(each.message) for each in caught), words
+    assert {(each.filename, each.lineno) for each in caught} == {(__file__, call.__code__.co_firstlineno)}, words
+"""
+
+
+def test_a_warning_about_a_call_points_to_the_line_that_makes_it(tmp_path, command):
+    (script := tmp_path / "script.py").write_text(_WARNED)
+    command("run", script)

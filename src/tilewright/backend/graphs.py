@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +25,7 @@ from tilewright.backend.nodes import (
 from tilewright.backend.plans import Plan
 from tilewright.backend.rewrites import rewrite_attention
 from tilewright.backend.tasks import Unsupported
-from tilewright.errors import CompileError, KernelWarning
+from tilewright.errors import CompileError, warn
 from tilewright.profile import recordings
 from tilewright.runtime.jit import Options
 
@@ -99,9 +98,7 @@ class CompiledGraph:
         self._outside.update(reasons)
         if new := {name: why for name, why in lacking.items() if name not in self._reported}:
             self._reported.update(new)
-            warnings.warn(
-                f"PyTorch runs these operators, unchecked and untimed: {_listed(new)}.", KernelWarning, stacklevel=2
-            )
+            warn(f"PyTorch runs these operators, unchecked and untimed: {_listed(new)}.")
 
     def _divided(self, nodes: Iterable[Node]) -> list[_Run | Node]:
         """Free nodes go with the run that makes their operands, or else are worked out when they are needed."""

@@ -7,11 +7,10 @@ import itertools
 import math
 import operator
 import sys
-import warnings
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import KernelWarning
+from tilewright.errors import warn
 from tilewright.ir.buffer import Buffer
 from tilewright.runtime.arguments import Call, Signature
 from tilewright.runtime.arrays import Array
@@ -30,7 +29,7 @@ class LaxSignature(Signature):
         return super().returned(outputs) if outputs else []
 
     def _surplus(self, error: TypeError) -> None:
-        warnings.warn(str(error), KernelWarning, stacklevel=4)
+        warn(str(error))
 
     def _check_rank(self, param: Buffer, shape: tuple[int, ...]) -> None:
         if param.strides:
@@ -42,7 +41,7 @@ class LaxSignature(Signature):
         except ValueError as error:
             if param.layout == "zN" or param.strides or not _keeps_places(shape, wanted):
                 raise
-            warnings.warn(str(error), KernelWarning, stacklevel=5)
+            warn(str(error))
 
     def _array(self, param: Buffer, value: Any, *, is_copied: bool = False) -> Array:
         if not is_recorded(value) or (param in self.written and value.is_leaf):  # torch itself forbids the latter
