@@ -342,3 +342,21 @@ def test_a_sort_is_not_split_if_either_result_is_needed_whole(whole, blocks):
                 Z[block, j] = tile[0, j] - tile[7, j]
 
     agrees(main)
+
+
+def test_a_branch_that_stays_whole_in_a_batch_binds_its_numbers_once():
+    @T.prim_func
+    def main(Table: T.Tensor((5, 64)), Ids: T.Tensor((37,), "int64"), Y: T.Tensor((37, 64))):
+        with T.Kernel(37) as t:
+            row, last = T.alloc_fragment((64,), "float32"), T.alloc_fragment((1,), "float32")
+            T.fill(row, 3)
+            if Ids[t] > 0:
+                for j in T.Parallel(64):
+                    row[j] -= Table[Ids[t], j]
+                _ = last[0] * 2  # which no other member can work out for itself
+            for _again in T.serial(16):  # which makes a batch worth while
+                T.copy(row, Y[t, :])
+
+    with pressed(["few cores", "large"], "A2", {}) as options:
+        agrees(main, **options)
+        assert "done at once" in tilewright.compile(main, **options).explain()

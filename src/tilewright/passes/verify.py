@@ -170,6 +170,8 @@ def _unbound(block: Block, bound: set[Var]) -> Iterator[tuple[str, Stmt]]:
         own = [var for var in bound_in((head_of(stmt),)) if var not in bound]
         if free := own_variables(stmt) - bound - set(own):
             yield f"`{min(var.name for var in free)}` is bound where it is used", stmt
+        if isinstance(stmt, Let) and not own:
+            yield f"`{stmt.var.name}` is bound only once", stmt
         bound.update(own)
         for body in bodies(stmt):
             yield from _unbound(body, bound)

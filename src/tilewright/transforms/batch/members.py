@@ -165,7 +165,7 @@ class Members:
     def run_by(self, member: Expr, block: Block) -> Block:
         """Statements as one member runs them, with each number bound again before its first use."""
         result: list[Stmt] = []
-        bound: set[Var] = set()
+        bound = set(bound_in(block))  # a branch that could not be taken apart after all still has its own bindings
 
         def bind(variables: Collection[Var]) -> None:
             for var in [var for var in self.lets if var in variables and not var.mutable]:
