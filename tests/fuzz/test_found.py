@@ -360,3 +360,15 @@ def test_a_branch_that_stays_whole_in_a_batch_binds_its_numbers_once():
     with pressed(["few cores", "large"], "A2", {}) as options:
         agrees(main, **options)
         assert "done at once" in tilewright.compile(main, **options).explain()
+
+
+def test_the_cube_stays_out_of_a_branch_on_a_tile_that_holds_one_on_an_output():
+    @T.macro
+    def then(a, acc, Y, ids):
+        x = T.alloc_shared((32, 32), "int16")
+        T.copy(Y[32, 0], x)
+        if x[0, 0] > -9:
+            if Y[32, 1] > -9:
+                T.copy(x, Y[0, 0])
+
+    agrees(products(then))

@@ -22,7 +22,7 @@ from tilewright.ir.instr import Instr, Operand
 from tilewright.ir.interface import Use
 from tilewright.ir.stmt import Assign, If, Kernel, Let, Stmt, Store, While
 from tilewright.ir.tile_ops import Copy, Map
-from tilewright.ir.visit import bodies, fresh_copy, map_bodies, own_loads, parts, rewrite, substitute, transform
+from tilewright.ir.visit import bodies, fresh_copy, map_bodies, own_loads, parts, rewrite, substitute, transform, walk
 from tilewright.passes.context import Context
 from tilewright.target import instructions as isa
 from tilewright.target.vector import vector_unit
@@ -92,9 +92,10 @@ class _Legaliser:
         position = element.buffer.position(element.indices)
         line = Operand(element.buffer, element.dtype, use, position, ONE, region=_point(element))
         template = (element.dtype.c_name, "AscendC::CacheLine::SINGLE_CACHE_LINE", "AscendC::DcciDst::CACHELINE_OUT")
-        call = Instr(isa.FLUSH, (line,), template, span=stmt.span, core=stmt.core)
+        core = stmt.core or _sole_core(stmt)
+        call = Instr(isa.FLUSH, (line,), template, span=stmt.span, core=core)
         inside = self._inside(element) if use is Use.READ else TRUE
-        return call if inside is TRUE else If(inside, (call,), span=stmt.span, core=stmt.core)
+        return call if inside is TRUE else If(inside, (call,), span=stmt.span, core=core)
 
     def _stored(self, stmt: Store) -> list[Stmt]:
         target, span, core = load(stmt.buffer, stmt.indices), stmt.span, stmt.core
@@ -112,3 +113,9 @@ class _Legaliser:
 def _point(element: Load) -> Region:
     *outer, last = element.indices
     return Region(element.buffer, (*map(Axis, outer), Axis(last, ONE)))
+
+
+def _sole_core(stmt: Stmt) -> Core | None:
+    """The core that has all the work of a branch or a loop, and so is the only one to read what steers it."""
+    cores = {inner.core for inner in walk((stmt,)) if not bodies(inner) and not isinstance(inner, Let)}
+    return cores.pop() if len(cores) == 1 else None
