@@ -17,6 +17,18 @@ def rows_of(name: str, shape: Sequence[Any], dtype: str) -> Any:
 
 
 @T.macro
+def add_exponentials(x: Any, peak: Any, before: Any, total: Any) -> None:
+    """Takes a tile into each row's running `peak`, and its `total` of exponentials. It overwrites `x` and `before`."""
+    T.copy(peak, before)
+    T.reduce_max(x, peak, dim=1, clear=False)
+    for i in T.Parallel(x.shape[0]):
+        total[i] *= T.exp(before[i] - peak[i])
+    for i, j in T.Parallel(*x.shape):
+        x[i, j] = T.exp(x[i, j] - peak[i])
+    T.reduce_sum(x, total, dim=1, clear=False)
+
+
+@T.macro
 def bound(Offsets: Any, at: Any, least: Any, most: Any) -> Any:
     """An offset, kept within the rows that are left. Those before the first are 0, and those after the last `most`."""
     given = T.min(T.max(Offsets[T.max(at, 0)], least), most)

@@ -6,7 +6,7 @@ to write it. `columns` is the rows' length, or None to leave it symbolic; `width
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
-from tilewright.ops.kernels import jit
+from tilewright.ops.kernels import add_exponentials, jit
 
 TILE = 8192  # elements for each Vector core, unless one row is longer
 LEAST_NORMAL = 2.0**-126
@@ -48,13 +48,7 @@ def long_softmax(dtype: str) -> PrimFunc:
             T.clear(total)
             for at in T.serial(0, N, TILE):
                 T.copy(X[block * 2, at], x, pad_value=-T.infinity("float32"))
-                T.copy(peak, before)
-                T.reduce_max(x, peak, dim=1, clear=False)
-                for i in T.Parallel(2):
-                    total[i] *= T.exp(before[i] - peak[i])
-                for i, j in T.Parallel(2, TILE):
-                    x[i, j] = T.exp(x[i, j] - peak[i])
-                T.reduce_sum(x, total, dim=1, clear=False)
+                add_exponentials(x, peak, before, total)
             for at in T.serial(0, N, TILE):
                 for i, j in T.Parallel(2, TILE):
                     share = 1 / total[i]  # which is safe, since the total lies between 1 and N

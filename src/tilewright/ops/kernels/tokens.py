@@ -4,7 +4,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.frontend.function import PrimFunc
-from tilewright.ops.kernels import jit, rows_of
+from tilewright.ops.kernels import add_exponentials, jit, rows_of
 
 _TILE = 16384
 
@@ -90,13 +90,7 @@ def cross_entropy(dtype: str, width: int, label_type: str, reduction: str, is_ba
             T.clear(total)
             for step in T.Pipelined(steps, num_stages=2):
                 T.copy(X[row, step * width], x, pad_value=-T.infinity("float32"))
-                T.copy(peak, before)
-                T.reduce_max(x, peak, dim=1, clear=False)
-                for i in T.Parallel(1):
-                    total[i] *= T.exp(before[i] - peak[i])
-                for i, j in T.Parallel(1, width):
-                    x[i, j] = T.exp(x[i, j] - peak[i])
-                T.reduce_sum(x, total, dim=1, clear=False)
+                add_exponentials(x, peak, before, total)
             label, top, logarithm = Labels[row], peak[0], T.log(total[0])
             is_ignored, poison = label == ignored, T.if_then_else(label >= 0 and label < N, 0.0, float("nan"))
             loss = top - T.float32(X[row, label]) + logarithm + poison
